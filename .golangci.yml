@@ -1,0 +1,57 @@
+version: "2"
+linters:
+  default: standard
+  enable: [depguard, errorlint, gocritic, misspell, nolintlint, revive, unconvert, unparam, usestdlibvars]
+  settings:
+    misspell:
+      locale: ""
+    revive:
+      rules:
+        - name: package-comments
+        - name: context-as-argument
+        - name: error-return
+        - name: error-strings
+        - name: indent-error-flow
+        - name: receiver-naming
+        - name: superfluous-else
+        - name: unreachable-code
+    depguard:
+      # The layers of docs/architecture.md: imports point down.
+      rules:
+        ovsdb:
+          files: ["**/ovsdb/**"]
+          deny:
+            - {pkg: github.com/dpdkswitchd/dpdkswitchd/ofproto, desc: the database knows nothing of switches}
+            - {pkg: github.com/dpdkswitchd/dpdkswitchd/pmd, desc: the database knows nothing of switches}
+            - {pkg: github.com/dpdkswitchd/dpdkswitchd/internal/vswitch, desc: the database knows nothing of switches}
+            - {pkg: github.com/dpdkswitchd/dpdkswitchd/internal/datapath, desc: the database knows nothing of switches}
+        ofproto:
+          files: ["**/ofproto/**"]
+          deny:
+            - {pkg: github.com/dpdkswitchd/dpdkswitchd/ovsdb, desc: the slow path knows nothing of OVSDB}
+            - {pkg: github.com/dpdkswitchd/dpdkswitchd/internal/vswitch, desc: the slow path knows nothing of OVSDB}
+            - {pkg: github.com/dpdkswitchd/dpdkswitchd/pmd, desc: the slow path knows nothing of DPDK}
+            - {pkg: github.com/dpdkswitchd/dpdkswitchd/internal/dpdk, desc: the slow path knows nothing of DPDK}
+        forwarder:
+          files: ["**/pmd/**", "**/internal/datapath/**"]
+          deny:
+            - {pkg: github.com/dpdkswitchd/dpdkswitchd/ofproto, desc: the forwarder knows nothing of OpenFlow}
+            - {pkg: github.com/dpdkswitchd/dpdkswitchd/ovsdb, desc: the forwarder knows nothing of OVSDB}
+            - {pkg: github.com/dpdkswitchd/dpdkswitchd/internal/vswitch, desc: the forwarder knows nothing of OVSDB}
+        tables:
+          files: ["**/emc/**", "**/dpcls/**", "**/internal/conntrack/**", "**/internal/flow/**", "**/internal/packet/**"]
+          deny:
+            - {pkg: github.com/dpdkswitchd/dpdkswitchd/internal/datapath, desc: tables lie below the datapath}
+            - {pkg: github.com/dpdkswitchd/dpdkswitchd/internal/dpdk, desc: tables are pure Go}
+            - {pkg: github.com/dpdkswitchd/dpdkswitchd/pmd, desc: tables lie below the forwarder}
+            - {pkg: github.com/dpdkswitchd/dpdkswitchd/ofproto, desc: tables lie below the slow path}
+        cgo:
+          files: ["!**/internal/dpdk/**"]
+          deny:
+            - {pkg: C$, desc: only internal/dpdk imports C}
+  exclusions:
+    presets: [std-error-handling]
+formatters:
+  enable: [gofmt]
+run:
+  allow-parallel-runners: true
