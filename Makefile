@@ -1,0 +1,26 @@
+# "make demo" and "make test" install the Debian packages that they lack.
+# Both need root for network namespaces, and use sudo when run as another user.
+
+SUDO := $(if $(filter 0,$(shell id -u)),,sudo)
+BINARY := bin/dpdkswitchd
+
+.PHONY: build test lint demo clean
+
+build:
+	@ci/install-packages build
+	go build -o $(BINARY) ./cmd/dpdkswitchd
+
+test: build
+	@ci/install-packages demo test
+	go test -count=1 -timeout 12m -exec '$(SUDO) env DPDKSWITCHD=$(abspath $(BINARY))' $(TESTFLAGS) ./...
+
+lint:
+	@ci/install-packages build lint
+	ci/lint
+
+demo: build
+	@ci/install-packages demo
+	$(SUDO) ci/demo $(BINARY)
+
+clean:
+	rm -rf bin

@@ -1,0 +1,27 @@
+// Command dpdkswitchd is a DPDK software switch that takes the place of
+// ovsdb-server and ovs-vswitchd. It holds flags and wiring only, one file a
+// subcommand.
+package main
+
+import (
+	"fmt"
+	"os"
+
+	"github.com/spf13/cobra"
+)
+
+// root gains each subcommand in the init function of that subcommand's file.
+var root = &cobra.Command{
+	Use:           "dpdkswitchd",
+	Short:         "A DPDK software switch that Open vSwitch's tools and controllers can drive",
+	SilenceErrors: true,
+	// Usage helps with a wrong command line, and only hides any later error.
+	PersistentPreRun: func(cmd *cobra.Command, _ []string) { cmd.SilenceUsage = true },
+}
+
+func main() {
+	if err := root.Execute(); err != nil {
+		fmt.Fprintln(os.Stderr, "dpdkswitchd:", err)
+		os.Exit(1)
+	}
+}
