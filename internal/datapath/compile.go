@@ -1,0 +1,152 @@
+package datapath
+
+import (
+	"encoding/binary"
+	"errors"
+	"fmt"
+	"unsafe"
+
+	"github.com/dpdkswitchd/dpdkswitchd/internal/flow"
+	"github.com/dpdkswitchd/dpdkswitchd/internal/packet"
+)
+
+// Limits of one list of actions.
+const (
+	MaxProgramBytes = 1 << 20
+	MaxNesting      = 64
+)
+
+// ErrTooManyActions refuses a list of actions that passes a limit.
+var ErrTooManyActions = errors.New("too many actions")
+
+type compiler struct {
+	code  []uint64
+	depth int
+	err   error
+}
+
+// Compile appends the program for actions to code, which must be empty.
+func Compile(code []uint64, actions []Action) ([]uint64, error) {
+	c := compiler{code: appendWords(code, &Program{})}
+	c.list(actions)
+	if len(c.code)*8 > MaxProgramBytes {
+		c.err = fmt.Errorf("%w: they compile to more than %d bytes", ErrTooManyActions, MaxProgramBytes)
+	}
+	program := ProgramOf(c.code)
+	program.summarize(actions)
+	return c.code, c.err
+}
+
+// appendWords appends the memory of a value that holds no pointers.
+func appendWords[T any](code []uint64, value *T) []uint64 {
+	return appendBytes(code, unsafe.Slice((*byte)(unsafe.Pointer(value)), unsafe.Sizeof(*value)))
+}
+
+func appendBytes(code []uint64, data []byte) []uint64 {
+	at := len(code)
+	code = append(code, make([]uint64, (len(data)+7)/8)...)
+	copy(AsBytes(code[at:]), data)
+	return code
+}
+
+// AsBytes views words as bytes.
+func AsBytes(words []uint64) []byte {
+	return unsafe.Slice((*byte)(unsafe.Pointer(unsafe.SliceData(words))), len(words)*8)
+}
+
+func (c *compiler) list(actions []Action) {
+	if c.depth++; c.depth > MaxNesting {
+		c.err = fmt.Errorf("%w: they nest more than %d deep", ErrTooManyActions, MaxNesting)
+	} else {
+		for _, action := range actions {
+			action.compile(c)
+		}
+	}
+	c.depth--
+	emit(c, OpEnd, struct{}{})
+}
+
+// emit appends an op with its operand, and returns the op's place.
+func emit[T any](c *compiler, code Opcode, operand T) int {
+	at := len(c.code)
+	c.code = appendWords(appendWords(c.code, &Op{Code: code}), &operand)
+	c.extend(at)
+	return at
+}
+
+// extend makes the op at that place include all that was appended since.
+func (c *compiler) extend(at int) {
+	(*Op)(unsafe.Pointer(&c.code[at])).words = uint32(len(c.code) - at)
+}
+
+func (a Output) compile(c *compiler) {
+	if a.Port >= MaxPorts {
+		c.err = fmt.Errorf("output to port %d, which no datapath has", a.Port)
+	}
+	emit(c, OpOutput, a)
+}
+
+func (a Set) compile(c *compiler) {
+	if a.Word > flow.WordPriority {
+		c.err = fmt.Errorf("word %d of the flow key cannot be set in a packet", a.Word)
+	}
+	emit(c, OpSet, SetOperand{Word: uint64(a.Word), Value: a.Value & a.Mask, Mask: a.Mask})
+}
+
+func (a Hash) compile(c *compiler) {
+	if a.Symmetric {
+		emit(c, OpSymmetricHash, a.Basis)
+	} else {
+		emit(c, OpHash, a.Basis)
+	}
+}
+
+func (a PushMPLS) compile(c *compiler) {
+	emit(c, OpPushMPLS, PushMPLSOperand{EthType: uint32(a.EthType), Entry: a.Entry})
+}
+
+func (a Meter) compile(c *compiler) {
+	if a.ID >= MaxMeters {
+		c.err = fmt.Errorf("meter %d is past the limit of %d", a.ID, MaxMeters)
+	}
+	emit(c, OpMeter, a)
+}
+
+func (a PushVLAN) compile(c *compiler)     { emit(c, OpPushVLAN, a) }
+func (PopVLAN) compile(c *compiler)        { emit(c, OpPopVLAN, struct{}{}) }
+func (a PopMPLS) compile(c *compiler)      { emit(c, OpPopMPLS, a) }
+func (a Recirculate) compile(c *compiler)  { emit(c, OpRecirculate, a) }
+func (a Upcall) compile(c *compiler)       { emit(c, OpUpcall, a) }
+func (a TunnelPop) compile(c *compiler)    { emit(c, OpTunnelPop, a) }
+func (ConntrackClear) compile(c *compiler) { emit(c, OpConntrackClear, struct{}{}) }
+func (a Drop) compile(c *compiler)         { emit(c, OpDrop, a) }
+
+func (a Clone) compile(c *compiler) {
+	at := emit(c, OpClone, struct{}{})
+	c.list(a.Actions)
+	c.extend(at)
+}
+
+func (a CheckLength) compile(c *compiler) {
+	at := emit(c, OpCheckLength, uint64(a.Length))
+	Clone{a.Larger}.compile(c)
+	Clone{a.NotLarger}.compile(c)
+	c.extend(at)
+}
+
+func (a TunnelPush) compile(c *compiler) {
+	template := TunnelTemplate{Type: a.Type, Checksum: a.Checksum, Len: uint16(len(a.Header))}
+	header := append([]byte(nil), a.Header...)
+	l3 := header[packet.EthernetLen:]
+	if binary.BigEndian.Uint16(header[packet.EthernetLen-2:]) == packet.EthIPv6 {
+		template.IPv6, template.L4 = true, packet.EthernetLen+packet.IPv6Len
+	} else {
+		ip := (*packet.IPv4)(l3)
+		ip.SetTotalLen(0)
+		*ip.Checksum() = packet.Checksum{}
+		template.IPSum, template.L4 = packet.Sum(0).AddBytes(ip[:]), packet.EthernetLen+packet.IPv4Len
+	}
+	at := emit(c, OpTunnelPush, template)
+	c.code = appendBytes(c.code, header)
+	c.extend(at)
+}

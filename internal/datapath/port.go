@@ -1,0 +1,125 @@
+package datapath
+
+import "time"
+
+// PortID names a port of the forwarder.
+type PortID uint32
+
+// Ports that have no device, and the range of those that have one.
+const (
+	NoPort      PortID = 0 // the InPort of a packet that the control process made
+	TunnelPort  PortID = 1 // the InPort of a packet that left a tunnel
+	FirstDevice PortID = 2
+	MaxPorts           = 8192
+)
+
+// PortType selects a port's driver. The values are those of Interface.type.
+type PortType string
+
+// The types of port that the forwarder drives.
+const (
+	System          PortType = "system"
+	Internal        PortType = "internal"
+	Tap             PortType = "tap"
+	Dummy           PortType = "dummy"
+	DPDK            PortType = "dpdk"
+	VhostUser       PortType = "dpdkvhostuser"
+	VhostUserClient PortType = "dpdkvhostuserclient"
+)
+
+// NeedsDPDK reports whether such a port needs EAL, and is polled by PMDs.
+func (t PortType) NeedsDPDK() bool { return t == DPDK || t == VhostUser || t == VhostUserClient }
+
+// PortConfig is everything that can be asked of a port. Zero values mean defaults.
+type PortConfig struct {
+	Name string
+	Type PortType
+	MTU  int
+	MAC  [6]byte
+
+	Devargs       string
+	RxQueues      int
+	RxDescriptors int
+	TxDescriptors int
+	FlowControl   FlowControl
+
+	SocketPath string // of a vhost-user port
+
+	Affinity        map[int]int // receive queue to core
+	Ingress, Egress Policer
+}
+
+// FlowControl asks for Ethernet pause frames.
+type FlowControl struct{ Rx, Tx, Autoneg bool }
+
+// Policer limits a port's traffic. A rate of zero is no limit.
+type Policer struct {
+	BytesPerSecond, BurstBytes     uint64
+	PacketsPerSecond, BurstPackets uint64
+}
+
+// PortStatus is the state of a port's device.
+type PortStatus struct {
+	MAC        [6]byte
+	MTU        int
+	IfIndex    int
+	AdminUp    bool
+	LinkUp     bool
+	LinkResets uint64
+	Speed      uint64 // bits per second; zero if unknown
+	FullDuplex bool
+	Gone       bool              // the device has vanished; the port must be opened again
+	Details    map[string]string // for Interface.status
+}
+
+// PortCounters is what the workers counted on a port.
+type PortCounters struct {
+	Rx, Tx Counters
+	Drops  [NumDropReasons]uint64
+}
+
+// Dropped sums the packets that the port lost on the way in and on the way out.
+// Packets that the flow tables or meters chose to drop are not lost.
+func (c *PortCounters) Dropped() (rx, tx uint64) {
+	for reason := range NumDropReasons {
+		switch {
+		case reason.Egress():
+			tx += c.Drops[reason]
+		case reason > DropMeter:
+			rx += c.Drops[reason]
+		}
+	}
+	return rx, tx
+}
+
+// Settings are those of the forwarder as a whole.
+type Settings struct {
+	EAL EALSettings
+	// StartDPDK starts EAL at once, not with the first port that needs it.
+	StartDPDK bool
+
+	Cores         []int         // of the PMDs; none selects a default
+	MaxSleep      time.Duration // of an idle PMD; zero never sleeps
+	AutoRebalance bool
+	RebalanceGap  time.Duration // the least time between two automatic rebalances
+	Isolate       bool          // a core with a pinned queue gets no other queues
+	VLANs         int           // how many tags are parsed
+	DisableEMC    bool
+}
+
+// DefaultSettings returns the settings of a switch that was given none.
+func DefaultSettings() Settings {
+	return Settings{MaxSleep: 100 * time.Microsecond, AutoRebalance: true, RebalanceGap: time.Minute, Isolate: true, VLANs: 1}
+}
+
+// EALSettings are read once, when EAL starts. To change them afterwards, the
+// control process replaces the forwarder.
+type EALSettings struct {
+	Extra         string // dpdk-extra
+	SocketMem     string // dpdk-socket-mem
+	SocketLimit   string // dpdk-socket-limit
+	LcoreMask     string // dpdk-lcore-mask
+	HugepageDir   string // dpdk-hugepage-dir
+	VhostIOMMU    bool
+	VhostPostcopy bool
+}

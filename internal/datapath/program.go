@@ -1,0 +1,141 @@
+package datapath
+
+import (
+	"unsafe"
+
+	"github.com/dpdkswitchd/dpdkswitchd/internal/flow"
+	"github.com/dpdkswitchd/dpdkswitchd/internal/packet"
+)
+
+// Program is a compiled list of actions: this header, then ops up to an OpEnd.
+// It holds no pointers, and workers run it where it lies in shared memory.
+//
+// Most megaflows only rewrite Ethernet addresses and the TTL, and send to one
+// port. The header describes such a program in full, so that a burst can be
+// forwarded without interpreting anything.
+type Program struct {
+	Shape Shape
+	TTL   uint8
+	_     [2]byte
+	Port  PortID
+	// The first 12 bytes of the frame become (bytes & Keep) | Store.
+	KeepLow, StoreLow   uint64
+	KeepHigh, StoreHigh uint32
+}
+
+// Shape says how much of a program its header describes.
+type Shape uint8
+
+// The shapes, each of which does more than the one before.
+const (
+	ShapeOutput  Shape = iota // sends to Port
+	ShapeRewrite              // first rewrites the Ethernet addresses
+	ShapeRoute                // and stores TTL
+	ShapeGeneral              // only the ops tell
+)
+
+// ProgramOf views compiled code.
+func ProgramOf(code []uint64) *Program { return (*Program)(unsafe.Pointer(&code[0])) }
+
+// Ops returns the program's first op.
+func (p *Program) Ops() *Op { return (*Op)(unsafe.Add(unsafe.Pointer(p), unsafe.Sizeof(*p))) }
+
+const (
+	ttlBits     = 0xff << (8 * (unsafe.Offsetof(flow.Key{}.IPTTL) % 8))
+	addressBits = 1<<32 - 1 // of flow.WordEthType
+)
+
+func (p *Program) summarize(actions []Action) {
+	*p = Program{Shape: ShapeGeneral}
+	if len(actions) == 0 {
+		return
+	}
+	output, ok := actions[len(actions)-1].(Output)
+	if !ok || output.MaxLen != 0 {
+		return
+	}
+	simple := Program{Port: output.Port, KeepLow: ^uint64(0), KeepHigh: ^uint32(0)}
+	for _, action := range actions[:len(actions)-1] {
+		switch set, ok := action.(Set); {
+		case !ok:
+			return
+		case set.Word == flow.WordEthDst:
+			simple.KeepLow &^= set.Mask
+			simple.StoreLow = simple.StoreLow&^set.Mask | set.Value&set.Mask
+		case set.Word == flow.WordEthType && set.Mask&^addressBits == 0:
+			simple.KeepHigh &^= uint32(set.Mask)
+			simple.StoreHigh = simple.StoreHigh&^uint32(set.Mask) | uint32(set.Value&set.Mask)
+		case set.Word == flow.WordIP && set.Mask == ttlBits:
+			simple.Shape, simple.TTL = ShapeRoute, uint8(set.Value&ttlBits/(ttlBits/0xff))
+		default:
+			return
+		}
+		simple.Shape = max(simple.Shape, ShapeRewrite)
+	}
+	*p = simple
+}
+
+// Opcode selects what an op does.
+type Opcode uint32
+
+// The opcodes. Unless one says otherwise, its operand is the action of that name.
+const (
+	OpEnd Opcode = iota
+	OpOutput
+	OpSet // SetOperand
+	OpPushVLAN
+	OpPopVLAN
+	OpPushMPLS // PushMPLSOperand
+	OpPopMPLS
+	OpHash          // the basis, a uint32
+	OpSymmetricHash // likewise
+	OpRecirculate
+	OpClone       // a list of ops
+	OpCheckLength // the length, a uint64, then an OpClone for each branch
+	OpMeter
+	OpUpcall
+	OpTunnelPush // TunnelTemplate
+	OpTunnelPop
+	OpConntrack
+	OpConntrackClear
+	OpDrop
+)
+
+// Op is the head of a compiled action. Its operand follows it.
+type Op struct {
+	Code  Opcode
+	words uint32
+}
+
+// Next returns the op behind this one.
+func (o *Op) Next() *Op { return (*Op)(unsafe.Add(unsafe.Pointer(o), uintptr(o.words)*8)) }
+
+// Operand views the operand of an op.
+func Operand[T any](o *Op) *T { return (*T)(unsafe.Add(unsafe.Pointer(o), unsafe.Sizeof(*o))) }
+
+// Operands that differ from their action have no padding, so that equal actions
+// compile to equal bytes.
+type (
+	SetOperand      struct{ Word, Value, Mask uint64 }
+	PushMPLSOperand struct{ EthType, Entry uint32 }
+
+	CheckLengthOperand struct {
+		Length uint64
+		Larger Op // followed by the op of the other branch
+	}
+)
+
+// TunnelTemplate is followed by the outer headers.
+type TunnelTemplate struct {
+	IPSum    packet.Sum // of the IPv4 header, with its length zero
+	Len, L4  uint16
+	Type     flow.TunnelType
+	Checksum bool
+	IPv6     bool
+	_        byte
+}
+
+// Header returns the outer headers.
+func (t *TunnelTemplate) Header() []byte {
+	return unsafe.Slice((*byte)(unsafe.Add(unsafe.Pointer(t), unsafe.Sizeof(*t))), t.Len)
+}

@@ -1,0 +1,248 @@
+// Package flow defines the flow key, the one table of match fields, and the
+// extraction of a key from a frame.
+//
+// A Key holds no pointers, and every value in it is in network byte order, so
+// it can be masked, hashed and compared as plain words. A field that a packet
+// lacks is zero. A mask is a Key too.
+package flow
+
+import (
+	"encoding/binary"
+	"unsafe"
+)
+
+// U16, U32 and U64 are integers in network byte order.
+type (
+	U16 [2]byte
+	U32 [4]byte
+	U64 [8]byte
+)
+
+func (v *U16) Get() uint16  { return binary.BigEndian.Uint16(v[:]) }
+func (v *U16) Set(n uint16) { binary.BigEndian.PutUint16(v[:], n) }
+func (v *U32) Get() uint32  { return binary.BigEndian.Uint32(v[:]) }
+func (v *U32) Set(n uint32) { binary.BigEndian.PutUint32(v[:], n) }
+func (v *U64) Get() uint64  { return binary.BigEndian.Uint64(v[:]) }
+func (v *U64) Set(n uint64) { binary.BigEndian.PutUint64(v[:], n) }
+
+// Addresses, as they stand in a frame.
+type (
+	MAC  = [6]byte
+	IPv4 = [4]byte
+	IPv6 = [16]byte
+)
+
+// VLANPresent is set in a TCI of the key when the frame has that tag. It takes
+// the place of the tag's DEI bit.
+const VLANPresent = 0x1000
+
+// Bits of Key.IPFrag.
+const (
+	FragAny   = 1 << iota // the packet is a fragment
+	FragLater             // and not the first, so it has no L4 fields
+)
+
+// Bits of Key.CTState.
+const (
+	CTNew = 1 << iota
+	CTEstablished
+	CTRelated
+	CTReply
+	CTInvalid
+	CTTracked
+	CTSrcNAT
+	CTDstNAT
+)
+
+// Bits of Key.TunFlags.
+const (
+	TunOAM = 1 << iota
+	TunDontFragment
+	TunChecksum
+	TunHasKey
+)
+
+// TunnelType names an encapsulation.
+type TunnelType uint8
+
+// The zero TunnelType means that the packet came through no tunnel.
+const (
+	VXLAN TunnelType = iota + 1
+	Geneve
+	GRE
+)
+
+// Depths of the header stacks that a key describes.
+const (
+	MaxVLANs  = 2
+	MaxLabels = 3
+)
+
+// Key is everything that a packet can be matched on. Each paragraph is a whole
+// number of words, and what most packets use comes first, in one cache line.
+type Key struct {
+	_ [0]uint64
+
+	EthDst  MAC
+	EthSrc  MAC
+	EthType U16 // the type behind the parsed VLAN tags
+	VLANTCI U16 // the outer tag
+
+	IPProto   uint8 // or the ARP opcode
+	IPTOS     uint8 // DSCP and ECN
+	IPTTL     uint8
+	IPFrag    uint8
+	IPv6Label U32
+
+	IPv4Src IPv4 // or the ARP sender's
+	IPv4Dst IPv4 // or the ARP target's
+
+	L4Src    U16 // or the type of ICMP, ICMPv6 or IGMP
+	L4Dst    U16 // or its code
+	TCPFlags U16
+	_        [2]byte
+
+	InPort   U32 // a datapath port in the forwarder, an OpenFlow port in the pipeline
+	RecircID U32
+
+	CTState U16
+	CTZone  U16
+	CTMark  U32
+
+	PktMark U32
+	DPHash  U32
+
+	// Less common headers.
+
+	IPv6Src IPv6
+	IPv6Dst IPv6
+
+	VLANTPID     U16
+	InnerVLANTCI U16
+	InnerTPID    U16
+	_            [2]byte
+
+	MPLS [MaxLabels]U32 // whole label stack entries, outermost first
+	_    [4]byte
+
+	ARPSHA MAC // or the source link-layer option of neighbour discovery
+	_      [2]byte
+	ARPTHA MAC // or its target link-layer option
+	_      [2]byte
+
+	NDTarget IPv6
+
+	// Less common metadata.
+
+	Priority U32 // the queue that set_queue chose
+	_        [4]byte
+
+	CTLabel [16]byte
+
+	// The connection's tuple in its original direction.
+	CTProto   uint8
+	_         [3]byte
+	CTL4Src   U16
+	CTL4Dst   U16
+	CTIPv4Src IPv4
+	CTIPv4Dst IPv4
+	CTIPv6Src IPv6
+	CTIPv6Dst IPv6
+
+	TunID U64
+
+	TunIPv4Src IPv4
+	TunIPv4Dst IPv4
+
+	TunType    TunnelType
+	TunTOS     uint8
+	TunTTL     uint8
+	TunOptsLen uint8 // bytes of raw Geneve options in TunOpts
+	TunFlags   U16
+	TunUDPDst  U16
+
+	TunIPv6Src IPv6
+	TunIPv6Dst IPv6
+
+	// In the forwarder, the Geneve options as they arrived. In the pipeline,
+	// the tun_metadata fields, placed by the bridge's TLV map.
+	TunOpts [256]byte
+
+	// The rest exists only in the OpenFlow pipeline.
+
+	TunOptsPresent U64 // bit n: tun_metadata<n> has a value
+	Metadata       U64
+	Regs           [16]U32
+	ConjID         U32
+	ActsetOutput   U32
+}
+
+// Word is the index of a 64-bit word of a Key.
+type Word uint8
+
+// NumWords counts the words of a Key. The forwarder knows the first DatapathWords.
+const (
+	NumWords      = int(unsafe.Sizeof(Key{}) / 8)
+	DatapathWords = int(unsafe.Offsetof(Key{}.TunOptsPresent) / 8)
+)
+
+// The words in which fields begin.
+const (
+	WordEthDst   = Word(unsafe.Offsetof(Key{}.EthDst) / 8)
+	WordEthType  = Word(unsafe.Offsetof(Key{}.EthType) / 8)
+	WordIP       = Word(unsafe.Offsetof(Key{}.IPProto) / 8)
+	WordIPv4     = Word(unsafe.Offsetof(Key{}.IPv4Src) / 8)
+	WordL4       = Word(unsafe.Offsetof(Key{}.L4Src) / 8)
+	WordInPort   = Word(unsafe.Offsetof(Key{}.InPort) / 8)
+	WordCT       = Word(unsafe.Offsetof(Key{}.CTState) / 8)
+	WordPktMark  = Word(unsafe.Offsetof(Key{}.PktMark) / 8)
+	WordIPv6Src  = Word(unsafe.Offsetof(Key{}.IPv6Src) / 8)
+	WordIPv6Dst  = Word(unsafe.Offsetof(Key{}.IPv6Dst) / 8)
+	WordVLANTPID = Word(unsafe.Offsetof(Key{}.VLANTPID) / 8)
+	WordMPLS     = Word(unsafe.Offsetof(Key{}.MPLS) / 8)
+	WordARPSHA   = Word(unsafe.Offsetof(Key{}.ARPSHA) / 8)
+	WordARPTHA   = Word(unsafe.Offsetof(Key{}.ARPTHA) / 8)
+	WordNDTarget = Word(unsafe.Offsetof(Key{}.NDTarget) / 8)
+	WordPriority = Word(unsafe.Offsetof(Key{}.Priority) / 8)
+	WordCTLabel  = Word(unsafe.Offsetof(Key{}.CTLabel) / 8)
+	WordCTTuple  = Word(unsafe.Offsetof(Key{}.CTProto) / 8)
+	WordTunID    = Word(unsafe.Offsetof(Key{}.TunID) / 8)
+	WordTunOpts  = Word(unsafe.Offsetof(Key{}.TunOpts) / 8)
+)
+
+// Words views the key as words in the machine's byte order.
+func (k *Key) Words() *[NumWords]uint64 { return (*[NumWords]uint64)(unsafe.Pointer(k)) }
+
+// Bytes views the key as bytes.
+func (k *Key) Bytes() *[NumWords * 8]byte { return (*[NumWords * 8]byte)(unsafe.Pointer(k)) }
+
+// ClearConntrack makes the packet untracked.
+func (k *Key) ClearConntrack() {
+	k.Words()[WordCT] = 0
+	clear(k.Words()[WordCTLabel:WordTunID])
+}
+
+// Stage is a step of a staged lookup.
+type Stage uint8
+
+// The stages, in the order of lookup.
+const (
+	StageMetadata Stage = iota
+	StageL2
+	StageL3
+	StageL4
+	NumStages
+)
+
+// Stage returns the stage at which a lookup reads the word.
+func (w Word) Stage() Stage {
+	switch w {
+	case WordEthDst, WordEthType, WordVLANTPID, WordMPLS, WordMPLS + 1:
+		return StageL2
+	case WordIP, WordIPv4, WordIPv6Src, WordIPv6Src + 1, WordIPv6Dst, WordIPv6Dst + 1, WordARPSHA, WordARPTHA:
+		return StageL3
+	case WordL4, WordNDTarget, WordNDTarget + 1:
+		return StageL4
+	}
+	return StageMetadata
+}

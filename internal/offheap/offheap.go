@@ -1,0 +1,49 @@
+// Package offheap allocates memory that the Go collector does not know, so that
+// a thread which must never wait for the runtime can own tables of any size.
+//
+// The element types must hold no pointers into the Go heap.
+package offheap
+
+import (
+	"fmt"
+	"unsafe"
+
+	"golang.org/x/sys/unix"
+)
+
+const hugePage = 2 << 20
+
+// Make returns n zeroed elements, aligned to a page. Memory is committed as it
+// is touched, so a generous n costs only address space. Make does not enter the
+// Go scheduler, and panics if the address space is spent.
+func Make[T any](n int) []T {
+	size := bytesOf[T](n)
+	address, _, errno := unix.RawSyscall6(unix.SYS_MMAP, 0, size, unix.PROT_READ|unix.PROT_WRITE,
+		unix.MAP_PRIVATE|unix.MAP_ANONYMOUS|unix.MAP_NORESERVE, ^uintptr(0), 0)
+	if errno != 0 {
+		panic(fmt.Errorf("map %d bytes: %w", size, errno))
+	}
+	return unsafe.Slice(*(**T)(unsafe.Pointer(&address)), n)
+}
+
+// MakeDense is Make for a table that is read all over: a large one is put on
+// transparent huge pages where the kernel has them.
+func MakeDense[T any](n int) []T {
+	table := Make[T](n)
+	if size := bytesOf[T](n); size >= hugePage {
+		_, _, _ = unix.RawSyscall(unix.SYS_MADVISE, uintptr(unsafe.Pointer(&table[0])), size, unix.MADV_HUGEPAGE) // only advice
+	}
+	return table
+}
+
+// Free releases a slice that Make returned. It ignores nil.
+func Free[T any](s []T) {
+	if cap(s) > 0 {
+		_, _, _ = unix.RawSyscall(unix.SYS_MUNMAP, uintptr(unsafe.Pointer(unsafe.SliceData(s))), bytesOf[T](cap(s)), 0) // fails only on a bad range
+	}
+}
+
+func bytesOf[T any](n int) uintptr {
+	var element T
+	return uintptr(n) * unsafe.Sizeof(element)
+}

@@ -1,0 +1,68 @@
+// Package device drives the things that packets enter and leave by.
+//
+// A device is either polled by PMDs or served by the kernel-port worker, and
+// sees only buffers of that kind of worker: frames cross between the two by
+// copy. A receive queue is used by one thread at a time, and so is a transmit
+// queue. All other methods belong to the forwarder's manager, and may run
+// beside Receive and Send, except Close.
+package device
+
+import (
+	"github.com/dpdkswitchd/dpdkswitchd/internal/datapath"
+	"github.com/dpdkswitchd/dpdkswitchd/internal/packet"
+)
+
+// MaxBurst is the most frames that one call moves.
+const MaxBurst = 64
+
+// Thread is a worker's access to buffers, and whatever its devices keep for each thread.
+type Thread interface {
+	// Alloc returns a buffer for a frame of that length, with its length set,
+	// packet.Headroom in front, and no flags; or nil if none is free.
+	Alloc(length int) *packet.Buffer
+	Free(buffers []*packet.Buffer)
+	// Close is called on the worker's own thread.
+	Close()
+}
+
+// Device is an open port.
+type Device interface {
+	// Receive fills into, which holds MaxBurst, and returns the number of frames.
+	Receive(t Thread, queue int, into []*packet.Buffer) int
+	// Send takes the first frames, as many as it returns. The rest remain the
+	// caller's. The frames fit the MTU and ask for no offload that Shape lacks.
+	Send(t Thread, queue int, frames []*packet.Buffer) int
+
+	Shape() Shape
+	Status() datapath.PortStatus
+	// Statistics returns the device's own counters, by their names in Interface.statistics.
+	Statistics() map[string]uint64
+	// Update applies a changed configuration while traffic flows. It reports
+	// false if the device must be closed and opened again instead.
+	Update(config datapath.PortConfig) (applied bool, err error)
+	SetAdminUp(up bool) error
+	// Close releases the device. With keep, a kernel device that it created
+	// stays behind, with its addresses, for the next forwarder.
+	Close(keep bool) error
+}
+
+// Shape is what workers need to know of a device. It may change, as when a
+// guest connects; the device then calls its Options.Changed.
+type Shape struct {
+	RxQueues, TxQueues int
+	MTU                int
+	Node               int  // NUMA node; negative if any will do
+	Checksums          bool // it finishes partial checksums
+	Segments           bool // it cuts large TCP segments
+	// FD, of a device of the kernel-port worker, is readable while frames
+	// wait. It is negative if the device never receives.
+	FD int
+}
+
+// Options are given to a device when it is opened.
+type Options struct {
+	// TxQueues is how many transmit queues the PMDs could use without sharing.
+	TxQueues int
+	// Changed may be called from any thread when Shape or Status has changed. It does not block.
+	Changed func()
+}
