@@ -1,8 +1,10 @@
 package ofproto
 
 import (
-	"crypto/tls"
 	"time"
+
+	"github.com/dpdkswitchd/dpdkswitchd/internal/datapath"
+	"github.com/dpdkswitchd/dpdkswitchd/internal/stream"
 )
 
 // LocalPort is the OpenFlow number of a bridge's own interface.
@@ -56,8 +58,8 @@ type ControllerConfig struct {
 	// Target is "tcp:HOST:PORT", "pssl:PORT", "unix:PATH" and so on.
 	Target string
 	Type   ControllerType
-	// TLS is needed by ssl and pssl targets. A different pointer reconnects them.
-	TLS        *tls.Config
+	// TLS is needed by ssl and pssl targets.
+	TLS        *stream.TLS
 	MaxBackoff time.Duration
 	// InactivityProbe is the silence after which an echo request is sent; negative never sends one.
 	InactivityProbe time.Duration
@@ -86,7 +88,7 @@ type PortConfig struct {
 	// Device is the forwarder's port behind this one. Patch and tunnel ports have none.
 	Device Device
 	// Datapath is the forwarder's number for Device.
-	Datapath uint32
+	Datapath datapath.PortID
 	// Peer names the other end of a patch port, on any bridge. It need not exist yet.
 	Peer   string
 	Status PortStatus
