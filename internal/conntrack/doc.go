@@ -1,0 +1,2 @@
+// Package conntrack tracks connections and translates their addresses.
+package conntrack
