@@ -3,7 +3,6 @@ package flow
 import (
 	"encoding/binary"
 	"math/bits"
-	"unsafe"
 
 	"github.com/dpdkswitchd/dpdkswitchd/internal/packet"
 )
@@ -12,84 +11,9 @@ import (
 // metadata alone. It parses at most vlans tags. The fields of a header that is
 // cut short or malformed are zero, as are those of the headers behind it.
 func (k *Key) Extract(frame []byte, vlans int) packet.Layers {
-	k.clearRareHeaders()
+	clear(k.Words()[WordIPv6Src:WordPriority])
 	layers, _ := k.extract(frame, vlans)
 	return layers
-}
-
-func (k *Key) clearRareHeaders() { clear(k.Words()[WordIPv6Src:WordPriority]) }
-
-// Residue records which of a key's less common parts may not be zero, so that a
-// key can be reused for packet after packet without clearing all of it.
-type Residue uint8
-
-// The less common parts of a key.
-const (
-	ResidueIPv6     Residue = 1 << iota // the IPv6 addresses
-	ResidueHeaders                      // the other less common headers
-	ResidueMetadata                     // the priority, and conntrack's label and tuple
-	ResidueTunnel
-)
-
-// Clear zeroes the parts of the key that r names.
-func (k *Key) Clear(r Residue) {
-	if r&ResidueIPv6 != 0 {
-		k.IPv6Src, k.IPv6Dst = IPv6{}, IPv6{}
-	}
-	if r&ResidueHeaders != 0 {
-		*(*[WordPriority - WordVLANTPID]uint64)(k.Words()[WordVLANTPID:]) = [WordPriority - WordVLANTPID]uint64{}
-	}
-	if r&ResidueMetadata != 0 {
-		*(*[WordTunID - WordPriority]uint64)(k.Words()[WordPriority:]) = [WordTunID - WordPriority]uint64{}
-	}
-	if r&ResidueTunnel != 0 {
-		if k.TunOptsLen != 0 {
-			clear(k.TunOpts[:k.TunOptsLen])
-		}
-		*(*[WordTunOpts - WordTunID]uint64)(k.Words()[WordTunID:]) = [WordTunOpts - WordTunID]uint64{}
-	}
-}
-
-// ExtractInto is Extract for a key whose less common headers are already zero.
-// It stores the layers in the buffer, and returns what it left in the key.
-func (k *Key) ExtractInto(b *packet.Buffer, vlans int) (r Residue) {
-	b.Layers, r = k.extract(b.Bytes(), vlans)
-	return r
-}
-
-// plainLen is the length of the shortest frame that ExtractPlain reads.
-const plainLen = packet.EthernetLen + packet.IPv4Len + packet.TCPLen
-
-// ExtractPlain is ExtractInto for the commonest frames: untagged, unfragmented
-// TCP or UDP over IPv4 without options. For any other it reports false.
-func (k *Key) ExtractPlain(b *packet.Buffer) bool {
-	const l3, l4 = packet.EthernetLen, packet.EthernetLen + packet.IPv4Len
-	length, frame := b.Len(), (*[plainLen]byte)(b.Data())
-	if length < plainLen {
-		return false
-	}
-	second := binary.LittleEndian.Uint64(frame[8:])
-	total := int(bits.ReverseBytes16(binary.LittleEndian.Uint16(frame[l3+2:])))
-	rest := binary.LittleEndian.Uint32(frame[l3+6:]) // fragment, TTL, protocol
-	if second>>32&0xffffff != 0x450008 || rest&0xff3f != 0 || total+l3 > length {
-		return false
-	}
-	ports := uint64(binary.LittleEndian.Uint32(frame[l4:]))
-	// Masks instead of branches, as traffic mixes the two protocols at random.
-	proto := uint64(rest >> 24)
-	isTCP := -((proto ^ packet.ProtoTCP - 1) >> 63)
-	isUDP := -((proto ^ packet.ProtoUDP - 1) >> 63)
-	if isTCP|isUDP == 0 || uint64(total) < packet.IPv4Len+packet.UDPLen+isTCP&(packet.TCPLen-packet.UDPLen) {
-		return false
-	}
-	words := k.Words()
-	words[WordEthDst] = binary.LittleEndian.Uint64(frame[:])
-	words[WordEthType] = second & (1<<48 - 1)
-	words[WordIP] = proto | second>>56<<8 | uint64(rest&0xff0000)
-	words[WordIPv4] = binary.LittleEndian.Uint64(frame[l3+12:])
-	words[WordL4] = ports | uint64(binary.LittleEndian.Uint16(frame[l4+12:])&0xff0f)<<32&isTCP
-	*(*uint32)(unsafe.Pointer(&b.Layers)) = l3 | l4<<16
-	return true
 }
 
 func (k *Key) extract(frame []byte, vlans int) (layers packet.Layers, r Residue) {
@@ -258,7 +182,7 @@ func (k *Key) extractL4(segment []byte) bool {
 		if len(segment) < packet.TCPLen {
 			return false
 		}
-		k.Words()[WordL4] = uint64(binary.LittleEndian.Uint32(segment)) | uint64(binary.LittleEndian.Uint16(segment[12:])&0xff0f)<<32
+		k.Words()[WordL4] = uint64(binary.LittleEndian.Uint32(segment)) | uint64(binary.LittleEndian.Uint16(segment[12:])&tcpFlagBits)<<32
 	case packet.ProtoUDP, packet.ProtoSCTP:
 		if len(segment) < packet.UDPLen || k.IPProto == packet.ProtoSCTP && len(segment) < packet.SCTPLen {
 			return false

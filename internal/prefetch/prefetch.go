@@ -1,0 +1,8 @@
+// Package prefetch starts loading many cache lines at once. Go has no intrinsic
+// for that, and one call for a whole burst costs next to nothing.
+package prefetch
+
+import "unsafe"
+
+// Lines prefetches the cache line at base plus each offset. The addresses need not be mapped.
+func Lines(base unsafe.Pointer, offsets []uintptr) { lines(base, offsets) }
