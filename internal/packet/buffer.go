@@ -32,7 +32,8 @@ type Buffer struct {
 
 	_         uintptr
 	TxOffload uint64
-	_         [48]byte
+	_         [40]byte
+	offload   Offload // in the last of the dynamic fields
 }
 
 // Layers says where the headers of a parsed frame begin. An offset of zero
