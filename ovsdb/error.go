@@ -1,0 +1,126 @@
+package ovsdb
+
+import (
+	"errors"
+	"fmt"
+	"slices"
+
+	"github.com/dpdkswitchd/dpdkswitchd/ovsdb/jsonrpc"
+)
+
+// Tags that callers commonly test for. Clients compare them, so they are fixed by the protocol.
+const (
+	TagSyntax     = "syntax error"
+	TagConstraint = "constraint violation"
+	TagReference  = "referential integrity violation"
+	TagTimedOut   = "timed out"
+	TagIO         = "I/O error"
+	TagResources  = "resources exhausted"
+)
+
+// Error is a failure as the protocol reports it.
+type Error struct {
+	Tag     string `json:"error"`
+	Details string `json:"details,omitempty"`
+	Syntax  string `json:"syntax,omitempty"` // the JSON at fault
+}
+
+// Errorf returns an Error with that tag.
+func Errorf(tag, format string, args ...any) *Error {
+	return &Error{Tag: tag, Details: fmt.Sprintf(format, args...)}
+}
+
+// In records the JSON at fault, and returns e.
+func (e *Error) In(json jsonrpc.Value) *Error {
+	if json.Exists() {
+		e.Syntax = json.Canonical()
+	}
+	return e
+}
+
+func (e *Error) Error() string {
+	text := e.Tag
+	if e.Details != "" {
+		text += ": " + e.Details
+	}
+	if e.Syntax != "" {
+		text += fmt.Sprintf(" (in %.200s)", e.Syntax)
+	}
+	return text
+}
+
+// AppendError appends any error as the protocol's <error> object.
+func AppendError(out []byte, err error) []byte {
+	e, ok := errors.AsType[*Error](err)
+	if !ok {
+		e = &Error{Tag: "ovsdb error", Details: err.Error()}
+	}
+	out = jsonrpc.AppendString(append(out, `{"error":`...), e.Tag)
+	if e.Details != "" {
+		out = jsonrpc.AppendString(append(out, `,"details":`...), e.Details)
+	}
+	if e.Syntax != "" {
+		out = jsonrpc.AppendString(append(out, `,"syntax":`...), e.Syntax)
+	}
+	return append(out, '}')
+}
+
+func syntaxError(json jsonrpc.Value, format string, args ...any) error {
+	return Errorf(TagSyntax, format, args...).In(json)
+}
+
+// member describes one name that a JSON object may have.
+type member struct {
+	name     string
+	kind     jsonrpc.Kind // Absent allows any
+	required bool
+}
+
+func required(name string, kind jsonrpc.Kind) member { return member{name, kind, true} }
+func optional(name string, kind jsonrpc.Kind) member { return member{name, kind, false} }
+
+// checkMembers says what is wrong with an object's members, or "" if nothing is.
+func checkMembers(object jsonrpc.Value, allowed ...member) string {
+	if object.Kind() != jsonrpc.Object {
+		return "Object expected."
+	}
+	var seen uint32
+	var surplus string
+	for name, value := range object.Members() {
+		i := slices.IndexFunc(allowed, func(m member) bool { return m.name == name })
+		if i < 0 {
+			surplus = fmt.Sprintf("Member '%s' is present but not allowed here.", name)
+			continue
+		}
+		if kind := allowed[i].kind; kind != jsonrpc.Absent && kind != value.Kind() {
+			return typeMismatch(name)
+		}
+		seen |= 1 << i
+	}
+	for i, m := range allowed {
+		if m.required && seen&(1<<i) == 0 {
+			return fmt.Sprintf("Required '%s' member is missing.", m.name)
+		}
+	}
+	return surplus
+}
+
+func typeMismatch(name string) string { return fmt.Sprintf("Type mismatch for member '%s'.", name) }
+
+// checkObject is checkMembers for an object that is described as what.
+func checkObject(what string, object jsonrpc.Value, allowed ...member) error {
+	if fault := checkMembers(object, allowed...); fault != "" {
+		return syntaxError(object, "Parsing %s failed: %s", what, fault)
+	}
+	return nil
+}
+
+// IsIdentifier reports whether name is an <id>: letters, digits and underscores, not starting with a digit.
+func IsIdentifier(name string) bool {
+	for i, c := range []byte(name) {
+		if letter := c|0x20 >= 'a' && c|0x20 <= 'z'; !letter && c != '_' && (i == 0 || c < '0' || c > '9') {
+			return false
+		}
+	}
+	return name != ""
+}

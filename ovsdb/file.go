@@ -1,0 +1,212 @@
+package ovsdb
+
+import (
+	"cmp"
+	"fmt"
+	"sync"
+
+	"go.uber.org/zap"
+
+	"github.com/dpdkswitchd/dpdkswitchd/ovsdb/internal/journal"
+	"github.com/dpdkswitchd/dpdkswitchd/ovsdb/jsonrpc"
+)
+
+// Options tune Open. The zero value is right.
+type Options struct {
+	Log *zap.Logger
+	// CompactionSlack is how many bytes a file may grow beyond twice its compact size; 8 MiB if zero.
+	CompactionSlack int64
+}
+
+// file is a Database's storage, guarded by its lock.
+type file struct {
+	journal    *journal.Journal
+	slack      int64
+	compactAt  int64 // the size that starts a compaction
+	compacting bool  // one was started in the background
+	failing    bool  // the last write failed, and that was logged
+	// carried holds what was appended since a rewrite took its snapshot; nil if none runs.
+	carried    []byte
+	background sync.WaitGroup
+}
+
+// Create makes a file that holds an empty database. It fails with fs.ErrExist rather than replace one.
+func Create(path string, schema *Schema) error {
+	return journal.Create(path, snapshot{schema: schema}.records())
+}
+
+// Open locks a file and loads it, with the schema that it holds. A torn last
+// record is dropped. Any other damage is an error, and leaves the file as it is.
+func Open(path string, options Options) (*Database, error) {
+	log := cmp.Or(options.Log, zap.NewNop()).With(zap.String("file", path))
+	var l loader
+	j, torn, err := journal.Open(path, l.load)
+	if err != nil {
+		return nil, err
+	}
+	if torn != nil {
+		log.Warn("dropped a torn last record", zap.Int64("offset", torn.Offset), zap.Int64("bytes", torn.Bytes), zap.String("cause", torn.Cause))
+	}
+	db := newDatabase(l.txn.store, log)
+	db.file = &file{journal: j, slack: cmp.Or(options.CompactionSlack, 8<<20)}
+	db.file.compactAt = 2*l.compactSize + db.file.slack
+	return db, nil
+}
+
+// Read loads a file into a database in memory. It neither locks nor changes the
+// file, so a server may be using it. Unless visit is nil, it is called for each transaction.
+func Read(path string, visit func(Record)) (*Database, error) {
+	l := loader{visit: visit}
+	if err := journal.Read(path, l.load); err != nil {
+		return nil, err
+	}
+	return newDatabase(l.txn.store, zap.NewNop()), nil
+}
+
+// Record is a transaction in a file.
+type Record struct {
+	UnixMilli int64
+	Comment   string
+	Changes   []Change
+}
+
+type loader struct {
+	visit       func(Record)
+	txn         Txn
+	records     int
+	compactSize int64 // of the schema and the first transaction
+}
+
+func (l *loader) load(body []byte) error {
+	if l.records++; l.records <= 2 {
+		l.compactSize += int64(len(body))
+	}
+	if l.records == 1 {
+		schema, err := ParseSchema(body)
+		if err == nil {
+			l.txn.store = newStore(schema)
+		}
+		return err
+	}
+	record, err := jsonrpc.Parse(body)
+	if err != nil {
+		return err
+	}
+	changes, err := l.txn.run(func(t *Txn) error { return t.replay(record) })
+	if err == nil && l.visit != nil {
+		date, _ := record.Get("_date").Int()
+		if date < 1<<32 { // early files count seconds
+			date *= 1000
+		}
+		l.visit(Record{date, record.Get("_comment").Text(), changes})
+	}
+	return err
+}
+
+// Path returns the database's file, or "" if it has none.
+func (db *Database) Path() string {
+	if db.file == nil {
+		return ""
+	}
+	return db.file.journal.Path()
+}
+
+func (f *file) append(records recordBatch) error {
+	if err := f.journal.Append(records.framed, records.durable); err != nil {
+		return err
+	}
+	if f.failing = f.failing && !records.durable; f.carried != nil {
+		f.carried = append(f.carried, records.framed...)
+	}
+	return nil
+}
+
+// refuse turns a failed write into a transaction's error, and logs the first of a series.
+func (f *file) refuse(err error, log *zap.Logger) error {
+	if !f.failing {
+		log.Error("cannot write the database; transactions fail until there is room or the fault is mended", zap.Error(err))
+	}
+	f.failing = true
+	return Errorf(TagIO, "%v; the transaction had no effect", err)
+}
+
+// SaveAs writes the present state to a new, compact file. It fails with fs.ErrExist rather than replace one.
+func (db *Database) SaveAs(path string) error { return journal.Create(path, db.snapshot().records()) }
+
+func (db *Database) snapshot() (taken snapshot) {
+	db.View(func(v View) { taken = v.store.snapshot() })
+	return taken
+}
+
+// Bytes returns what SaveAs would write.
+func (db *Database) Bytes() (contents []byte) {
+	for _, body := range db.snapshot().records() {
+		contents = journal.AppendRecord(contents, body)
+	}
+	return contents
+}
+
+func (db *Database) compactIfDue() {
+	f := db.file
+	if f == nil || db.closed || f.compacting || f.journal.Size() < f.compactAt {
+		return
+	}
+	f.compacting = true
+	f.background.Go(func() {
+		err := db.Compact()
+		db.mu.Lock()
+		defer db.mu.Unlock()
+		if f.compacting = false; err != nil && !db.closed {
+			f.compactAt = f.journal.Size() + f.slack
+			db.log.Warn("cannot compact the database; it stays as it is", zap.Error(err))
+		}
+	})
+}
+
+// Compact replaces the file with a snapshot. Transactions go on while that is
+// written, and wait only while the last few of them are copied after it.
+func (db *Database) Compact() error {
+	if db.file == nil {
+		return nil
+	}
+	db.rewriting.Lock()
+	defer db.rewriting.Unlock()
+	var taken snapshot
+	db.View(func(v View) {
+		if !db.closed {
+			taken, db.file.carried = v.store.snapshot(), []byte{}
+		}
+	})
+	if taken.schema == nil {
+		return ErrClosed
+	}
+	defer db.View(func(View) { db.file.carried = nil })
+
+	draft, err := db.file.journal.Draft(taken.records())
+	if err != nil {
+		return fmt.Errorf("compact: %w", err)
+	}
+	defer draft.Close()
+	compactSize := draft.Size()
+	var carried []byte
+	db.View(func(View) { carried, db.file.carried = db.file.carried, []byte{} })
+	if err = draft.Append(carried); err == nil {
+		db.View(func(View) { err = db.file.adopt(draft, compactSize) })
+	}
+	if err != nil {
+		return fmt.Errorf("compact: %w", err)
+	}
+	db.log.Info("compacted the database", zap.Int64("bytes", compactSize))
+	return nil
+}
+
+func (f *file) adopt(draft *journal.Draft, compactSize int64) error {
+	if err := draft.Append(f.carried); err != nil {
+		return err
+	}
+	if err := f.journal.Adopt(draft); err != nil {
+		return err
+	}
+	f.compactAt = 2*compactSize + f.slack
+	return nil
+}

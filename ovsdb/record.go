@@ -1,0 +1,211 @@
+package ovsdb
+
+import (
+	"slices"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/dpdkswitchd/dpdkswitchd/ovsdb/internal/journal"
+	"github.com/dpdkswitchd/dpdkswitchd/ovsdb/jsonrpc"
+)
+
+// recordBatch is the records of transactions that are written together.
+type recordBatch struct {
+	framed  []byte
+	durable bool
+	body    []byte // scratch
+}
+
+// add appends a transaction's record, unless only ephemeral columns changed.
+func (b *recordBatch) add(changes []Change, comments []string, lazy bool) {
+	if !slices.ContainsFunc(changes, isPersistent) {
+		return
+	}
+	changes = ByTable(changes)
+	isDiff := !slices.ContainsFunc(changes, isAmbiguousAsDiff)
+	b.body = beginRecord(b.body[:0], strings.Join(comments, "\n"))
+	if isDiff {
+		b.body = append(b.body, `,"_is_diff":true`...)
+	}
+	b.body = AppendByTable(b.body, changes, func(out []byte, c Change) []byte { return appendRowRecord(out, c, isDiff) })
+	b.body = append(b.body, '}')
+	b.framed = journal.AppendRecord(b.framed, b.body)
+	b.durable = b.durable || !lazy
+}
+
+func beginRecord(out []byte, comment string) []byte {
+	out = append(out, '{')
+	if comment != "" {
+		out = append(jsonrpc.AppendString(append(out, `"_comment":`...), comment), ',')
+	}
+	return strconv.AppendInt(append(out, `"_date":`...), time.Now().UnixMilli(), 10)
+}
+
+func isPersistent(c Change) bool {
+	if c.Old == nil || c.New == nil {
+		return true
+	}
+	for i := range c.New.table.Columns {
+		if !c.New.table.Columns[i].Ephemeral && c.Old.fields[i] != c.New.fields[i] {
+			return true
+		}
+	}
+	return false
+}
+
+// isAmbiguousAsDiff finds a change to a set whose default is not empty, away
+// from that default. Open vSwitch would take such a difference for the new value.
+func isAmbiguousAsDiff(c Change) bool {
+	if c.Old == nil || c.New == nil {
+		return false
+	}
+	for i := range c.Old.table.Columns {
+		column := &c.Old.table.Columns[i]
+		if column.Type.Min > 0 && column.Type.Max > 1 && c.Old.IsDefault(column) && !c.New.IsDefault(column) {
+			return true
+		}
+	}
+	return false
+}
+
+func appendRowRecord(out []byte, c Change, isDiff bool) []byte {
+	if c.New == nil {
+		return append(out, "null"...)
+	} else if !isPersistent(c) {
+		return out
+	}
+	table, before := c.New.table, c.New.table.defaults
+	if c.Old != nil {
+		before = c.Old.fields
+	}
+	out = append(out, '{')
+	for i := firstUserColumn; i < len(before); i++ {
+		switch column := &table.Columns[i]; {
+		case column.Ephemeral || before[i] == c.New.fields[i]:
+		case isDiff && c.Old != nil:
+			out = column.AppendMember(out, column.Diff(c.Old, c.New))
+		default:
+			out = column.AppendMember(out, c.New.Field(column))
+		}
+	}
+	return append(out, '}')
+}
+
+// ByTable returns the changes with those of each table together, otherwise in their order.
+func ByTable(changes []Change) []Change {
+	order := func(a, b Change) int { return a.Row().table.position - b.Row().table.position }
+	if slices.IsSortedFunc(changes, order) {
+		return changes
+	}
+	var tables [][]Change
+	for _, c := range changes {
+		position := c.Row().table.position
+		for len(tables) <= position {
+			tables = append(tables, nil)
+		}
+		tables[position] = append(tables[position], c)
+	}
+	return slices.Concat(tables...)
+}
+
+// AppendByTable appends `"table":{"uuid":…}` members to an open JSON object, as
+// files and notifications have them. The changes must come from ByTable. A row
+// for which appendRow appends nothing is left out, and so is a table without rows.
+func AppendByTable(out []byte, changes []Change, appendRow func([]byte, Change) []byte) []byte {
+	var open *Table
+	for _, c := range changes {
+		row, start := c.Row(), len(out)
+		if row.table != open {
+			if open != nil {
+				out = append(out, '}')
+			}
+			out = append(append(append(jsonrpc.Comma(out), '"'), row.table.Name...), `":{`...)
+		}
+		out = append(AppendUUID(jsonrpc.Comma(out), row.UUID()), ':')
+		before := len(out)
+		if out = appendRow(out, c); len(out) == before {
+			out = out[:start]
+		} else {
+			open = row.table
+		}
+	}
+	if open != nil {
+		out = append(out, '}')
+	}
+	return out
+}
+
+// snapshot is every row at one moment, by table.
+type snapshot struct {
+	schema *Schema
+	tables [][]*Row
+}
+
+func (s *store) snapshot() snapshot {
+	taken := snapshot{schema: s.schema}
+	for i := range s.tables {
+		taken.tables = append(taken.tables, slices.Clone(s.tables[i].rows))
+	}
+	return taken
+}
+
+// records returns the contents of a compact file. The rows make one record,
+// since a reader collects garbage after each.
+func (s snapshot) records() [][]byte {
+	var changes []Change
+	for _, rows := range s.tables {
+		for _, row := range rows {
+			changes = append(changes, Change{New: row})
+		}
+	}
+	records := [][]byte{[]byte(s.schema.JSON())}
+	if len(changes) == 0 {
+		return records
+	}
+	body := AppendByTable(beginRecord(nil, journal.SnapshotComment), changes,
+		func(out []byte, c Change) []byte { return appendRowRecord(out, c, false) })
+	return append(records, append(body, '}'))
+}
+
+// replay makes the edits of a file's record.
+func (t *Txn) replay(record jsonrpc.Value) error {
+	if record.Kind() != jsonrpc.Object {
+		return Errorf(TagSyntax, "a transaction must be a JSON object")
+	}
+	isDiff := record.Get("_is_diff").IsTrue()
+	for name, rows := range record.Members() {
+		if name == "_date" || name == "_comment" || name == "_is_diff" {
+			continue
+		}
+		table := t.table(name)
+		if table == nil || rows.Kind() != jsonrpc.Object {
+			return Errorf("unknown table", "No table named %s, or no rows for it.", name)
+		}
+		for id, row := range rows.Members() {
+			if err := t.replayRow(table, id, row, isDiff); err != nil {
+				return within("table "+name+" row "+id, err)
+			}
+		}
+	}
+	return nil
+}
+
+func (t *Txn) replayRow(table *tableStore, text string, json jsonrpc.Value, isDiff bool) (err error) {
+	id, ok := parseUUID(text)
+	if !ok {
+		return Errorf(TagSyntax, "not a valid UUID")
+	}
+	c := Change{Old: table.get(id)}
+	if json.Kind() != jsonrpc.Null {
+		if c.New, err = t.parser.row(table.Table, id, c.Old, json, isDiff); err != nil {
+			return err
+		} else if c.New.UUID() != id {
+			return Errorf(TagSyntax, "the row gives itself another _uuid")
+		}
+	} else if c.Old == nil {
+		return Errorf(TagSyntax, "the transaction deletes a row that does not exist")
+	}
+	t.apply(c)
+	return nil
+}
