@@ -1,0 +1,102 @@
+package table
+
+import (
+	"encoding/binary"
+	"time"
+
+	"github.com/dpdkswitchd/dpdkswitchd/internal/flow"
+	"github.com/dpdkswitchd/dpdkswitchd/ofproto/classifier"
+	"github.com/dpdkswitchd/dpdkswitchd/ofproto/openflow"
+)
+
+// Rule is a flow. Its table, match and priority never change; a flow mod
+// changes the rest in place. It can still be read and credited after its removal.
+type Rule struct {
+	classifier.Entry
+	Settings
+	ages
+	Packets, Bytes uint64
+
+	timer                  *timer // if it has a timeout
+	prevCookie, nextCookie *Rule
+	logged                 int32 // its place in the open transaction's log, from 1
+	table                  uint8
+}
+
+// Settings are what a flow mod gives a flow.
+type Settings struct {
+	Actions                  *Actions
+	Cookie                   uint64
+	IdleTimeout, HardTimeout uint16
+	Importance               uint16
+	Flags                    openflow.FlowFlags
+}
+
+type ages struct{ created, modified, used instant }
+
+func (s Settings) equal(other Settings) bool {
+	sameActions := s.Actions.key == other.Actions.key
+	other.Actions = s.Actions
+	return sameActions && s == other
+}
+
+// Table returns the number of the rule's table.
+func (r *Rule) Table() uint8 { return r.table }
+
+// IsTableMiss reports whether the rule is its table's catch-all at priority zero.
+func (r *Rule) IsTableMiss() bool { return r.Priority() == 0 && len(r.Mask()) == 0 }
+
+// Credit counts packets, which restart the idle timeout.
+func (r *Rule) Credit(packets, bytes uint64, now time.Time) {
+	if packets > 0 {
+		r.Packets += packets
+		r.Bytes += bytes
+		r.used = max(r.used, instantOf(now))
+	}
+}
+
+// ResetCounters forgets the packets counted so far.
+func (r *Rule) ResetCounters() { r.Packets, r.Bytes = 0, 0 }
+
+// Refresh restarts the hard timeout, as learning the flow again does.
+func (r *Rule) Refresh(now time.Time) { r.modified = max(r.modified, instantOf(now)) }
+
+// Describe fills in stats, and the match that it points to.
+func (r *Rule) Describe(stats *openflow.FlowStats, now time.Time) {
+	r.Match(&stats.Match.Key, &stats.Match.Mask)
+	*stats = openflow.FlowStats{
+		Table: r.table, Priority: r.Priority(), Match: stats.Match, Cookie: r.Cookie,
+		IdleTimeout: r.IdleTimeout, HardTimeout: r.HardTimeout, Importance: r.Importance, Flags: r.Flags,
+		Duration: r.created.until(now), IdleAge: r.used.until(now), HardAge: r.modified.until(now),
+		Packets: r.Packets, Bytes: r.Bytes, Actions: r.Actions.List,
+	}
+}
+
+// In reports whether the rule's table and match are within a filter's.
+func (r *Rule) In(f *openflow.FlowFilter) bool {
+	return (f.Table == openflow.TableAll || f.Table == r.table) && r.Within(&f.Match.Key, &f.Match.Mask)
+}
+
+func (r *Rule) hasCookie(f *openflow.FlowFilter) bool { return (r.Cookie^f.Cookie)&f.CookieMask == 0 }
+
+// appendIdentity appends bytes that only rules of the same table, match and priority share.
+func (r *Rule) appendIdentity(id []byte) []byte {
+	id = binary.LittleEndian.AppendUint16(append(id, r.table), r.Priority())
+	for i, bits := range r.Mask() {
+		id = binary.LittleEndian.AppendUint64(append(id, byte(bits.Word)), bits.Mask)
+		id = binary.LittleEndian.AppendUint64(id, r.Values()[i])
+	}
+	return id
+}
+
+// appendValues appends the values that the rule matches in some subfields.
+func (r *Rule) appendValues(values []byte, fields []flow.Subfield) []byte {
+	var m flow.Match
+	r.Match(&m.Key, &m.Mask)
+	for _, field := range fields {
+		at := len(values)
+		values = append(values, make([]byte, field.Size())...)
+		field.Read(&m.Key, nil, values[at:])
+	}
+	return values
+}
