@@ -50,14 +50,16 @@ type MACTable struct {
 	ledger   ledger[location]
 	limit    int
 	age      time.Duration
+	crowded  bool // some stations were evicted, and may still have megaflows
 
 	sources, destinations depend.Scope
 }
 
-func newMACTable(invalidate func(depend.Tag)) *MACTable {
+// newMACTable invalidates the whole of sources to reach every megaflow that used the table.
+func newMACTable(sources, destinations depend.Scope) *MACTable {
 	return &MACTable{
 		learnt: map[Station]*item[location]{}, static: map[Station]*Port{}, flapping: map[Station]*item[location]{},
-		sources: depend.NewScope(invalidate), destinations: depend.NewScope(invalidate),
+		sources: sources, destinations: destinations,
 	}
 }
 
@@ -109,7 +111,7 @@ func (t *MACTable) Learn(s Station, port *Port, now time.Time) {
 // Refresh notes frames that a megaflow forwarded some time ago. They may be older
 // than the station's last move, so they do not move it back unless it is flapping.
 func (t *MACTable) Refresh(s Station, port *Port, now time.Time) {
-	if t.Settled(s, port) {
+	if t.Settled(s, port) || t.crowded && t.learnt[s] == nil {
 		t.Learn(s, port, now)
 	}
 }
@@ -162,6 +164,7 @@ func (t *MACTable) shrink(size int) {
 	for len(t.learnt) > size {
 		t.forget(t.ledger.victim())
 		t.Stats.Evicted++
+		t.crowded = true
 	}
 }
 
@@ -181,9 +184,10 @@ func (t *MACTable) expire(now time.Time) {
 
 // Flush forgets every learnt station. Static entries stay.
 func (t *MACTable) Flush() {
-	for _, it := range t.learnt {
-		t.drop(it)
-	}
+	clear(t.learnt)
+	clear(t.flapping)
+	t.ledger, t.crowded = ledger[location]{}, false
+	t.sources.Changed(t.sources.Whole())
 }
 
 // FlushPort forgets the stations that were learnt on a port.

@@ -77,15 +77,16 @@ type Switch struct {
 // New returns a switch with default settings and no ports.
 func New(invalidate func(depend.Tag)) *Switch {
 	s := &Switch{
-		MACs: newMACTable(invalidate), Groups: newGroupTable(invalidate),
+		Groups: newGroupTable(invalidate),
 		byName: map[string]*Port{}, byMember: map[uint16]*Port{},
 		settings: depend.NewScope(invalidate), floods: depend.NewScope(invalidate), members: depend.NewScope(invalidate),
 	}
+	s.MACs = newMACTable(s.settings, depend.NewScope(invalidate))
 	s.Configure(Config{})
 	return s
 }
 
-// Tag changes with the bridge's settings, and with its set of bonds.
+// Tag changes with the bridge's settings and its set of bonds, and when MACs is flushed.
 func (s *Switch) Tag() depend.Tag { return s.settings.Whole() }
 
 // FloodTag changes with any port.

@@ -1,0 +1,57 @@
+package packet
+
+import (
+	"encoding/binary"
+	"net/netip"
+)
+
+// ARP opcodes.
+const (
+	ARPRequest        = 1
+	ARPReply          = 2
+	ARPReverseRequest = 3
+)
+
+// Broadcast is the Ethernet address of every station.
+var Broadcast = [6]byte{0xff, 0xff, 0xff, 0xff, 0xff, 0xff}
+
+func appendEthernet(b []byte, dst, src [6]byte, ethType uint16) []byte {
+	return binary.BigEndian.AppendUint16(append(append(b, dst[:]...), src[:]...), ethType)
+}
+
+// IPHeaders describes the Ethernet and IP headers of a frame that the switch makes.
+type IPHeaders struct {
+	SrcMAC, DstMAC  [6]byte
+	Src, Dst        netip.Addr // of one family
+	Proto, TOS, TTL uint8
+	DontFragment    bool
+}
+
+// Frame returns the headers, with their lengths and checksum, followed by payload.
+func (h *IPHeaders) Frame(payload []byte) []byte {
+	b := make([]byte, 0, EthernetLen+IPv6Len+len(payload))
+	if h.Dst.Is6() {
+		ip := IPv6{0: 6<<4 | h.TOS>>4, 1: h.TOS << 4, 6: h.Proto, 7: h.TTL}
+		ip.SetPayloadLen(len(payload))
+		*ip.Src(), *ip.Dst() = h.Src.As16(), h.Dst.As16()
+		return append(append(appendEthernet(b, h.DstMAC, h.SrcMAC, EthIPv6), ip[:]...), payload...)
+	}
+	ip := IPv4{0: 4<<4 | IPv4Len/4, 1: h.TOS, 8: h.TTL, 9: h.Proto}
+	if h.DontFragment {
+		ip[6] = 0x40
+	}
+	ip.SetTotalLen(IPv4Len + len(payload))
+	*ip.Src(), *ip.Dst() = h.Src.As4(), h.Dst.As4()
+	ip.Checksum().Set(Sum(0).AddBytes(ip[:]))
+	return append(append(appendEthernet(b, h.DstMAC, h.SrcMAC, EthIPv4), ip[:]...), payload...)
+}
+
+// ARPFrame returns a broadcast ARP or reverse ARP request.
+func ARPFrame(op uint8, senderMAC [6]byte, sender, target [4]byte) []byte {
+	ethType, targetMAC := uint16(EthARP), [6]byte{}
+	if op == ARPReverseRequest {
+		ethType, targetMAC = EthRARP, senderMAC
+	}
+	b := append(appendEthernet(nil, Broadcast, senderMAC, ethType), 0, 1, EthIPv4>>8, 0, 6, 4, 0, op)
+	return append(append(append(append(b, senderMAC[:]...), sender[:]...), targetMAC[:]...), target[:]...)
+}

@@ -1,0 +1,33 @@
+package bfd
+
+import (
+	"fmt"
+	"io"
+	"time"
+)
+
+// Show describes the session as "ovs-appctl bfd/show" does.
+func (s *Session) Show(w io.Writer, now time.Time) {
+	until := func(t time.Time) int64 {
+		if t.IsZero() {
+			return 0
+		}
+		return t.Sub(now).Milliseconds()
+	}
+	fmt.Fprintf(w, "  Forwarding: %t\n  Detect Multiplier: %d\n  Concatenated Path Down: %t\n",
+		s.forwarding, s.config.Multiplier, s.config.PathDown)
+	fmt.Fprintf(w, "  TX Interval: Approx %dms\n  RX Interval: Approx %dms\n", s.txInterval().Milliseconds(), s.rxInterval().Milliseconds())
+	fmt.Fprintf(w, "  Detect Time: now %+dms\n  Next TX Time: now %+dms\n  Last TX Time: now %+dms\n",
+		until(s.detectAt()), until(s.nextTx()), until(s.lastTx))
+	local := s.local
+	local.diagnostic = s.diagnostic()
+	local.show(w, "Local")
+	s.remote.show(w, "Remote")
+	fmt.Fprintf(w, "  Remote Detect Multiplier: %d\n", s.remote.multiplier)
+}
+
+func (c *control) show(w io.Writer, end string) {
+	fmt.Fprintf(w, "\n  %[1]s Flags: %[2]v\n  %[1]s Session State: %[3]v\n  %[1]s Diagnostic: %[4]v\n  %[1]s Discriminator: %#[5]x\n"+
+		"  %[1]s Minimum TX Interval: %[6]dms\n  %[1]s Minimum RX Interval: %[7]dms\n",
+		end, c.flags, c.state, c.diagnostic, c.mine, c.minTx.Milliseconds(), c.minRx.Milliseconds())
+}
