@@ -24,7 +24,7 @@ type file struct {
 	slack      int64
 	compactAt  int64 // the size that starts a compaction
 	compacting bool  // one was started in the background
-	failing    bool  // the last write failed, and that was logged
+	failure    error // of the last durable write
 	// carried holds what was appended since a rewrite took its snapshot; nil if none runs.
 	carried    []byte
 	background sync.WaitGroup
@@ -111,11 +111,22 @@ func (db *Database) Path() string {
 	return db.file.journal.Path()
 }
 
+// StorageError returns why the last write failed, or nil if it did not.
+func (db *Database) StorageError() (err error) {
+	if db.file != nil {
+		db.View(func(View) { err = db.file.failure })
+	}
+	return err
+}
+
 func (f *file) append(records recordBatch) error {
 	if err := f.journal.Append(records.framed, records.durable); err != nil {
 		return err
 	}
-	if f.failing = f.failing && !records.durable; f.carried != nil {
+	if records.durable {
+		f.failure = nil
+	}
+	if f.carried != nil {
 		f.carried = append(f.carried, records.framed...)
 	}
 	return nil
@@ -123,10 +134,10 @@ func (f *file) append(records recordBatch) error {
 
 // refuse turns a failed write into a transaction's error, and logs the first of a series.
 func (f *file) refuse(err error, log *zap.Logger) error {
-	if !f.failing {
+	if f.failure == nil {
 		log.Error("cannot write the database; transactions fail until there is room or the fault is mended", zap.Error(err))
 	}
-	f.failing = true
+	f.failure = err
 	return Errorf(TagIO, "%v; the transaction had no effect", err)
 }
 

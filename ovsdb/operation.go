@@ -1,0 +1,255 @@
+package ovsdb
+
+import (
+	"cmp"
+	"maps"
+	"slices"
+	"strconv"
+	"time"
+
+	"github.com/dpdkswitchd/dpdkswitchd/ovsdb/jsonrpc"
+)
+
+func (x *execution) insertOp(table *tableStore, json jsonrpc.Value) (err error) {
+	id, err := x.chooseUUID(table, json.Get("uuid"), json.Get("uuid-name"))
+	if err != nil {
+		return err
+	}
+	if x.values, err = x.parser.assignments(x.values[:0], table.Table, json.Get("row")); err != nil {
+		return err
+	}
+	x.out = append(AppendUUID(append(x.out, `{"uuid":["uuid",`...), id), "]}"...)
+	return x.insert(table.Table, id, x.values)
+}
+
+func (x *execution) chooseUUID(table *tableStore, chosen, name jsonrpc.Value) (UUID, error) {
+	id := NewUUID()
+	if chosen.Exists() {
+		var ok bool
+		if id, ok = parseUUID(chosen.Text()); !ok {
+			return id, syntaxError(chosen, "bad uuid")
+		}
+		if old, _ := x.before(table.Table, id); old != nil || table.get(id) != nil {
+			return id, Errorf("duplicate uuid", "This UUID would duplicate a UUID already present within the table or deleted within the same transaction.").In(chosen)
+		}
+	}
+	if !name.Exists() {
+		return id, nil
+	} else if !IsIdentifier(name.Text()) {
+		return id, syntaxError(name, "%s", typeMismatch("uuid-name"))
+	}
+	s := x.symbol(name.Text())
+	if s.inserted {
+		return id, Errorf("duplicate uuid-name", `This "uuid-name" appeared on an earlier "insert" operation.`).In(name)
+	}
+	s.inserted = true
+	return s.uuid, nil
+}
+
+// where returns the rows that the operation applies to.
+func (x *execution) where(table *tableStore, json jsonrpc.Value) ([]*Row, error) {
+	conditions, err := x.parser.conditions(table.Table, json.Get("where"))
+	if err != nil {
+		return nil, err
+	}
+	return table.query(conditions), nil
+}
+
+// ParseColumns reads an array of column names, ignoring repeats. An absent one means all columns.
+func (t *Table) ParseColumns(json jsonrpc.Value) (columns []*Column, err error) {
+	if !json.Exists() {
+		for i := range t.Columns {
+			columns = append(columns, &t.Columns[i])
+		}
+	}
+	for _, name := range json.Elements() {
+		c := t.Column(name.Text())
+		if name.Kind() != jsonrpc.String {
+			return nil, syntaxError(json, "array of distinct column names expected")
+		} else if c == nil {
+			return nil, syntaxError(json, "%s is not a valid column name", name.Text())
+		}
+		if !slices.Contains(columns, c) {
+			columns = append(columns, c)
+		}
+	}
+	return columns, nil
+}
+
+func (x *execution) selectOp(table *tableStore, json jsonrpc.Value) error {
+	rows, err := x.where(table, json)
+	if err != nil {
+		return err
+	}
+	columns, err := table.ParseColumns(json.Get("columns"))
+	if err != nil {
+		return err
+	}
+	if len(rows) > 1 && !slices.Contains(columns, &table.Columns[uuidColumn]) {
+		rows = distinct(rows, columns)
+	}
+	if order := json.Get("sort"); order.Exists() {
+		keys, err := table.ParseColumns(order)
+		if err != nil {
+			return err
+		}
+		slices.SortStableFunc(rows, func(a, b *Row) int { return compareRows(a, b, keys) })
+	}
+	x.out = append(x.out, `{"rows":[`...)
+	for _, row := range rows {
+		x.out = row.AppendJSON(jsonrpc.Comma(x.out), columns)
+	}
+	x.out = append(x.out, "]}"...)
+	return nil
+}
+
+func distinct(rows []*Row, columns []*Column) []*Row {
+	seen := map[string]bool{}
+	return slices.DeleteFunc(rows, func(row *Row) bool {
+		key := row.project(columns)
+		repeated := seen[key]
+		seen[key] = true
+		return repeated
+	})
+}
+
+func compareRows(a, b *Row, columns []*Column) int {
+	for _, c := range columns {
+		x, y := a.Field(c), b.Field(c)
+		if order := cmp.Or(x.Len()-y.Len(), cmp.Compare(x.packed, y.packed)); order != 0 {
+			return order
+		}
+	}
+	return 0
+}
+
+func (x *execution) appendCount(rows []*Row) {
+	x.out = append(strconv.AppendInt(append(x.out, `{"count":`...), int64(len(rows)), 10), '}')
+}
+
+func (x *execution) updateOp(table *tableStore, json jsonrpc.Value) (err error) {
+	if x.values, err = x.parser.assignments(x.values[:0], table.Table, json.Get("row")); err != nil {
+		return err
+	}
+	if err := checkMutable(table.Table, x.values); err != nil {
+		return err.In(json)
+	}
+	rows, err := x.where(table, json)
+	for _, row := range rows {
+		x.update(row, x.values)
+	}
+	x.appendCount(rows)
+	return err
+}
+
+func (x *execution) mutateOp(table *tableStore, json jsonrpc.Value) error {
+	var mutations []mutation
+	for _, clause := range json.Get("mutations").Elements() {
+		m, err := x.parser.mutation(table.Table, clause)
+		if err != nil {
+			return err
+		}
+		mutations = append(mutations, m)
+	}
+	rows, err := x.where(table, json)
+	for _, row := range rows {
+		mutated := row.clone()
+		for _, m := range mutations {
+			d, err := m.apply(mutated.Field(m.column))
+			if err != nil {
+				return err
+			}
+			mutated.fields[m.column.position] = d.packed
+		}
+		x.apply(Change{row, mutated})
+	}
+	x.appendCount(rows)
+	return err
+}
+
+func (x *execution) deleteOp(table *tableStore, json jsonrpc.Value) error {
+	rows, err := x.where(table, json)
+	for _, row := range rows {
+		x.apply(Change{Old: row})
+	}
+	x.appendCount(rows)
+	return err
+}
+
+func (x *execution) waitOp(table *tableStore, json jsonrpc.Value) error {
+	rows, err := x.where(table, json)
+	if err != nil {
+		return err
+	}
+	columns, err := table.ParseColumns(json.Get("columns"))
+	if err != nil {
+		return err
+	}
+	timeout := Forever
+	if given := json.Get("timeout"); given.Exists() {
+		ms, _ := given.Float()
+		if ms < 0 {
+			return syntaxError(given, "timeout must be nonnegative")
+		} else if ms < float64(Forever/time.Millisecond) {
+			timeout = time.Duration(ms) * time.Millisecond
+		}
+	}
+	until := json.Get("until")
+	if until.Text() != "==" && until.Text() != "!=" {
+		return syntaxError(until, `"until" must be "==" or "!="`)
+	}
+	equal, err := x.sameRows(table.Table, rows, json.Get("rows"), columns)
+	switch waited := x.request.Waited; {
+	case err != nil:
+		return err
+	case equal == (until.Text() == "=="):
+		return x.succeed()
+	case waited < timeout:
+		x.request.Remaining = timeout - waited
+		return errBlocked
+	case waited >= time.Millisecond:
+		return Errorf(TagTimedOut, `"wait" timed out after %d ms`, waited.Milliseconds())
+	default:
+		return Errorf(TagTimedOut, `"where" clause test failed`)
+	}
+}
+
+// sameRows compares two sets of rows on some columns.
+func (x *execution) sameRows(table *Table, actual []*Row, expected jsonrpc.Value, columns []*Column) (bool, error) {
+	have, want := map[string]bool{}, map[string]bool{}
+	for _, row := range actual {
+		have[row.project(columns)] = true
+	}
+	for _, json := range expected.Elements() {
+		row, err := x.parser.row(table, UUID{}, nil, json, false)
+		if err != nil {
+			return false, err
+		}
+		want[row.project(columns)] = true
+	}
+	return maps.Equal(have, want), nil
+}
+
+func (x *execution) succeed() error {
+	x.out = append(x.out, "{}"...)
+	return nil
+}
+
+// commitOp has nothing to do, since every commit is durable.
+func (x *execution) commitOp(*tableStore, jsonrpc.Value) error { return x.succeed() }
+
+func (x *execution) abortOp(*tableStore, jsonrpc.Value) error {
+	return Errorf("aborted", "aborted by request")
+}
+
+func (x *execution) commentOp(_ *tableStore, json jsonrpc.Value) error {
+	x.Comment(json.Get("comment").Text())
+	return x.succeed()
+}
+
+func (x *execution) assertOp(_ *tableStore, json jsonrpc.Value) error {
+	if lock := json.Get("lock").Text(); x.request.Holds == nil || !x.request.Holds(lock) {
+		return Errorf("not owner", "Asserted lock %s not held.", lock)
+	}
+	return x.succeed()
+}
