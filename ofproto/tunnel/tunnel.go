@@ -70,7 +70,8 @@ type Config struct {
 	TOS, TTL               uint8
 	InheritTOS, InheritTTL bool
 	DontFragment           bool
-	Checksum               bool
+	// Checksum asks for a UDP or GRE checksum over IPv4, and ChecksumIPv6 over IPv6.
+	Checksum, ChecksumIPv6 bool
 
 	// Mark replaces the packet mark of what is sent, if SetMark.
 	Mark    uint32
@@ -88,6 +89,8 @@ func (c *Config) Check() error {
 		return errors.New("options:local_ip=flow needs options:remote_ip=flow too")
 	case c.Local.IsValid() && c.Remote.IsValid() && c.Local.Is4() != c.Remote.Is4():
 		return errors.New("options:local_ip and options:remote_ip must both be IPv4 or both be IPv6")
+	case uint64(max(c.InKey.Value, c.OutKey.Value))>>c.KeyBits() != 0:
+		return fmt.Errorf("the key of this type of tunnel has %d bits; use one below %d", c.KeyBits(), 1<<c.KeyBits())
 	}
 	return nil
 }
