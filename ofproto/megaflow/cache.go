@@ -1,0 +1,155 @@
+// Package megaflow keeps the forwarder's megaflows in step with the pipeline.
+//
+// After Revalidate, every installed megaflow does to each packet that it matches
+// what a fresh translation would do. To get there without visiting them all, the
+// cache remembers what each translation depended on: its table lookups, and tags
+// for everything else. Every packet that a megaflow counts is credited once.
+//
+// A Cache takes no locks and starts no goroutines: its owner serializes calls to
+// it with all changes to the pipeline.
+package megaflow
+
+import (
+	"time"
+
+	"github.com/dpdkswitchd/dpdkswitchd/internal/datapath"
+	"github.com/dpdkswitchd/dpdkswitchd/internal/flow"
+	"github.com/dpdkswitchd/dpdkswitchd/ofproto/xlate"
+)
+
+// Defaults of Limits.
+const (
+	DefaultMaxFlows = 500_000
+	DefaultMaxIdle  = 10 * time.Second
+)
+
+// Limits bound the cache. Zero values mean the defaults.
+type Limits struct {
+	MaxFlows int           // past it, packets are handled one by one
+	MaxIdle  time.Duration // a megaflow that sees no packet for this long is removed
+}
+
+// Stats count what the cache has done.
+type Stats struct {
+	Flows, Masks int // at present
+
+	Misses      uint64
+	Uncached    uint64 // misses that left no megaflow
+	Revalidated uint64 // translations of installed megaflows
+	Replaced    uint64 // of those, the ones that changed or removed the megaflow
+	Expired     uint64
+}
+
+// Cache is the control process's record of the megaflows.
+type Cache struct {
+	flows    datapath.Flows
+	pipeline *xlate.Datapath
+	limits   Limits
+	stats    Stats
+
+	entries    []*entry
+	byMatch    map[uint64]*entry // chained by entry.next
+	partitions map[uint64]*partition
+	index      index
+
+	marked  []*dependency // scratch of findStale
+	stale   []*entry      // to be translated again
+	retired []*entry      // removed from the forwarder, but not yet counted to the end
+	busy    bool          // a translation's result is in use
+
+	sweepAt   int // entries below it are still to be visited in this round
+	nextSweep time.Time
+
+	key, mask flow.Key // scratch
+}
+
+// New returns an empty cache for a forwarder that has no megaflows.
+func New(flows datapath.Flows, pipeline *xlate.Datapath) *Cache {
+	c := &Cache{flows: flows, pipeline: pipeline}
+	c.SetLimits(Limits{})
+	c.Reset()
+	return c
+}
+
+// SetLimits changes the limits. Megaflows beyond them go at the next sweep.
+func (c *Cache) SetLimits(limits Limits) {
+	if limits.MaxFlows <= 0 {
+		limits.MaxFlows = DefaultMaxFlows
+	}
+	if limits.MaxIdle <= 0 {
+		limits.MaxIdle = DefaultMaxIdle
+	}
+	// A megaflow has two IDs while it is being replaced.
+	limits.MaxFlows = min(limits.MaxFlows, datapath.MaxFlows/4)
+	c.limits = limits
+}
+
+// Limits returns the limits in force.
+func (c *Cache) Limits() Limits { return c.limits }
+
+// Stats returns the cache's counters.
+func (c *Cache) Stats() Stats {
+	stats := c.stats
+	stats.Flows = len(c.entries)
+	return stats
+}
+
+// Reset forgets every megaflow, because the forwarder was replaced.
+func (c *Cache) Reset() {
+	for _, e := range append(c.entries, c.retired...) {
+		c.pipeline.Release(e.states)
+	}
+	c.entries, c.stale, c.retired, c.sweepAt, c.stats.Masks = nil, nil, nil, 0, 0
+	c.byMatch, c.partitions, c.index = map[uint64]*entry{}, map[uint64]*partition{}, newIndex()
+}
+
+// Miss answers for a parked packet, and installs a megaflow for those like it.
+// The caller flushes, with Revalidate, after a batch of misses.
+func (c *Cache) Miss(ticket datapath.Ticket, key *flow.Key, length int, now time.Time) {
+	// An earlier packet may have taught the pipeline something.
+	c.revalidate(now)
+	c.stats.Misses++
+	result := c.pipeline.Translate(key, now)
+	var e *entry
+	if !result.Uncacheable {
+		e = c.admit(key, result, now)
+	}
+	if e != nil {
+		c.flows.Answer(ticket, e.id)
+	} else {
+		c.stats.Uncached++
+		c.flows.AnswerOnce(ticket, result.Actions)
+		result.Credit(1, uint64(length), now)
+	}
+	c.apply(result, now)
+}
+
+// admit returns the megaflow for a translation, installing it unless an earlier
+// miss did. It returns nil if there is no room.
+func (c *Cache) admit(key *flow.Key, result *xlate.Result, now time.Time) *entry {
+	mask := c.chooseMask(key, &result.Mask)
+	if e := c.find(mask, key); e != nil || len(c.entries) >= c.limits.MaxFlows {
+		return e
+	}
+	return c.install(mask, key, result, now)
+}
+
+// apply lets a real packet change the pipeline.
+func (c *Cache) apply(result *xlate.Result, now time.Time) {
+	c.busy = true
+	for _, change := range result.Changes {
+		change.Apply(now)
+	}
+	c.busy = false
+}
+
+// Execute runs a packet of the control process through the forwarder. The
+// result must be that of the packet's own translation.
+func (c *Cache) Execute(result *xlate.Result, frame []byte, now time.Time) error {
+	if err := c.flows.Execute(result.Key, frame, result.Actions); err != nil {
+		return err
+	}
+	result.Credit(1, uint64(len(frame)), now)
+	c.apply(result, now)
+	return nil
+}

@@ -1,0 +1,166 @@
+package megaflow
+
+import (
+	"math"
+	"math/bits"
+	"math/rand/v2"
+	"slices"
+
+	"github.com/dpdkswitchd/dpdkswitchd/internal/flow"
+	"github.com/dpdkswitchd/dpdkswitchd/ofproto/classifier"
+)
+
+// A lookup in the forwarder costs a probe for each mask of the packet's port and
+// recirculation ID. A megaflow may always match on more bits than it needs, so the
+// more masks there are, the more extra bits it accepts in order to share one.
+const (
+	// So many masks are made just as translations ask. Later ones have their
+	// addresses and ports rounded to whole bytes, which others can then share.
+	exactMasks = 2
+	// From so many on, a new mask also includes the old one that is nearest.
+	fewMasks = 6
+	// The mask that reaches this number includes all others. More arise only for
+	// bytes that no mask has yet.
+	maxMasks = 12
+)
+
+// tolerance returns how many needless bits a megaflow accepts to avoid a new mask.
+func tolerance(masks int) int {
+	switch {
+	case masks < exactMasks:
+		return 4
+	case masks < fewMasks:
+		return 8
+	case masks < maxMasks:
+		return 24
+	}
+	return math.MaxInt
+}
+
+// partition holds the masks in use for one input port and recirculation ID.
+type partition struct{ masks []*mask }
+
+type mask struct {
+	key    flow.Key
+	words  []classifier.Bits // the nonzero ones
+	origin uint64            // names the partition
+	seed   uint64
+	flows  int
+}
+
+func appendWords(words []classifier.Bits, mask *flow.Key) []classifier.Bits {
+	for w, m := range mask.Words()[:flow.DatapathWords] {
+		if m != 0 {
+			words = append(words, classifier.Bits{Word: flow.Word(w), Mask: m})
+		}
+	}
+	return words
+}
+
+func (m *mask) covers(needed []classifier.Bits) bool {
+	return !slices.ContainsFunc(needed, func(b classifier.Bits) bool { return b.Mask&^m.key.Words()[b.Word] != 0 })
+}
+
+// excess counts the mask's bits that are not needed. A word that is zero in the
+// key counts once: it belongs to a header that such packets lack.
+func (m *mask) excess(needed, key *flow.Key) (n int) {
+	for _, b := range m.words {
+		extra := bits.OnesCount64(b.Mask &^ needed.Words()[b.Word])
+		if key.Words()[b.Word] == 0 {
+			extra = min(extra, 1)
+		}
+		n += extra
+	}
+	return n
+}
+
+// chooseMask returns a mask that has at least the needed bits.
+func (c *Cache) chooseMask(key, needed *flow.Key) *mask {
+	origin := key.Words()[flow.WordInPort]
+	var masks []*mask
+	if p := c.partitions[origin]; p != nil {
+		masks = p.masks
+	}
+	var buffer [16]classifier.Bits
+	words := appendWords(buffer[:0], needed)
+	if m := nearest(masks, words, needed, key); m != nil && m.excess(needed, key) <= tolerance(len(masks)) {
+		return m
+	}
+	c.mask = *needed
+	switch {
+	case len(masks) >= maxMasks-1:
+		include(&c.mask, masks...)
+	case len(masks) >= fewMasks:
+		if m := nearest(masks, nil, needed, key); m.excess(needed, key) <= tolerance(len(masks)) {
+			include(&c.mask, m)
+		}
+	}
+	if len(masks) >= exactMasks {
+		roundToBytes(&c.mask, len(masks) >= maxMasks-1)
+	}
+	if at := slices.IndexFunc(masks, func(m *mask) bool { return m.key == c.mask }); at >= 0 {
+		return masks[at]
+	}
+	return &mask{key: c.mask, words: appendWords(nil, &c.mask), origin: origin, seed: rand.Uint64()}
+}
+
+// nearest returns the mask with the least excess among those that cover some words.
+func nearest(masks []*mask, covered []classifier.Bits, needed, key *flow.Key) (best *mask) {
+	least := math.MaxInt
+	for _, m := range masks {
+		if !m.covers(covered) {
+			continue
+		}
+		if excess := m.excess(needed, key); excess < least {
+			best, least = m, excess
+		}
+	}
+	return best
+}
+
+func include(into *flow.Key, masks ...*mask) {
+	for _, m := range masks {
+		for _, b := range m.words {
+			into.Words()[b.Word] |= b.Mask
+		}
+	}
+}
+
+// roundToBytes completes each partial byte of the addresses and ports, or of everything.
+func roundToBytes(mask *flow.Key, everything bool) {
+	fields := [][]byte{mask.IPv4Src[:], mask.IPv4Dst[:], mask.IPv6Src[:], mask.IPv6Dst[:], mask.L4Src[:], mask.L4Dst[:]}
+	if everything {
+		fields = [][]byte{mask.Bytes()[:]}
+	}
+	for _, field := range fields {
+		for i, b := range field {
+			if b != 0 {
+				field[i] = 0xff
+			}
+		}
+	}
+}
+
+func (c *Cache) holdMask(m *mask) {
+	if m.flows++; m.flows > 1 {
+		return
+	}
+	p := c.partitions[m.origin]
+	if p == nil {
+		p = new(partition)
+		c.partitions[m.origin] = p
+	}
+	p.masks = append(p.masks, m)
+	c.stats.Masks++
+}
+
+func (c *Cache) releaseMask(m *mask) {
+	if m.flows--; m.flows > 0 {
+		return
+	}
+	p := c.partitions[m.origin]
+	if p.masks = slices.DeleteFunc(p.masks, func(other *mask) bool { return other == m }); len(p.masks) == 0 {
+		delete(c.partitions, m.origin)
+	}
+	c.stats.Masks--
+}

@@ -1,0 +1,149 @@
+package xlate
+
+import (
+	"slices"
+
+	"github.com/dpdkswitchd/dpdkswitchd/internal/datapath"
+	"github.com/dpdkswitchd/dpdkswitchd/internal/flow"
+)
+
+// wire describes how the real packet, after the actions emitted so far, differs
+// from the key. Writes reach it only when something is about to look at it.
+type wire struct {
+	dirtyWords uint32
+	pending    [flow.WordPriority + 1]pendingWrite
+
+	tagsOwned bool
+	tags      tagStack // if tagsOwned
+
+	// rewritten means that NAT or a meter may have changed headers unknown to the key.
+	rewritten bool
+	// unparsed means that an MPLS pop uncovered headers that the key lacks.
+	unparsed bool
+	// hasConntrack means that the packet may carry conntrack metadata, and
+	// staleConntrack that the pipeline has since cleared it.
+	hasConntrack, staleConntrack bool
+}
+
+// pendingWrite holds the written bits of a word, and what the packet has in those
+// of them that are known.
+type pendingWrite struct{ bits, known, old uint64 }
+
+// settable marks the bits that a datapath.Set can store.
+var settable = func() *[flow.NumWords]uint64 {
+	var k flow.Key
+	for w := range flow.WordPriority + 1 {
+		k.Words()[w] = allBits
+	}
+	k.Words()[flow.WordInPort], k.Words()[flow.WordCT], k.DPHash = 0, 0, flow.U32{}
+	return k.Words()
+}()
+
+// willWrite notes that bits of the key are about to be overwritten.
+func (x *translation) willWrite(w flow.Word, bits uint64) {
+	if w >= flow.WordTunID {
+		return
+	}
+	if bits&settable[w] != 0 {
+		p := &x.pending[w]
+		fresh := bits &^ p.bits
+		if !x.rewritten {
+			p.known |= fresh & (x.fixed[w] | x.result.Mask.Words()[w])
+		}
+		p.bits, p.old = p.bits|fresh, p.old|x.key.Words()[w]&fresh
+		x.dirtyWords |= 1 << w
+	}
+	x.fixed[w] |= bits
+}
+
+// flush brings the real packet in line with the key.
+func (x *translation) flush() {
+	if x.tagsOwned {
+		x.flushTags()
+	}
+	for w := flow.Word(0); x.dirtyWords>>w != 0; w++ {
+		p, value := &x.pending[w], x.key.Words()[w]
+		if p.bits&(^p.known|p.old^value) != 0 {
+			x.put(datapath.Set{Word: w, Value: value & p.bits, Mask: p.bits})
+		}
+		*p = pendingWrite{}
+	}
+	x.dirtyWords = 0
+}
+
+// emit adds an action that acts on the packet as the key describes it.
+func (x *translation) emit(action datapath.Action) {
+	x.flush()
+	x.put(action)
+}
+
+// put adds an action without flushing.
+func (x *translation) put(action datapath.Action) {
+	if x.emitted++; x.emitted > MaxActions {
+		x.fail(datapath.DropTooManyActions)
+		return
+	}
+	x.result.Actions = append(x.result.Actions, action)
+}
+
+// onCopy runs part of the pipeline on a copy of the packet and all its state.
+// The forwarder makes a real copy only if the part changes the packet and
+// something follows it.
+func (x *translation) onCopy(part func()) {
+	actions := x.nested(part)
+	if slices.ContainsFunc(actions, affectsRest) {
+		x.put(datapath.Clone{Actions: slices.Clone(unwrapTail(actions))})
+	} else {
+		x.result.Actions = append(x.result.Actions, actions...)
+	}
+}
+
+// nested runs part of the pipeline, and then restores the state. It returns the
+// part's actions, which are valid until the next one is added.
+func (x *translation) nested(part func()) []datapath.Action {
+	if !x.descend() {
+		return nil
+	}
+	x.flush()
+	saved, begin := x.packetState, len(x.result.Actions)
+	part()
+	x.finishFreezing()
+	x.packetState = saved
+	x.ascend()
+	actions := x.result.Actions[begin:]
+	x.result.Actions = x.result.Actions[:begin]
+	return trim(actions)
+}
+
+// affectsRest reports whether later actions of the same list would notice the action.
+func affectsRest(action datapath.Action) bool {
+	switch action.(type) {
+	case datapath.Output, datapath.Upcall, datapath.Recirculate, datapath.Clone, datapath.CheckLength,
+		datapath.TunnelPop, datapath.Hash:
+		return false
+	}
+	return true
+}
+
+// trim drops the last actions, if they only change a packet that goes nowhere.
+func trim(actions []datapath.Action) []datapath.Action {
+	for len(actions) > 0 {
+		switch actions[len(actions)-1].(type) {
+		case datapath.Set, datapath.PushVLAN, datapath.PopVLAN, datapath.PushMPLS, datapath.PopMPLS, datapath.TunnelPush:
+			actions = actions[:len(actions)-1]
+		default:
+			return actions
+		}
+	}
+	return actions
+}
+
+// unwrapTail saves a final clone its copy.
+func unwrapTail(actions []datapath.Action) []datapath.Action {
+	if last := len(actions) - 1; last >= 0 {
+		if clone, ok := actions[last].(datapath.Clone); ok {
+			return append(actions[:last], clone.Actions...)
+		}
+	}
+	return actions
+}

@@ -1,0 +1,118 @@
+package xlate
+
+import (
+	"github.com/dpdkswitchd/dpdkswitchd/internal/datapath"
+	"github.com/dpdkswitchd/dpdkswitchd/internal/flow"
+	"github.com/dpdkswitchd/dpdkswitchd/ofproto/openflow"
+)
+
+// Sometimes the pipeline cannot go on until the forwarder or a controller has done
+// something to the packet. It then freezes: each list of actions that is running
+// sets aside what is left of it, out to the nearest clone, bucket or bridge.
+
+// frame is work that was set aside: a step, or else a list of actions.
+type frame struct {
+	position
+	step    step
+	actions []openflow.Action
+}
+
+// step is work that no OpenFlow action describes. Steps with equal ids must do the same.
+type step struct {
+	id  Tag
+	run func(*translation)
+}
+
+type freezer struct {
+	frames []frame // innermost first
+	finish func([]frame)
+}
+
+// freeze stops the pipeline. Once it has unwound, finish gets the rest of it.
+func (x *translation) freeze(finish func([]frame)) { x.freezing = &freezer{finish: finish} }
+
+func (x *translation) postpone(f frame) {
+	f.rule = nil
+	x.freezing.frames = append(x.freezing.frames, f)
+}
+
+func (x *translation) finishFreezing() {
+	if f := x.freezing; f != nil {
+		x.freezing = nil
+		if !x.failed {
+			f.finish(f.frames)
+		}
+	}
+}
+
+// runFrames runs the rest of a pipeline.
+func (x *translation) runFrames(frames []frame) {
+	outer := x.position
+	for _, f := range frames {
+		x.position = f.position
+		switch {
+		case x.freezing != nil:
+			x.postpone(f)
+		case f.step.run != nil:
+			f.step.run(x)
+		default:
+			x.run(f.actions)
+		}
+	}
+	x.position = outer
+	x.finishPipeline()
+}
+
+// recirculate has the forwarder look the packet up again, to go on with frames.
+func (x *translation) recirculate(frames []frame) {
+	x.flushConntrack()
+	id := x.save(frames, nil).id
+	x.emit(datapath.Recirculate{ID: id})
+	x.note("recirculated with ID %#x", id)
+}
+
+func (x *translation) recirculated(id uint32) {
+	x.depend(tagState.of(0, id))
+	s := x.dp.states.byID[id]
+	if s == nil || s.bridge.removed {
+		x.note("nothing is waiting for recirculation ID %#x", id)
+		return
+	}
+	x.restore(s)
+	x.hasConntrack = true
+	if !x.tracked {
+		x.fixConntrack()
+	}
+	x.traceBridge()
+	x.runFrames(s.frames)
+}
+
+// afterHash freezes the pipeline until the forwarder has hashed the packet, and
+// then runs a step, which may call hashBits, before the rest.
+func (x *translation) afterHash(hash datapath.Hash, next step) {
+	x.freeze(func(frames []frame) { x.hashAndRecirculate(hash, frames) })
+	x.postpone(frame{position: x.position, step: next})
+}
+
+// forkAfterHash runs a step on a hashed copy of the packet, while the pipeline goes on.
+func (x *translation) forkAfterHash(hash datapath.Hash, next step) {
+	stack, actionSet, hashings := x.stack, x.actionSet, x.hashings
+	x.stack, x.actionSet = nil, nil
+	x.hashAndRecirculate(hash, []frame{{step: next}})
+	x.stack, x.actionSet, x.hashings = stack, actionSet, hashings
+}
+
+func (x *translation) hashAndRecirculate(hash datapath.Hash, frames []frame) {
+	// Choices in a row must not all follow from the same few bits.
+	hash.Basis += uint32(x.hashings) * 0x9e3779b9
+	x.hashings++
+	x.emit(hash)
+	x.recirculate(frames)
+}
+
+// hashBits returns some bits of the hash that a step waited for.
+func (x *translation) hashBits(bits uint32) uint32 {
+	x.reads.DPHash.Set(bits)
+	x.absorb(span{flow.WordPktMark, flow.WordPktMark + 1}, (*translation).readWord)
+	return x.key.DPHash.Get() & bits
+}

@@ -1,0 +1,148 @@
+package xlate
+
+import (
+	"slices"
+	"time"
+
+	"github.com/dpdkswitchd/dpdkswitchd/internal/datapath"
+	"github.com/dpdkswitchd/dpdkswitchd/ofproto/openflow"
+	"github.com/dpdkswitchd/dpdkswitchd/ofproto/table"
+)
+
+// findGroup returns a group of the present bridge, or nil.
+func (x *translation) findGroup(id uint32) *table.Group {
+	x.depend(x.bridge.tag(tagGroup, id))
+	return x.bridge.Set.Groups[id]
+}
+
+func (x *translation) group(id uint32) {
+	g := x.findGroup(id)
+	if g == nil {
+		x.note("there is no group %d", id)
+		return
+	}
+	switch g.Type {
+	case openflow.GroupTypeSelect:
+		x.selectBucket(g, false)
+	case openflow.GroupTypeFastFailover:
+		x.runBucket(g, x.firstLive(g, nil))
+	default:
+		x.effect(groupEffect{g, 0, len(g.Buckets)})
+		for i := range g.Buckets {
+			x.bucket(g, i)
+		}
+	}
+}
+
+// runBucket runs the bucket that a group chose; a negative index is none.
+func (x *translation) runBucket(g *table.Group, index int) {
+	if index < 0 {
+		x.note("group %d has no live bucket", g.ID)
+		x.effect(groupEffect{group: g})
+		return
+	}
+	x.effect(groupEffect{g, index, index + 1})
+	x.bucket(g, index)
+}
+
+func (x *translation) bucket(g *table.Group, index int) {
+	if !x.step() {
+		return
+	}
+	x.note("group %d, bucket %d", g.ID, g.Buckets[index].ID)
+	// A bucket may leave values on the stack, for the actions that follow the group.
+	stack := x.stack
+	x.onCopy(func() {
+		x.setReason(openflow.ReasonGroup)
+		x.run(x.bridge.compiled(g).actions[index])
+		stack = x.stack
+	})
+	x.stack, x.exited = stack, false
+}
+
+// groupEffect counts in a group, and in a range of its buckets.
+type groupEffect struct {
+	group      *table.Group
+	begin, end int
+}
+
+func (e groupEffect) Credit(packets, bytes uint64, _ time.Time) {
+	e.group.Credit(packets, bytes)
+	for i := e.begin; i < e.end; i++ {
+		e.group.CreditBucket(i, packets, bytes)
+	}
+}
+
+// firstLive returns the index of a group's first live bucket, or -1. The groups
+// in seen are being examined, or were found dead.
+func (x *translation) firstLive(g *table.Group, seen map[uint32]bool) int {
+	return slices.IndexFunc(g.Buckets, func(b openflow.Bucket) bool { return x.isLive(&b, seen) })
+}
+
+func (x *translation) isLive(b *openflow.Bucket, seen map[uint32]bool) bool {
+	if b.WatchPort == openflow.PortAny && b.WatchGroup == openflow.GroupAny {
+		return true
+	}
+	if b.WatchPort == openflow.PortController || b.WatchPort != openflow.PortAny && x.isPortLive(b.WatchPort) {
+		return true
+	}
+	if b.WatchGroup == openflow.GroupAny || seen[b.WatchGroup] || !x.step() || !x.descend() {
+		return false
+	}
+	defer x.ascend()
+	if seen == nil {
+		seen = map[uint32]bool{}
+	}
+	seen[b.WatchGroup] = true
+	watched := x.findGroup(b.WatchGroup)
+	return watched != nil && x.firstLive(watched, seen) >= 0
+}
+
+func (x *translation) isPortLive(number openflow.Port) bool {
+	port := x.port(number)
+	return port != nil && port.Live
+}
+
+// selectBucket spreads connections over the live buckets. Unless the group lists
+// fields to hash, the forwarder does the hashing, and there is one megaflow for
+// each slot of a small table rather than for each connection.
+func (x *translation) selectBucket(g *table.Group, hashed bool) {
+	var live []int
+	weighted := slices.ContainsFunc(g.Buckets, func(b openflow.Bucket) bool { return b.Weight != 0 })
+	for i := range g.Buckets {
+		if b := &g.Buckets[i]; (b.Weight != 0 || !weighted) && x.isLive(b, nil) {
+			live = append(live, i)
+		}
+	}
+	switch {
+	case len(live) == 0:
+		x.runBucket(g, -1)
+	case len(live) == 1:
+		x.runBucket(g, live[0])
+	case g.Selection.Method == "hash":
+		slots := x.bridge.compiled(g).slotsFor(live)
+		x.runBucket(g, int(slots[x.hashSelection(&g.Selection)%uint64(len(slots))]))
+	case hashed:
+		slots := x.bridge.compiled(g).slotsFor(live)
+		x.runBucket(g, int(slots[x.hashBits(uint32(len(slots)-1))]))
+	default:
+		x.selectAfterHash(g)
+	}
+}
+
+func (x *translation) selectAfterHash(g *table.Group) {
+	// The parameter of dp_hash holds the algorithm above the basis.
+	const symmetricL4 = 1
+	hash := datapath.Hash{Symmetric: true}
+	if g.Selection.Method == "dp_hash" {
+		hash = datapath.Hash{Basis: uint32(g.Selection.Param), Symmetric: g.Selection.Param>>32 == symmetricL4}
+	}
+	id := g.ID
+	x.afterHash(hash, step{x.bridge.tag(tagGroup, id), func(x *translation) {
+		if g := x.findGroup(id); g != nil && g.Type == openflow.GroupTypeSelect {
+			x.selectBucket(g, true)
+		} else {
+			x.group(id)
+		}
+	}})
+}

@@ -1,0 +1,98 @@
+package xlate
+
+import (
+	"bytes"
+	"time"
+
+	"github.com/dpdkswitchd/dpdkswitchd/internal/flow"
+	"github.com/dpdkswitchd/dpdkswitchd/ofproto/openflow"
+	"github.com/dpdkswitchd/dpdkswitchd/ofproto/table"
+)
+
+// learn keeps the learnt flow alive if it is there as this packet would make it,
+// and else asks for it. So cached traffic never brings back a flow that another
+// packet has replaced: its megaflow goes, and only a new packet can teach again.
+func (x *translation) learn(a *openflow.Learn) {
+	a.Cover(&x.reads, x.bridge.TLV)
+	x.absorb(wholeKey, (*translation).readWord)
+	l := &lesson{bridge: x.bridge, limit: a.Limit}
+	a.FlowMod(&x.key, x.bridge.TLV, &l.mod)
+	rule := l.existing()
+	lookup := Lookup{Visit: Visit{Table: l.table(), Uncounted: true}}
+	learnt := uint64(1)
+	switch {
+	case rule != nil && l.made(rule):
+		x.effect((*refresher)(rule))
+		// Any other outcome depends on the whole table, through its limits.
+		lookup.Floor = rule.Priority()
+		for i, bits := range rule.Mask() {
+			lookup.Terms = append(lookup.Terms, flow.Term{Word: bits.Word, Mask: bits.Mask, Value: rule.Values()[i]})
+		}
+	case l.allowed():
+		x.change(l)
+	default:
+		x.note("table %d has reached the learn action's limit of %d flows", a.Table, a.Limit)
+		learnt = 0
+	}
+	x.result.Lookups = append(x.result.Lookups, lookup)
+	if a.Result.Field != flow.NoField {
+		x.writeUint(a.Result, learnt)
+	}
+}
+
+// lesson is the Change of a learn action.
+type lesson struct {
+	bridge *Bridge
+	mod    openflow.FlowMod
+	limit  uint32
+}
+
+func (l *lesson) table() *table.Table { return &l.bridge.Set.Tables[l.mod.Table] }
+
+func (l *lesson) existing() *table.Rule {
+	return l.table().Find(&l.mod.Match.Key, &l.mod.Match.Mask, l.mod.Priority)
+}
+
+// made reports whether the lesson would leave a rule as it is.
+func (l *lesson) made(rule *table.Rule) bool {
+	m := &l.mod
+	// Timeouts are not compared: fin_timeout may have cut them, and a modify keeps them.
+	return rule.Cookie == m.NewCookie &&
+		bytes.Equal(openflow.AppendActionsKey(nil, rule.Actions.List), openflow.AppendActionsKey(nil, m.Actions))
+}
+
+func (l *lesson) allowed() bool {
+	return l.limit == 0 || l.table().CountCookie(l.mod.NewCookie) < int(l.limit) || l.existing() != nil
+}
+
+func (l *lesson) Apply(time.Time) {
+	if l.allowed() {
+		// A full table refuses the flow, and the packet goes on without it.
+		_ = l.bridge.Learn(&l.mod)
+	}
+}
+
+// refresher is the Effect of learning a flow again.
+type refresher table.Rule
+
+func (r *refresher) Credit(_, _ uint64, now time.Time) { (*table.Rule)(r).Refresh(now) }
+
+func (x *translation) finTimeout(a *openflow.FinTimeout) {
+	const fin, rst = 1 << 0, 1 << 2
+	shortens := func(to, from uint16) bool { return to != 0 && (from == 0 || to < from) }
+	if x.rule == nil || !shortens(a.IdleTimeout, x.rule.IdleTimeout) && !shortens(a.HardTimeout, x.rule.HardTimeout) {
+		return
+	}
+	if x.has(flow.NeedsTCP) && x.readBits16(&x.key.TCPFlags, fin|rst) != 0 {
+		x.change(&closing{x.bridge.Set, x.rule, a})
+	}
+}
+
+// closing is the Change of a fin_timeout action.
+type closing struct {
+	set  *table.Set
+	rule *table.Rule
+	*openflow.FinTimeout
+}
+
+func (c *closing) Apply(time.Time) { c.set.ReduceTimeouts(c.rule, c.IdleTimeout, c.HardTimeout) }

@@ -1,0 +1,151 @@
+package xlate
+
+import (
+	"github.com/dpdkswitchd/dpdkswitchd/internal/datapath"
+	"github.com/dpdkswitchd/dpdkswitchd/internal/flow"
+	"github.com/dpdkswitchd/dpdkswitchd/ofproto/openflow"
+	"github.com/dpdkswitchd/dpdkswitchd/ofproto/table"
+)
+
+// gotoTable continues in a table, and on a miss does what the table is set to do.
+func (x *translation) gotoTable(id uint8) {
+	for ; x.mayLookUp(); id++ {
+		t := &x.bridge.Set.Tables[id]
+		if rule := x.lookUp(t); rule != nil {
+			x.enter(rule)
+			return
+		}
+		x.depend(x.bridge.tag(tagMiss, uint32(id)))
+		if t.Miss != openflow.MissContinue || int(id) >= table.NumTables-1 {
+			x.miss(t)
+			return
+		}
+	}
+}
+
+func (x *translation) miss(t *table.Table) {
+	reason := openflow.ReasonNoMatch
+	switch t.Miss {
+	case openflow.MissDrop:
+		return
+	case openflow.MissDefault, openflow.MissContinue:
+		x.depend(x.bridge.tag(tagMissToController, 0))
+		if !x.bridge.missToController {
+			return
+		}
+		reason = openflow.ReasonImplicitMiss
+	}
+	if port := x.port(x.inPort()); port != nil && port.Config&openflow.PortNoPacketIn != 0 {
+		return
+	}
+	outer := x.position
+	x.position = position{table: t.ID}
+	x.controller(&openflow.Controller{MaxLen: openflow.WholePacket, Reason: reason})
+	x.position = outer
+}
+
+func (x *translation) resubmit(a *openflow.Resubmit) {
+	if !x.mayLookUp() {
+		return
+	}
+	id, inPort := a.Table, x.key.InPort
+	if id == openflow.TableAll {
+		id = x.table
+	}
+	if a.WithCTOrig && !x.has(flow.NeedsCT) {
+		x.note("the packet has no connection, so there is no original tuple to look up")
+		return
+	}
+	if a.InPort != openflow.PortInPort {
+		x.key.InPort.Set(uint32(a.InPort))
+	}
+	if a.WithCTOrig {
+		x.swapOriginalTuple()
+	}
+	rule := x.lookUp(&x.bridge.Set.Tables[id])
+	if a.WithCTOrig {
+		x.swapOriginalTuple()
+	}
+	x.key.InPort = inPort
+	if rule != nil {
+		x.enter(rule)
+	}
+}
+
+// mayLookUp charges a lookup, and reports whether the packet gets it.
+func (x *translation) mayLookUp() bool {
+	if x.lookups++; x.lookups > MaxLookups {
+		x.fail(datapath.DropTooDeep)
+	}
+	if x.bridge.Fragments == openflow.FragDrop && x.isFragment() && !x.failed {
+		x.note("the bridge drops fragments")
+		x.put(datapath.Drop{Reason: datapath.DropFragment})
+		x.exited, x.actionSet = true, nil
+		return false
+	}
+	return !x.failed
+}
+
+func (x *translation) isFragment() bool { return x.readBits(&x.key.IPFrag, flow.FragAny) != 0 }
+
+// portBits marks the ports in flow.WordL4.
+var portBits = (&flow.Key{L4Src: flow.U16{0xff, 0xff}, L4Dst: flow.U16{0xff, 0xff}}).Words()[flow.WordL4]
+
+// lookUp searches a table, and notes what the result depends on.
+func (x *translation) lookUp(t *table.Table) *table.Rule {
+	words := x.key.Words()
+	// Unless told otherwise, no fragment has ports, so that a datagram's all go one way.
+	byFragment, l4 := x.bridge.Fragments != openflow.FragNXMatch, words[flow.WordL4]
+	var hidden uint64
+	if byFragment && x.key.IPFrag&flow.FragAny != 0 {
+		hidden = portBits
+	}
+	words[flow.WordL4] &^= hidden
+	rule := t.Lookup(&x.key, &x.footprint)
+	if byFragment && x.footprint.Word(flow.WordL4)&portBits != 0 {
+		x.isFragment()
+	}
+	r := &x.result
+	begin := len(r.terms)
+	for w, bits := range x.footprint.All() {
+		r.terms = append(r.terms, flow.Term{Word: w, Mask: bits, Value: words[w] & bits})
+		if w == flow.WordL4 {
+			bits &^= hidden
+		}
+		x.readWord(w, bits)
+	}
+	words[flow.WordL4] = l4
+	r.Lookups = append(r.Lookups, Lookup{Visit{Table: t, Rule: rule}, r.terms[begin:], x.footprint.Floor})
+	x.traceLookup(t, rule)
+	return rule
+}
+
+// enter runs a rule's actions.
+func (x *translation) enter(rule *table.Rule) {
+	// A chain of ever later tables ends by itself, so it counts as no depth.
+	if rule.Table() <= x.table && x.lookups > 1 {
+		if !x.descend() {
+			return
+		}
+		defer x.ascend()
+	}
+	outer := x.position
+	x.rule, x.table, x.cookie = rule, rule.Table(), rule.Cookie
+	if x.reason == openflow.ReasonAction || x.reason == openflow.ReasonExplicitMiss {
+		x.reason = openflow.ReasonAction
+		if rule.IsTableMiss() {
+			x.reason = openflow.ReasonExplicitMiss
+		}
+	}
+	x.traceNesting(1)
+	x.run(rule.Actions.List)
+	x.traceNesting(-1)
+	x.position = outer
+}
+
+// setReason says why outputs to the controller happen from here on. A packet-out stays one.
+func (x *translation) setReason(reason openflow.PacketInReason) {
+	if x.reason != openflow.ReasonPacketOut {
+		x.reason = reason
+	}
+}

@@ -1,0 +1,97 @@
+package xlate
+
+import (
+	"cmp"
+	"slices"
+
+	"github.com/dpdkswitchd/dpdkswitchd/ofproto/openflow"
+	"github.com/dpdkswitchd/dpdkswitchd/ofproto/table"
+)
+
+// compiledGroup holds what is worked out once for a group.
+type compiledGroup struct {
+	group   *table.Group
+	actions [][]openflow.Action // of each bucket, in the order in which they run
+
+	live  []int
+	slots []int32 // for those live buckets: the index of the one that each hash value takes
+}
+
+func (b *Bridge) compiled(g *table.Group) *compiledGroup {
+	c := b.groups[g.ID]
+	if c == nil || c.group != g {
+		c = &compiledGroup{group: g, actions: make([][]openflow.Action, len(g.Buckets))}
+		for i, bucket := range g.Buckets {
+			c.actions[i] = openflow.ActionSet(bucket.Actions)
+		}
+		b.groups[g.ID] = c
+	}
+	return c
+}
+
+func (c *compiledGroup) slotsFor(live []int) []int32 {
+	if !slices.Equal(live, c.live) {
+		c.live, c.slots = live, fillSlots(c.group.Buckets, live)
+	}
+	return c.slots
+}
+
+// slotCount gives even the lightest bucket a few slots. It takes few values,
+// because a change of it moves most connections.
+func slotCount(buckets []openflow.Bucket) int {
+	const perBucket, fewest, most = 4, 64, 16384
+	total, lightest := 0, 0xffff
+	for _, b := range buckets {
+		if total += int(b.Weight); b.Weight != 0 {
+			lightest = min(lightest, int(b.Weight))
+		}
+	}
+	slots := fewest
+	for slots < most && slots < perBucket*max(total/lightest, len(buckets)) {
+		slots *= 16
+	}
+	return slots
+}
+
+// fillSlots shares the slots out by weight, as Maglev does: buckets take turns to
+// claim the next free slot in an order of their own. That order follows from what
+// a bucket does, not from its place, so a change to one bucket moves few slots
+// between the others.
+func fillSlots(buckets []openflow.Bucket, live []int) []int32 {
+	type claimant struct {
+		index              int32
+		identity, position uint64
+	}
+	type turn struct {
+		time float64
+		*claimant
+	}
+	slots := make([]int32, slotCount(buckets))
+	weight := func(index int) int { return max(1, int(buckets[index].Weight)) }
+	total := 0
+	for _, index := range live {
+		total += weight(index)
+	}
+	var turns []turn
+	twins := map[uint64]uint64{}
+	for _, index := range live {
+		does := hashBytes(0, openflow.AppendActionsKey(nil, buckets[index].Actions))
+		twins[does]++
+		c := &claimant{index: int32(index), identity: stableMix(does, twins[does])}
+		for n := range len(slots)*weight(index)/total + 2 {
+			turns = append(turns, turn{(float64(n) + 0.5) / float64(weight(index)), c})
+		}
+	}
+	slices.SortFunc(turns, func(a, b turn) int { return cmp.Or(cmp.Compare(a.time, b.time), cmp.Compare(a.identity, b.identity)) })
+	taken := make([]bool, len(slots))
+	for _, t := range turns[:len(slots)] {
+		for {
+			slot := stableMix(t.identity, t.position) % uint64(len(slots))
+			if t.position++; !taken[slot] {
+				taken[slot], slots[slot] = true, t.index
+				break
+			}
+		}
+	}
+	return slots
+}

@@ -1,0 +1,181 @@
+package xlate
+
+import (
+	"encoding/binary"
+	"math/rand/v2"
+	"slices"
+	"unsafe"
+
+	"github.com/dpdkswitchd/dpdkswitchd/internal/flow"
+	"github.com/dpdkswitchd/dpdkswitchd/ofproto/openflow"
+)
+
+// State is what the pipeline knows of a packet that the forwarder does not. Its
+// ID is a recirculation ID, or the cookie of an upcall. Equal states are one, so
+// translating again gives the same actions.
+type State struct {
+	stateKey
+	id       uint32
+	holders  int
+	lastUsed uint64 // a round of stateTable
+	listed   bool   // in stateTable.idle
+
+	metadata  []flow.Term // the nonzero words from flow.WordTunID on
+	stack     *stackEntry
+	actionSet []openflow.Action
+	frames    []frame
+	packetIn  *packetIn
+}
+
+type stateKey struct {
+	bridge  *Bridge
+	inPort  flow.U32
+	carried carried
+	rest    string // see appendIdentity
+}
+
+// stateTable holds the states. One that nothing holds lingers for some rounds,
+// for the packets that are still on their way with its ID.
+type stateTable struct {
+	byKey  map[stateKey]*State
+	byID   map[uint32]*State
+	lastID uint32
+	idle   []*State
+	round  uint64
+
+	secret   [12]byte // tells our continuations from those of another process
+	paused   []pause
+	identity []byte // scratch
+}
+
+const lingerRounds = 4
+
+func newStateTable() stateTable {
+	t := stateTable{byKey: map[stateKey]*State{}, byID: map[uint32]*State{}}
+	binary.NativeEndian.PutUint64(t.secret[:], rand.Uint64())
+	return t
+}
+
+// save returns the state that goes on with frames, or that makes a packet-in.
+func (x *translation) save(frames []frame, in *packetIn) *State {
+	var buffer [16]flow.Term
+	metadata := buffer[:0]
+	for w := flow.WordTunID; w < wholeKey.end; w++ {
+		if value := x.key.Words()[w]; value != 0 {
+			metadata = append(metadata, flow.Term{Word: w, Value: value})
+		}
+	}
+	stack, actionSet := x.stack, x.actionSet
+	if in != nil && !in.Pause {
+		stack, actionSet = nil, nil
+	}
+	t := &x.dp.states
+	t.identity = appendIdentity(t.identity[:0], metadata, stack, actionSet, frames, in)
+	key := stateKey{x.bridge, x.key.InPort, x.carried, unsafe.String(unsafe.SliceData(t.identity), len(t.identity))}
+	s := t.byKey[key]
+	if s == nil {
+		key.rest = string(t.identity)
+		s = &State{stateKey: key, metadata: slices.Clone(metadata), stack: stack, actionSet: actionSet, frames: frames, packetIn: in}
+		t.add(s)
+	}
+	s.lastUsed = t.round
+	x.result.States = append(x.result.States, s)
+	return s
+}
+
+// appendIdentity appends bytes that only states with the same future share. Actions
+// never change, and a state keeps its own alive, so their addresses stand for them.
+func appendIdentity(b []byte, metadata []flow.Term, stack *stackEntry, actionSet []openflow.Action, frames []frame, in *packetIn) []byte {
+	number := func(values ...uint64) {
+		for _, v := range values {
+			b = binary.AppendUvarint(b, v)
+		}
+	}
+	number(uint64(len(metadata)), uint64(len(frames)))
+	for _, term := range metadata {
+		number(uint64(term.Word), term.Value)
+	}
+	for _, f := range frames {
+		address := uintptr(unsafe.Pointer(unsafe.SliceData(f.actions)))
+		number(f.cookie, uint64(f.table), uint64(f.reason), f.step.id, uint64(address), uint64(len(f.actions)))
+	}
+	for ; stack != nil; stack = stack.below {
+		number(uint64(1 + len(stack.value)))
+		b = append(b, stack.value...)
+	}
+	number(0, uint64(len(actionSet)))
+	if len(actionSet) > 0 {
+		b = openflow.AppendActionsKey(b, actionSet)
+	}
+	if in != nil {
+		b = in.appendIdentity(b)
+	}
+	return b
+}
+
+func (t *stateTable) add(s *State) {
+	for t.lastID++; t.lastID == 0 || t.byID[t.lastID] != nil; {
+		t.lastID++
+	}
+	s.id = t.lastID
+	t.byKey[s.stateKey], t.byID[s.id] = s, s
+	t.linger(s)
+}
+
+func (t *stateTable) linger(s *State) {
+	if s.lastUsed = t.round; !s.listed {
+		s.listed, t.idle = true, append(t.idle, s)
+	}
+}
+
+// restore puts the pipeline in a saved state, but for what the forwarder keeps.
+func (x *translation) restore(s *State) {
+	x.bridge, x.carried, x.stack, x.actionSet = s.bridge, s.carried, s.stack, s.actionSet
+	s.overlay(&x.key)
+}
+
+func (s *State) overlay(key *flow.Key) {
+	key.InPort = s.inPort
+	clear(key.Words()[flow.WordTunID:])
+	for _, term := range s.metadata {
+		key.Words()[term.Word] = term.Value
+	}
+}
+
+// Hold keeps states, and their IDs, until Release.
+func (dp *Datapath) Hold(states []*State) {
+	for _, s := range states {
+		s.holders++
+	}
+}
+
+// Release undoes Hold.
+func (dp *Datapath) Release(states []*State) {
+	for _, s := range states {
+		if s.holders--; s.holders == 0 {
+			dp.states.linger(s)
+		}
+	}
+}
+
+// ExpireStates frees the states that nothing has held for several calls. It
+// should be called about twice a second.
+func (dp *Datapath) ExpireStates() {
+	t := &dp.states
+	t.round++
+	dp.expirePauses()
+	t.idle = slices.DeleteFunc(t.idle, func(s *State) bool {
+		if s.holders == 0 && t.round-s.lastUsed <= lingerRounds {
+			return false
+		}
+		if s.listed = false; s.holders == 0 {
+			delete(t.byKey, s.stateKey)
+			delete(t.byID, s.id)
+			dp.Invalidate(tagState.of(0, s.id))
+		}
+		return true
+	})
+}
+
+// States counts the recirculation IDs and upcall cookies that are in use.
+func (dp *Datapath) States() int { return len(dp.states.byID) }

@@ -1,0 +1,220 @@
+package xlate
+
+import (
+	"cmp"
+	"iter"
+	"maps"
+	"math/rand/v2"
+	"slices"
+
+	"github.com/dpdkswitchd/dpdkswitchd/internal/datapath"
+	"github.com/dpdkswitchd/dpdkswitchd/internal/flow"
+	"github.com/dpdkswitchd/dpdkswitchd/ofproto/classifier"
+	"github.com/dpdkswitchd/dpdkswitchd/ofproto/depend"
+	"github.com/dpdkswitchd/dpdkswitchd/ofproto/openflow"
+	"github.com/dpdkswitchd/dpdkswitchd/ofproto/table"
+)
+
+// Datapath is all the bridges that share one forwarder.
+type Datapath struct {
+	devices map[datapath.PortID]*Port
+	patches map[string]*Port // by name
+	states  stateTable
+
+	invalid    []Tag
+	allInvalid bool
+
+	x translation // reused
+}
+
+// NewDatapath returns a datapath without bridges.
+func NewDatapath() *Datapath {
+	return &Datapath{devices: map[datapath.PortID]*Port{}, patches: map[string]*Port{}, states: newStateTable()}
+}
+
+// Bridge is what a translation knows of a bridge.
+type Bridge struct {
+	Name string
+	Set  *table.Set
+	// Learn carries out the flow mod of a learn action.
+	Learn func(*openflow.FlowMod) error
+
+	// Call Changed after changing these.
+	Fragments openflow.FragMode
+	TLV       *flow.TLVMap
+
+	dp               *Datapath
+	seed             uint64 // of its tags
+	removed          bool
+	missToController bool
+	ports            map[openflow.Port]*Port
+	sorted           []*Port // nil when out of date
+	groups           map[uint32]*compiledGroup
+}
+
+// Port is what a translation knows of an OpenFlow port. Change one in place, and
+// then pass it to Bridge.SetPort again.
+type Port struct {
+	Number openflow.Port
+	Name   string
+	Config openflow.PortConfig
+	// Live says whether bundle actions and groups may choose the port.
+	Live bool
+
+	Device datapath.PortID // NoPort for a patch or tunnel port
+	// Peer makes it a patch port. It works while the port of that name names it back.
+	Peer string
+
+	// Rx and Tx count the traffic of a port that has no device.
+	Rx, Tx datapath.Counters
+
+	bridge *Bridge
+	// What the datapath knows it by.
+	filedDevice datapath.PortID
+	filedName   string
+}
+
+// Bridge returns the bridge that has the port.
+func (p *Port) Bridge() *Bridge { return p.bridge }
+
+// AddBridge returns a new bridge with no ports.
+func (dp *Datapath) AddBridge(name string, set *table.Set) *Bridge {
+	return &Bridge{
+		Name: name, Set: set, dp: dp, seed: rand.Uint64(),
+		ports: map[openflow.Port]*Port{}, groups: map[uint32]*compiledGroup{},
+	}
+}
+
+// Remove takes the bridge and its ports out of the datapath.
+func (b *Bridge) Remove() {
+	for number := range b.ports {
+		b.RemovePort(number)
+	}
+	b.removed = true
+	b.Changed()
+}
+
+// Port returns a port, or nil.
+func (b *Bridge) Port(number openflow.Port) *Port { return b.ports[number] }
+
+// SetPort adds a port, or notes that it has changed.
+func (b *Bridge) SetPort(p *Port) {
+	sorted := b.sorted
+	if b.ports[p.Number] != p {
+		sorted = nil
+	}
+	b.RemovePort(p.Number)
+	b.ports[p.Number], b.sorted = p, sorted
+	p.bridge, p.filedDevice, p.filedName = b, p.Device, p.Name
+	if p.Device != datapath.NoPort {
+		b.dp.devices[p.Device] = p
+	} else if p.Peer != "" {
+		b.dp.patches[p.Name] = p
+	}
+	b.invalidatePort(p)
+}
+
+// RemovePort removes a port, if there is one.
+func (b *Bridge) RemovePort(number openflow.Port) {
+	p := b.ports[number]
+	if p == nil {
+		return
+	}
+	delete(b.ports, number)
+	b.sorted = nil
+	if b.dp.devices[p.filedDevice] == p {
+		delete(b.dp.devices, p.filedDevice)
+	}
+	if b.dp.patches[p.filedName] == p {
+		delete(b.dp.patches, p.filedName)
+	}
+	b.invalidatePort(p)
+}
+
+func (b *Bridge) invalidatePort(p *Port) {
+	b.dp.Invalidate(b.tag(tagPort, uint32(p.Number)))
+	b.dp.Invalidate(b.tag(tagPorts, 0))
+	if p.filedDevice != datapath.NoPort {
+		b.dp.Invalidate(deviceTag(p.filedDevice))
+	} else {
+		b.dp.Invalidate(nameTag(p.filedName))
+	}
+}
+
+func (b *Bridge) sortedPorts() []*Port {
+	if b.sorted == nil {
+		b.sorted = slices.SortedFunc(maps.Values(b.ports), func(p, q *Port) int { return cmp.Compare(p.Number, q.Number) })
+	}
+	return b.sorted
+}
+
+// SetMissToController says whether a controller wants the packets that miss in
+// a table with the default miss setting.
+func (b *Bridge) SetMissToController(wanted bool) {
+	if b.missToController != wanted {
+		b.missToController = wanted
+		b.dp.Invalidate(b.tag(tagMissToController, 0))
+	}
+}
+
+// TableChanged notes that a table's miss setting has changed.
+func (b *Bridge) TableChanged(id uint8) { b.dp.Invalidate(b.tag(tagMiss, uint32(id))) }
+
+// GroupChanged notes that a group was added, changed or deleted.
+func (b *Bridge) GroupChanged(id uint32) {
+	delete(b.groups, id)
+	b.dp.Invalidate(b.tag(tagGroup, id))
+}
+
+// MeterChanged notes that a meter was added or deleted.
+func (b *Bridge) MeterChanged(id uint32) { b.dp.Invalidate(b.tag(tagMeter, id)) }
+
+// Changed notes a change that may affect any packet.
+func (b *Bridge) Changed() { b.dp.InvalidateAll() }
+
+// Tag names something that translations depend on. It is a hash: a collision
+// costs only a needless revalidation.
+type Tag = depend.Tag
+
+type tagKind uint8
+
+const (
+	tagPort tagKind = iota
+	tagPorts
+	tagDevice
+	tagMiss
+	tagMissToController
+	tagGroup
+	tagMeter
+	tagState
+)
+
+func (k tagKind) of(seed uint64, id uint32) Tag {
+	return classifier.Mix(seed, uint64(k)<<32|uint64(id))
+}
+
+func (b *Bridge) tag(kind tagKind, id uint32) Tag { return kind.of(b.seed, id) }
+
+func deviceTag(id datapath.PortID) Tag { return tagDevice.of(0, uint32(id)) }
+
+func nameTag(name string) Tag { return hashBytes(0, []byte(name)) }
+
+// Invalidate notes that what a tag names has changed. It may be called at any time.
+func (dp *Datapath) Invalidate(tag Tag) { dp.invalid = append(dp.invalid, tag) }
+
+// InvalidateAll notes that any translation may have changed.
+func (dp *Datapath) InvalidateAll() { dp.allInvalid = true }
+
+// Invalidated yields, and forgets, the tags that were passed to Invalidate.
+func (dp *Datapath) Invalidated() iter.Seq[Tag] {
+	tags := dp.invalid
+	dp.invalid = dp.invalid[len(tags):]
+	return slices.Values(tags)
+}
+
+// TakeAllInvalid reports, and forgets, whether InvalidateAll was called.
+func (dp *Datapath) TakeAllInvalid() bool {
+	all := dp.allInvalid
+	dp.allInvalid = false
+	return all
+}

@@ -1,0 +1,77 @@
+package xlate
+
+import (
+	"fmt"
+	"time"
+
+	"github.com/dpdkswitchd/dpdkswitchd/internal/flow"
+	"github.com/dpdkswitchd/dpdkswitchd/ofproto/openflow"
+	"github.com/dpdkswitchd/dpdkswitchd/ofproto/table"
+)
+
+// Trace is the story of a translation.
+type Trace struct {
+	Steps []TraceStep
+	// Final is the packet's key at the end of the pipeline.
+	Final flow.Key
+
+	nesting int
+}
+
+// TraceStep is a lookup, a remark, or with neither the entry into a bridge.
+type TraceStep struct {
+	Nesting int
+	Bridge  *Bridge
+	Visit   Visit
+	Note    string
+}
+
+// Trace is Translate, with the story of how the result came about.
+func (dp *Datapath) Trace(key *flow.Key, now time.Time) (*Result, *Trace) {
+	x := dp.begin(key, now, new(Trace))
+	x.arrive()
+	return x.endTrace()
+}
+
+// Trace translates a packet, given as the pipeline sees it, as if it had arrived
+// on its input port, which need not exist.
+func (b *Bridge) Trace(key *flow.Key, now time.Time) (*Result, *Trace) {
+	x := b.dp.beginOwn(b, key, now, new(Trace))
+	port := x.port(x.inPort())
+	if port == nil {
+		port = &Port{Number: openflow.Port(key.InPort.Get()), bridge: b}
+	}
+	x.receive(port)
+	return x.endTrace()
+}
+
+func (x *translation) endTrace() (*Result, *Trace) {
+	x.trace.Final = x.key
+	return x.end(), x.trace
+}
+
+func (x *translation) traceStep(s TraceStep) {
+	if x.trace != nil {
+		s.Nesting, s.Bridge = x.trace.nesting, x.bridge
+		x.trace.Steps = append(x.trace.Steps, s)
+	}
+}
+
+func (x *translation) traceBridge() { x.traceStep(TraceStep{}) }
+
+func (x *translation) traceLookup(t *table.Table, rule *table.Rule) {
+	x.traceStep(TraceStep{Visit: Visit{Table: t, Rule: rule}})
+}
+
+func (x *translation) traceNesting(change int) {
+	if x.trace != nil {
+		x.trace.nesting += change
+	}
+}
+
+// note explains a turn of the translation to whoever traces it.
+func (x *translation) note(format string, args ...any) {
+	if x.trace != nil {
+		x.traceStep(TraceStep{Note: fmt.Sprintf(format, args...)})
+	}
+}

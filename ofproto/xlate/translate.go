@@ -1,0 +1,223 @@
+package xlate
+
+import (
+	"time"
+
+	"github.com/dpdkswitchd/dpdkswitchd/internal/datapath"
+	"github.com/dpdkswitchd/dpdkswitchd/internal/flow"
+	"github.com/dpdkswitchd/dpdkswitchd/ofproto/classifier"
+	"github.com/dpdkswitchd/dpdkswitchd/ofproto/openflow"
+	"github.com/dpdkswitchd/dpdkswitchd/ofproto/table"
+)
+
+// Limits of one translation. A packet that passes one is dropped, whatever it
+// had been sent to, and counted.
+const (
+	// MaxDepth bounds the nesting of groups, clones, patch ports, and resubmits
+	// to the same or an earlier table.
+	MaxDepth = 64
+	// MaxLookups bounds the resubmits and gotos.
+	MaxLookups = 4096
+	// MaxSteps bounds the OpenFlow actions and buckets that run.
+	MaxSteps = 200_000
+	// MaxActions bounds the datapath actions that result.
+	MaxActions = 20_000
+	// MaxStackBytes bounds what push actions hold at once.
+	MaxStackBytes = 64 << 10
+)
+
+// translation is the walk of one packet.
+type translation struct {
+	dp     *Datapath
+	now    time.Time
+	result Result
+	trace  *Trace // usually nil
+
+	packetState
+	exited   bool
+	freezing *freezer // set while the lists of actions that are running unwind
+
+	depth, lookups, steps, emitted int
+	failed                         bool
+	failure                        datapath.DropReason
+
+	// Scratch.
+	reads     flow.Key // zero between accesses
+	footprint classifier.Footprint
+	ownKey    flow.Key // the forwarder's key for a packet of the control process
+}
+
+// packetState is all that a clone, a bucket or a patch port restores afterwards.
+type packetState struct {
+	bridge *Bridge
+	position
+	carried
+
+	// key is the packet as the pipeline sees it. See access.go.
+	key flow.Key
+	// fixed marks the bits of key that do not come from the packet that arrived.
+	// The words from flow.WordTunID on never do.
+	fixed [flow.WordTunID]uint64
+	wire
+
+	stack     *stackEntry
+	actionSet []openflow.Action // as written; never appended to in place
+}
+
+// position says where the running actions come from.
+type position struct {
+	rule   *table.Rule // nil outside a rule, and after recirculation
+	cookie uint64
+	table  uint8
+	reason openflow.PacketInReason // of an output to the controller
+}
+
+// carried is the state, besides the key, the stack and the action set, that
+// recirculation preserves. It must be comparable.
+type carried struct {
+	tracked  bool  // the conntrack fields are those of the forwarder's key
+	hashings uint8 // how often the forwarder has hashed the packet
+}
+
+// Translate translates a key of the forwarder. It keeps key in the result.
+func (dp *Datapath) Translate(key *flow.Key, now time.Time) *Result {
+	x := dp.begin(key, now, nil)
+	x.arrive()
+	return x.end()
+}
+
+// PacketOut translates a controller's actions for a packet. The key has the
+// frame's headers, and the pipeline fields that the controller gave.
+func (b *Bridge) PacketOut(key *flow.Key, actions []openflow.Action, now time.Time) *Result {
+	x := b.dp.beginOwn(b, key, now, nil)
+	x.reason = openflow.ReasonPacketOut
+	x.run(actions)
+	x.finishPipeline()
+	return x.end()
+}
+
+func (dp *Datapath) begin(key *flow.Key, now time.Time, trace *Trace) *translation {
+	x := &dp.x
+	x.dp, x.now, x.trace = dp, now, trace
+	x.result.reset(key)
+	x.packetState = packetState{}
+	x.position = position{cookie: openflow.NoCookie, reason: openflow.ReasonAction}
+	x.exited, x.freezing, x.failed = false, nil, false
+	x.depth, x.lookups, x.steps, x.emitted = 0, 0, 0, 0
+	copy(x.key.Words()[:flow.WordTunID], key.Words()[:])
+	x.key.ActsetOutput.Set(uint32(openflow.PortUnset))
+	x.fixed[flow.WordInPort] = allBits
+	return x
+}
+
+// beginOwn starts on a packet of the control process, given as the pipeline sees it.
+func (dp *Datapath) beginOwn(b *Bridge, key *flow.Key, now time.Time, trace *Trace) *translation {
+	own := &dp.x.ownKey
+	*own = flow.Key{}
+	copy(own.Words()[:flow.WordTunID], key.Words()[:])
+	own.Words()[flow.WordInPort] = 0
+	x := dp.begin(own, now, trace)
+	x.bridge, x.key = b, *key
+	x.key.ConjID = flow.U32{}
+	x.key.ActsetOutput.Set(uint32(openflow.PortUnset))
+	x.tracked = key.CTState != flow.U16{}
+	x.hasConntrack = x.tracked
+	return x
+}
+
+// arrive takes a packet of the forwarder to where its pipeline starts or goes on.
+func (x *translation) arrive() {
+	if id := x.key.RecircID.Get(); id != 0 {
+		x.recirculated(id)
+		return
+	}
+	// These are zero in a fresh packet, so matching on them reads nothing.
+	x.fixConntrack()
+	x.fixed[flow.WordPriority] = allBits
+	device := datapath.PortID(x.key.InPort.Get())
+	x.fixed[flow.WordPktMark] = allBits
+	x.depend(deviceTag(device))
+	if port := x.dp.devices[device]; port != nil {
+		x.receive(port)
+	} else {
+		x.note("no bridge has datapath port %d", device)
+	}
+}
+
+// receive runs the whole pipeline of a bridge, for a packet that comes in on a port.
+func (x *translation) receive(port *Port) {
+	x.bridge = port.bridge
+	x.position = position{cookie: openflow.NoCookie, reason: openflow.ReasonAction}
+	x.key.InPort.Set(uint32(port.Number))
+	x.traceBridge()
+	if !x.mayReceive(port) {
+		x.note("port %s is configured not to receive", port.Name)
+		return
+	}
+	x.run(fromFirstTable)
+	x.finishPipeline()
+}
+
+var fromFirstTable = []openflow.Action{&openflow.GotoTable{Table: 0}}
+
+var spanningTreeAddress = flow.MAC{0x01, 0x80, 0xc2, 0, 0, 0}
+
+func (x *translation) mayReceive(port *Port) bool {
+	const both = openflow.PortNoRecv | openflow.PortNoRecvSTP
+	refused := port.Config & both
+	if refused == 0 || refused == both {
+		return refused == 0
+	}
+	return (read(x, &x.key.EthDst) == spanningTreeAddress) != (refused == openflow.PortNoRecvSTP)
+}
+
+// finishPipeline runs the action set, unless the rest of the pipeline is frozen.
+func (x *translation) finishPipeline() {
+	if x.freezing == nil && len(x.actionSet) > 0 {
+		actions := openflow.ActionSet(x.actionSet)
+		x.actionSet, x.exited = nil, false
+		x.setReason(openflow.ReasonActionSet)
+		x.note("running the action set")
+		x.run(actions)
+	}
+	x.finishFreezing()
+}
+
+// fail ends the translation with a counted drop.
+func (x *translation) fail(reason datapath.DropReason) {
+	if !x.failed {
+		x.failed, x.failure = true, reason
+		x.note("dropped, as %s", reason.Meaning())
+	}
+}
+
+// descend enters a nested level, unless that is one too many. The caller then
+// calls ascend.
+func (x *translation) descend() bool {
+	if x.depth >= MaxDepth {
+		x.fail(datapath.DropTooDeep)
+		return false
+	}
+	x.depth++
+	return true
+}
+
+func (x *translation) ascend() { x.depth-- }
+
+// step charges one unit of work, and reports whether the translation goes on.
+func (x *translation) step() bool {
+	if x.steps++; x.steps > MaxSteps {
+		x.fail(datapath.DropTooManyActions)
+	}
+	return !x.failed
+}
+
+func (x *translation) end() *Result {
+	r := &x.result
+	if x.failed {
+		r.Actions = append(r.Actions[:0], datapath.Drop{Reason: x.failure})
+		r.Effects, r.Changes, r.States = r.Effects[:0], r.Changes[:0], r.States[:0]
+	}
+	r.Actions = unwrapTail(trim(r.Actions))
+	return r
+}
