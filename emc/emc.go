@@ -50,20 +50,24 @@ func (p *probe) read(pkt *flow.Packet) uint64 {
 	return *(*uint64)(unsafe.Add(unsafe.Pointer(pkt), p.offset)) & p.mask
 }
 
-// SetMask empties the cache, and makes it tell packets apart by the bits of mask.
+// SetMask makes the cache tell packets apart by the bits of mask. If those are
+// not the bits that it had, the cache is emptied.
 func (c *Cache) SetMask(memory *Memory, mask *flow.Key) {
-	c.Close(memory)
+	var probes [flow.NumWords]probe
 	words := 0
 	for word, bits := range mask.Words() {
-		if bits == 0 {
-			continue
+		if bits != 0 {
+			probes[words] = probe{unsafe.Offsetof(flow.Packet{}.Key) + uintptr(word)*8, bits}
+			words++
 		}
-		if words == maxWords {
-			return
-		}
-		c.probes[words] = probe{unsafe.Offsetof(flow.Packet{}.Key) + uintptr(word)*8, bits}
-		words++
 	}
+	if c.stride != 0 && c.probes == [maxWords + 1]probe(probes[:]) {
+		return
+	}
+	if c.Close(memory); words > maxWords {
+		return
+	}
+	copy(c.probes[:], probes[:])
 	c.words, c.stride = max(words, narrowWords), (narrowWords+1)*8
 	for c.stride < uintptr(c.words+1)*8 {
 		c.stride *= 2

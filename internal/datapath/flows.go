@@ -25,6 +25,11 @@ func (c *Counters) Add(other Counters) {
 	c.Bytes += other.Bytes
 }
 
+// Minus returns what c counts beyond other.
+func (c Counters) Minus(other Counters) Counters {
+	return Counters{c.Packets - other.Packets, c.Bytes - other.Bytes}
+}
+
 // Handler takes what the forwarder sends up. Its arguments are valid only
 // during the call, in which it may use every method of Flows but Poll and Wait.
 type Handler interface {
@@ -32,8 +37,9 @@ type Handler interface {
 	Miss(ticket Ticket, key *flow.Key, length int)
 	// Upcall delivers the packet of an Upcall action.
 	Upcall(cookie uint64, key *flow.Key, frame []byte)
-	// Reset reports that the forwarder was replaced. Every FlowID and Ticket is
-	// void, and must not be released. Meters are restored without help.
+	// Reset reports that the forwarder was replaced. During the call Counters
+	// still gives the final totals; after it every FlowID and Ticket is void, and
+	// must not be released. Meters are restored without help.
 	Reset()
 }
 

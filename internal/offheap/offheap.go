@@ -45,5 +45,10 @@ func Free[T any](s []T) {
 
 func bytesOf[T any](n int) uintptr {
 	var element T
-	return uintptr(n) * unsafe.Sizeof(element)
+	size := uintptr(n) * unsafe.Sizeof(element)
+	if size > hugePage {
+		// The kernel aligns a mapping for huge pages only if its size is a multiple of one.
+		size = (size + hugePage - 1) &^ (hugePage - 1)
+	}
+	return size
 }

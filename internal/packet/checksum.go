@@ -3,6 +3,7 @@ package packet
 import (
 	"encoding/binary"
 	"math/bits"
+	"unsafe"
 )
 
 // Sum is an unfolded ones' complement sum. Such a sum does not depend on byte
@@ -70,6 +71,13 @@ func (c *Checksum) Set(s Sum) { binary.LittleEndian.PutUint16(c[:], ^s.Fold()) }
 // Update adjusts the checksum for a change in the data (RFC 1624).
 func (c *Checksum) Update(change Sum) {
 	c.Set(change.Add(uint64(^binary.LittleEndian.Uint16(c[:]))))
+}
+
+// replace16 is Update for one loaded 16-bit word, small enough to be inlined.
+func (c *Checksum) replace16(from, to uint16) {
+	field := (*uint16)(unsafe.Pointer(c))
+	sum := uint32(^*field) + uint32(^from) + uint32(to)
+	*field = ^uint16((sum + bits.RotateLeft32(sum, 16)) >> 16)
 }
 
 // SetUDP is Set for UDP, where zero means that there is no checksum.

@@ -1,6 +1,9 @@
 package packet
 
-import "encoding/binary"
+import (
+	"encoding/binary"
+	"unsafe"
+)
 
 // Ethernet types.
 const (
@@ -92,10 +95,10 @@ func (h *IPv6) Dst() *[16]byte      { return (*[16]byte)(h[24:]) }
 func (h *IPv6) Addresses() []byte { return h[8:] }
 
 // IPv4 views the L3 header of a parsed IPv4 frame.
-func (b *Buffer) IPv4() *IPv4 { return (*IPv4)(b.Bytes()[b.Layers.L3:]) }
+func (b *Buffer) IPv4() *IPv4 { return (*IPv4)(unsafe.Add(b.Data(), b.Layers.L3)) }
 
 // IPv6 views the L3 header of a parsed IPv6 frame.
-func (b *Buffer) IPv6() *IPv6 { return (*IPv6)(b.Bytes()[b.Layers.L3:]) }
+func (b *Buffer) IPv6() *IPv6 { return (*IPv6)(unsafe.Add(b.Data(), b.Layers.L3)) }
 
 // Segment returns the L4 header and payload of a parsed frame that has them,
 // without Ethernet padding.

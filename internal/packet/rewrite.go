@@ -101,11 +101,16 @@ func (b *Buffer) SetPorts(proto uint8, ports uint32) {
 	UpdateL4Checksum(proto, segment, change)
 }
 
-// SetTOSAndTTL stores two fields of the IPv4 header.
-func (h *IPv4) SetTOSAndTTL(tos, ttl uint8) {
-	change := Sum(0).Replace(uint64(h[1])<<8|uint64(h[8]), uint64(tos)<<8|uint64(ttl))
-	h[1], h[8] = tos, ttl
-	h.Checksum().Update(change)
+// SetTOS stores DSCP and ECN.
+func (h *IPv4) SetTOS(tos uint8) {
+	h.Checksum().replace16(uint16(h[1])<<8, uint16(tos)<<8)
+	h[1] = tos
+}
+
+// SetTTL stores the time to live.
+func (h *IPv4) SetTTL(ttl uint8) {
+	h.Checksum().replace16(uint16(h[8]), uint16(ttl))
+	h[8] = ttl
 }
 
 // SetClassAndLabel stores the traffic class and the flow label.

@@ -1,0 +1,83 @@
+package datapath
+
+import (
+	"sync/atomic"
+	"time"
+)
+
+// Bucket is a token bucket that any number of workers draw from without a lock.
+// Its whole state is the time at which it will be full again (the virtual
+// scheduling form of the algorithm). Times are picoseconds, and wrap.
+type Bucket struct {
+	fullAt atomic.Int64
+	cost   float64 // of one token
+	depth  int64   // of a full bucket
+}
+
+const (
+	picosPerNano   = 1000
+	picosPerSecond = 1e12
+	// Workers read the clock at different moments, but never this far apart.
+	clockSkew = int64(time.Hour) * picosPerNano
+	maxDepth  = 1 << 61
+)
+
+// Set fills the bucket, and gives it a rate in tokens per second and a size.
+func (b *Bucket) Set(rate, burst float64, now int64) {
+	b.cost = picosPerSecond / rate
+	b.depth = int64(min(burst*b.cost, maxDepth)) + 1
+	b.fullAt.Store(now * picosPerNano)
+}
+
+// Take draws each amount in turn. Bit i of the result is set if there were too
+// few tokens for amount i, of which there are at most 64.
+func (b *Bucket) Take(amounts []uint32, now int64) (exceeded uint64) {
+	now *= picosPerNano
+	cost, depth := b.cost, b.depth
+	for {
+		fullAt := b.fullAt.Load()
+		debt := fullAt - now
+		if debt < 0 || debt > depth+clockSkew { // the latter only after the clock has wrapped
+			debt = 0
+		}
+		exceeded = 0
+		for i, amount := range amounts {
+			if after := debt + int64(float64(amount)*cost); after <= depth {
+				debt = after
+			} else {
+				exceeded |= 1 << i
+			}
+		}
+		if b.fullAt.CompareAndSwap(fullAt, now+debt) {
+			return exceeded
+		}
+	}
+}
+
+// MeterState is a meter that all workers share.
+type MeterState struct {
+	Serial    atomic.Uint64 // of the last MeterMessage that a worker began to apply
+	PerPacket bool
+	NumBands  atomic.Uint32
+	In        SharedCounters
+	Bands     [MaxMeterBands]BandState
+}
+
+// BandState is one band of a meter.
+type BandState struct {
+	Bucket
+	MeterBand
+	Applied SharedCounters
+}
+
+// SharedCounters are Counters with several writers.
+type SharedCounters struct{ Packets, Bytes atomic.Uint64 }
+
+// Add adds to the counters.
+func (c *SharedCounters) Add(more Counters) {
+	c.Packets.Add(more.Packets)
+	c.Bytes.Add(more.Bytes)
+}
+
+// Load reads the counters.
+func (c *SharedCounters) Load() Counters { return Counters{c.Packets.Load(), c.Bytes.Load()} }

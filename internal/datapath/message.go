@@ -1,0 +1,93 @@
+package datapath
+
+import "github.com/dpdkswitchd/dpdkswitchd/internal/flow"
+
+// Commands, which every worker reads from one ring, and the messages that each
+// worker sends up. Each kind begins with the struct of its name.
+const (
+	KindInstall Kind = iota + 1 // followed by flow.Terms
+	KindRemove
+	KindClear // removes every megaflow; has no body
+	KindAnswer
+	KindResend  // repeats the miss of every parked packet; has no body
+	KindExecute // a PacketMessage, for the kernel-port worker
+	KindMeter
+	KindMiss   // followed by the used words of the key
+	KindUpcall // a PacketMessage
+)
+
+// ProgramRef is the index of a program's first word in Shared.Programs.
+type ProgramRef uint32
+
+// InstallMessage adds or replaces a megaflow.
+type InstallMessage struct {
+	Origin  uint64
+	ID      FlowID
+	Serial  uint32 // grows with each install, and is never zero
+	Program ProgramRef
+	Terms   uint32
+}
+
+// RemoveMessage removes a megaflow, unless it was replaced.
+type RemoveMessage struct{ ID FlowID }
+
+// AnswerMessage releases a parked packet.
+type AnswerMessage struct {
+	Ticket  Ticket
+	ID      FlowID // that counts the packet, or zero
+	Program ProgramRef
+}
+
+// MeterMessage sets a meter. One with no bands lets everything pass.
+type MeterMessage struct {
+	Serial    uint64 // grows with each message, so that only the first worker applies it
+	ID        MeterID
+	PerPacket bool
+	NumBands  uint8
+	Bands     [MaxMeterBands]MeterBand
+}
+
+// MissMessage reports a parked packet.
+type MissMessage struct {
+	Ticket Ticket
+	Length uint32
+}
+
+// PacketMessage is followed by the used words of a key, and then a frame.
+type PacketMessage struct {
+	Cookie             uint64 // of an upcall; or the ProgramRef to execute
+	KeyWords, FrameLen uint32
+}
+
+// PacketWords returns the size of a PacketMessage with its key and frame.
+func PacketWords(key []uint64, frame []byte) int {
+	return WordsOf[PacketMessage](1) + len(key) + WordsOf[byte](len(frame))
+}
+
+// PutPacket fills a message of PacketWords.
+func PutPacket(message []uint64, cookie uint64, key []uint64, frame []byte) {
+	header, rest := Split[PacketMessage](message)
+	*header = PacketMessage{cookie, uint32(len(key)), uint32(len(frame))}
+	copy(AsBytes(rest[copy(rest, key):]), frame)
+}
+
+// GetPacket reads what PutPacket wrote. The frame aliases the message.
+func GetPacket(message []uint64, key *flow.Key) (cookie uint64, frame []byte) {
+	header, rest := Split[PacketMessage](message)
+	GetKey(rest[:header.KeyWords], key)
+	return header.Cookie, AsBytes(rest[header.KeyWords:])[:header.FrameLen]
+}
+
+// GetKey makes a key of its first words.
+func GetKey(words []uint64, key *flow.Key) { clear(key.Words()[copy(key.Words()[:], words):]) }
+
+// A ticket is the number of a worker, and the count of packets that it had parked before.
+const ticketWorkerShift = 56
+
+// NewTicket names a worker's nth parked packet.
+func NewTicket(worker int, n uint64) Ticket { return Ticket(uint64(worker)<<ticketWorkerShift | n) }
+
+// Split returns the arguments of NewTicket.
+func (t Ticket) Split() (worker int, n uint64) {
+	return int(t >> ticketWorkerShift), uint64(t) & (1<<ticketWorkerShift - 1)
+}

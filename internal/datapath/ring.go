@@ -1,0 +1,105 @@
+package datapath
+
+import (
+	"sync/atomic"
+	"unsafe"
+)
+
+// Position counts the words that have passed through a ring. It has a cache
+// line to itself.
+type Position struct {
+	atomic.Uint64
+	_ [56]byte
+}
+
+// Kind tells the messages of a ring apart.
+type Kind uint32
+
+// kindPadding fills the end of a ring where the next message would not fit.
+const kindPadding Kind = 0
+
+// Writer is the one producer of a ring of messages, each of which is contiguous.
+type Writer struct {
+	words []uint64 // a power of two
+	head  *Position
+	next  uint64
+}
+
+// NewWriter continues a ring where its last writer stopped.
+func NewWriter(words []uint64, head *Position) Writer { return Writer{words, head, head.Load()} }
+
+// Reserve appends a message of n words and returns them, or nil if that would
+// overtake a reader at tail. Readers see the message after Publish.
+func (w *Writer) Reserve(kind Kind, n int, tail uint64) []uint64 {
+	size, need := uint64(len(w.words)), uint64(n+1)
+	at, padding := w.next&(size-1), uint64(0)
+	if at+need > size {
+		padding = size - at
+	}
+	if w.next+padding+need-tail > size {
+		return nil
+	}
+	if padding != 0 {
+		w.words[at], at = padding<<32|uint64(kindPadding), 0
+	}
+	w.words[at] = need<<32 | uint64(kind)
+	w.next += padding + need
+	return w.words[at+1 : at+need]
+}
+
+// Position returns the place behind the last reserved message.
+func (w *Writer) Position() uint64 { return w.next }
+
+// Publish shows readers what was reserved, and reports whether there was anything.
+func (w *Writer) Publish() bool {
+	if w.head.Load() == w.next {
+		return false
+	}
+	w.head.Store(w.next)
+	return true
+}
+
+// Reader is one consumer of a ring.
+type Reader struct {
+	words      []uint64
+	head, tail *Position
+	next       uint64
+}
+
+// NewReader reads a ring from tail on.
+func NewReader(words []uint64, head, tail *Position) Reader {
+	return Reader{words, head, tail, tail.Load()}
+}
+
+// Ready reports whether a message waits.
+func (r *Reader) Ready() bool { return r.next != r.head.Load() }
+
+// Next returns the next message, which stays valid until Done. A message must be Ready.
+func (r *Reader) Next() (Kind, []uint64) {
+	for {
+		at := r.next & uint64(len(r.words)-1)
+		kind, size := Kind(r.words[at]), r.words[at]>>32
+		if r.next += size; kind != kindPadding {
+			return kind, r.words[at+1 : at+size]
+		}
+	}
+}
+
+// Done gives the writer the room of the messages that were read.
+func (r *Reader) Done() { r.tail.Store(r.next) }
+
+// WordsOf returns the number of words that hold n values of type T.
+func WordsOf[T any](n int) int {
+	var value T
+	return (n*int(unsafe.Sizeof(value)) + 7) / 8
+}
+
+// Split views the start of a message as a T, and returns the words behind it.
+func Split[T any](message []uint64) (*T, []uint64) {
+	return (*T)(unsafe.Pointer(&message[0])), message[WordsOf[T](1):]
+}
+
+// SliceOf views words as n values of type T.
+func SliceOf[T any](words []uint64, n int) []T {
+	return unsafe.Slice((*T)(unsafe.Pointer(unsafe.SliceData(words[:WordsOf[T](n)]))), n)
+}

@@ -1,0 +1,81 @@
+package datapath
+
+import (
+	"path/filepath"
+	"time"
+	"unsafe"
+
+	"github.com/dpdkswitchd/dpdkswitchd/internal/stream"
+)
+
+// Protocol must change whenever the two processes would understand each other
+// differently. The layout of the shared memory is part of it.
+const Protocol = 1<<48 | uint64(memorySize)
+
+// Socket returns where the forwarder of a run directory listens. It greets a
+// connection with a Greeting and the Files, and then serves net/rpc on it.
+func Socket(runDir string) stream.Target {
+	return stream.Target{Transport: stream.Unix, Address: filepath.Join(runDir, "forwarder.sock")}
+}
+
+// Greeting has the same layout in every protocol version.
+type Greeting struct {
+	Protocol uint64
+	PID      int64
+}
+
+// Bytes views the greeting as it is sent.
+func (g *Greeting) Bytes() []byte { return unsafe.Slice((*byte)(unsafe.Pointer(g)), unsafe.Sizeof(*g)) }
+
+// None is the argument or reply of a call that has none.
+type None = bool
+
+// State is what control must know of a forwarder that it meets.
+type State struct {
+	Settings Settings
+	DPDK     DPDKState
+	Ports    map[PortID]PortConfig
+}
+
+// DPDKState tells how starting EAL went. It can be tried only once in a process.
+type DPDKState struct {
+	Tried   bool
+	With    EALSettings
+	Version string // if it started
+	Error   string // if it did not
+}
+
+// OpenRequest opens a port, or reconfigures the one that has the ID.
+type OpenRequest struct {
+	ID     PortID
+	Config PortConfig
+}
+
+// AdminRequest sets a port's administrative state.
+type AdminRequest struct {
+	ID PortID
+	Up bool
+}
+
+// InjectRequest makes a port receive a frame.
+type InjectRequest struct {
+	ID    PortID
+	Frame []byte
+}
+
+// WorkerStatus describes a running worker.
+type WorkerStatus struct {
+	Number     int // KernelWorker, or a PMD's
+	Core, Node int
+	Isolated   bool
+	MaxSleep   time.Duration
+	Counters   WorkerCounters
+	Queues     []QueueStatus
+}
+
+// QueueStatus describes a receive queue that a worker polls.
+type QueueStatus struct {
+	Port  PortID
+	Queue int
+	Load  float64 // the share of a core that it took lately
+}

@@ -1,0 +1,192 @@
+package datapath
+
+import (
+	"encoding/binary"
+	"fmt"
+	"sync/atomic"
+	"unsafe"
+
+	"golang.org/x/sys/unix"
+)
+
+// Workers are numbered from the kernel-port worker on.
+const (
+	KernelWorker = 0
+	MaxWorkers   = 128
+)
+
+// Sizes of the rings and of the room for programs, in words.
+const (
+	commandWords = 1 << 18
+	missWords    = 1 << 17
+	upcallWords  = 1 << 19
+	ProgramWords = 1 << 27
+)
+
+// Shared is the memory that both processes map. It is sparse: only the pages
+// that are touched exist.
+type Shared struct {
+	// Control writes these.
+	CommandHead Position
+	Serial      Position // of the newest megaflow
+	Commands    [commandWords]uint64
+	Programs    [ProgramWords]uint64
+
+	// Each is set by the thread that is about to sleep on the bell of that name.
+	KernelAsleep, PollAsleep, SyncAsleep Position
+
+	// The forwarder writes these.
+	WorkersUsed Position // every worker that ever ran has a lower number
+	Meters      [MaxMeters]MeterState
+}
+
+// WorkerShared is the part of the shared memory that one worker writes, but for
+// the tails of its two rings. A worker that takes over a number goes on counting
+// where the last one stopped.
+type WorkerShared struct {
+	Running     Position // not zero while control must wait for CommandTail
+	CommandTail Position
+	// Tickets below OldestParked need no answer.
+	OldestParked           Position
+	MissHead, MissTail     Position
+	UpcallHead, UpcallTail Position
+	Counters               WorkerCounters
+	_                      [cacheLine - unsafe.Sizeof(WorkerCounters{})%cacheLine]byte
+
+	Flows   [MaxFlows]FlowRecord
+	Ports   [MaxPorts]PortCounters
+	Misses  [missWords]uint64
+	Upcalls [upcallWords]uint64
+}
+
+const cacheLine = 64
+
+// FlowRecord is all that a packet needs of its megaflow, in half a cache line.
+type FlowRecord struct {
+	Counters
+	Live    uint32 // Serial while the megaflow matches, else zero
+	Program ProgramRef
+	Serial  atomic.Uint32 // of the megaflow that Counters belong to
+	_       uint32
+}
+
+// WorkerCounters count a worker's work since it first ran.
+type WorkerCounters struct {
+	Packets        uint64 // received
+	Bursts         uint64
+	Recirculations uint64
+	EMCHits        uint64
+	DpclsHits      uint64
+	SubtableVisits uint64
+	Misses         uint64
+	BusyNanos      uint64 // in rounds that moved packets
+	IdleNanos      uint64
+	SleepNanos     uint64 // a part of IdleNanos
+}
+
+// Files are the descriptors that the forwarder hands to control.
+type Files struct {
+	Memory int
+	// Kernel wakes the kernel-port worker; Poll and Sync wake control.
+	Kernel, Poll, Sync int
+}
+
+// Memory is one process's view of what the two share.
+type Memory struct {
+	*Shared
+	Workers *[MaxWorkers]WorkerShared
+	Files   Files
+
+	KernelBell, PollBell, SyncBell Bell
+	mapping                        []byte
+}
+
+const (
+	workersOffset = (unsafe.Sizeof(Shared{}) + cacheLine - 1) &^ (cacheLine - 1)
+	memorySize    = workersOffset + MaxWorkers*unsafe.Sizeof(WorkerShared{})
+)
+
+// NewMemory creates the shared memory. It has no name, so no other user can open it.
+func NewMemory() (*Memory, error) {
+	var files Files
+	var err error
+	if files.Memory, err = unix.MemfdCreate("dpdkswitchd", unix.MFD_CLOEXEC); err != nil {
+		return nil, fmt.Errorf("create shared memory: %w", err)
+	}
+	if err := unix.Ftruncate(files.Memory, int64(memorySize)); err != nil {
+		return nil, fmt.Errorf("size shared memory: %w", err)
+	}
+	for _, fd := range []*int{&files.Kernel, &files.Poll, &files.Sync} {
+		if *fd, err = unix.Eventfd(0, unix.EFD_CLOEXEC|unix.EFD_NONBLOCK); err != nil {
+			return nil, fmt.Errorf("create an eventfd: %w", err)
+		}
+	}
+	return MapMemory(files)
+}
+
+// MapMemory maps the memory of another process, and takes over the files.
+func MapMemory(files Files) (*Memory, error) {
+	mapping, err := unix.Mmap(files.Memory, 0, int(memorySize), unix.PROT_READ|unix.PROT_WRITE, unix.MAP_SHARED|unix.MAP_NORESERVE)
+	if err != nil {
+		return nil, fmt.Errorf("map shared memory: %w", err)
+	}
+	// A core dump would otherwise fill in every page.
+	if err := unix.Madvise(mapping, unix.MADV_DONTDUMP); err != nil {
+		return nil, fmt.Errorf("keep shared memory out of core dumps: %w", err)
+	}
+	shared := (*Shared)(unsafe.Pointer(&mapping[0]))
+	return &Memory{
+		Shared: shared, Workers: (*[MaxWorkers]WorkerShared)(unsafe.Pointer(&mapping[workersOffset])), Files: files, mapping: mapping,
+		KernelBell: Bell{&shared.KernelAsleep, files.Kernel},
+		PollBell:   Bell{&shared.PollAsleep, files.Poll},
+		SyncBell:   Bell{&shared.SyncAsleep, files.Sync},
+	}, nil
+}
+
+// List returns the descriptors in the order of their fields.
+func (f Files) List() []int { return []int{f.Memory, f.Kernel, f.Poll, f.Sync} }
+
+// Close unmaps the memory and closes its files.
+func (m *Memory) Close() {
+	_ = unix.Munmap(m.mapping) // fails only on a bad range
+	for _, fd := range m.Files.List() {
+		_ = unix.Close(fd) // nothing was written through them
+	}
+}
+
+// UsedWorkers returns the part of every worker that ever ran.
+func (m *Memory) UsedWorkers() []WorkerShared { return m.Workers[:m.WorkersUsed.Load()] }
+
+// Program views a program.
+func (s *Shared) Program(ref ProgramRef) *Program {
+	return (*Program)(unsafe.Pointer(&s.Programs[ref%ProgramWords]))
+}
+
+// Bell wakes a thread, at the cost of a system call only if it sleeps. The
+// sleeper arms the bell, looks for work once more, and waits for FD.
+type Bell struct {
+	asleep *Position
+	FD     int
+}
+
+// Arm asks for a ring.
+func (b Bell) Arm() { b.asleep.Store(1) }
+
+// Disarm takes the request back.
+func (b Bell) Disarm() { b.asleep.Store(0) }
+
+// Drain makes FD unreadable again after a ring.
+func (b Bell) Drain() {
+	var count [8]byte
+	_, _, _ = unix.RawSyscall(unix.SYS_READ, uintptr(b.FD), uintptr(unsafe.Pointer(&count)), 8) // fails only if it did not ring
+}
+
+// Ring wakes the sleeper, if there is one. It does not enter the Go scheduler.
+func (b Bell) Ring() {
+	if b.asleep.Load() == 0 || b.asleep.Swap(0) == 0 {
+		return
+	}
+	var one [8]byte
+	binary.NativeEndian.PutUint64(one[:], 1)
+	_, _, _ = unix.RawSyscall(unix.SYS_WRITE, uintptr(b.FD), uintptr(unsafe.Pointer(&one)), 8) // fails only if it rings already
+}

@@ -1,0 +1,84 @@
+package forwarder
+
+import (
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/dpdkswitchd/dpdkswitchd/internal/datapath"
+)
+
+// commands writes the ring that all workers read. What is sent to a dead
+// forwarder is discarded: its successor starts afresh.
+type commands struct {
+	session *session
+	writer  datapath.Writer
+	reached uint64 // every worker has read this far, at least
+}
+
+func newCommands(s *session) commands {
+	c := commands{session: s, writer: datapath.NewWriter(s.memory.Commands[:], &s.memory.CommandHead)}
+	c.look()
+	return c
+}
+
+// look updates reached. It reads the kernel-port worker's position first,
+// because a worker that starts meanwhile begins from there.
+func (c *commands) look() {
+	memory := c.session.memory
+	c.reached = memory.Workers[datapath.KernelWorker].CommandTail.Load()
+	workers := memory.UsedWorkers()
+	for i := range workers {
+		if workers[i].Running.Load() != 0 {
+			c.reached = min(c.reached, workers[i].CommandTail.Load())
+		}
+	}
+}
+
+// reserve returns room for a command of that many words, waiting for the workers if the ring is full.
+func (c *commands) reserve(kind datapath.Kind, words int) []uint64 {
+	for looked := false; ; looked = true {
+		if message := c.writer.Reserve(kind, words, c.reached); message != nil {
+			return message
+		}
+		if c.session.dead.Load() {
+			return make([]uint64, words)
+		}
+		if looked {
+			c.sync()
+		}
+		c.look()
+	}
+}
+
+func send[T any](c *commands, kind datapath.Kind, command T) {
+	slot, _ := datapath.Split[T](c.reserve(kind, datapath.WordsOf[T](1)))
+	*slot = command
+}
+
+func (c *commands) flush() {
+	if c.writer.Publish() {
+		c.session.memory.KernelBell.Ring()
+	}
+}
+
+func (c *commands) sync() {
+	c.flush()
+	if c.reached == c.writer.Position() {
+		return
+	}
+	const checkEvery = 50 // milliseconds between looks at whether the forwarder lives
+	bell := c.session.memory.SyncBell
+	defer bell.Disarm()
+	for deadline := time.Now().Add(patience); !c.session.dead.Load(); {
+		bell.Arm()
+		if c.look(); c.reached == c.writer.Position() {
+			return
+		}
+		if n, _ := unix.Poll([]unix.PollFd{{Fd: int32(bell.FD), Events: unix.POLLIN}}, checkEvery); n > 0 {
+			bell.Drain()
+		} else if time.Now().After(deadline) {
+			c.session.kill()
+		}
+	}
+}

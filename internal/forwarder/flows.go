@@ -1,0 +1,159 @@
+package forwarder
+
+import (
+	"fmt"
+	"sync/atomic"
+
+	"github.com/dpdkswitchd/dpdkswitchd/internal/datapath"
+	"github.com/dpdkswitchd/dpdkswitchd/internal/flow"
+	"github.com/dpdkswitchd/dpdkswitchd/internal/packet"
+)
+
+// flows implements datapath.Flows. It keeps to one session until Poll finds that there is a newer one.
+type flows struct {
+	current  *atomic.Pointer[session]
+	attached atomic.Pointer[session] // commands.session, for Wait
+	commands
+	programs  programs
+	megaflows []megaflow // by FlowID
+	freeIDs   []datapath.FlowID
+	serial    uint32
+	meters    map[datapath.MeterID]datapath.MeterConfig
+	inbox     inbox
+
+	terms []flow.Term
+	key   flow.Packet
+}
+
+type megaflow struct {
+	program *program
+	serial  uint32
+	removed bool
+}
+
+func newFlows(current *atomic.Pointer[session]) *flows {
+	f := &flows{current: current, meters: map[datapath.MeterID]datapath.MeterConfig{}}
+	f.attach(current.Load())
+	return f
+}
+
+func (f *flows) attach(s *session) {
+	f.commands, f.programs, f.inbox = newCommands(s), newPrograms(&s.memory.Programs), inbox{}
+	f.megaflows, f.freeIDs = make([]megaflow, 1), nil
+	f.attached.Store(s)
+	for id, config := range f.meters {
+		f.sendMeter(id, config)
+	}
+	f.flush()
+}
+
+// takeOver empties the tables of a forwarder that another control process filled,
+// and asks again for the packets that wait there.
+func (f *flows) takeOver() {
+	f.reserve(datapath.KindClear, 0)
+	f.reserve(datapath.KindResend, 0)
+	f.sync()
+	// Serials must go on growing, or the workers would credit new megaflows with old counts.
+	f.serial = uint32(f.session.memory.Serial.Load())
+}
+
+func (f *flows) Install(key, mask *flow.Key, actions []datapath.Action) (datapath.FlowID, error) {
+	if len(f.freeIDs) == 0 && len(f.megaflows) == datapath.MaxFlows {
+		return 0, fmt.Errorf("the forwarder holds its limit of %d megaflows", datapath.MaxFlows-1)
+	}
+	p, err := f.programs.acquire(actions)
+	if err != nil {
+		return 0, err
+	}
+	id := datapath.FlowID(len(f.megaflows))
+	if last := len(f.freeIDs) - 1; last >= 0 {
+		id, f.freeIDs = f.freeIDs[last], f.freeIDs[:last]
+	} else {
+		f.megaflows = append(f.megaflows, megaflow{})
+	}
+	f.serial = max(f.serial+1, 1)
+	f.session.memory.Serial.Store(uint64(f.serial))
+	f.megaflows[id] = megaflow{program: p, serial: f.serial}
+
+	f.terms = flow.AppendTerms(f.terms[:0], key, mask)
+	words := datapath.WordsOf[datapath.InstallMessage](1) + datapath.WordsOf[flow.Term](len(f.terms))
+	message, rest := datapath.Split[datapath.InstallMessage](f.reserve(datapath.KindInstall, words))
+	*message = datapath.InstallMessage{Origin: key.Words()[flow.WordInPort], ID: id, Serial: f.serial, Program: p.ref, Terms: uint32(len(f.terms))}
+	copy(datapath.SliceOf[flow.Term](rest, len(f.terms)), f.terms)
+	return id, nil
+}
+
+func (f *flows) Remove(id datapath.FlowID) {
+	if m := &f.megaflows[id]; !m.removed {
+		m.removed = true
+		send(&f.commands, datapath.KindRemove, datapath.RemoveMessage{ID: id})
+	}
+}
+
+func (f *flows) Release(id datapath.FlowID) {
+	f.Remove(id)
+	f.programs.release(f.megaflows[id].program, f.writer.Position())
+	f.megaflows[id], f.freeIDs = megaflow{}, append(f.freeIDs, id)
+}
+
+func (f *flows) Counters(id datapath.FlowID) (total datapath.Counters) {
+	workers := f.session.memory.UsedWorkers()
+	for i := range workers {
+		if record := &workers[i].Flows[id]; record.Serial.Load() == f.megaflows[id].serial {
+			total.Add(record.Counters)
+		}
+	}
+	return total
+}
+
+func (f *flows) Actions(id datapath.FlowID) []datapath.Action { return f.megaflows[id].program.actions }
+
+func (f *flows) Does(id datapath.FlowID, actions []datapath.Action) bool {
+	code, err := f.programs.compile(actions)
+	return err == nil && string(code) == f.megaflows[id].program.code
+}
+
+func (f *flows) Answer(ticket datapath.Ticket, id datapath.FlowID) {
+	send(&f.commands, datapath.KindAnswer, datapath.AnswerMessage{Ticket: ticket, ID: id, Program: f.megaflows[id].program.ref})
+}
+
+func (f *flows) AnswerOnce(ticket datapath.Ticket, actions []datapath.Action) {
+	p, err := f.programs.acquire(actions)
+	if err != nil {
+		if p, err = f.programs.acquire([]datapath.Action{datapath.Drop{Reason: datapath.DropTooManyActions}}); err != nil {
+			f.session.kill() // with no room even for that, the packet would block the queue for good
+			return
+		}
+	}
+	send(&f.commands, datapath.KindAnswer, datapath.AnswerMessage{Ticket: ticket, Program: p.ref})
+	f.programs.release(p, f.writer.Position())
+}
+
+func (f *flows) Execute(key *flow.Key, frame []byte, actions []datapath.Action) error {
+	if len(frame) < packet.EthernetLen || len(frame) > 0xffff {
+		return fmt.Errorf("a frame of %d bytes cannot be sent; it must have %d to 65535", len(frame), packet.EthernetLen)
+	}
+	p, err := f.programs.acquire(actions)
+	if err != nil {
+		return err
+	}
+	f.key.Key, f.key.Residue = *key, flow.ResidueAll
+	clear(f.key.TunOpts[key.TunOptsLen:])
+	used := f.key.Used()
+	datapath.PutPacket(f.reserve(datapath.KindExecute, datapath.PacketWords(used, frame)), uint64(p.ref), used, frame)
+	f.programs.release(p, f.writer.Position())
+	return nil
+}
+
+func (f *flows) Flush() {
+	f.flush()
+	if len(f.programs.retired) > 0 {
+		f.look()
+		f.programs.reclaim(f.reached)
+	}
+}
+
+func (f *flows) Sync() {
+	f.sync()
+	f.programs.reclaim(f.reached)
+}

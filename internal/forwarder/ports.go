@@ -1,0 +1,215 @@
+package forwarder
+
+import (
+	"errors"
+	"fmt"
+	"runtime"
+
+	"go.uber.org/zap"
+
+	"github.com/dpdkswitchd/dpdkswitchd/internal/datapath"
+)
+
+type port struct {
+	id      datapath.PortID
+	config  datapath.PortConfig
+	claimed bool // it was asked for, not merely found in an adopted forwarder
+	started bool
+}
+
+func (f *Forwarder) remember(p *port) { f.ports[p.config.Name], f.byID[p.id] = p, p }
+
+func (f *Forwarder) forget(p *port) {
+	delete(f.ports, p.config.Name)
+	delete(f.changes, p.id)
+	f.byID[p.id] = nil
+	f.pastMu.Lock()
+	defer f.pastMu.Unlock()
+	delete(f.past, p.id)
+}
+
+// freeID goes round, so that packets and megaflows of a closed port are long gone when its ID comes up again.
+func (f *Forwarder) freeID() (datapath.PortID, error) {
+	for range datapath.MaxPorts {
+		if f.lastID = max((f.lastID+1)%datapath.MaxPorts, datapath.FirstDevice); f.byID[f.lastID] == nil {
+			return f.lastID, nil
+		}
+	}
+	return 0, fmt.Errorf("the switch has its limit of %d devices; remove a port", datapath.MaxPorts-datapath.FirstDevice)
+}
+
+// OpenPort opens the port of that name, or reconfigures it if it is open. After
+// an error the port is closed.
+func (f *Forwarder) OpenPort(config datapath.PortConfig) (datapath.PortID, datapath.PortStatus, error) {
+	defer f.lock()()
+	p := f.ports[config.Name]
+	if p == nil {
+		id, err := f.freeID()
+		if err != nil {
+			return 0, datapath.PortStatus{}, err
+		}
+		p = &port{id: id}
+	}
+	status, err := f.open(p.id, config)
+	if err != nil {
+		if f.byID[p.id] == p {
+			_ = f.close(p) // the forwarder may have closed it already
+		}
+		return 0, status, err
+	}
+	p.config, p.claimed = config, true
+	f.remember(p)
+	delete(f.changes, p.id)
+	return p.id, status, nil
+}
+
+func (f *Forwarder) open(id datapath.PortID, config datapath.PortConfig) (status datapath.PortStatus, err error) {
+	if config.Type.NeedsDPDK() {
+		if err := f.startDPDK(); err != nil {
+			return status, err
+		}
+	}
+	err = f.Call("Open", datapath.OpenRequest{ID: id, Config: config}, &status)
+	return status, err
+}
+
+// StartPorts lets new ports receive. Until then their frames wait in the
+// devices, so none is lost to a slow path that does not know the port yet.
+func (f *Forwarder) StartPorts(ids ...datapath.PortID) error {
+	defer f.lock()()
+	for _, id := range ids {
+		if p := f.byID[id]; p != nil {
+			p.started = true
+		}
+	}
+	return unlessDied(f.Call("Start", ids, nil))
+}
+
+// unlessDied drops the error of a call whose effect the next forwarder will have anyway.
+func unlessDied(err error) error {
+	if errors.Is(err, errDied) {
+		return nil
+	}
+	return err
+}
+
+// restorePorts opens every port in a new forwarder. One that fails is reported as gone.
+func (f *Forwarder) restorePorts() {
+	for _, needsDPDK := range []bool{false, true} { // EAL is slow, and other ports need not wait for it
+		for _, p := range f.byID[:] {
+			if p == nil || p.config.Type.NeedsDPDK() != needsDPDK {
+				continue
+			}
+			status, err := f.open(p.id, p.config)
+			if err == nil && p.started {
+				err = f.Call("Start", []datapath.PortID{p.id}, nil)
+			}
+			if err != nil {
+				f.options.Log.Warn("cannot restore a port", zap.String("port", p.config.Name), zap.Error(err))
+				status = datapath.PortStatus{Gone: true}
+			}
+			f.report(p.id, status)
+		}
+	}
+}
+
+// ClosePort closes a port, and removes a kernel device that it made.
+func (f *Forwarder) ClosePort(id datapath.PortID) error {
+	defer f.lock()()
+	if f.byID[id] == nil {
+		return nil
+	}
+	return f.close(f.byID[id])
+}
+
+func (f *Forwarder) close(p *port) error {
+	f.forget(p)
+	return unlessDied(f.Call("Close", p.id, nil))
+}
+
+// CloseUnclaimedPorts closes the ports of an adopted forwarder that OpenPort was not asked for.
+func (f *Forwarder) CloseUnclaimedPorts() (err error) {
+	defer f.lock()()
+	for _, p := range f.ports {
+		if !p.claimed {
+			err = errors.Join(err, f.close(p))
+		}
+	}
+	return err
+}
+
+// SetAdminUp brings a port up or down.
+func (f *Forwarder) SetAdminUp(id datapath.PortID, up bool) error {
+	return f.Call("SetAdminUp", datapath.AdminRequest{ID: id, Up: up}, nil)
+}
+
+// Inject makes a port receive a frame. When it returns, the frame was forwarded or parked.
+func (f *Forwarder) Inject(id datapath.PortID, frame []byte) error {
+	return f.Call("Inject", datapath.InjectRequest{ID: id, Frame: frame}, nil)
+}
+
+// PortCounters reads what the workers counted on a port, without disturbing them.
+func (f *Forwarder) PortCounters(id datapath.PortID) datapath.PortCounters {
+	f.pastMu.RLock()
+	defer f.pastMu.RUnlock()
+	return f.portCounters(id)
+}
+
+func (f *Forwarder) portCounters(id datapath.PortID) datapath.PortCounters {
+	s := f.current.Load()
+	defer runtime.KeepAlive(s)
+	total, workers := f.past[id], s.memory.UsedWorkers()
+	for i := range workers {
+		counters := &workers[i].Ports[id]
+		total.Rx.Add(counters.Rx)
+		total.Tx.Add(counters.Tx)
+		for reason, n := range counters.Drops {
+			total.Drops[reason] += n
+		}
+	}
+	return total
+}
+
+// DeviceStatistics returns the devices' own counters, by their names in Interface.statistics.
+func (f *Forwarder) DeviceStatistics(ids []datapath.PortID) (statistics map[datapath.PortID]map[string]uint64, err error) {
+	err = f.Call("Statistics", ids, &statistics)
+	return statistics, err
+}
+
+// Changed is signalled when TakeChanges has something.
+func (f *Forwarder) Changed() <-chan struct{} { return f.changed }
+
+// TakeChanges returns the status of each port that has changed since the last call.
+func (f *Forwarder) TakeChanges() map[datapath.PortID]datapath.PortStatus {
+	defer f.lock()()
+	changes := f.changes
+	f.changes = map[datapath.PortID]datapath.PortStatus{}
+	return changes
+}
+
+func (f *Forwarder) report(id datapath.PortID, status datapath.PortStatus) {
+	f.changes[id] = status
+	select {
+	case f.changed <- struct{}{}:
+	default:
+	}
+}
+
+// relayChanges reports changes of status until the forwarder ends.
+func (f *Forwarder) relayChanges(s *session) {
+	for {
+		var ids []datapath.PortID
+		if s.await("Watch", false, &ids) != nil {
+			return
+		}
+		// Reading the status under the mutex orders it with what OpenPort returns.
+		unlock := f.lock()
+		var statuses map[datapath.PortID]datapath.PortStatus
+		if s.call("Status", ids, &statuses) == nil {
+			for id, status := range statuses {
+				f.report(id, status)
+			}
+		}
+		unlock()
+	}
+}

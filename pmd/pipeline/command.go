@@ -1,0 +1,116 @@
+package pipeline
+
+import (
+	"slices"
+
+	"github.com/dpdkswitchd/dpdkswitchd/internal/datapath"
+	"github.com/dpdkswitchd/dpdkswitchd/internal/flow"
+)
+
+// commandSlice bounds the commands between two bursts.
+const commandSlice = 64
+
+// CommandsWait reports whether control has sent commands that are not applied yet.
+func (p *Pipeline) CommandsWait() bool { return p.commands.Ready() }
+
+// ApplyCommands carries out a bounded number of the control process's commands.
+func (p *Pipeline) ApplyCommands() {
+	if p.now < p.parked.restUntil {
+		return
+	}
+	for n := 0; n < commandSlice && p.commands.Ready(); n++ {
+		p.apply(p.commands.Next())
+	}
+	p.flush()
+	p.shared.OldestParked.Store(p.parked.oldest)
+	p.commands.Done()
+	if !p.commands.Ready() {
+		p.memory.SyncBell.Ring()
+	}
+}
+
+func (p *Pipeline) apply(kind datapath.Kind, message []uint64) {
+	switch kind {
+	case datapath.KindInstall:
+		install, rest := datapath.Split[datapath.InstallMessage](message)
+		p.install(install, datapath.SliceOf[flow.Term](rest, int(install.Terms)))
+	case datapath.KindRemove:
+		remove, _ := datapath.Split[datapath.RemoveMessage](message)
+		p.remove(remove.ID)
+	case datapath.KindClear:
+		p.clear()
+	case datapath.KindAnswer:
+		answer, _ := datapath.Split[datapath.AnswerMessage](message)
+		p.answer(answer)
+	case datapath.KindResend:
+		p.resend()
+	case datapath.KindExecute:
+		if p.number == datapath.KernelWorker {
+			p.executeMessage(message)
+		}
+	case datapath.KindMeter:
+		meter, _ := datapath.Split[datapath.MeterMessage](message)
+		p.setMeter(meter)
+	default:
+		panic("the command ring holds an unknown message")
+	}
+}
+
+func (p *Pipeline) install(message *datapath.InstallMessage, terms []flow.Term) {
+	megaflow, replaced := p.table.Insert(message.Origin, terms, valueOf(message.ID, message.Serial))
+	if replaced != 0 {
+		p.record(replaced).Live, p.megaflows[datapath.FlowID(replaced)] = 0, nil
+	}
+	p.megaflows[message.ID], p.highestID = megaflow, max(p.highestID, message.ID)
+	record := &p.shared.Flows[message.ID]
+	if record.Serial.Load() != message.Serial {
+		record.Counters = datapath.Counters{}
+		record.Serial.Store(message.Serial)
+	}
+	record.Live, record.Program, p.serial = message.Serial, message.Program, message.Serial
+}
+
+func (p *Pipeline) remove(id datapath.FlowID) {
+	if megaflow := p.megaflows[id]; megaflow != nil {
+		p.shared.Flows[id].Live, p.megaflows[id] = 0, nil
+		p.table.Remove(megaflow, func(c *cache) { c.Close(&p.caches) })
+	}
+}
+
+func (p *Pipeline) clear() {
+	for id := range p.highestID + 1 {
+		p.remove(id)
+	}
+	p.highestID = 0
+}
+
+func (p *Pipeline) executeMessage(message []uint64) {
+	group := []*flow.Packet{p.burst[0]}
+	pkt := group[0]
+	program, frame := datapath.GetPacket(message, &pkt.Key)
+	pkt.Residue = flow.ResidueAll
+	if pkt.Buf = p.io.Alloc(len(frame)); pkt.Buf == nil {
+		p.count(pkt, datapath.DropNoBuffer)
+		return
+	}
+	copy(pkt.Buf.Bytes(), frame)
+	flow.Parse(group, p.VLANs)
+	p.execute(group, []datapath.ProgramRef{datapath.ProgramRef(program)})
+}
+
+// Spawn returns the pipeline for a new worker, with the megaflows and settings
+// of this one. It goes on with the commands from where this one is.
+func (p *Pipeline) Spawn(number int, io IO) *Pipeline {
+	p.memory.Workers[number].CommandTail.Store(p.shared.CommandTail.Load())
+	child := New(p.memory, number, io)
+	var terms []flow.Term
+	for id, megaflow := range p.megaflows[:p.highestID+1] {
+		if megaflow != nil {
+			record := &p.shared.Flows[id]
+			terms = slices.AppendSeq(terms[:0], megaflow.Terms())
+			child.install(&datapath.InstallMessage{Origin: megaflow.Origin(), ID: datapath.FlowID(id), Serial: record.Live, Program: record.Program}, terms)
+		}
+	}
+	child.serial, child.VLANs, child.DisableEMC = p.serial, p.VLANs, p.DisableEMC
+	return child
+}

@@ -1,0 +1,246 @@
+package pipeline
+
+import (
+	"encoding/binary"
+
+	"github.com/dpdkswitchd/dpdkswitchd/internal/datapath"
+	"github.com/dpdkswitchd/dpdkswitchd/internal/flow"
+	"github.com/dpdkswitchd/dpdkswitchd/internal/packet"
+)
+
+// execute runs each parsed packet's program, and takes the packets. Packets with
+// the same program keep their order.
+func (p *Pipeline) execute(group []*flow.Packet, programs []datapath.ProgramRef) {
+	for len(group) > 0 {
+		done := runSimple(p.memory.Shared, (*[datapath.MaxPorts]queue)(p.outputs.queues), group, programs)
+		if group, programs = group[done:], programs[done:]; len(group) == 0 {
+			return
+		}
+		program := p.memory.Program(programs[0])
+		if program.Shape != datapath.ShapeGeneral {
+			p.queueWithRoom(program.Port)
+			continue
+		}
+		same := gather(group, programs)
+		p.runProgram(program, group[:same])
+		group, programs = group[same:], programs[same:]
+	}
+}
+
+// runSimple forwards packets whose programs need no interpreter. It returns the
+// index of the first that does, or whose queue is not ready. It makes no calls,
+// so that its variables stay in registers.
+func runSimple(shared *datapath.Shared, queues *[datapath.MaxPorts]queue, group []*flow.Packet, programs []datapath.ProgramRef) int {
+	programs = programs[:len(group)]
+	for i, pkt := range group {
+		program := shared.Program(programs[i])
+		q := &queues[program.Port%datapath.MaxPorts]
+		if program.Shape == datapath.ShapeGeneral || !q.listed || q.count >= MaxBurst {
+			return i
+		}
+		b := pkt.Buf
+		q.add(b)
+		if program.Shape == datapath.ShapeOutput {
+			continue
+		}
+		addresses := (*[12]byte)(b.Data())
+		binary.LittleEndian.PutUint64(addresses[:], binary.LittleEndian.Uint64(addresses[:])&program.KeepLow|program.StoreLow)
+		binary.LittleEndian.PutUint32(addresses[8:], binary.LittleEndian.Uint32(addresses[8:])&program.KeepHigh|program.StoreHigh)
+		if program.Shape != datapath.ShapeRoute || b.Layers.L3 == 0 {
+			continue
+		}
+		switch pkt.EthType.Get() {
+		case packet.EthIPv4:
+			b.IPv4().SetTTL(program.TTL)
+		case packet.EthIPv6:
+			b.IPv6().SetHopLimit(program.TTL)
+		}
+	}
+	return len(group)
+}
+
+// gather moves the packets that have the first one's program to the front, and
+// returns their number. No packet passes one with the same program.
+func gather(group []*flow.Packet, programs []datapath.ProgramRef) int {
+	program, same := programs[0], 1
+	for same < len(group) && programs[same] == program {
+		same++
+	}
+	if same == len(group) {
+		return same
+	}
+	var others [MaxBurst]*flow.Packet
+	var otherPrograms [MaxBurst]datapath.ProgramRef
+	rest := 0
+	for i := same; i < len(group); i++ {
+		if programs[i] == program {
+			group[same] = group[i]
+			same++
+		} else {
+			others[rest], otherPrograms[rest] = group[i], programs[i]
+			rest++
+		}
+	}
+	copy(group[same:], others[:rest])
+	copy(programs[same:], otherPrograms[:rest])
+	return same
+}
+
+func (p *Pipeline) runProgram(program *datapath.Program, group []*flow.Packet) {
+	p.run(program.Ops(), group, progress{parsed: true})
+}
+
+// progress is what a list of ops knows about its packets.
+type progress struct {
+	parsed bool // the keys agree with the frames
+	// accounted is set once the packets were sent somewhere or counted as
+	// dropped, or if they are copies whose originals will be.
+	accounted bool
+}
+
+// run applies ops to a group, an op at a time, and takes the packets. It reports
+// whether it sent them anywhere or counted them as dropped.
+func (p *Pipeline) run(op *datapath.Op, group []*flow.Packet, state progress) (delivered bool) {
+	for ; len(group) > 0 && op.Code != datapath.OpEnd; op = op.Next() {
+		if !state.parsed && needsKeys(op.Code) {
+			flow.Parse(group, p.VLANs)
+			state.parsed = true
+		}
+		switch op.Code {
+		case datapath.OpSet:
+			set(group, datapath.Operand[datapath.SetOperand](op))
+		case datapath.OpPushVLAN, datapath.OpPopVLAN, datapath.OpPushMPLS, datapath.OpPopMPLS:
+			group, state.parsed = p.editTags(op, group), false
+		case datapath.OpHash, datapath.OpSymmetricHash:
+			setHash(group, *datapath.Operand[uint32](op), op.Code == datapath.OpSymmetricHash)
+		case datapath.OpMeter:
+			group = p.meter(datapath.Operand[datapath.Meter](op).ID, group)
+		case datapath.OpConntrackClear:
+			for _, pkt := range group {
+				pkt.ClearConntrack()
+			}
+		case datapath.OpTunnelPush:
+			if hasLargeSegment(group) {
+				return p.runOnPieces(op, group, state) || delivered
+			}
+			group, state.parsed = p.pushTunnel(datapath.Operand[datapath.TunnelTemplate](op), group), false
+		case datapath.OpUpcall:
+			p.upcall(datapath.Operand[datapath.Upcall](op).Cookie, group)
+			delivered, state.accounted = true, true
+		case datapath.OpDrop:
+			p.drop(datapath.Operand[datapath.Drop](op).Reason, group...)
+			return true
+		default:
+			if op.Next().Code == datapath.OpEnd {
+				return p.consume(op, group, state) || delivered
+			}
+			if p.consumeCopies(op, group, state) {
+				delivered, state.accounted = true, true
+			}
+		}
+	}
+	if !state.accounted {
+		p.drop(datapath.DropByRule, group...)
+		return true
+	}
+	for _, pkt := range group {
+		p.free(pkt.Buf)
+	}
+	return delivered
+}
+
+func needsKeys(code datapath.Opcode) bool {
+	const blind = 1<<datapath.OpOutput | 1<<datapath.OpPushVLAN | 1<<datapath.OpPopVLAN | 1<<datapath.OpPushMPLS |
+		1<<datapath.OpPopMPLS | 1<<datapath.OpClone | 1<<datapath.OpConntrackClear | 1<<datapath.OpDrop
+	return blind>>code&1 == 0
+}
+
+// consume runs an op that takes its packets. Its result is that of run.
+func (p *Pipeline) consume(op *datapath.Op, group []*flow.Packet, state progress) bool {
+	switch op.Code {
+	case datapath.OpOutput:
+		p.output(datapath.Operand[datapath.Output](op), group)
+	case datapath.OpRecirculate:
+		p.recirculate(group, group[0].InPort.Get(), datapath.Operand[datapath.Recirculate](op).ID)
+	case datapath.OpTunnelPop:
+		p.recirculate(p.popTunnel(datapath.Operand[datapath.TunnelPop](op).Type, group), uint32(datapath.TunnelPort), 0)
+	case datapath.OpClone:
+		return p.run(datapath.Operand[datapath.Op](op), group, state)
+	case datapath.OpCheckLength:
+		return p.checkLength(datapath.Operand[datapath.CheckLengthOperand](op), group, state)
+	default:
+		panic("a compiled program holds an unknown op")
+	}
+	return true
+}
+
+// consumeCopies is consume for packets that later ops still need.
+func (p *Pipeline) consumeCopies(op *datapath.Op, group []*flow.Packet, state progress) bool {
+	var room [MaxBurst]*flow.Packet
+	copies, used := room[:0], p.used
+	for _, pkt := range group {
+		if b := p.copyBuffer(pkt.Buf); b == nil {
+			p.count(pkt, datapath.DropNoBuffer)
+		} else if twin := p.twin(pkt, b); twin != nil {
+			copies = append(copies, twin)
+		}
+	}
+	state.accounted = true
+	delivered := len(copies) == 0 || p.consume(op, copies, state)
+	p.used = used
+	return delivered
+}
+
+func (p *Pipeline) copyBuffer(b *packet.Buffer) *packet.Buffer {
+	twin := p.io.Alloc(b.Len())
+	if twin != nil {
+		copy(twin.Bytes(), b.Bytes())
+		if twin.Layers = b.Layers; b.Offloaded() {
+			twin.SetOffload(b.Offload())
+		}
+	}
+	return twin
+}
+
+// twin returns a packet from the stack with the key of pkt and the buffer b. If
+// the stack is spent, it drops b and returns nil.
+func (p *Pipeline) twin(pkt *flow.Packet, b *packet.Buffer) *flow.Packet {
+	if p.used == len(p.packets) {
+		p.count(pkt, datapath.DropNoBuffer)
+		p.free(b)
+		return nil
+	}
+	twin := &p.packets[p.used]
+	p.used++
+	twin.Buf = b
+	twin.CopyKey(pkt)
+	return twin
+}
+
+func (p *Pipeline) output(to *datapath.Output, group []*flow.Packet) {
+	if to.MaxLen != 0 {
+		p.outputTruncated(to, group)
+		return
+	}
+	q := p.queueWithRoom(to.Port)
+	for _, pkt := range group {
+		if q.count == MaxBurst {
+			p.queueWithRoom(to.Port)
+		}
+		q.add(pkt.Buf)
+	}
+}
+
+func (p *Pipeline) checkLength(check *datapath.CheckLengthOperand, group []*flow.Packet, state progress) (delivered bool) {
+	var room [MaxBurst]*flow.Packet
+	larger, others := room[:0], group[:0]
+	for _, pkt := range group {
+		if uint64(pkt.Buf.SegmentLen()) > check.Length {
+			larger = append(larger, pkt)
+		} else {
+			others = append(others, pkt)
+		}
+	}
+	delivered = len(larger) > 0 && p.consume(&check.Larger, larger, state)
+	return len(others) > 0 && p.consume(check.Larger.Next(), others, state) || delivered
+}

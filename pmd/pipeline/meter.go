@@ -1,0 +1,103 @@
+package pipeline
+
+import (
+	"github.com/dpdkswitchd/dpdkswitchd/internal/datapath"
+	"github.com/dpdkswitchd/dpdkswitchd/internal/flow"
+	"github.com/dpdkswitchd/dpdkswitchd/internal/packet"
+)
+
+// Ones is an amount of one for each packet of a burst.
+var Ones = func() (ones [MaxBurst]uint32) {
+	for i := range ones {
+		ones[i] = 1
+	}
+	return ones
+}()
+
+// setMeter applies a message that no other worker has. Until it is done, the
+// others let the meter's packets pass.
+func (p *Pipeline) setMeter(message *datapath.MeterMessage) {
+	meter := &p.memory.Meters[message.ID]
+	if serial := meter.Serial.Load(); serial >= message.Serial || !meter.Serial.CompareAndSwap(serial, message.Serial) {
+		return
+	}
+	meter.NumBands.Store(0)
+	meter.PerPacket, meter.In = message.PerPacket, datapath.SharedCounters{}
+	unit := 1000.0 / 8 // bytes in a kilobit
+	if message.PerPacket {
+		unit = 1
+	}
+	for i, config := range message.Bands[:message.NumBands] {
+		band := &meter.Bands[i]
+		band.MeterBand, band.Applied = config, datapath.SharedCounters{}
+		band.Set(float64(config.Rate)*unit, float64(config.Burst)*unit, p.now)
+	}
+	meter.NumBands.Store(uint32(message.NumBands))
+}
+
+// meter returns the packets that a meter lets pass.
+func (p *Pipeline) meter(id datapath.MeterID, group []*flow.Packet) []*flow.Packet {
+	meter := &p.memory.Meters[id]
+	var lengths [MaxBurst]uint32
+	in := datapath.Counters{Packets: uint64(len(group))}
+	for i, pkt := range group {
+		lengths[i] = uint32(pkt.Buf.Len())
+		in.Bytes += uint64(lengths[i])
+	}
+	meter.In.Add(in)
+	amounts := lengths[:len(group)]
+	if meter.PerPacket {
+		amounts = Ones[:len(group)]
+	}
+	// Bands are in order of falling rate, so a packet meets the first that it exceeds.
+	var met, dropped uint64
+	for b := range meter.NumBands.Load() {
+		band := &meter.Bands[b]
+		exceeded := band.Take(amounts, p.now) &^ met
+		if exceeded == 0 {
+			continue
+		}
+		met |= exceeded
+		var applied datapath.Counters
+		for i, pkt := range group {
+			if exceeded>>i&1 == 0 {
+				continue
+			}
+			if applied.Add(datapath.Counters{Packets: 1, Bytes: uint64(lengths[i])}); band.Remark == 0 {
+				dropped |= 1 << i
+			} else {
+				remark(pkt, band.Remark)
+			}
+		}
+		band.Applied.Add(applied)
+	}
+	return p.dropMarked(group, dropped, datapath.DropMeter)
+}
+
+// dropMarked drops packet i of the group if bit i is set, and returns the others.
+func (p *Pipeline) dropMarked(group []*flow.Packet, marks uint64, reason datapath.DropReason) []*flow.Packet {
+	if marks == 0 {
+		return group
+	}
+	kept := group[:0]
+	for i, pkt := range group {
+		if marks>>i&1 == 0 {
+			kept = append(kept, pkt)
+		} else {
+			p.drop(reason, pkt)
+		}
+	}
+	return kept
+}
+
+// remark raises the drop precedence of an assured-forwarding code point (RFC
+// 2597), up to the highest. Other code points have none, and stay.
+func remark(pkt *flow.Packet, levels uint8) {
+	const highest = 3
+	class, precedence := pkt.IPTOS>>5, pkt.IPTOS>>3&3
+	isIP := network(pkt) == packet.EthIPv4 || network(pkt) == packet.EthIPv6
+	if isIP && class >= 1 && class <= 4 && precedence != 0 && pkt.IPTOS&4 == 0 {
+		pkt.IPTOS = pkt.IPTOS&^(highest<<3) | min(precedence+min(levels, highest), highest)<<3
+		storeIP(pkt)
+	}
+}

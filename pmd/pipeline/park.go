@@ -1,0 +1,201 @@
+package pipeline
+
+import (
+	"github.com/dpdkswitchd/dpdkswitchd/internal/datapath"
+	"github.com/dpdkswitchd/dpdkswitchd/internal/flow"
+	"github.com/dpdkswitchd/dpdkswitchd/internal/offheap"
+)
+
+// MaxParked is how many packets of one worker can wait for the slow path.
+const MaxParked = 4096
+
+// parking holds packets in the order in which they missed. Each normally leaves
+// when its answer comes. But the answer to one packet brings a megaflow that
+// later packets of other connections may match too, and a newcomer must not pass
+// them. So when a packet hits a megaflow that is newer than the last sweep, a
+// sweep first releases every parked packet that now has a megaflow.
+type parking struct {
+	slots        []slot
+	oldest, next uint64 // the numbers of tickets
+	count        int
+	// The serial of the newest megaflow at the last sweep, for each depth of
+	// recirculation. A sweep keeps to one depth: a packet further along its way
+	// must not be passed by one that is released behind it.
+	swept [MaxRecirculations + 1]uint32
+	// Sweeps are followed by a pause in commands, which bounds their share of the time.
+	restUntil int64
+}
+
+type slot struct {
+	depth       int
+	flow.Packet // with no buffer if the slot is free
+}
+
+// sweepRest is the pause, in nanoseconds, for each packet that a sweep left behind.
+const sweepRest = 100
+
+func newParking(first uint64) parking {
+	return parking{slots: offheap.Make[slot](MaxParked), oldest: first, next: first}
+}
+
+func (k *parking) slot(n uint64) *slot { return &k.slots[n%MaxParked] }
+
+// Parked returns the number of packets that wait for the slow path.
+func (p *Pipeline) Parked() int { return p.parked.count }
+
+// park takes packets that have no megaflow, and reports them to control.
+func (p *Pipeline) park(group ...*flow.Packet) {
+	k := &p.parked
+	p.shared.Counters.Misses += uint64(len(group))
+	for _, pkt := range group {
+		if k.next-k.oldest == MaxParked || !p.reportMiss(k.next, pkt) {
+			p.drop(datapath.DropMissQueueFull, pkt)
+			continue
+		}
+		s := k.slot(k.next)
+		s.depth, s.Buf = p.depth, pkt.Buf
+		s.CopyKey(pkt)
+		k.next++
+		k.count++
+	}
+}
+
+func (p *Pipeline) reportMiss(n uint64, pkt *flow.Packet) bool {
+	key := pkt.Used()
+	message := p.misses.Reserve(datapath.KindMiss, datapath.WordsOf[datapath.MissMessage](1)+len(key), p.shared.MissTail.Load())
+	if message == nil {
+		return false
+	}
+	miss, rest := datapath.Split[datapath.MissMessage](message)
+	*miss = datapath.MissMessage{Ticket: datapath.NewTicket(p.number, n), Length: uint32(pkt.Buf.Len())}
+	copy(rest, key)
+	p.sentUp = true
+	return true
+}
+
+// unpark frees a slot, and returns its packet from the stack, or nil.
+func (p *Pipeline) unpark(s *slot) *flow.Packet {
+	k := &p.parked
+	pkt := p.twin(&s.Packet, s.Buf)
+	s.Buf = nil
+	k.count--
+	for k.oldest != k.next && k.slot(k.oldest).Buf == nil {
+		k.oldest++
+	}
+	return pkt
+}
+
+func (p *Pipeline) answer(message *datapath.AnswerMessage) {
+	k := &p.parked
+	worker, n := message.Ticket.Split()
+	s := k.slot(n)
+	if worker != p.number || n < k.oldest || n >= k.next || s.Buf == nil {
+		return
+	}
+	used := p.used
+	p.depth = s.depth
+	pkt := p.unpark(s)
+	if message.ID != 0 {
+		p.shared.Flows[message.ID].Add(datapath.Counters{Packets: 1, Bytes: uint64(pkt.Buf.Len())})
+	}
+	p.execute([]*flow.Packet{pkt}, []datapath.ProgramRef{message.Program})
+	p.depth, p.used = 0, used
+}
+
+// releaseEarlier sweeps if any of the megaflows that packets just hit calls for it.
+func (p *Pipeline) releaseEarlier(values ...uint64) {
+	swept := p.parked.swept[p.depth]
+	if swept == p.serial {
+		return
+	}
+	if p.parked.count == 0 {
+		p.parked.swept[p.depth] = p.serial
+		return
+	}
+	for _, value := range values {
+		if value != 0 && int32(serialOf(value)-swept) > 0 {
+			p.sweep()
+			return
+		}
+	}
+}
+
+func (p *Pipeline) sweep() {
+	k := &p.parked
+	k.swept[p.depth] = p.serial
+	var slots [MaxBurst]*slot
+	batch := slots[:0]
+	for n, end := k.oldest, k.next; n < end; n++ {
+		// Releases may park packets anew, in slots whose numbers this loop has yet to reach.
+		if n = max(n, k.oldest); n >= end {
+			break
+		}
+		s := k.slot(n)
+		if s.Buf == nil || s.depth != p.depth {
+			continue
+		}
+		if len(batch) == MaxBurst || len(batch) > 0 && batch[0].Words()[flow.WordInPort] != s.Words()[flow.WordInPort] {
+			p.releaseMatching(batch)
+			batch = batch[:0]
+		}
+		batch = append(batch, s)
+	}
+	if len(batch) > 0 {
+		p.releaseMatching(batch)
+	}
+	k.restUntil = p.now + int64(k.count)*sweepRest
+	p.shared.OldestParked.Store(k.oldest)
+}
+
+// releaseMatching releases those of some parked packets of one origin that have a megaflow.
+func (p *Pipeline) releaseMatching(slots []*slot) {
+	classifier := p.table.Classifier(slots[0].Words()[flow.WordInPort])
+	if classifier == nil {
+		return
+	}
+	var packets [MaxBurst]*flow.Packet
+	var values [MaxBurst]uint64
+	var programs [MaxBurst]datapath.ProgramRef
+	for i, s := range slots {
+		packets[i] = &s.Packet
+	}
+	classifier.Lookup(packets[:len(slots)], values[:])
+	matched, used := 0, p.used
+	for i, s := range slots {
+		if values[i] == 0 {
+			continue
+		}
+		if pkt := p.unpark(s); pkt != nil {
+			packets[matched], values[matched] = pkt, values[i]
+			matched++
+		}
+	}
+	credit(&p.shared.Flows, packets[:matched], values[:], programs[:])
+	p.execute(packets[:matched], programs[:matched])
+	p.used = used
+}
+
+// resend reports every parked packet again, for a control process that has not heard of it.
+func (p *Pipeline) resend() {
+	k := &p.parked
+	for n, end := k.oldest, k.next; n < end; n++ {
+		if s := k.slot(n); s.Buf != nil && !p.reportMiss(n, &s.Packet) {
+			p.abandon(s)
+		}
+	}
+}
+
+func (p *Pipeline) abandon(s *slot) {
+	used := p.used
+	p.drop(datapath.DropMissQueueFull, p.unpark(s))
+	p.used = used
+}
+
+func (p *Pipeline) abandonParked() {
+	k := &p.parked
+	for k.count > 0 {
+		p.abandon(k.slot(k.oldest))
+	}
+	p.shared.OldestParked.Store(k.oldest)
+	p.flush()
+}

@@ -1,0 +1,183 @@
+// Package pipeline is what a worker does with a burst: parse, look up in emc and
+// dpcls, run the actions, and hand the frames to their ports.
+//
+// A Pipeline belongs to one worker thread. It takes no locks, allocates nothing
+// on the Go heap and makes no blocking call. It changes only between bursts, by
+// the commands of the control process, which every worker applies alike.
+package pipeline
+
+import (
+	"github.com/dpdkswitchd/dpdkswitchd/dpcls"
+	"github.com/dpdkswitchd/dpdkswitchd/emc"
+	"github.com/dpdkswitchd/dpdkswitchd/internal/datapath"
+	"github.com/dpdkswitchd/dpdkswitchd/internal/flow"
+	"github.com/dpdkswitchd/dpdkswitchd/internal/offheap"
+	"github.com/dpdkswitchd/dpdkswitchd/internal/packet"
+)
+
+// MaxBurst is the most frames that Receive takes.
+const MaxBurst = emc.MaxBurst
+
+// MaxRecirculations is how many times a packet may be looked up again.
+const MaxRecirculations = 15
+
+// IO is the worker's side of a pipeline.
+type IO interface {
+	// Alloc returns a buffer for a frame of that length, or nil.
+	Alloc(length int) *packet.Buffer
+	Free(buffers []*packet.Buffer)
+	// Send takes the frames, and counts each as sent or as dropped.
+	Send(port datapath.PortID, frames []*packet.Buffer)
+}
+
+// Pipeline is one worker's tables and scratch space.
+type Pipeline struct {
+	// VLANs is how many tags are parsed.
+	VLANs      int
+	DisableEMC bool
+
+	io     IO
+	memory *datapath.Memory
+	shared *datapath.WorkerShared
+	number int
+	now    int64
+
+	arena     offheap.Arena
+	table     *dpcls.Table[cache]
+	caches    emc.Memory
+	megaflows []*dpcls.Megaflow // by FlowID
+	highestID datapath.FlowID
+	serial    uint32 // of the newest megaflow
+
+	commands datapath.Reader
+	misses   datapath.Writer
+	upcalls  datapath.Writer
+	sentUp   bool
+
+	packets []flow.Packet // a stack: the burst, then copies
+	used    int
+	burst   [MaxBurst]*flow.Packet
+	depth   int // of recirculation
+	outputs outputs
+	parked  parking
+	pieces  pieces
+}
+
+// stackSize allows copies of whole bursts, nested deeper than real pipelines do.
+const stackSize = MaxBurst * 128
+
+// New returns the pipeline of the worker with that number. It reads commands
+// from that worker's CommandTail on.
+func New(memory *datapath.Memory, number int, io IO) *Pipeline {
+	shared := &memory.Workers[number]
+	p := &Pipeline{
+		VLANs: 1, io: io, memory: memory, shared: shared, number: number,
+		megaflows: offheap.Make[*dpcls.Megaflow](datapath.MaxFlows),
+		commands:  datapath.NewReader(memory.Commands[:], &memory.CommandHead, &shared.CommandTail),
+		misses:    datapath.NewWriter(shared.Misses[:], &shared.MissHead),
+		upcalls:   datapath.NewWriter(shared.Upcalls[:], &shared.UpcallHead),
+		packets:   offheap.Make[flow.Packet](stackSize),
+		used:      MaxBurst,
+		outputs:   newOutputs(),
+		parked:    newParking(shared.OldestParked.Load()),
+	}
+	p.table = dpcls.New[cache](&p.arena)
+	p.caches = emc.Memory{Arena: &p.arena, Budget: emc.DefaultBudget}
+	p.pieces.bind(p)
+	for i := range p.burst {
+		p.burst[i] = &p.packets[i]
+	}
+	return p
+}
+
+// Close drops the parked packets and frees the tables.
+func (p *Pipeline) Close() {
+	p.abandonParked()
+	p.clear()
+	p.table.Close()
+	p.arena.Close()
+	offheap.Free(p.megaflows)
+	offheap.Free(p.packets)
+	offheap.Free(p.outputs.queues)
+	offheap.Free(p.parked.slots)
+}
+
+// SetTime tells the pipeline the monotonic time, in nanoseconds.
+func (p *Pipeline) SetTime(now int64) { p.now = now }
+
+// Receive takes a burst of frames that came in on a port. Each is sent, dropped
+// or parked by the time it returns.
+func (p *Pipeline) Receive(port datapath.PortID, frames []*packet.Buffer) {
+	bytes, shortest := measure(frames)
+	received := datapath.Counters{Packets: uint64(len(frames)), Bytes: bytes}
+	p.shared.Ports[port].Rx.Add(received)
+	p.shared.Counters.Packets += received.Packets
+	p.shared.Counters.Bursts++
+
+	origin := flow.Origin(uint32(port), 0)
+	classifier := p.table.Classifier(origin)
+	if shortest < packet.EthernetLen {
+		frames = p.dropRunts(port, frames)
+	} else if record := p.wire(classifier); record != nil {
+		record.Add(received)
+		p.shared.Counters.EMCHits += received.Packets
+		p.io.Send(p.memory.Program(record.Program).Port, frames)
+		return
+	}
+	// Groups are reordered and filtered in place, so they must not alias p.burst.
+	burst := p.burst
+	group := burst[:len(frames)]
+	flow.Admit(group, frames, origin, p.VLANs)
+	p.forward(classifier, group)
+	p.flush()
+}
+
+// wire returns the megaflow of a port whose frames all go, unread and unchanged,
+// to one other port; or nil.
+func (p *Pipeline) wire(classifier *dpcls.Classifier[cache]) *datapath.FlowRecord {
+	if classifier == nil || p.parked.count > 0 {
+		return nil
+	}
+	value := classifier.Constant()
+	if record := p.record(value); value != 0 && p.memory.Program(record.Program).Shape == datapath.ShapeOutput {
+		return record
+	}
+	return nil
+}
+
+func measure(frames []*packet.Buffer) (bytes uint64, shortest int) {
+	shortest = packet.EthernetLen
+	for _, b := range frames {
+		bytes += uint64(b.Len())
+		if b.Len() < shortest {
+			shortest = b.Len()
+		}
+	}
+	return bytes, shortest
+}
+
+func (p *Pipeline) dropRunts(port datapath.PortID, frames []*packet.Buffer) []*packet.Buffer {
+	kept := frames[:0]
+	for _, b := range frames {
+		if b.Len() >= packet.EthernetLen {
+			kept = append(kept, b)
+		} else {
+			p.shared.Ports[port].Drops[datapath.DropRunt]++
+			p.free(b)
+		}
+	}
+	return kept
+}
+
+// count counts a drop on the port where the packet came in.
+func (p *Pipeline) count(pkt *flow.Packet, reason datapath.DropReason) {
+	p.shared.Ports[pkt.InPort.Get()%datapath.MaxPorts].Drops[reason]++
+}
+
+// drop counts and frees packets.
+func (p *Pipeline) drop(reason datapath.DropReason, group ...*flow.Packet) {
+	for _, pkt := range group {
+		p.count(pkt, reason)
+		p.free(pkt.Buf)
+	}
+}

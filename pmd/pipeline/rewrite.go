@@ -1,0 +1,229 @@
+package pipeline
+
+import (
+	"encoding/binary"
+	"unsafe"
+
+	"github.com/dpdkswitchd/dpdkswitchd/internal/datapath"
+	"github.com/dpdkswitchd/dpdkswitchd/internal/flow"
+	"github.com/dpdkswitchd/dpdkswitchd/internal/packet"
+)
+
+// set changes a word of each key, and stores its fields in the frame. The key
+// stays as it was if the frame has no header for them.
+func set(group []*flow.Packet, op *datapath.SetOperand) {
+	word := flow.Word(op.Word)
+	store := stores[word]
+	for _, pkt := range group {
+		field := &pkt.Words()[word]
+		old := *field
+		if *field = old&^op.Mask | op.Value; *field != old && !store(pkt) {
+			*field = old
+		}
+	}
+}
+
+// stores has, for each word that can be set, the function that writes it from the key to the frame.
+var stores = [...]func(*flow.Packet) bool{
+	flow.WordEthDst: storeEthernet, flow.WordEthType: storeEthernet,
+	flow.WordIP: storeIP, flow.WordIPv4: storeIPv4Addresses, flow.WordL4: storeL4,
+	flow.WordInPort: storeNothing, flow.WordCT: storeNothing, flow.WordPktMark: storeMetadata,
+	flow.WordIPv6Src: storeIPv6Src, flow.WordIPv6Src + 1: storeIPv6Src,
+	flow.WordIPv6Dst: storeIPv6Dst, flow.WordIPv6Dst + 1: storeIPv6Dst,
+	flow.WordVLANTPID: storeNothing, flow.WordMPLS: storeMPLS, flow.WordMPLS + 1: storeNothing,
+	flow.WordARPSHA: storeNeighbor, flow.WordARPTHA: storeNeighbor,
+	flow.WordNDTarget: storeNeighbor, flow.WordNDTarget + 1: storeNeighbor,
+	flow.WordPriority: storeMetadata,
+}
+
+func storeNothing(*flow.Packet) bool { return false }
+
+func storeMetadata(pkt *flow.Packet) bool {
+	pkt.Residue |= flow.ResidueMetadata
+	return true
+}
+
+func storeEthernet(pkt *flow.Packet) bool {
+	frame := pkt.Buf.Bytes()
+	*(*[12]byte)(frame) = [12]byte(pkt.Bytes()[:])
+	if pkt.VLANTPID == (flow.U16{}) {
+		pkt.VLANTCI = flow.U16{}
+		return true
+	}
+	// The key has no room for the DEI bit, which stays as it is.
+	tag := frame[packet.EthernetLen:]
+	binary.BigEndian.PutUint16(tag, pkt.VLANTCI.Get()&^flow.VLANPresent|binary.BigEndian.Uint16(tag)&flow.VLANPresent)
+	pkt.VLANTCI.Set(pkt.VLANTCI.Get() | flow.VLANPresent)
+	return true
+}
+
+// network returns the type of the packet's L3 header, or zero if it has no sound one.
+func network(pkt *flow.Packet) uint16 {
+	switch ethType := pkt.EthType.Get(); {
+	case pkt.Buf.Layers.L3 == 0:
+		return 0
+	case ethType == packet.EthRARP:
+		return packet.EthARP
+	case ethType == packet.EthMPLSMulticast:
+		return packet.EthMPLS
+	default:
+		return ethType
+	}
+}
+
+func l3(pkt *flow.Packet) []byte { return pkt.Buf.Bytes()[pkt.Buf.Layers.L3:] }
+
+func storeIP(pkt *flow.Packet) bool {
+	switch network(pkt) {
+	case packet.EthIPv4:
+		pkt.Buf.IPv4().SetTOS(pkt.IPTOS)
+		pkt.Buf.IPv4().SetTTL(pkt.IPTTL)
+	case packet.EthIPv6:
+		pkt.Buf.IPv6().SetClassAndLabel(pkt.IPTOS, pkt.IPv6Label.Get())
+		pkt.Buf.IPv6().SetHopLimit(pkt.IPTTL)
+	case packet.EthARP:
+		binary.BigEndian.PutUint16(l3(pkt)[6:], uint16(pkt.IPProto))
+	default:
+		return false
+	}
+	return true
+}
+
+func storeIPv4Addresses(pkt *flow.Packet) bool {
+	switch network(pkt) {
+	case packet.EthIPv4:
+		pkt.Buf.SetIPv4Addresses(pkt.IPProto, pkt.Words()[flow.WordIPv4])
+	case packet.EthARP:
+		*(*flow.IPv4)(l3(pkt)[14:]), *(*flow.IPv4)(l3(pkt)[24:]) = pkt.IPv4Src, pkt.IPv4Dst
+	default:
+		return false
+	}
+	return true
+}
+
+func storeIPv6Src(pkt *flow.Packet) bool {
+	if network(pkt) != packet.EthIPv6 {
+		return false
+	}
+	pkt.Buf.SetIPv6Src(pkt.IPProto, &pkt.IPv6Src)
+	return true
+}
+
+func storeIPv6Dst(pkt *flow.Packet) bool {
+	if network(pkt) != packet.EthIPv6 {
+		return false
+	}
+	pkt.Buf.SetIPv6Dst(pkt.IPProto, &pkt.IPv6Dst)
+	return true
+}
+
+func storeL4(pkt *flow.Packet) bool {
+	if pkt.Buf.Layers.L4 == 0 {
+		return false
+	}
+	switch pkt.IPProto {
+	case packet.ProtoTCP, packet.ProtoUDP, packet.ProtoSCTP:
+		pkt.Buf.SetPorts(pkt.IPProto, uint32(pkt.Words()[flow.WordL4]))
+	case packet.ProtoICMP, packet.ProtoICMPv6:
+		segment := pkt.Buf.Segment()
+		packet.UpdateL4Checksum(pkt.IPProto, segment, packet.Replace(segment[:2], []byte{pkt.L4Src[1], pkt.L4Dst[1]}))
+	default:
+		return false
+	}
+	return true
+}
+
+func storeMPLS(pkt *flow.Packet) bool {
+	if network(pkt) != packet.EthMPLS {
+		return false
+	}
+	*(*flow.U32)(l3(pkt)) = pkt.MPLS[0]
+	return true
+}
+
+// storeNeighbor writes the hardware addresses of ARP, or the fields of neighbour discovery.
+func storeNeighbor(pkt *flow.Packet) bool {
+	if network(pkt) == packet.EthARP {
+		*(*flow.MAC)(l3(pkt)[8:]), *(*flow.MAC)(l3(pkt)[18:]) = pkt.ARPSHA, pkt.ARPTHA
+		return true
+	}
+	if pkt.Buf.Layers.L4 == 0 || pkt.IPProto != packet.ProtoICMPv6 || len(pkt.Buf.Segment()) < packet.NDLen {
+		return false
+	}
+	message := pkt.Buf.Segment()
+	replace := func(field, value []byte) {
+		packet.UpdateL4Checksum(packet.ProtoICMPv6, message, packet.Replace(field, value))
+	}
+	replace(message[8:packet.NDLen], pkt.NDTarget[:])
+	if mac, _ := packet.NDOption(message, packet.OptionSourceMAC); mac != nil {
+		replace(mac[:], pkt.ARPSHA[:])
+	}
+	if mac, _ := packet.NDOption(message, packet.OptionTargetMAC); mac != nil {
+		replace(mac[:], pkt.ARPTHA[:])
+	}
+	pkt.Residue |= flow.ResidueHeaders
+	return true
+}
+
+// editTags pushes or pops a VLAN tag or an MPLS label, and returns the packets that had room.
+func (p *Pipeline) editTags(op *datapath.Op, group []*flow.Packet) []*flow.Packet {
+	kept := group[:0]
+	for _, pkt := range group {
+		fits := true
+		switch op.Code {
+		case datapath.OpPushVLAN:
+			tag := datapath.Operand[datapath.PushVLAN](op)
+			fits = pkt.Buf.PushVLAN(tag.TPID, tag.TCI&^flow.VLANPresent)
+		case datapath.OpPopVLAN:
+			pkt.Buf.PopVLAN()
+		case datapath.OpPushMPLS:
+			label := datapath.Operand[datapath.PushMPLSOperand](op)
+			fits = pkt.Buf.PushMPLS(uint16(label.EthType), label.Entry)
+		default:
+			pkt.Buf.PopMPLS(datapath.Operand[datapath.PopMPLS](op).EthType)
+		}
+		if fits {
+			kept = append(kept, pkt)
+		} else {
+			p.drop(datapath.DropNoHeadroom, pkt)
+		}
+	}
+	return kept
+}
+
+func setHash(group []*flow.Packet, basis uint32, symmetric bool) {
+	for _, pkt := range group {
+		pkt.DPHash.Set(max(connectionHash(pkt, basis, symmetric), 1))
+		pkt.Residue |= flow.ResidueMetadata
+	}
+}
+
+// connectionHash is the same on every worker and after a restart, so that a
+// connection keeps its bucket, bond member and tunnel source port.
+func connectionHash(pkt *flow.Packet, basis uint32, symmetric bool) uint32 {
+	const a, b, c = 0x9e3779b97f4a7c15, 0xc2b2ae3d27d4eb4f, 0x165667b19e3779f9
+	words := pkt.Words()
+	src, dst := words[flow.WordIPv4]&0xffffffff, words[flow.WordIPv4]>>32
+	switch network(pkt) {
+	case packet.EthIPv4:
+	case packet.EthIPv6:
+		src = flow.Mix(words[flow.WordIPv6Src]^a, words[flow.WordIPv6Src+1]^b)
+		dst = flow.Mix(words[flow.WordIPv6Dst]^a, words[flow.WordIPv6Dst+1]^b)
+	default:
+		src, dst = *(*uint64)(unsafe.Pointer(&pkt.EthSrc))<<16>>16, words[flow.WordEthDst]<<16>>16
+	}
+	proto := uint64(0)
+	if pkt.IPFrag == 0 && pkt.Buf.Layers.L4 != 0 {
+		if proto = uint64(pkt.IPProto); hasPorts(pkt.IPProto) {
+			src, dst = src^words[flow.WordL4]<<48, dst^words[flow.WordL4]>>16<<48
+		}
+	}
+	if symmetric {
+		src, dst = min(src, dst), max(src, dst)
+	}
+	return uint32(flow.Mix(flow.Mix(src^a, dst^b)^uint64(basis)<<8^proto, c))
+}
+
+func hasPorts(proto uint8) bool {
+	return proto == packet.ProtoTCP || proto == packet.ProtoUDP || proto == packet.ProtoSCTP
+}

@@ -1,0 +1,192 @@
+package pipeline
+
+import (
+	"encoding/binary"
+
+	"github.com/dpdkswitchd/dpdkswitchd/internal/datapath"
+	"github.com/dpdkswitchd/dpdkswitchd/internal/flow"
+	"github.com/dpdkswitchd/dpdkswitchd/internal/packet"
+)
+
+const (
+	vxlanLen    = 8
+	vxlanHasVNI = 0x08
+
+	geneveLen = 8
+	geneveOAM = 0x80
+
+	greLen         = 4
+	greHasChecksum = 0x8000
+	greHasKey      = 0x2000
+	greHasSequence = 0x1000
+
+	// RFC 7348 recommends source ports from the dynamic range.
+	firstDynamicPort = 0xc000
+)
+
+// pushTunnel encapsulates parsed packets, and returns those that had room.
+func (p *Pipeline) pushTunnel(t *datapath.TunnelTemplate, group []*flow.Packet) []*flow.Packet {
+	header, kept := t.Header(), group[:0]
+	for _, pkt := range group {
+		b, entropy := pkt.Buf, uint16(connectionHash(pkt, 0, false))
+		if b.Offloaded() && !p.finish(pkt) {
+			p.free(b)
+			continue
+		}
+		if b.Len()+len(header) > 0xffff || !b.Push(len(header)) {
+			p.drop(datapath.DropNoHeadroom, pkt)
+			continue
+		}
+		frame := b.Bytes()
+		copy(frame, header)
+		l3, segment := frame[packet.EthernetLen:], frame[t.L4:]
+		var addresses []byte
+		if t.IPv6 {
+			ip := (*packet.IPv6)(l3)
+			ip.SetPayloadLen(len(segment))
+			addresses = ip.Addresses()
+		} else {
+			ip := (*packet.IPv4)(l3)
+			ip.SetTotalLen(len(l3))
+			ip.Checksum().Set(t.IPSum.AddUint16(uint16(len(l3))))
+			addresses = ip.Addresses()
+		}
+		if t.Type != flow.GRE {
+			binary.BigEndian.PutUint16(segment, entropy|firstDynamicPort)
+			binary.BigEndian.PutUint32(segment[4:], uint32(len(segment))<<16)
+			if t.Checksum {
+				(*packet.Checksum)(segment[6:]).SetUDP(packet.PseudoHeader(addresses, packet.ProtoUDP, len(segment)).AddBytes(segment))
+			}
+		} else if binary.BigEndian.Uint16(segment)&greHasChecksum != 0 {
+			(*packet.Checksum)(segment[greLen:]).Set(packet.Sum(0).AddBytes(segment))
+		}
+		if pkt.Residue&flow.ResidueMetadata != 0 {
+			pkt.ClearConntrack()
+		}
+		kept = append(kept, pkt)
+	}
+	return kept
+}
+
+// popTunnel decapsulates parsed packets, and returns the sound ones, parsed again.
+func (p *Pipeline) popTunnel(kind flow.TunnelType, group []*flow.Packet) []*flow.Packet {
+	var unsound uint64
+	for i, pkt := range group {
+		if pkt.Residue >= flow.ResidueMetadata {
+			mark := pkt.PktMark
+			if pkt.Clear(flow.ResidueMetadata | flow.ResidueTunnel); mark != (flow.U32{}) {
+				pkt.PktMark = mark
+				pkt.Residue |= flow.ResidueMetadata
+			}
+		}
+		pkt.Residue |= flow.ResidueTunnel
+		if !decapsulate(kind, pkt) {
+			unsound |= 1 << i
+		}
+	}
+	group = p.dropMarked(group, unsound, datapath.DropBadTunnelHeader)
+	flow.Parse(group, p.VLANs)
+	return group
+}
+
+func decapsulate(kind flow.TunnelType, pkt *flow.Packet) bool {
+	b := pkt.Buf
+	if b.Layers.L4 == 0 || pkt.IPFrag != 0 {
+		return false
+	}
+	var addresses []byte
+	flags := uint16(0)
+	if network(pkt) == packet.EthIPv6 {
+		pkt.TunIPv6Src, pkt.TunIPv6Dst, addresses = pkt.IPv6Src, pkt.IPv6Dst, b.IPv6().Addresses()
+	} else {
+		ip := b.IPv4()
+		if !packet.Sum(0).AddBytes(b.Bytes()[b.Layers.L3:b.Layers.L4]).Valid() {
+			return false
+		}
+		pkt.TunIPv4Src, pkt.TunIPv4Dst, addresses = pkt.IPv4Src, pkt.IPv4Dst, ip.Addresses()
+		if ip.DontFragment() {
+			flags = flow.TunDontFragment
+		}
+	}
+	pkt.TunType, pkt.TunTOS, pkt.TunTTL = kind, pkt.IPTOS, pkt.IPTTL
+
+	segment := b.Segment()
+	var inner []byte
+	var more uint16
+	if kind == flow.GRE {
+		inner, more = openGRE(pkt, segment)
+	} else {
+		inner, more = openUDP(kind, pkt, addresses, segment)
+	}
+	if len(inner) < packet.EthernetLen {
+		return false
+	}
+	pkt.TunFlags.Set(flags | more)
+	end := int(b.Layers.L4) + len(segment)
+	b.SetLen(end)
+	b.Pull(end - len(inner))
+	return true
+}
+
+// openUDP returns the frame in a VXLAN or Geneve datagram, or nil, and its tunnel flags.
+func openUDP(kind flow.TunnelType, pkt *flow.Packet, addresses, segment []byte) (inner []byte, flags uint16) {
+	if pkt.IPProto != packet.ProtoUDP || len(segment) < packet.UDPLen+vxlanLen {
+		return nil, 0
+	}
+	flags = flow.TunHasKey
+	if binary.BigEndian.Uint16(segment[6:]) != 0 {
+		// An unfinished frame comes from this host, and has crossed no wire.
+		if !pkt.Buf.Offloaded() && !packet.PseudoHeader(addresses, packet.ProtoUDP, len(segment)).AddBytes(segment).Valid() {
+			return nil, 0
+		}
+		flags |= flow.TunChecksum
+	}
+	if b := pkt.Buf; b.Offloaded() && b.Plain() && !b.IsLargeSegment() {
+		b.SetOffload(packet.Offload{}) // only the outer checksum was unfinished
+	}
+	header := segment[packet.UDPLen:]
+	pkt.TunUDPDst = pkt.L4Dst
+	pkt.TunID.Set(uint64(binary.BigEndian.Uint32(header[4:]) >> 8))
+	if kind == flow.VXLAN {
+		if header[0]&vxlanHasVNI == 0 {
+			return nil, 0
+		}
+		return header[vxlanLen:], flags
+	}
+	version, optionsLen := header[0]>>6, int(header[0]&0x3f)*4
+	if version != 0 || len(header) < geneveLen+optionsLen || binary.BigEndian.Uint16(header[2:]) != packet.EthBridging {
+		return nil, 0
+	}
+	if header[1]&geneveOAM != 0 {
+		flags |= flow.TunOAM
+	}
+	pkt.TunOptsLen = uint8(copy(pkt.TunOpts[:], header[geneveLen:geneveLen+optionsLen]))
+	return header[geneveLen+optionsLen:], flags
+}
+
+// openGRE returns the frame in a GRE packet, or nil, and its tunnel flags.
+func openGRE(pkt *flow.Packet, segment []byte) (inner []byte, flags uint16) {
+	const longest = greLen + 3*4
+	if pkt.IPProto != packet.ProtoGRE || len(segment) < longest {
+		return nil, 0
+	}
+	present := binary.BigEndian.Uint16(segment)
+	if present&^(greHasChecksum|greHasKey|greHasSequence) != 0 || binary.BigEndian.Uint16(segment[2:]) != packet.EthBridging {
+		return nil, 0
+	}
+	inner = segment[greLen:]
+	if present&greHasChecksum != 0 {
+		if !packet.Sum(0).AddBytes(segment).Valid() {
+			return nil, 0
+		}
+		inner, flags = inner[4:], flow.TunChecksum
+	}
+	if present&greHasKey != 0 {
+		pkt.TunID.Set(uint64(binary.BigEndian.Uint32(inner)))
+		inner, flags = inner[4:], flags|flow.TunHasKey
+	}
+	if present&greHasSequence != 0 {
+		inner = inner[4:]
+	}
+	return inner, flags
+}
