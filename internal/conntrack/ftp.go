@@ -148,7 +148,8 @@ func (s *scanner) announcement(d direction) (a announcement, ok bool) {
 	case d == reply && s.keyword("229 "):
 		s.skipTo("(")
 		s.expect('(')
-		a.form, a.start, a.delimiter = formPortOnly, s.at, s.next()
+		a.form, a.start = formPortOnly, s.at
+		a.delimiter = s.next()
 		s.expect(a.delimiter)
 		s.expect(a.delimiter)
 		a.port = uint16(s.number(10, math.MaxUint16))
@@ -170,7 +171,8 @@ func (s *scanner) commas(a *announcement) {
 }
 
 func (s *scanner) extended(a *announcement) {
-	a.form, a.start, a.delimiter = formExtended, s.at, s.next()
+	a.form, a.start = formExtended, s.at
+	a.delimiter = s.next()
 	family := s.next()
 	s.expect(a.delimiter)
 	if a.ipv6 = family == '2'; a.ipv6 {
