@@ -8,11 +8,14 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
+	"math/bits"
 	"os"
 	"path/filepath"
 	"slices"
 	"strconv"
 	"strings"
+
+	"golang.org/x/sys/unix"
 )
 
 // Sysfs is where the kernel's sysfs is mounted.
@@ -105,4 +108,17 @@ func readCount(dir, name string) (int, error) {
 		return 0, err
 	}
 	return strconv.Atoi(strings.TrimSpace(string(text)))
+}
+
+// Usable reports whether this process can get a page of the pool's size. A
+// container's limit may forbid that although pages are free.
+func (p Pool) Usable() bool {
+	size := bits.TrailingZeros64(uint64(p.PageSize)) << unix.MAP_HUGE_SHIFT
+	page, err := unix.Mmap(-1, 0, int(p.PageSize), unix.PROT_READ|unix.PROT_WRITE, unix.MAP_PRIVATE|unix.MAP_ANONYMOUS|unix.MAP_HUGETLB|unix.MAP_POPULATE|size)
+	if err != nil {
+		return false
+	}
+	// A write would raise SIGBUS if the page is refused; the kernel's own gives an error.
+	_, err = unix.Getrandom(page[:1], unix.GRND_NONBLOCK)
+	return unix.Munmap(page) == nil && !errors.Is(err, unix.EFAULT)
 }

@@ -30,7 +30,9 @@ type Device interface {
 	// Receive fills into, which holds MaxBurst, and returns the number of frames.
 	Receive(t Thread, queue int, into []*packet.Buffer) int
 	// Send takes the first frames, as many as it returns. The rest remain the
-	// caller's. The frames fit the MTU and ask for no offload that Shape lacks.
+	// caller's: the queue is full or down. The frames fit the MTU and ask for no
+	// offload that Shape lacks. One that the device refuses is taken all the
+	// same, and counted in Statistics.
 	Send(t Thread, queue int, frames []*packet.Buffer) int
 
 	Shape() Shape
@@ -53,7 +55,7 @@ type Shape struct {
 	MTU                int
 	Node               int  // NUMA node; negative if any will do
 	Checksums          bool // it finishes partial checksums
-	Segments           bool // it cuts large TCP segments
+	Segments           bool // it cuts large segments that are Plain
 	// FD, of a device of the kernel-port worker, is readable while frames
 	// wait. It is negative if the device never receives.
 	FD int

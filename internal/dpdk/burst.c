@@ -1,0 +1,95 @@
+#include <rte_malloc.h>
+
+#include "shim.h"
+
+static void free_external(void *memory, void *unused) { rte_free(memory); }
+
+// A frame too long for the pool gets memory of its own, as in the vhost library.
+static bool attach_external(struct rte_mbuf *mbuf, uint32_t length) {
+	if (length > UINT16_MAX)
+		return false;
+	uint16_t size = RTE_MIN(length + 2 * RTE_PKTMBUF_HEADROOM, (uint32_t)UINT16_MAX);
+	size_t info_at = RTE_ALIGN_CEIL((size_t)size, sizeof(void *));
+	struct rte_mbuf_ext_shared_info *info;
+	char *memory = rte_malloc(NULL, info_at + sizeof *info, RTE_CACHE_LINE_SIZE);
+	if (!memory)
+		return false;
+	info = (void *)(memory + info_at);
+	info->free_cb = free_external;
+	info->fcb_opaque = NULL;
+	rte_mbuf_ext_refcnt_set(info, 1);
+	rte_pktmbuf_attach_extbuf(mbuf, memory, rte_malloc_virt2iova(memory), size, info);
+	mbuf->data_off = RTE_MIN(size - length, (uint32_t)RTE_PKTMBUF_HEADROOM);
+	return true;
+}
+
+static struct rte_mbuf *alloc(struct rte_mempool *pool, uint32_t length) {
+	struct rte_mbuf *mbuf = rte_pktmbuf_alloc(pool);
+	if (!mbuf)
+		return NULL;
+	if (length > rte_pktmbuf_tailroom(mbuf) && !attach_external(mbuf, length)) {
+		rte_pktmbuf_free(mbuf);
+		return NULL;
+	}
+	mbuf->pkt_len = mbuf->data_len = length;
+	return mbuf;
+}
+
+// a is the pool, and b the length.
+BURST_FUNC(burst_alloc) {
+	mbufs[0] = alloc((struct rte_mempool *)a, b);
+	return 0;
+}
+
+BURST_FUNC(burst_free) {
+	rte_pktmbuf_free_bulk(mbufs, count);
+	return 0;
+}
+
+// Replaces one chain by a contiguous copy, or by NULL.
+BURST_FUNC(burst_linearize) {
+	struct rte_mbuf *chain = mbufs[0], *whole = alloc(chain->pool, chain->pkt_len);
+	if (whole) {
+		char *to = rte_pktmbuf_mtod(whole, char *);
+		const void *from = rte_pktmbuf_read(chain, 0, chain->pkt_len, to);
+		if (from && from != to)
+			memcpy(to, from, chain->pkt_len);
+		whole->ol_flags |= chain->ol_flags & ~(RTE_MBUF_F_EXTERNAL | RTE_MBUF_F_INDIRECT);
+		whole->tx_offload = chain->tx_offload;
+		whole->hash = chain->hash;
+	}
+	rte_pktmbuf_free(chain);
+	mbufs[0] = whole;
+	return 0;
+}
+
+// In these three, a is the port and b the queue.
+BURST_FUNC(burst_receive) { return rte_eth_rx_burst(a, b, mbufs, count); }
+BURST_FUNC(burst_prepare) { return rte_eth_tx_prepare(a, b, mbufs, count); }
+BURST_FUNC(burst_send) { return rte_eth_tx_burst(a, b, mbufs, count); }
+
+// The vhost library moves no more than this in one call.
+enum { VHOST_BURST = 32 };
+
+// a holds the guest above the 16 bits of the ring, and b is the pool.
+BURST_FUNC(burst_dequeue) {
+	uintptr_t done = 0;
+	uint16_t moved;
+	do {
+		moved = rte_vhost_dequeue_burst(a >> 16, (uint16_t)a, (struct rte_mempool *)b, mbufs + done, RTE_MIN(count - done, VHOST_BURST));
+		done += moved;
+	} while (moved == VHOST_BURST && done < count);
+	return done;
+}
+
+// a is as above. Like a NIC, this frees what it has sent.
+BURST_FUNC(burst_enqueue) {
+	uintptr_t done = 0;
+	uint16_t moved;
+	do {
+		moved = rte_vhost_enqueue_burst(a >> 16, (uint16_t)a, mbufs + done, RTE_MIN(count - done, VHOST_BURST));
+		done += moved;
+	} while (moved == VHOST_BURST && done < count);
+	rte_pktmbuf_free_bulk(mbufs, done);
+	return done;
+}

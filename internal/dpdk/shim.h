@@ -1,0 +1,59 @@
+// What Go cannot reach of DPDK by itself: inline functions, macros, bit-fields
+// and thread-local variables.
+
+#pragma once
+
+#include <stddef.h>
+#include <stdlib.h>
+
+#include <rte_bus.h>
+#include <rte_dev.h>
+#include <rte_eal.h>
+#include <rte_errno.h>
+#include <rte_ethdev.h>
+#include <rte_lcore.h>
+#include <rte_log.h>
+#include <rte_mbuf.h>
+#include <rte_version.h>
+#include <rte_vhost.h>
+
+enum {
+	MBUF_SIZE = sizeof(struct rte_mbuf),
+	AT_BUF_ADDR = offsetof(struct rte_mbuf, buf_addr),
+	AT_DATA_OFF = offsetof(struct rte_mbuf, data_off),
+	AT_REFCNT = offsetof(struct rte_mbuf, refcnt),
+	AT_NB_SEGS = offsetof(struct rte_mbuf, nb_segs),
+	AT_OL_FLAGS = offsetof(struct rte_mbuf, ol_flags),
+	AT_PKT_LEN = offsetof(struct rte_mbuf, pkt_len),
+	AT_DATA_LEN = offsetof(struct rte_mbuf, data_len),
+	AT_HASH = offsetof(struct rte_mbuf, hash),
+	AT_BUF_LEN = offsetof(struct rte_mbuf, buf_len),
+	AT_POOL = offsetof(struct rte_mbuf, pool),
+	AT_TX_OFFLOAD = offsetof(struct rte_mbuf, tx_offload),
+};
+
+int shim_errno(void);
+void shim_log_to(int socket);
+int shim_reserve_offload(size_t offset, size_t size, unsigned bit);
+struct rte_mempool *shim_pool_create(const char *name, unsigned count, unsigned cache, uint16_t room, int node);
+int shim_find_port(const char *devargs);
+int shim_has_sibling(uint16_t port, const struct rte_device *device);
+
+struct shim_link {
+	uint32_t mbps;
+	bool up, full_duplex;
+};
+int shim_link(uint16_t port, struct shim_link *link);
+
+extern const struct rte_vhost_device_ops shim_vhost_ops;
+
+// The packet path. Each function is a ccall.Func.
+#define BURST_FUNC(name) uintptr_t name(struct rte_mbuf **mbufs, uintptr_t count, uintptr_t a, uintptr_t b)
+BURST_FUNC(burst_alloc);
+BURST_FUNC(burst_free);
+BURST_FUNC(burst_linearize);
+BURST_FUNC(burst_receive);
+BURST_FUNC(burst_prepare);
+BURST_FUNC(burst_send);
+BURST_FUNC(burst_dequeue);
+BURST_FUNC(burst_enqueue);

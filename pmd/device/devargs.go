@@ -1,0 +1,105 @@
+package device
+
+import (
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"regexp"
+	"strings"
+
+	"github.com/gopacket/gopacket"
+	"github.com/gopacket/gopacket/pcapgo"
+)
+
+// devargs is DPDK's description of a device: a name, then key=value pairs.
+type devargs string
+
+func (a devargs) name() string {
+	name, _, _ := strings.Cut(string(a), ",")
+	return strings.TrimPrefix(strings.TrimPrefix(name, "vdev:"), "pci:")
+}
+
+// names reports whether the device is a virtual one of that driver.
+func (a devargs) names(driver string) bool {
+	return strings.HasPrefix(a.name(), "net_"+driver) || strings.HasPrefix(a.name(), "eth_"+driver) || strings.HasPrefix(a.name(), driver)
+}
+
+func (a devargs) values(key string) (values []string) {
+	for pair := range strings.SplitSeq(string(a), ",") {
+		if value, found := strings.CutPrefix(pair, key+"="); found {
+			values = append(values, value)
+		}
+	}
+	return values
+}
+
+func (a devargs) enables(key string) bool {
+	values := a.values(key)
+	return len(values) > 0 && strings.Trim(values[0], "0") != ""
+}
+
+var pciAddress = regexp.MustCompile(`^(?i)([0-9a-f]{4,8}:)?[0-9a-f]{2}:[0-9a-f]{2}\.[0-7]$`)
+
+// pciAddress returns the device's address as sysfs spells it, or "".
+func (a devargs) pciAddress() string {
+	switch parts := pciAddress.FindStringSubmatch(a.name()); {
+	case parts == nil:
+		return ""
+	case parts[1] == "":
+		return "0000:" + strings.ToLower(parts[0])
+	}
+	return strings.ToLower(a.name())
+}
+
+func (a devargs) check() error {
+	switch {
+	case a == "":
+		return errors.New("a dpdk port needs a device; set options:dpdk-devargs to a PCI address, or to a virtual device such as net_null0")
+	case strings.ContainsRune(string(a), 0):
+		return errors.New("options:dpdk-devargs holds a zero byte; remove it")
+	case a.names("virtio_user") && a.enables("server"):
+		return errors.New("virtio_user with server=1 would stop the switch until a peer connects; remove server=1 and let the peer listen")
+	}
+	return nil
+}
+
+// replay describes the files that net_pcap loads into buffers, to receive them over and over.
+type replay struct{ frames, longest int }
+
+// replays returns nil for any other device.
+func (a devargs) replays() (*replay, error) {
+	if !a.names("pcap") || !a.enables("infinite_rx") || a.values("rx_pcap") == nil {
+		return nil, nil
+	}
+	r := new(replay)
+	for _, path := range a.values("rx_pcap") {
+		if err := r.add(path); err != nil {
+			return nil, fmt.Errorf("read %q: %w; rx_pcap must name a pcap or pcapng file", path, err)
+		}
+	}
+	return r, nil
+}
+
+func (r *replay) add(path string) error {
+	file, err := os.Open(path)
+	if err != nil {
+		return errors.Unwrap(err)
+	}
+	defer file.Close()
+	var frames gopacket.ZeroCopyPacketDataSource
+	if frames, err = pcapgo.NewReader(file); err != nil {
+		if frames, err = pcapgo.NewNgReader(io.NewSectionReader(file, 0, 1<<62), pcapgo.DefaultNgReaderOptions); err != nil {
+			return errors.New("it is no capture file")
+		}
+	}
+	for {
+		frame, _, err := frames.ZeroCopyReadPacketData()
+		if errors.Is(err, io.EOF) || errors.Is(err, io.ErrUnexpectedEOF) { // libpcap too keeps what comes before a torn frame
+			return nil
+		} else if err != nil {
+			return err
+		}
+		r.frames, r.longest = r.frames+1, max(r.longest, len(frame))
+	}
+}

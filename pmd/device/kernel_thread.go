@@ -1,0 +1,152 @@
+package device
+
+import (
+	"unsafe"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/dpdkswitchd/dpdkswitchd/internal/offheap"
+	"github.com/dpdkswitchd/dpdkswitchd/internal/packet"
+)
+
+// The kernel worker's buffers. Only those that get used take memory.
+const (
+	smallFrame, smallBuffers = 2048, 1 << 16
+	largeFrame, largeBuffers = 1<<16 + 128, 1 << 12
+)
+
+// arena holds buffers of one size, and hands out the most recently freed first.
+type arena struct {
+	memory []byte
+	cell   int
+	made   int
+	free   []*packet.Buffer
+}
+
+func newArena(frame, count int) arena {
+	// The tail is room to move a frame when its headroom is spent.
+	cell := int(unsafe.Sizeof(packet.Buffer{})) + packet.Headroom + frame + 2*packet.Headroom
+	return arena{memory: offheap.Make[byte](cell * count), cell: cell, free: offheap.Make[*packet.Buffer](count)[:0]}
+}
+
+func (a *arena) alloc(length int) *packet.Buffer {
+	var b *packet.Buffer
+	switch last := len(a.free) - 1; {
+	case last >= 0:
+		b, a.free = a.free[last], a.free[:last]
+	case a.made < cap(a.free):
+		b = (*packet.Buffer)(unsafe.Pointer(&a.memory[a.made*a.cell]))
+		a.made++
+	default:
+		return nil
+	}
+	b.Init(unsafe.Slice((*byte)(unsafe.Pointer(b)), a.cell)[unsafe.Sizeof(*b):])
+	b.SetLen(length)
+	return b
+}
+
+func (a *arena) holds(b *packet.Buffer) bool {
+	return uintptr(unsafe.Pointer(b))-uintptr(unsafe.Pointer(&a.memory[0])) < uintptr(len(a.memory))
+}
+
+// message is the kernel's struct mmsghdr.
+type message struct {
+	unix.Msghdr
+	length uint32
+}
+
+// kernelThread also holds the arguments of system calls, so that they need no allocation.
+type kernelThread struct {
+	small, large arena
+
+	// The length of a frame is not known until it has been read, so each is
+	// read into a large buffer, behind its vnetHeader.
+	landing [MaxBurst]*packet.Buffer
+
+	messages [MaxBurst]message
+	vectors  [MaxBurst][2]unix.Iovec
+	headers  [MaxBurst]vnetHeader
+	controls [MaxBurst]auxMessage
+}
+
+// NewKernelThread returns the buffers of a worker that serves kernel and dummy ports.
+func NewKernelThread() Thread {
+	t := &kernelThread{small: newArena(smallFrame, smallBuffers), large: newArena(largeFrame, largeBuffers)}
+	for i := range t.landing {
+		t.landing[i] = t.large.alloc(0)
+	}
+	return t
+}
+
+func (t *kernelThread) Alloc(length int) *packet.Buffer {
+	switch {
+	case length <= smallFrame:
+		return t.small.alloc(length)
+	case length <= largeFrame:
+		return t.large.alloc(length)
+	}
+	return nil
+}
+
+func (t *kernelThread) Free(buffers []*packet.Buffer) {
+	for _, b := range buffers {
+		home := &t.large
+		if t.small.holds(b) {
+			home = &t.small
+		}
+		home.free = append(home.free, b)
+	}
+}
+
+func (t *kernelThread) Close() {
+	for _, a := range []*arena{&t.small, &t.large} {
+		offheap.Free(a.memory)
+		offheap.Free(a.free)
+	}
+}
+
+// landingArea returns where the kernel may write a header and a frame.
+func (t *kernelThread) landingArea(slot int) (area unix.Iovec) {
+	area.Base = (*byte)(unsafe.Add(t.landing[slot].Data(), -vnetHeaderLen))
+	area.SetLen(vnetHeaderLen + largeFrame)
+	return area
+}
+
+// collect returns the frame of which the kernel reported that many bytes, with
+// its header, or nil if it is malformed or there is no buffer for it.
+func (t *kernelThread) collect(slot, reported int) *packet.Buffer {
+	landed, length := t.landing[slot], reported-vnetHeaderLen
+	if length < 0 {
+		return nil
+	}
+	b := t.Alloc(length)
+	if b == nil {
+		return nil
+	}
+	header := *(*vnetHeader)(unsafe.Add(landed.Data(), -vnetHeaderLen))
+	landed.SetLen(length)
+	if length <= smallFrame {
+		copy(b.Bytes(), landed.Bytes())
+	} else {
+		b, t.landing[slot] = landed, b
+	}
+	if !header.applyTo(b) {
+		t.Free([]*packet.Buffer{b})
+		return nil
+	}
+	return b
+}
+
+// outgoing returns the header and the frame, as the kernel takes them.
+func (t *kernelThread) outgoing(slot int, b *packet.Buffer) *[2]unix.Iovec {
+	t.headers[slot] = vnetHeaderOf(b)
+	vector := &t.vectors[slot]
+	vector[0].Base, vector[1].Base = (*byte)(unsafe.Pointer(&t.headers[slot])), (*byte)(b.Data())
+	vector[0].SetLen(vnetHeaderLen)
+	vector[1].SetLen(b.Len())
+	return vector
+}
+
+// refusesFrame tells an error that is the fault of one frame from one that
+// says that the device is full or down.
+func refusesFrame(errno unix.Errno) bool { return errno == unix.EINVAL || errno == unix.EMSGSIZE }

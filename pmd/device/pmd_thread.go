@@ -1,0 +1,36 @@
+package device
+
+import (
+	"github.com/dpdkswitchd/dpdkswitchd/internal/dpdk"
+	"github.com/dpdkswitchd/dpdkswitchd/internal/packet"
+)
+
+type pmdThread struct {
+	dpdk.Thread
+	buffers *family
+}
+
+// NewPMDThread introduces the calling thread to DPDK. It must be locked to its
+// goroutine and pinned to its core.
+func NewPMDThread() (Thread, error) {
+	thread, err := dpdk.RegisterThread()
+	if err != nil {
+		return nil, err
+	}
+	t := &pmdThread{Thread: *thread}
+	countThreads(1)
+	if t.buffers, err = joinFamily(t.Node(), defaultMTU); err != nil {
+		t.Close()
+		return nil, err
+	}
+	return t, nil
+}
+
+func (t *pmdThread) Alloc(length int) *packet.Buffer {
+	return t.Thread.Alloc(t.buffers.roomy.Load(), length)
+}
+
+func (t *pmdThread) Close() {
+	t.Thread.Close()
+	countThreads(-1)
+}

@@ -1,0 +1,179 @@
+package device
+
+import (
+	"encoding/binary"
+	"errors"
+	"fmt"
+	"unsafe"
+
+	"github.com/vishvananda/netlink"
+	"golang.org/x/sys/unix"
+
+	"github.com/dpdkswitchd/dpdkswitchd/internal/datapath"
+	"github.com/dpdkswitchd/dpdkswitchd/internal/packet"
+)
+
+// system is a device of the kernel, reached through a packet socket.
+type system struct {
+	netdev
+	missed uint64 // frames that found the socket full; the kernel reports each once
+}
+
+// auxMessage is the control message that comes with each frame.
+type auxMessage struct {
+	unix.Cmsghdr
+	unix.TpacketAuxdata
+}
+
+func openSystem(config datapath.PortConfig, options Options) (Device, error) {
+	if err := checkDeviceName(config.Name); err != nil {
+		return nil, err
+	}
+	link, err := netlink.LinkByName(config.Name)
+	if _, absent := errors.AsType[netlink.LinkNotFoundError](err); absent {
+		return nil, fmt.Errorf("could not open network device %s (No such device); create it, or give the interface a type, such as internal or dpdk", config.Name)
+	} else if err != nil {
+		return nil, fmt.Errorf("look for network device %s: %w", config.Name, err)
+	}
+	attrs := link.Attrs()
+	if attrs.EncapType != "ether" {
+		return nil, fmt.Errorf("%s carries %s frames; only an Ethernet device can be a port", config.Name, attrs.EncapType)
+	}
+	attrs.Name = config.Name
+	// With no protocol yet, the socket gets no frames of other devices.
+	fd, err := unix.Socket(unix.AF_PACKET, unix.SOCK_RAW|unix.SOCK_NONBLOCK|unix.SOCK_CLOEXEC, 0)
+	if err != nil {
+		return nil, needsPrivilege(fmt.Errorf("open a packet socket: %w", err))
+	}
+	d := &system{netdev: netdev{fd: fd, changed: options.Changed}}
+	if err = bindPacketSocket(fd, attrs.Index); err != nil {
+		err = fmt.Errorf("attach to %s: %w", config.Name, err)
+	} else {
+		err = d.attach(attrs, withoutMAC(config))
+	}
+	if err != nil {
+		return nil, errors.Join(err, unix.Close(fd))
+	}
+	return d, nil
+}
+
+// withoutMAC keeps a device that is not ours at its own address.
+func withoutMAC(config datapath.PortConfig) datapath.PortConfig {
+	config.MAC = [6]byte{}
+	return config
+}
+
+func bindPacketSocket(fd, index int) error {
+	const queueBytes = 8 << 20 // more than one TCP connection has in flight
+	for forced, capped := range map[int]int{unix.SO_RCVBUFFORCE: unix.SO_RCVBUF, unix.SO_SNDBUFFORCE: unix.SO_SNDBUF} {
+		if unix.SetsockoptInt(fd, unix.SOL_SOCKET, forced, queueBytes) != nil { // as in a user namespace
+			_ = unix.SetsockoptInt(fd, unix.SOL_SOCKET, capped, queueBytes)
+		}
+	}
+	everything := binary.NativeEndian.Uint16([]byte{0, unix.ETH_P_ALL})
+	return errors.Join(
+		unix.SetsockoptInt(fd, unix.SOL_PACKET, unix.PACKET_VNET_HDR, 1),
+		unix.SetsockoptInt(fd, unix.SOL_PACKET, unix.PACKET_AUXDATA, 1),
+		unix.SetsockoptInt(fd, unix.SOL_PACKET, unix.PACKET_IGNORE_OUTGOING, 1),
+		unix.SetsockoptPacketMreq(fd, unix.SOL_PACKET, unix.PACKET_ADD_MEMBERSHIP, &unix.PacketMreq{Ifindex: int32(index), Type: unix.PACKET_MR_PROMISC}),
+		unix.Bind(fd, &unix.SockaddrLinklayer{Protocol: everything, Ifindex: index}))
+}
+
+func (d *system) transfer(call uintptr, messages []message) (int, unix.Errno) {
+	n, _, errno := unix.RawSyscall6(call, uintptr(d.fd), uintptr(unsafe.Pointer(&messages[0])), uintptr(len(messages)), 0, 0, 0)
+	if errno != 0 {
+		return 0, errno
+	}
+	return int(n), 0
+}
+
+func (d *system) Receive(thread Thread, _ int, into []*packet.Buffer) int {
+	t := thread.(*kernelThread)
+	messages := t.messages[:len(into)]
+	for i := range messages {
+		t.vectors[i][0] = t.landingArea(i)
+		messages[i].Msghdr = unix.Msghdr{Iov: &t.vectors[i][0], Iovlen: 1, Control: (*byte)(unsafe.Pointer(&t.controls[i]))}
+		messages[i].SetControllen(int(unsafe.Sizeof(auxMessage{})))
+	}
+	read, errno := d.transfer(unix.SYS_RECVMMSG, messages)
+	if errno == unix.EINVAL { // a kind of large segment that the header cannot describe
+		d.rxErrors.Add(1)
+	}
+	count := 0
+	for i := range messages[:read] {
+		var b *packet.Buffer
+		if messages[i].Flags&unix.MSG_TRUNC == 0 {
+			b = t.collect(i, int(messages[i].length))
+		}
+		if b == nil {
+			d.rxErrors.Add(1)
+			continue
+		}
+		restoreTag(b, &t.controls[i].TpacketAuxdata)
+		into[count] = b
+		count++
+	}
+	return count
+}
+
+// restoreTag puts back the outer VLAN tag, which the kernel moves out of the frame.
+func restoreTag(b *packet.Buffer, aux *unix.TpacketAuxdata) {
+	const addresses = 12
+	if aux.Status&unix.TP_STATUS_VLAN_VALID == 0 || b.Len() < addresses || !b.Push(packet.VLANLen) {
+		return
+	}
+	frame := b.Bytes()
+	copy(frame[:addresses], frame[packet.VLANLen:])
+	binary.BigEndian.PutUint16(frame[addresses:], aux.Vlan_tpid)
+	binary.BigEndian.PutUint16(frame[addresses+2:], aux.Vlan_tci)
+}
+
+func (d *system) Send(thread Thread, _ int, frames []*packet.Buffer) int {
+	t := thread.(*kernelThread)
+	for i, b := range frames {
+		t.messages[i].Msghdr = unix.Msghdr{Iov: &t.outgoing(i, b)[0], Iovlen: 2}
+	}
+	taken := 0
+	for taken < len(frames) {
+		sent, errno := d.transfer(unix.SYS_SENDMMSG, t.messages[taken:len(frames)])
+		if refusesFrame(errno) {
+			d.txErrors.Add(1)
+			sent = 1
+		} else if errno != 0 {
+			break
+		}
+		taken += sent
+	}
+	t.Free(frames[:taken])
+	return taken
+}
+
+func (d *system) Statistics() map[string]uint64 {
+	if socket, err := unix.GetsockoptTpacketStats(d.fd, unix.SOL_PACKET, unix.PACKET_STATISTICS); err == nil {
+		d.missed += uint64(socket.Drops)
+	}
+	kernel := d.kernelStatistics()
+	return map[string]uint64{
+		"rx_errors":        kernel.RxErrors + d.rxErrors.Load(),
+		"tx_errors":        kernel.TxErrors + d.txErrors.Load(),
+		"rx_missed_errors": kernel.RxMissedErrors + d.missed,
+		"rx_crc_err":       kernel.RxCrcErrors,
+		"rx_frame_err":     kernel.RxFrameErrors,
+		"rx_over_err":      kernel.RxOverErrors,
+		"collisions":       kernel.Collisions,
+	}
+}
+
+func (d *system) Update(config datapath.PortConfig) (bool, error) {
+	if config.Type != datapath.System {
+		return false, nil
+	}
+	return true, d.configure(withoutMAC(config))
+}
+
+func (d *system) Close(bool) error {
+	unwatchLink(&d.netdev)
+	// The kernel takes tens of milliseconds over a packet socket.
+	go func() { _ = unix.Close(d.fd) }()
+	return nil
+}

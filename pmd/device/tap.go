@@ -1,0 +1,133 @@
+package device
+
+import (
+	"errors"
+	"fmt"
+	"unsafe"
+
+	"github.com/vishvananda/netlink"
+	"golang.org/x/sys/unix"
+
+	"github.com/dpdkswitchd/dpdkswitchd/internal/datapath"
+	"github.com/dpdkswitchd/dpdkswitchd/internal/packet"
+)
+
+// tap is a device that the switch creates, and whose other side is the
+// kernel's network stack. It is persistent, so that it outlives a forwarder.
+type tap struct{ netdev }
+
+const tunPath = "/dev/net/tun"
+
+func openTap(config datapath.PortConfig, options Options) (Device, error) {
+	if err := checkDeviceName(config.Name); err != nil {
+		return nil, err
+	}
+	fd, err := unix.Open(tunPath, unix.O_RDWR|unix.O_NONBLOCK|unix.O_CLOEXEC, 0)
+	if errors.Is(err, unix.ENOENT) || errors.Is(err, unix.ENODEV) {
+		return nil, fmt.Errorf("open %s: %w; run \"modprobe tun\", or pass the device to this container", tunPath, err)
+	} else if err != nil {
+		return nil, needsPrivilege(fmt.Errorf("open %s: %w", tunPath, err))
+	}
+	d := &tap{netdev{fd: fd, changed: options.Changed}}
+	if err := d.create(config); err != nil {
+		return nil, errors.Join(err, unix.Close(fd))
+	}
+	return d, nil
+}
+
+func (d *tap) create(config datapath.PortConfig) error {
+	request, err := unix.NewIfreq(config.Name)
+	if err != nil {
+		return err
+	}
+	request.SetUint16(unix.IFF_TAP | unix.IFF_NO_PI | unix.IFF_VNET_HDR)
+	switch err := unix.IoctlIfreq(d.fd, unix.TUNSETIFF, request); {
+	case errors.Is(err, unix.EINVAL):
+		return fmt.Errorf("%s already names a device of another kind; choose another name, or add that device with no type", config.Name)
+	case errors.Is(err, unix.EBUSY):
+		return fmt.Errorf("another program has TAP device %s open; choose another name, or add that device with no type", config.Name)
+	case err != nil:
+		return needsPrivilege(fmt.Errorf("create TAP device %s: %w", config.Name, err))
+	}
+	link, err := netlink.LinkByName(config.Name)
+	err = errors.Join(err,
+		unix.IoctlSetPointerInt(d.fd, unix.TUNSETVNETHDRSZ, vnetHeaderLen),
+		unix.IoctlSetInt(d.fd, unix.TUNSETOFFLOAD, unix.TUN_F_CSUM|unix.TUN_F_TSO4|unix.TUN_F_TSO6|unix.TUN_F_TSO_ECN))
+	if err != nil {
+		return fmt.Errorf("set up TAP device %s: %w", config.Name, err)
+	}
+	if err := d.attach(link.Attrs(), config); err != nil {
+		return err
+	}
+	// Last, so that a new device vanishes if anything else fails.
+	if err := unix.IoctlSetInt(d.fd, unix.TUNSETPERSIST, 1); err != nil {
+		unwatchLink(&d.netdev)
+		return fmt.Errorf("make TAP device %s persistent: %w", config.Name, err)
+	}
+	return nil
+}
+
+func (d *tap) Receive(thread Thread, _ int, into []*packet.Buffer) int {
+	t, count := thread.(*kernelThread), 0
+	for range into {
+		area := t.landingArea(0)
+		read, _, errno := unix.RawSyscall(unix.SYS_READ, uintptr(d.fd), uintptr(unsafe.Pointer(area.Base)), uintptr(area.Len))
+		if errno != 0 {
+			break
+		}
+		if into[count] = t.collect(0, int(read)); into[count] != nil {
+			count++
+		} else {
+			d.rxErrors.Add(1)
+		}
+	}
+	return count
+}
+
+func (d *tap) Send(thread Thread, _ int, frames []*packet.Buffer) int {
+	t, taken := thread.(*kernelThread), 0
+	for ; taken < len(frames); taken++ {
+		vector := t.outgoing(0, frames[taken])
+		_, _, errno := unix.RawSyscall(unix.SYS_WRITEV, uintptr(d.fd), uintptr(unsafe.Pointer(vector)), uintptr(len(vector)))
+		if refusesFrame(errno) {
+			d.txErrors.Add(1)
+		} else if errno != 0 {
+			break
+		}
+	}
+	t.Free(frames[:taken])
+	return taken
+}
+
+func (d *tap) Status() datapath.PortStatus {
+	status := d.netdev.Status()
+	// A device that was renamed, or moved into a container, still works. Its state there is unknown.
+	if status.Gone && unix.IoctlIfreq(d.fd, unix.TUNGETIFF, new(unix.Ifreq)) == nil {
+		status.Gone, status.AdminUp, status.LinkUp = false, true, true
+	}
+	return status
+}
+
+func (d *tap) Statistics() map[string]uint64 {
+	return map[string]uint64{
+		"rx_errors":        d.rxErrors.Load(),
+		"tx_errors":        d.txErrors.Load(),
+		"rx_missed_errors": d.kernelStatistics().TxDropped, // what the kernel sends, the switch receives
+		"rx_crc_err":       0, "rx_frame_err": 0, "rx_over_err": 0, "collisions": 0,
+	}
+}
+
+func (d *tap) Update(config datapath.PortConfig) (bool, error) {
+	if config.Type != datapath.Internal && config.Type != datapath.Tap {
+		return false, nil
+	}
+	return true, d.configure(config)
+}
+
+func (d *tap) Close(keep bool) error {
+	unwatchLink(&d.netdev)
+	if !keep {
+		_ = unix.IoctlSetInt(d.fd, unix.TUNSETPERSIST, 0) // fails only if the device is gone already
+	}
+	return unix.Close(d.fd)
+}

@@ -1,0 +1,251 @@
+package device
+
+import (
+	"errors"
+	"fmt"
+	"io/fs"
+	"net"
+	"os"
+	"path/filepath"
+	"strconv"
+	"strings"
+	"sync"
+	"sync/atomic"
+	"syscall"
+	"time"
+
+	"github.com/dpdkswitchd/dpdkswitchd/internal/datapath"
+	"github.com/dpdkswitchd/dpdkswitchd/internal/dpdk"
+	"github.com/dpdkswitchd/dpdkswitchd/internal/packet"
+)
+
+// vhost is a vhost-user socket, and the guest behind it when there is one.
+//
+// A thread takes a ring's lock and then reads guest. So once guest is nil and
+// each lock has been seen free, no thread uses the old guest's memory.
+type vhost struct {
+	guest   atomic.Pointer[dpdk.GuestInfo]
+	buffers atomic.Pointer[family]
+	rx, tx  [dpdk.MaxQueuePairs]ringLock
+
+	socket  *dpdk.VhostSocket
+	changed func()
+
+	rxErrors, resets atomic.Uint64
+
+	mu        sync.Mutex // not to be taken in guestChanged: its holder may wait for DPDK
+	config    datapath.PortConfig
+	mtu       int
+	adminDown bool
+}
+
+// ringLock is contended only while the guest changes its queues, when two
+// transmit queues may lead to one ring.
+type ringLock struct {
+	held atomic.Bool
+	_    [60]byte
+}
+
+func (l *ringLock) lock() {
+	for !l.held.CompareAndSwap(false, true) {
+	}
+}
+
+func (l *ringLock) unlock() { l.held.Store(false) }
+
+func openVhost(config datapath.PortConfig, options Options) (Device, error) {
+	client, path := config.Type == datapath.VhostUserClient, config.SocketPath
+	if err := checkSocketPath(path, client); err != nil {
+		return nil, err
+	}
+	d := &vhost{config: config, changed: options.Changed}
+	if _, err := d.Update(config); err != nil {
+		return nil, err
+	}
+	var err error
+	d.socket, err = dpdk.OpenVhost(dpdk.VhostOptions{
+		Path: path, Client: client, Changed: d.guestChanged,
+		IOMMU: client && eal.settings.VhostIOMMU, Postcopy: client && eal.settings.VhostPostcopy,
+	})
+	switch {
+	case errors.Is(err, syscall.EADDRINUSE):
+		return nil, fmt.Errorf("another port uses socket %q; give each port a socket of its own", path)
+	case err != nil:
+		return nil, fmt.Errorf("%q: %w; check that the switch may write there, and has fewer than 1024 vhost-user ports", path, err)
+	}
+	return d, nil
+}
+
+// checkSocketPath also clears the way for a server, whose socket a crash leaves behind.
+func checkSocketPath(path string, client bool) error {
+	const longest = len(syscall.RawSockaddrUnix{}.Path) - 1
+	switch {
+	case path == "" || strings.ContainsRune(path, 0):
+		return errors.New("the port has no socket; set options:vhost-server-path to the one that the guest's QEMU listens on")
+	case len(path) > longest:
+		return fmt.Errorf("socket path %q is too long: it has %d bytes, and a unix socket allows %d; choose a shorter directory or name", path, len(path), longest)
+	case client:
+		return nil
+	}
+	if _, err := os.Stat(filepath.Dir(path)); err != nil {
+		return fmt.Errorf("%w; create the directory, or correct other_config:vhost-sock-dir", err)
+	}
+	file, err := os.Lstat(path)
+	if err != nil {
+		return nil
+	}
+	if file.Mode().Type() != fs.ModeSocket {
+		return fmt.Errorf("%q exists and is no socket; remove it, or rename the port", path)
+	}
+	// A datagram socket learns whether anyone listens, without connecting to them.
+	conn, err := net.Dial("unixgram", path)
+	if errors.Is(err, syscall.ECONNREFUSED) {
+		return os.Remove(path)
+	} else if err == nil {
+		conn.Close()
+	}
+	return fmt.Errorf("socket %q is in use; stop the program that listens on it, or rename the port", path)
+}
+
+func (d *vhost) guestChanged(guest *dpdk.GuestInfo) {
+	before := d.guest.Swap(guest)
+	if (before == nil) != (guest == nil) {
+		d.resets.Add(1)
+	}
+	if guest == nil {
+		for pair := range d.rx {
+			for d.rx[pair].held.Load() || d.tx[pair].held.Load() {
+				time.Sleep(time.Microsecond)
+			}
+		}
+	} else if before == nil && guest.Node >= 0 {
+		go d.moveBuffers(guest.Node)
+	}
+	d.changed()
+}
+
+// moveBuffers takes buffers from the guest's NUMA node, if that has any to give.
+func (d *vhost) moveBuffers(node int) {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	if buffers, err := joinFamily(node, d.mtu); err == nil {
+		d.buffers.Store(buffers)
+	}
+}
+
+func (d *vhost) Receive(thread Thread, queue int, into []*packet.Buffer) (count int) {
+	if d.guest.Load() == nil {
+		return 0
+	}
+	t := thread.(*pmdThread)
+	d.rx[queue].lock()
+	if guest := d.guest.Load(); guest != nil && queue < guest.Pairs {
+		count = t.Dequeue(guest.Guest, queue, d.buffers.Load().roomy.Load(), into)
+	}
+	d.rx[queue].unlock()
+	return adopt(t, into[:count], &d.rxErrors)
+}
+
+// Send never waits or tries again, so a guest that does not read costs others nothing.
+func (d *vhost) Send(thread Thread, queue int, frames []*packet.Buffer) int {
+	for {
+		guest := d.guest.Load()
+		if guest == nil || len(guest.Listening) == 0 {
+			return 0
+		}
+		pair := guest.Listening[queue%len(guest.Listening)]
+		d.tx[pair].lock()
+		if d.guest.Load() == guest {
+			taken := thread.(*pmdThread).Enqueue(guest.Guest, pair, prepareFor(guest, frames))
+			d.tx[pair].unlock()
+			return taken
+		}
+		d.tx[pair].unlock()
+	}
+}
+
+// prepareFor returns the frames that a guest can take: all of them, unless the
+// worker still has the Shape of an earlier guest.
+func prepareFor(guest *dpdk.GuestInfo, frames []*packet.Buffer) []*packet.Buffer {
+	for i, b := range frames {
+		switch {
+		case !b.Offloaded():
+		case b.IsLargeSegment() && !guest.Segments():
+			return frames[:i]
+		case guest.Checksums():
+			delegate(b)
+		default:
+			b.FinishChecksum()
+		}
+	}
+	return frames
+}
+
+func (d *vhost) Shape() Shape {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	shape := Shape{RxQueues: 1, TxQueues: 1, MTU: d.mtu, Node: -1, FD: -1}
+	if guest := d.guest.Load(); guest != nil {
+		shape.RxQueues, shape.TxQueues = max(guest.Pairs, 1), max(len(guest.Listening), 1)
+		shape.Node, shape.Checksums, shape.Segments = guest.Node, guest.Checksums(), guest.Segments()
+	}
+	return shape
+}
+
+func (d *vhost) Status() datapath.PortStatus {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	details := map[string]string{"mode": "server", "status": "disconnected", "socket": d.config.SocketPath}
+	if d.config.Type == datapath.VhostUserClient {
+		details["mode"] = "client"
+	}
+	guest := d.guest.Load()
+	if guest != nil {
+		details["status"] = "connected"
+		details["features"] = fmt.Sprintf("0x%016x", guest.Features)
+		details["num_of_vrings"] = strconv.Itoa(2 * guest.Pairs)
+		details["numa"] = strconv.Itoa(guest.Node)
+		details["n_rxq"], details["n_txq"] = strconv.Itoa(guest.Pairs), strconv.Itoa(len(guest.Listening))
+	}
+	return datapath.PortStatus{
+		MAC: d.config.MAC, MTU: d.mtu, AdminUp: !d.adminDown, LinkUp: guest != nil && !d.adminDown,
+		LinkResets: d.resets.Load(), Details: details,
+	}
+}
+
+func (d *vhost) Statistics() map[string]uint64 {
+	return map[string]uint64{"rx_errors": d.rxErrors.Load(), "tx_errors": 0}
+}
+
+func (d *vhost) Update(config datapath.PortConfig) (bool, error) {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	if config.Type != d.config.Type || config.SocketPath != d.config.SocketPath {
+		return false, nil
+	}
+	mtu, err := dpdkMTU(config, minMTU, maxDPDKMTU)
+	if err != nil {
+		return true, err
+	}
+	node := -1
+	if guest := d.guest.Load(); guest != nil {
+		node = guest.Node
+	}
+	buffers, err := joinFamily(node, mtu)
+	if err != nil {
+		return true, err
+	}
+	d.config, d.mtu = config, mtu
+	d.buffers.Store(buffers)
+	return true, nil
+}
+
+func (d *vhost) SetAdminUp(up bool) error {
+	d.mu.Lock()
+	d.adminDown = !up
+	d.mu.Unlock()
+	d.changed()
+	return nil
+}
+
+func (d *vhost) Close(bool) error { return d.socket.Close() }
