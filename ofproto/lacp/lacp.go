@@ -238,7 +238,7 @@ func (g *Group) actor(m *Member) Info {
 	set(activity, g.config.Active)
 	set(shortTimeout, g.config.Fast)
 	set(aggregation, len(g.members) > 1)
-	set(synchronized, m.attached)
+	set(synchronized, m.attached && m.Current())
 	set(collecting|distributing, m.attached && m.partner.State&synchronized != 0)
 	set(defaulted, m.freshness == isDefaulted)
 	set(expired, m.freshness == isExpired)
