@@ -1,5 +1,5 @@
 // Package probe reads the descriptions of a packet that operators give to
-// commands. It keeps no state.
+// commands, and writes those of megaflows. It keeps no state.
 package probe
 
 import (

@@ -218,3 +218,6 @@ func (dp *Datapath) TakeAllInvalid() bool {
 	dp.allInvalid = false
 	return all
 }
+
+// DevicePort returns the port that has a device of the forwarder, or nil.
+func (dp *Datapath) DevicePort(id datapath.PortID) *Port { return dp.devices[id] }
