@@ -1,0 +1,144 @@
+package ofproto
+
+import (
+	"cmp"
+	"fmt"
+	"slices"
+
+	"go.uber.org/zap"
+
+	"github.com/dpdkswitchd/dpdkswitchd/ofproto/openflow"
+	"github.com/dpdkswitchd/dpdkswitchd/ofproto/table"
+)
+
+const defaultMissSendLen = 128
+
+// wants reports whether the connection takes a kind of asynchronous message.
+// A service connection takes none until it sets a miss length.
+func (c *conn) wants(kind openflow.AsyncKind, reason uint8) bool {
+	masks := &c.async.Primary
+	if c.role == openflow.RoleSecondary {
+		masks = &c.async.Secondary
+	}
+	return masks[kind]>>reason&1 != 0 && (c.primary() || c.missSendLen != 0)
+}
+
+// broadcast sends an asynchronous message to the connections that want it.
+func (b *Bridge) broadcast(kind openflow.AsyncKind, reason uint8, m openflow.Message) {
+	for c := range b.conns {
+		if c.wants(kind, reason) {
+			c.notify(m)
+		}
+	}
+}
+
+func (b *Bridge) sendFlowRemoved(r *table.Rule, reason openflow.FlowRemovedReason) {
+	m := &openflow.FlowRemoved{FlowStats: openflow.FlowStats{Match: &b.s.match}, Reason: reason}
+	r.Describe(&m.FlowStats, b.s.now())
+	for c := range b.conns {
+		if c.wants(openflow.AsyncFlowRemoved, uint8(removalReasonFor(c.codec.Version, reason))) {
+			c.notify(m)
+		}
+	}
+}
+
+// removalReasonFor returns the reason under which a version's masks know a removal.
+func removalReasonFor(version openflow.Version, reason openflow.FlowRemovedReason) openflow.FlowRemovedReason {
+	if reason > openflow.RemovedGroupDelete && version < openflow.V14 || reason == openflow.RemovedGroupDelete && version < openflow.V13 {
+		return openflow.RemovedDelete
+	}
+	return reason
+}
+
+// forward tells the other controllers of a request.
+func (c *conn) forward(xid uint32, reason openflow.ForwardReason, request openflow.Message) {
+	for other := range c.b.conns {
+		if other != c && other.wants(openflow.AsyncRequestForward, uint8(reason)) {
+			other.notify(&openflow.RequestForward{XID: xid, Request: request})
+		}
+	}
+}
+
+func (c *conn) wantsPacketIn(controllerID uint16, reason openflow.PacketInReason) bool {
+	if reason == openflow.ReasonImplicitMiss && c.codec.Version >= openflow.V13 {
+		return false
+	}
+	return c.controllerID == controllerID && c.wants(openflow.AsyncPacketIn, uint8(reason.For(c.codec.Version)))
+}
+
+func (b *Bridge) sendPacketIn(m *openflow.PacketIn, controllerID uint16) {
+	port := m.Metadata.Key.InPort.Get()
+	for c := range b.conns {
+		if !c.wantsPacketIn(controllerID, m.Reason) {
+			continue
+		}
+		limiter := c.actionLimiter
+		if m.Reason.For(openflow.V13) == openflow.ReasonNoMatch {
+			limiter = c.missLimiter
+		}
+		message := c.codec.Append(b.s.scratch, 0, m)
+		if b.s.scratch = message[:0]; limiter.admit(port, message, b.s.now()) {
+			c.queuePacketIn(message)
+		}
+	}
+}
+
+// queuePacketIn sends a packet-in, unless the peer is too far behind.
+func (c *conn) queuePacketIn(message []byte) {
+	sent, _ := slices.BinarySearch(c.packetIns, c.out.written.Load()+1)
+	c.packetIns = c.packetIns[sent:]
+	if c.behind() && len(c.packetIns) >= cmp.Or(c.controller.config.QueueSize, defaultQueueSize) {
+		c.s.peerLog.Info("dropping packet-ins that a controller does not read", zap.String("bridge", c.b.name))
+		return
+	}
+	c.packetIns = append(c.packetIns, c.send(message))
+}
+
+const invalidTTLBit = 1 << openflow.ReasonInvalidTTL
+
+func (c *conn) setConfig(m *openflow.SetConfig) error {
+	if m.Frag == openflow.FragReassemble {
+		return fmt.Errorf("%w: fragments are reassembled only by the ct action", openflow.ErrConfigBadFlags)
+	}
+	if pipeline := c.b.pipeline; c.role != openflow.RoleSecondary && pipeline.Fragments != m.Frag {
+		pipeline.Fragments = m.Frag
+		pipeline.Changed()
+	}
+	if mask := &c.async.Primary[openflow.AsyncPacketIn]; m.HasInvalidTTL && m.InvalidTTLToController {
+		*mask |= invalidTTLBit
+	} else if m.HasInvalidTTL {
+		*mask &^= invalidTTLBit
+	}
+	c.missSendLen = m.MissSendLen
+	return nil
+}
+
+func (c *conn) getConfig() *openflow.GetConfigReply {
+	return &openflow.GetConfigReply{
+		Frag: c.b.pipeline.Fragments, MissSendLen: c.missSendLen, HasInvalidTTL: c.codec.Version < openflow.V13,
+		InvalidTTLToController: c.async.Primary[openflow.AsyncPacketIn]&invalidTTLBit != 0,
+	}
+}
+
+func (c *conn) roleRequest(m *openflow.RoleRequest) error {
+	b := c.b
+	if m.HasGeneration && (m.Role == openflow.RolePrimary || m.Role == openflow.RoleSecondary) {
+		if b.hasGeneration && int64(m.Generation-b.generation) < 0 {
+			return openflow.ErrRoleStale
+		}
+		b.generation, b.hasGeneration = m.Generation, true
+	}
+	generation := openflow.Unknown
+	if b.hasGeneration {
+		generation = b.generation
+	}
+	for other := range b.conns {
+		if m.Role == openflow.RolePrimary && other != c && other.role == openflow.RolePrimary {
+			other.role = openflow.RoleSecondary
+			other.notify(&openflow.RoleStatus{Role: other.role, Reason: openflow.RolePrimaryRequest, Generation: generation})
+		}
+	}
+	c.role = cmp.Or(m.Role, c.role)
+	c.reply(&openflow.RoleReply{Role: c.role, HasGeneration: b.hasGeneration, Generation: generation})
+	return nil
+}

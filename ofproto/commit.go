@@ -1,0 +1,93 @@
+package ofproto
+
+import (
+	"github.com/dpdkswitchd/dpdkswitchd/ofproto/openflow"
+	"github.com/dpdkswitchd/dpdkswitchd/ofproto/table"
+)
+
+// origin is the request that caused a change. It is zero for the switch's own changes.
+type origin struct {
+	conn *conn
+	xid  uint32
+}
+
+// unsettled is a rule whose change is finished only once the megaflows have
+// credited it for the last time: its removal is reported, or its counters are reset.
+type unsettled struct {
+	bridge  *Bridge
+	rule    *table.Rule
+	removed bool
+	reason  openflow.FlowRemovedReason
+}
+
+// flowMod applies a transaction of one flow mod.
+func (b *Bridge) flowMod(m *openflow.FlowMod, by origin) error {
+	txn := b.tables.Begin(b.s.now())
+	return b.finish(txn, txn.FlowMod(m), by)
+}
+
+func (b *Bridge) learn(m *openflow.FlowMod) error { return b.flowMod(m, origin{}) }
+
+// finish commits a transaction, or undoes it if err is not nil.
+func (b *Bridge) finish(txn *table.Txn, err error, by origin) error {
+	if err != nil {
+		txn.Abort()
+	} else {
+		b.commit(txn, by)
+	}
+	return err
+}
+
+// commit ends a transaction, and passes its net difference to all that depend on the tables.
+func (b *Bridge) commit(txn *table.Txn, by origin) {
+	s, diff := b.s, txn.Commit()
+	for i := range diff.Rules {
+		change := &diff.Rules[i]
+		r, removed := change.Rule, change.Kind == table.Removed
+		if change.Kind != table.Rewritten || change.Reset {
+			s.cache.RuleChanged(&b.tables.Tables[r.Table()], r)
+		}
+		if change.Reset || removed && r.Flags&openflow.FlowSendRemoved != 0 {
+			s.unsettled = append(s.unsettled, unsettled{b, r, removed, change.Reason})
+		}
+		b.checkVacancy(r.Table())
+	}
+	for _, id := range diff.Groups {
+		b.pipeline.GroupChanged(id)
+	}
+	for _, m := range diff.Meters {
+		b.releaseMeter(m)
+	}
+	for c := range b.monitoring {
+		c.reportChanges(diff.Rules, by)
+	}
+}
+
+// publish sends the forwarder the effect of all commits so far.
+func (s *Switch) publish() {
+	if len(s.unsettled)+len(s.deadMeters) == 0 {
+		s.cache.Revalidate(s.now())
+		return
+	}
+	s.cache.Sync(s.now())
+	for _, u := range s.unsettled {
+		if u.removed {
+			u.bridge.sendFlowRemoved(u.rule, u.reason)
+		} else {
+			u.rule.ResetCounters()
+		}
+	}
+	s.unsettled = nil
+	s.freeDeadMeters()
+}
+
+func (b *Bridge) expireFlows() {
+	now := b.s.now()
+	if !b.tables.Due(now) {
+		return
+	}
+	b.s.cache.Credit(now) // a megaflow may have seen packets since the last sweep
+	txn := b.tables.Begin(now)
+	txn.Expire()
+	b.commit(txn, origin{})
+}

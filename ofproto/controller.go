@@ -1,0 +1,140 @@
+package ofproto
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"path/filepath"
+	"strings"
+	"time"
+
+	"github.com/dpdkswitchd/dpdkswitchd/internal/stream"
+	"github.com/dpdkswitchd/dpdkswitchd/ofproto/openflow"
+)
+
+const (
+	defaultProbe     = 5 * time.Second
+	defaultQueueSize = 100
+)
+
+// controller is a configured target, or the management socket.
+type controller struct {
+	bridge *Bridge
+	target stream.Target
+	remote *stream.Remote
+
+	config   ControllerConfig
+	retired  bool // the remote is about to be closed
+	admitted int  // connections that have sent more than greetings
+}
+
+func (c *controller) primary() bool {
+	return !c.retired && (c.config.Type == Primary || c.config.Type == ByTarget && !c.target.Passive)
+}
+
+// probeInterval is negative if there are no probes.
+func (c *controller) probeInterval() time.Duration {
+	return cmp.Or(c.config.InactivityProbe, defaultProbe)
+}
+
+func (b *Bridge) hasPrimary() bool {
+	for _, c := range b.controllers {
+		if c.primary() {
+			return true
+		}
+	}
+	return false
+}
+
+// setControllers records the wanted controllers, for startControllers to act on.
+func (b *Bridge) setControllers(configs []ControllerConfig) (err error) {
+	for _, c := range b.controllers {
+		c.retired = true
+	}
+	for _, config := range configs {
+		c := b.controllers[config.Target]
+		if c == nil {
+			target, parseErr := stream.Parse(config.Target, stream.OpenFlowPort, b.s.options.RunDir)
+			if parseErr == nil {
+				parseErr = b.checkSocketPath(target)
+			}
+			if parseErr != nil {
+				err = errors.Join(err, fmt.Errorf("controller %q: %w", config.Target, parseErr))
+				continue
+			}
+			c = &controller{bridge: b, target: target}
+			b.controllers[config.Target] = c
+		}
+		old := c.config
+		c.config, c.retired = config, false
+		for conn := range b.conns {
+			if conn.controller == c && old != config {
+				conn.reconfigure(old)
+			}
+		}
+	}
+	return err
+}
+
+// checkSocketPath keeps whoever can write the database from reaching, or
+// replacing, Unix sockets that are not the switch's business.
+func (b *Bridge) checkSocketPath(t stream.Target) error {
+	if t.Transport != stream.Unix {
+		return nil
+	}
+	dir, name := filepath.Split(filepath.Clean(t.Address))
+	if filepath.Clean(dir) != filepath.Clean(b.s.options.RunDir) {
+		return fmt.Errorf("a Unix socket must be in %s", b.s.options.RunDir)
+	}
+	if t.Passive && (!strings.HasPrefix(name, b.name+".") || name == b.name+".mgmt" || name == b.name+".snoop") {
+		return fmt.Errorf("a listening socket must be named %s.SUFFIX, with a suffix other than mgmt and snoop", b.name)
+	}
+	return nil
+}
+
+// startControllers opens and closes remotes. Closing lets go of the lock, which their handlers take.
+func (b *Bridge) startControllers() {
+	for name, c := range b.controllers {
+		if c.retired {
+			delete(b.controllers, name)
+			b.s.unlocked(c.remote.Close)
+		}
+	}
+	for _, c := range b.controllers {
+		if c.remote == nil {
+			options := stream.Options{TLS: c.config.TLS, MaxBackoff: c.config.MaxBackoff, DSCP: c.config.DSCP, Log: b.log}
+			c.remote = stream.Start(c.target, options, c.serve)
+		} else {
+			c.remote.Tune(c.config.MaxBackoff, c.config.DSCP)
+		}
+	}
+}
+
+var roleNames = map[openflow.Role]string{
+	openflow.RoleEqual: "other", openflow.RolePrimary: "master", openflow.RoleSecondary: "slave",
+}
+
+// ControllerStatus returns the state of each controller, by its target.
+func (b *Bridge) ControllerStatus() map[string]ControllerStatus {
+	b.s.lock()
+	defer b.s.unlock()
+	all := map[string]ControllerStatus{}
+	for name, c := range b.controllers {
+		if c.remote != nil {
+			all[name] = ControllerStatus{Role: roleNames[openflow.RoleEqual], Status: c.remote.Status().Map(time.Now())}
+		}
+	}
+	for c := range b.conns {
+		name := c.controller.config.Target
+		if status, ok := all[name]; ok {
+			status.Connected, status.Role = true, roleNames[c.role]
+			if c.probing {
+				status.Status["state"] = "IDLE"
+			}
+			c.missLimiter.report("miss", status.Status)
+			c.actionLimiter.report("action", status.Status)
+			all[name] = status
+		}
+	}
+	return all
+}

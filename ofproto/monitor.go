@@ -1,0 +1,181 @@
+package ofproto
+
+import (
+	"fmt"
+	"maps"
+
+	"github.com/dpdkswitchd/dpdkswitchd/ofproto/openflow"
+	"github.com/dpdkswitchd/dpdkswitchd/ofproto/table"
+)
+
+const (
+	// monitorBacklog is how far a peer may fall behind before its monitors pause.
+	monitorBacklog = 128 << 10
+	maxMonitors    = 4096
+)
+
+// monitors are a connection's flow monitors.
+type monitors struct {
+	byID map[uint32]*openflow.FlowMonitor
+	// owed is not nil while they are paused. It holds the additions and
+	// modifications to report on resuming, so it is no larger than the tables.
+	owed map[*table.Rule]openflow.FlowEvent
+}
+
+var eventFlags = [...]openflow.MonitorFlags{
+	openflow.FlowEventInitial:  openflow.MonitorInitial,
+	openflow.FlowEventAdded:    openflow.MonitorAdd,
+	openflow.FlowEventRemoved:  openflow.MonitorRemoved,
+	openflow.FlowEventModified: openflow.MonitorModify,
+}
+
+func (c *conn) monitorRequest(request *openflow.FlowMonitorRequest) error {
+	byID := map[uint32]*openflow.FlowMonitor{}
+	maps.Copy(byID, c.monitors.byID)
+	for _, m := range request.Monitors {
+		switch exists := byID[m.ID] != nil; {
+		case m.Command == openflow.MonitorCommandAdd && exists:
+			return openflow.ErrMonitorExists
+		case m.Command != openflow.MonitorCommandAdd && !exists:
+			return openflow.ErrUnknownMonitor
+		case m.Command == openflow.MonitorCommandDelete:
+			delete(byID, m.ID)
+		default:
+			byID[m.ID] = &m
+		}
+	}
+	if len(byID) > maxMonitors {
+		return fmt.Errorf("%w: a connection may have %d monitors", openflow.ErrPermission, maxMonitors)
+	}
+	c.monitors.byID, c.b.monitoring[c] = byID, struct{}{}
+
+	initial := map[*table.Rule]openflow.MonitorFlags{}
+	var order []*table.Rule
+	for _, m := range request.Monitors {
+		if m.Command == openflow.MonitorCommandDelete || m.Flags&openflow.MonitorInitial == 0 {
+			continue
+		}
+		for r := range c.b.tables.Select(&m.FlowFilter) {
+			if initial[r] == 0 {
+				order = append(order, r)
+			}
+			initial[r] |= m.Flags
+		}
+	}
+	w := c.codec.FlowUpdates(c.s.scratch, openflow.XID(c.request))
+	for _, r := range order {
+		w.AddUpdate(c.update(r, openflow.FlowEventInitial, 0, initial[r]))
+	}
+	c.sendScratch(w.Finish())
+	return nil
+}
+
+func (c *conn) cancelMonitor(id uint32) error {
+	if c.monitors.byID[id] == nil {
+		return openflow.ErrUnknownMonitor
+	}
+	delete(c.monitors.byID, id)
+	return nil
+}
+
+// interest merges the flags of the monitors that watch an event. Before is the rule's earlier actions, if any.
+func (m *monitors) interest(r *table.Rule, before *table.Actions, event openflow.FlowEvent, own bool) (flags openflow.MonitorFlags) {
+	for _, monitor := range m.byID {
+		f := &monitor.FlowFilter
+		if monitor.Flags&eventFlags[event] != 0 && (own || monitor.Flags&openflow.MonitorOnlyOwn == 0) &&
+			r.In(f) && (r.Actions.Reach(f) || before != nil && before.Reach(f)) {
+			flags |= monitor.Flags
+		}
+	}
+	return flags
+}
+
+func (c *conn) update(r *table.Rule, event openflow.FlowEvent, reason openflow.FlowRemovedReason, flags openflow.MonitorFlags) *openflow.FlowUpdate {
+	u := &openflow.FlowUpdate{FlowStats: openflow.FlowStats{Match: &c.s.match}, Event: event, Reason: reason}
+	r.Describe(&u.FlowStats, c.s.now())
+	if flags&openflow.MonitorActions == 0 {
+		u.Actions = nil
+	}
+	return u
+}
+
+func eventOf(change *table.RuleChange) (openflow.FlowEvent, bool) {
+	switch {
+	case change.Kind == table.Removed:
+		return openflow.FlowEventRemoved, true
+	case change.Kind == table.Added || change.Replaced:
+		return openflow.FlowEventAdded, true
+	}
+	return openflow.FlowEventModified, change.Kind == table.Modified
+}
+
+// postpone reports whether an event waits for the monitors to resume, or cancels one that waited.
+func (m *monitors) postpone(r *table.Rule, event openflow.FlowEvent, known bool) bool {
+	if m.owed == nil {
+		return false
+	}
+	earlier, owed := m.owed[r]
+	switch {
+	case event == openflow.FlowEventRemoved:
+		delete(m.owed, r)
+		return owed && earlier == openflow.FlowEventAdded
+	case owed:
+	case known:
+		m.owed[r] = openflow.FlowEventModified
+	default:
+		m.owed[r] = openflow.FlowEventAdded
+	}
+	return true
+}
+
+// reportChanges tells the connection's monitors of a transaction.
+func (c *conn) reportChanges(changes []table.RuleChange, by origin) {
+	w := c.codec.FlowUpdates(c.s.scratch, 0)
+	reported, abbreviated := false, false
+	for i := range changes {
+		change := &changes[i]
+		event, happened := eventOf(change)
+		flags := c.monitors.interest(change.Rule, change.Before.Actions, event, by.conn == c)
+		if !happened || flags == 0 {
+			if change.Kind == table.Removed {
+				delete(c.monitors.owed, change.Rule)
+			}
+			continue
+		}
+		switch {
+		case c.monitors.postpone(change.Rule, event, change.Kind != table.Added):
+			continue
+		case by.conn != c || flags&openflow.MonitorOwn != 0:
+			w.AddUpdate(c.update(change.Rule, event, change.Reason, flags))
+		case !abbreviated:
+			w.AddUpdate(&openflow.FlowUpdate{Event: openflow.FlowEventAbbreviated, XID: by.xid})
+			abbreviated = true
+		}
+		reported = true
+	}
+	if !reported {
+		return
+	}
+	c.sendScratch(w.Finish())
+	if c.monitors.owed == nil && c.out.backlog() > monitorBacklog {
+		c.monitors.owed = map[*table.Rule]openflow.FlowEvent{}
+		c.notify(&openflow.FlowMonitorPaused{})
+	}
+}
+
+// resumeMonitors catches up once the peer of paused monitors has read everything.
+func (c *conn) resumeMonitors() {
+	if c.monitors.owed == nil || c.out.backlog() > 0 {
+		return
+	}
+	if len(c.monitors.owed) > 0 {
+		w := c.codec.FlowUpdates(c.s.scratch, 0)
+		for r, event := range c.monitors.owed {
+			flags := c.monitors.interest(r, nil, event, true)
+			w.AddUpdate(c.update(r, event, 0, flags))
+		}
+		c.sendScratch(w.Finish())
+	}
+	c.monitors.owed = nil
+	c.notify(&openflow.FlowMonitorResumed{})
+}

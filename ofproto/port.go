@@ -1,0 +1,193 @@
+package ofproto
+
+import (
+	"cmp"
+	"fmt"
+	"maps"
+	"slices"
+	"time"
+
+	"github.com/dpdkswitchd/dpdkswitchd/internal/datapath"
+	"github.com/dpdkswitchd/dpdkswitchd/ofproto/openflow"
+	"github.com/dpdkswitchd/dpdkswitchd/ofproto/xlate"
+)
+
+// port is one OpenFlow port.
+type port struct {
+	config   PortConfig
+	pipeline *xlate.Port
+	created  time.Time
+	// settings are those of port mods. PortDown is among them only if there is no device to keep it.
+	settings openflow.PortConfig
+	shown    openflow.PortDesc // as controllers last heard of it
+	portFeatures
+}
+
+// SetPort adds a port, or changes the one that has its number.
+func (b *Bridge) SetPort(config PortConfig) error {
+	number := openflow.Port16(config.Number)
+	if number == 0 || number >= openflow.MaxPort && number != openflow.PortLocal {
+		return fmt.Errorf("port %s: number %d is not from 1 to %d", config.Name, config.Number, openflow.MaxPort-1)
+	}
+	b.s.lock()
+	defer b.s.unlock()
+	p := b.ports[number]
+	if p != nil && p.config.Name == config.Name {
+		p.config = config
+		b.portChanged(p)
+		b.refreshPort(p)
+		return nil
+	}
+	if p != nil {
+		b.removePort(p)
+	}
+	p = &port{config: config, pipeline: &xlate.Port{Number: number, Name: config.Name}, created: b.s.now()}
+	b.ports[number] = p
+	b.portAdded(p)
+	b.refreshPort(p)
+	return nil
+}
+
+// SetPortStatus follows a change of a port's device.
+func (b *Bridge) SetPortStatus(number uint16, status PortStatus) {
+	b.s.lock()
+	defer b.s.unlock()
+	if p := b.ports[openflow.Port16(number)]; p != nil && p.config.Status != status {
+		p.config.Status = status
+		b.portChanged(p)
+		b.refreshPort(p)
+	}
+}
+
+// RemovePort removes a port, if there is one.
+func (b *Bridge) RemovePort(number uint16) {
+	b.s.lock()
+	defer b.s.unlock()
+	if p := b.ports[openflow.Port16(number)]; p != nil {
+		b.removePort(p)
+	}
+}
+
+func (b *Bridge) removePort(p *port) {
+	b.portRemoved(p)
+	delete(b.ports, p.pipeline.Number)
+	b.pipeline.RemovePort(p.pipeline.Number)
+	b.sendPortStatus(openflow.PortDeleted, p, nil)
+}
+
+// refreshPort tells the pipeline and the controllers what has changed about a port.
+func (b *Bridge) refreshPort(p *port) { b.refreshPortFor(p, nil) }
+
+func (b *Bridge) refreshPortFor(p *port, requester *conn) {
+	desc, was, x := p.describe(), p.shown, p.pipeline
+	device := p.config.Datapath
+	if p.config.Device == nil {
+		device = datapath.NoPort
+	}
+	if desc == was && x.Device == device && x.Peer == p.config.Peer {
+		return
+	}
+	x.Config, x.Live, x.Device, x.Peer = desc.Config, desc.State&openflow.PortLive != 0, device, p.config.Peer
+	b.pipeline.SetPort(x)
+	if p.shown = desc; was.Port == 0 {
+		b.sendPortStatus(openflow.PortAdded, p, nil)
+	} else if desc != was {
+		b.sendPortStatus(openflow.PortModified, p, requester)
+	}
+}
+
+// sendPortStatus leaves out a requester from before OpenFlow 1.5, which expects no echo of its port mod.
+func (b *Bridge) sendPortStatus(reason openflow.PortReason, p *port, requester *conn) {
+	for c := range b.conns {
+		if c.wants(openflow.AsyncPortStatus, uint8(reason)) && (c != requester || c.codec.Version >= openflow.V15) {
+			c.notify(&openflow.PortStatus{Reason: reason, Desc: p.shown})
+		}
+	}
+}
+
+type linkMode struct {
+	mbps uint32
+	full bool
+}
+
+var linkFeatures = map[linkMode]openflow.PortFeatures{
+	{10, false}: openflow.Feature10MHalf, {10, true}: openflow.Feature10MFull,
+	{100, false}: openflow.Feature100MHalf, {100, true}: openflow.Feature100MFull,
+	{1000, false}: openflow.Feature1GHalf, {1000, true}: openflow.Feature1GFull,
+	{10_000, true}: openflow.Feature10GFull, {40_000, true}: openflow.Feature40GFull,
+	{100_000, true}: openflow.Feature100GFull, {1_000_000, true}: openflow.Feature1TFull,
+}
+
+func (p *port) describe() openflow.PortDesc {
+	status := p.config.Status
+	desc := openflow.PortDesc{Port: p.pipeline.Number, MAC: status.MAC, Name: p.config.Name, Config: p.settings}
+	if !status.AdminUp {
+		desc.Config |= openflow.PortDown
+	}
+	if !status.LinkUp {
+		desc.State = openflow.PortLinkDown
+	} else if desc.Config&openflow.PortDown == 0 && p.mayBeLive() {
+		desc.State = openflow.PortLive
+	}
+	if status.Mbps != 0 {
+		desc.Current = cmp.Or(linkFeatures[linkMode{status.Mbps, status.FullDuplex}], openflow.FeatureOther)
+		desc.CurrentKbps = status.Mbps * 1000
+	}
+	return desc
+}
+
+// selectPorts returns one port, or all in order for PortAny.
+func (b *Bridge) selectPorts(number openflow.Port) (ports []*port) {
+	if p := b.ports[number]; p != nil {
+		return []*port{p}
+	}
+	if number == openflow.PortAny {
+		for _, number := range slices.Sorted(maps.Keys(b.ports)) {
+			ports = append(ports, b.ports[number])
+		}
+	}
+	return ports
+}
+
+func (b *Bridge) describePorts(number openflow.Port) (descs []openflow.PortDesc) {
+	for _, p := range b.selectPorts(number) {
+		descs = append(descs, p.shown)
+	}
+	return descs
+}
+
+func (b *Bridge) checkPortMod(m *openflow.PortMod) (*port, error) {
+	switch p := b.ports[m.Port]; {
+	case p == nil:
+		return nil, openflow.ErrPortModBadPort
+	case p.shown.MAC != m.MAC:
+		return nil, openflow.ErrPortModBadAddress
+	case m.Advertise != 0:
+		return nil, fmt.Errorf("%w: link modes cannot be chosen", openflow.ErrPortModBadAdvertise)
+	default:
+		return p, nil
+	}
+}
+
+func (c *conn) portMod(m *openflow.PortMod) error {
+	p, err := c.b.checkPortMod(m)
+	if err != nil {
+		return err
+	}
+	mask, device := m.Mask, p.config.Device
+	if up := m.Config&openflow.PortDown == 0; device != nil && mask&openflow.PortDown != 0 {
+		mask &^= openflow.PortDown
+		c.s.unlocked(func() { err = device.SetAdminUp(up) })
+		if err != nil {
+			return fmt.Errorf("%w: %w", openflow.ErrPortModBadConfig, err)
+		}
+		if c.b.ports[m.Port] != p {
+			return openflow.ErrPortModBadPort
+		}
+		p.config.Status.AdminUp = up
+	}
+	p.settings = p.settings&^mask | m.Config&mask
+	c.b.portChanged(p)
+	c.b.refreshPortFor(p, c)
+	return nil
+}

@@ -1,0 +1,243 @@
+package ofproto
+
+import (
+	"context"
+	"maps"
+	"runtime"
+	"slices"
+	"sync"
+	"time"
+
+	"go.uber.org/zap"
+	"go.uber.org/zap/zapcore"
+
+	"github.com/dpdkswitchd/dpdkswitchd/internal/datapath"
+	"github.com/dpdkswitchd/dpdkswitchd/internal/flow"
+	"github.com/dpdkswitchd/dpdkswitchd/ofproto/megaflow"
+	"github.com/dpdkswitchd/dpdkswitchd/ofproto/openflow"
+	"github.com/dpdkswitchd/dpdkswitchd/ofproto/xlate"
+)
+
+const (
+	tickInterval = 50 * time.Millisecond
+	// pollBatch bounds the misses and upcalls handled in one hold of the lock.
+	pollBatch = 256
+	// maxDrainRounds bounds the trips between forwarder and slow path that a barrier waits for.
+	maxDrainRounds = 16
+)
+
+// Options connect a Switch to the rest of the program.
+type Options struct {
+	Flows datapath.Flows
+	Log   *zap.Logger
+	// RunDir holds each bridge's sockets.
+	RunDir string
+	// Version is the default software description.
+	Version string
+	// FlushConntrack serves a controller's request to forget connections. It is
+	// called without the lock.
+	FlushConntrack func(*openflow.CTFlush) error
+}
+
+// Switch is all bridges, above one forwarder.
+type Switch struct {
+	options Options
+	flows   datapath.Flows
+	log     *zap.Logger
+	// peerLog is for what a peer or a packet can cause any number of times.
+	peerLog *zap.Logger
+	stop    context.CancelFunc
+	running sync.WaitGroup
+
+	mu sync.Mutex // guards the rest, and all that it leads to
+
+	clock      clock
+	heldSince  time.Time
+	bridges    map[string]*Bridge
+	pipeline   *xlate.Datapath
+	cache      *megaflow.Cache
+	meterIDs   meterIDs
+	deadMeters []datapath.MeterID // deleted, but perhaps still in megaflows
+	unsettled  []unsettled
+	restoring  bool
+	injected   bool // a packet-out may still be on its way through the forwarder
+	vlans      int
+
+	// Space for reuse.
+	scratch []byte
+	match   flow.Match
+	packet  xlate.PacketIn
+
+	switchFeatures
+}
+
+// New starts a switch with no bridges.
+func New(options Options) *Switch {
+	ctx, stop := context.WithCancel(context.Background())
+	s := &Switch{
+		options: options, flows: options.Flows, log: options.Log, stop: stop, vlans: datapath.DefaultSettings().VLANs,
+		clock: clock{start: time.Now()}, bridges: map[string]*Bridge{}, pipeline: xlate.NewDatapath(),
+	}
+	s.peerLog = s.log.WithOptions(zap.WrapCore(func(core zapcore.Core) zapcore.Core {
+		return zapcore.NewSamplerWithOptions(core, 10*time.Second, 10, 0)
+	}))
+	s.cache = megaflow.New(s.flows, s.pipeline)
+	s.heldSince = s.clock.read()
+	s.startFeatures(ctx)
+	s.running.Go(func() { s.serveForwarder(ctx) })
+	s.running.Go(func() { s.keepTime(ctx) })
+	return s
+}
+
+// Close ends every connection and goroutine. It leaves the megaflows in the forwarder.
+func (s *Switch) Close() {
+	s.lock()
+	bridges := s.sortedBridges()
+	s.unlock()
+	for _, b := range bridges {
+		b.disconnect()
+	}
+	s.stop()
+	s.running.Wait()
+}
+
+// Sync returns once packets see every change so far, and the slow path has
+// handled the packets that the forwarder had taken by then.
+func (s *Switch) Sync() error {
+	s.lock()
+	defer s.unlock()
+	s.drain()
+	return nil
+}
+
+// Limits are the settings of the slow path as a whole. Zero values mean defaults.
+type Limits struct {
+	// FlowLimit caps the megaflows, and MaxIdle is how long an unused one stays.
+	FlowLimit int
+	MaxIdle   time.Duration
+	// RestoreWait drops the packets that miss, and keeps controllers away, while a
+	// script restores the flow tables.
+	RestoreWait bool
+}
+
+// SetLimits changes the limits.
+func (s *Switch) SetLimits(limits Limits) {
+	s.lock()
+	defer s.unlock()
+	s.cache.SetLimits(megaflow.Limits{MaxFlows: limits.FlowLimit, MaxIdle: limits.MaxIdle})
+	s.restoring = limits.RestoreWait
+}
+
+// Megaflows counts the megaflows.
+func (s *Switch) Megaflows() int {
+	s.lock()
+	defer s.unlock()
+	return s.cache.Stats().Flows
+}
+
+func (s *Switch) lock() {
+	s.mu.Lock()
+	s.heldSince = s.clock.read()
+}
+
+// unlock publishes what changed during the hold.
+func (s *Switch) unlock() {
+	s.publish()
+	s.mu.Unlock()
+}
+
+// unlocked lets go of the lock while f runs.
+func (s *Switch) unlocked(f func()) {
+	s.unlock()
+	defer s.lock()
+	f()
+}
+
+// now returns the time at which the lock was taken.
+func (s *Switch) now() time.Time { return s.heldSince }
+
+func (s *Switch) sortedBridges() (bridges []*Bridge) {
+	for _, name := range slices.Sorted(maps.Keys(s.bridges)) {
+		bridges = append(bridges, s.bridges[name])
+	}
+	return bridges
+}
+
+// sync waits until packets see every change, and injected packets have had their effects.
+func (s *Switch) sync() {
+	s.publish()
+	s.cache.Sync(s.now())
+	for round := 0; s.injected && round < maxDrainRounds && s.flows.Poll(slowPath{s}, pollBatch) > 0; round++ {
+		s.publish()
+		s.cache.Sync(s.now())
+	}
+	s.injected = false
+}
+
+// drain is sync for all the packets that the forwarder has taken.
+func (s *Switch) drain() {
+	s.injected = true
+	s.sync()
+}
+
+// credit brings all counters up to date.
+func (s *Switch) credit() {
+	if s.injected {
+		s.sync()
+	}
+	s.cache.Credit(s.now())
+}
+
+func (s *Switch) serveForwarder(ctx context.Context) {
+	for s.flows.Wait(ctx) == nil {
+		for more := true; more && ctx.Err() == nil; {
+			s.lock()
+			more = s.flows.Poll(slowPath{s}, pollBatch) == pollBatch
+			s.unlock()
+		}
+	}
+}
+
+// slowPath takes what the forwarder sends up, under the lock.
+type slowPath struct{ *Switch }
+
+func (s slowPath) Miss(ticket datapath.Ticket, key *flow.Key, length int) {
+	if s.restoring {
+		s.flows.AnswerOnce(ticket, nil)
+	} else {
+		s.cache.Miss(ticket, key, length, s.now())
+	}
+}
+
+func (s slowPath) Upcall(cookie uint64, key *flow.Key, frame []byte) { s.upcall(cookie, key, frame) }
+func (s slowPath) Reset()                                            { s.cache.Reset() }
+
+func (s *Switch) keepTime(ctx context.Context) {
+	ticker := time.NewTicker(tickInterval)
+	defer ticker.Stop()
+	for {
+		select {
+		case <-ctx.Done():
+			return
+		case <-ticker.C:
+			s.lock()
+			s.tick()
+			s.unlock()
+		}
+	}
+}
+
+// tick does all that time causes. It lets go of the lock between slices of the cache's sweep.
+func (s *Switch) tick() {
+	for s.cache.Tick(s.now()) {
+		s.unlocked(runtime.Gosched)
+	}
+	for _, b := range s.bridges {
+		b.expireFlows()
+		b.applyFailMode()
+		for c := range b.conns {
+			c.tick()
+		}
+	}
+	s.tickFeatures()
+}
