@@ -45,7 +45,8 @@ func (p *Pipeline) forward(classifier *dpcls.Classifier[cache], group []*flow.Pa
 	missed := credit(&p.shared.Flows, group, values, programs)
 	p.shared.Counters.EMCHits += uint64(len(group) - missed)
 	if missed > 0 {
-		group, programs = p.classify(classifier, group, programs)
+		kept := p.classify(classifier, group, programs)
+		group, programs = group[:kept], programs[:kept]
 	}
 	p.execute(group, programs)
 }
@@ -81,8 +82,8 @@ func credit(records *[datapath.MaxFlows]datapath.FlowRecord, group []*flow.Packe
 }
 
 // classify asks dpcls about the packets that have no program. It parks those
-// that miss there too, and returns the rest of the group.
-func (p *Pipeline) classify(classifier *dpcls.Classifier[cache], group []*flow.Packet, programs []datapath.ProgramRef) ([]*flow.Packet, []datapath.ProgramRef) {
+// that miss there too, moves the rest to the front, and returns their number.
+func (p *Pipeline) classify(classifier *dpcls.Classifier[cache], group []*flow.Packet, programs []datapath.ProgramRef) int {
 	var packetRoom [MaxBurst]*flow.Packet
 	var valueRoom [MaxBurst]uint64
 	var found [MaxBurst]datapath.ProgramRef
@@ -116,7 +117,7 @@ func (p *Pipeline) classify(classifier *dpcls.Classifier[cache], group []*flow.P
 		group[kept], programs[kept] = pkt, program
 		kept++
 	}
-	return group[:kept], programs[:kept]
+	return kept
 }
 
 // recirculate looks parsed packets up again under a new origin.

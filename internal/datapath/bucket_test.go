@@ -1,0 +1,43 @@
+package datapath
+
+import (
+	"math/bits"
+	"sync"
+	"sync/atomic"
+	"testing"
+	"time"
+)
+
+func TestBucketGivesItsBurstAndThenItsRate(t *testing.T) {
+	const wrap = 1 << 63 / picosPerNano
+	for _, start := range []int64{0, wrap - int64(time.Second/2)} {
+		var b Bucket
+		b.Set(10, 3, start)
+		five := []uint32{1, 1, 1, 1, 1}
+		for _, step := range []struct {
+			after time.Duration
+			want  uint64
+		}{{0, 0b11000}, {50 * time.Millisecond, 0b11111}, {200 * time.Millisecond, 0b11100}, {time.Second, 0b11000}, {150 * 24 * time.Hour, 0b11000}} {
+			if got := b.Take(five, start+int64(step.after)); got != step.want {
+				t.Errorf("from %d, after %v: exceeded %05b, want %05b", start, step.after, got, step.want)
+			}
+		}
+	}
+}
+
+func TestWorkersShareABucket(t *testing.T) {
+	var b Bucket
+	var passed atomic.Int64
+	var workers sync.WaitGroup
+	b.Set(1, 10_000, 0)
+	for range 4 {
+		workers.Go(func() {
+			for range 5000 {
+				passed.Add(int64(2 - bits.OnesCount64(b.Take([]uint32{1, 1}, 0))))
+			}
+		})
+	}
+	if workers.Wait(); passed.Load() != 10_000 {
+		t.Errorf("%d packets passed a bucket of 10,000", passed.Load())
+	}
+}

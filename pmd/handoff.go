@@ -1,0 +1,92 @@
+package pmd
+
+import (
+	"github.com/dpdkswitchd/dpdkswitchd/internal/datapath"
+	"github.com/dpdkswitchd/dpdkswitchd/internal/offheap"
+	"github.com/dpdkswitchd/dpdkswitchd/internal/packet"
+	"github.com/dpdkswitchd/dpdkswitchd/pmd/device"
+)
+
+const (
+	handoffWords = 1 << 19
+	kindFrame    = 1
+)
+
+// handoff carries frames, by copy, to the kind of worker that can send them. So a
+// PMD makes no system call for a kernel port, and never waits for a lock that the
+// kernel-port worker holds while it is descheduled. All PMDs share one ring each
+// way, which keeps a flow in order when its queue moves between them.
+type handoff struct {
+	head, tail datapath.Position
+	writing    spinLock
+	writer     datapath.Writer
+	_          [64]byte
+	reader     datapath.Reader
+}
+
+type handedFrame struct {
+	port    datapath.PortID
+	length  uint32
+	offload packet.Offload
+}
+
+func newHandoff() *handoff {
+	h, words := new(handoff), offheap.Make[uint64](handoffWords)
+	h.writer, h.reader = datapath.NewWriter(words, &h.head), datapath.NewReader(words, &h.head, &h.tail)
+	return h
+}
+
+func (w *worker) handOff(l *link, frames []*packet.Buffer) {
+	h := w.toKernel
+	if l.polled {
+		h = w.toPMDs
+	}
+	h.writing.lock()
+	tail := h.tail.Load()
+	for _, b := range frames {
+		message := h.writer.Reserve(kindFrame, datapath.WordsOf[handedFrame](1)+datapath.WordsOf[byte](b.Len()), tail)
+		if message == nil {
+			w.shared.Ports[l.id].Drops[datapath.DropTxQueueFull]++
+			continue
+		}
+		header, rest := datapath.Split[handedFrame](message)
+		*header = handedFrame{l.id, uint32(b.Len()), b.Offload()}
+		copy(datapath.AsBytes(rest), b.Bytes())
+	}
+	h.writer.Publish()
+	h.writing.unlock()
+	w.Free(frames)
+	if !l.polled {
+		w.memory.KernelBell.Ring()
+	}
+}
+
+// takeOver sends a burst of what other workers handed off, and reports whether there was any.
+func (w *worker) takeOver(h *handoff) bool {
+	if !h.reader.Ready() {
+		return false
+	}
+	frames, port := w.received[:0], datapath.NoPort
+	for n := 0; n < device.MaxBurst && h.reader.Ready(); n++ {
+		_, message := h.reader.Next()
+		header, rest := datapath.Split[handedFrame](message)
+		if header.port != port && len(frames) > 0 {
+			w.Send(port, frames)
+			frames = frames[:0]
+		}
+		port = header.port
+		b := w.Alloc(int(header.length))
+		if b == nil {
+			w.shared.Ports[port].Drops[datapath.DropTxQueueFull]++
+			continue
+		}
+		copy(b.Bytes(), datapath.AsBytes(rest))
+		b.SetOffload(header.offload)
+		frames = append(frames, b)
+	}
+	h.reader.Done()
+	if len(frames) > 0 {
+		w.Send(port, frames)
+	}
+	return true
+}

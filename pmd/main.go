@@ -1,0 +1,92 @@
+// Package pmd is the forwarder: the process that owns the ports and moves packets.
+//
+// Workers do the moving. Each PMD is a thread pinned to a core, which polls the
+// queues of DPDK ports; the one kernel-port worker sleeps in epoll for all other
+// ports. Each worker has a pipeline of its own.
+//
+// The manager serves the control process. It alone changes ports and workers,
+// under its mutex, and it reaches into a worker only through worker.do. No worker
+// ever waits for the manager, so packets flow while control is slow or dead.
+package pmd
+
+import (
+	"context"
+	"fmt"
+	"net"
+	"net/rpc"
+	"os"
+	"os/signal"
+	"runtime"
+	"runtime/debug"
+	"time"
+
+	"go.uber.org/zap"
+	"golang.org/x/sys/unix"
+
+	"github.com/dpdkswitchd/dpdkswitchd/internal/datapath"
+	"github.com/dpdkswitchd/dpdkswitchd/internal/stream"
+)
+
+// Main runs the forwarder of a run directory until control or a signal stops it,
+// or its socket is removed, so that no control process could find it again.
+func Main(runDir string, log *zap.Logger) error {
+	cores, err := usableCores()
+	if err != nil {
+		return err
+	}
+	// Each PMD keeps a P for good, and the collector runs only when the manager asks.
+	runtime.GOMAXPROCS(len(cores) + 3)
+	debug.SetGCPercent(-1)
+	// The log is the first control process's, and may lose its reader.
+	signal.Ignore(unix.SIGPIPE, unix.SIGHUP)
+	ctx, stop := signal.NotifyContext(context.Background(), unix.SIGTERM, unix.SIGINT)
+	defer stop()
+
+	m, err := newManager(cores, log)
+	if err != nil {
+		return err
+	}
+	defer m.close()
+	socket := datapath.Socket(runDir)
+	listener, err := stream.Listen(socket, nil)
+	if err != nil {
+		return err
+	}
+	defer listener.Close()
+	server := rpc.NewServer()
+	if err := server.RegisterName("Forwarder", &Service{m: m, stop: stop}); err != nil {
+		return fmt.Errorf("offer the forwarder's calls: %w", err)
+	}
+	go serve(listener, server, m)
+
+	for tick := time.Tick(time.Second); ; {
+		select {
+		case <-ctx.Done():
+			return nil
+		case <-m.stale.signal:
+			m.refreshPorts()
+		case <-tick:
+			if unix.Access(socket.Address, unix.F_OK) == unix.ENOENT {
+				log.Info("stopping, as the forwarder's socket was removed", zap.String("path", socket.Address))
+				return nil
+			}
+			m.balance()
+			m.collectGarbage()
+		}
+	}
+}
+
+func serve(listener net.Listener, server *rpc.Server, m *manager) {
+	for {
+		conn, err := listener.Accept()
+		if err != nil {
+			return
+		}
+		greeting := datapath.Greeting{Protocol: datapath.Protocol, PID: int64(os.Getpid())}
+		if _, _, err := conn.(*net.UnixConn).WriteMsgUnix(greeting.Bytes(), unix.UnixRights(m.memory.Files.List()...), nil); err != nil {
+			conn.Close()
+			continue
+		}
+		go server.ServeConn(conn)
+	}
+}

@@ -1,0 +1,177 @@
+package pmd
+
+import (
+	"fmt"
+	"maps"
+	"runtime"
+	"runtime/metrics"
+	"slices"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"go.uber.org/zap"
+
+	"github.com/dpdkswitchd/dpdkswitchd/internal/datapath"
+	"github.com/dpdkswitchd/dpdkswitchd/pmd/device"
+)
+
+type manager struct {
+	*fabric
+	log    *zap.Logger
+	usable []int // the cores that a PMD could be pinned to
+	kernel *kernelWorker
+
+	stale   *portSet // ports whose devices report a change
+	changed *portSet // ports whose status control has yet to hear of
+	watcher atomic.Pointer[chan struct{}]
+
+	mu           sync.Mutex // guards the rest
+	settings     datapath.Settings
+	dpdk         datapath.DPDKState
+	ports        map[datapath.PortID]*port
+	pmds         []*pmd
+	nodes        map[int]int // of cores, as far as they were asked for
+	handoffQueue *rxQueue
+	measured     int64 // when the loads of the queues last were
+	rebalanced   time.Time
+	liveHeap     uint64
+	cleanup      bool
+}
+
+func newManager(usable []int, log *zap.Logger) (*manager, error) {
+	memory, err := datapath.NewMemory()
+	if err != nil {
+		return nil, err
+	}
+	m := &manager{
+		fabric: &fabric{memory: memory, toKernel: newHandoff(), toPMDs: newHandoff()},
+		log:    log, usable: usable, stale: newPortSet(), changed: newPortSet(),
+		settings: datapath.DefaultSettings(), ports: map[datapath.PortID]*port{}, handoffQueue: &rxQueue{}, nodes: map[int]int{},
+	}
+	m.kernel, err = startKernelWorker(m.fabric)
+	return m, err
+}
+
+// lock takes the mutex, and returns the function that releases it.
+func (m *manager) lock() (unlock func()) {
+	m.mu.Lock()
+	return m.mu.Unlock
+}
+
+// close ends forwarding. The mutex stays locked, as nothing may follow.
+func (m *manager) close() {
+	m.mu.Lock()
+	for _, w := range m.pmds {
+		w.stop()
+	}
+	m.kernel.stop()
+	var closing sync.WaitGroup
+	for _, p := range m.ports {
+		closeDevice := func() {
+			if err := p.device.Close(!m.cleanup); err != nil {
+				m.log.Warn("cannot close a port", zap.String("port", p.config.Name), zap.Error(err))
+			}
+		}
+		// The kernel takes a grace period to close a packet socket or a tap; these can overlap.
+		if p.config.Type.NeedsDPDK() {
+			closeDevice()
+		} else {
+			closing.Go(closeDevice)
+		}
+	}
+	closing.Wait()
+}
+
+// everyWorker runs fn on each worker's thread. When it returns, no worker still
+// uses a link that was replaced before the call.
+func (m *manager) everyWorker(fn func(*worker)) {
+	m.kernel.do(func() { fn(&m.kernel.worker) })
+	for _, w := range m.pmds {
+		w.do(func() { fn(&w.worker) })
+	}
+}
+
+func (m *manager) configure(settings datapath.Settings) error {
+	var refusal error
+	if missing := slices.DeleteFunc(slices.Clone(settings.Cores), func(core int) bool { return slices.Contains(m.usable, core) }); len(missing) > 0 {
+		refusal = fmt.Errorf("pmd-cpu-mask names the cores %v, which this machine lacks or this process may not use; choose among %v", missing, m.usable)
+	} else if len(settings.Cores) >= datapath.MaxWorkers {
+		refusal = fmt.Errorf("pmd-cpu-mask names %d cores; choose at most %d", len(settings.Cores), datapath.MaxWorkers-1)
+	}
+	if refusal != nil {
+		settings.Cores = m.settings.Cores
+	}
+	anew := !slices.Equal(settings.Cores, m.settings.Cores) || settings.Isolate != m.settings.Isolate
+	m.settings = settings
+	m.everyWorker(func(w *worker) { w.configure(&settings) })
+	if err := m.schedule(anew); err != nil {
+		return err
+	}
+	return refusal
+}
+
+func (m *manager) startDPDK(settings datapath.EALSettings) {
+	if m.dpdk.Tried {
+		return
+	}
+	version, err := device.StartDPDK(settings, m.log)
+	m.dpdk = datapath.DPDKState{Tried: true, With: settings, Version: version}
+	if err != nil {
+		m.dpdk.Error = err.Error()
+	}
+}
+
+// garbageAllowance is how much garbage management calls may leave before it is collected.
+const garbageAllowance = 64 << 20
+
+// collectGarbage runs the collector if it is due. That is the one time that the
+// Go runtime may interrupt a PMD.
+func (m *manager) collectGarbage() {
+	defer m.lock()()
+	if heapBytes() < 2*m.liveHeap+garbageAllowance {
+		return
+	}
+	for _, w := range m.pmds {
+		w.do(procUnpin)
+	}
+	runtime.GC()
+	for _, w := range m.pmds {
+		w.do(func() { procPin() })
+	}
+	m.liveHeap = heapBytes()
+}
+
+func heapBytes() uint64 {
+	sample := []metrics.Sample{{Name: "/memory/classes/heap/objects:bytes"}}
+	metrics.Read(sample)
+	return sample[0].Value.Uint64()
+}
+
+// portSet collects port IDs from any thread, for one that waits on signal.
+type portSet struct {
+	signal chan struct{}
+	mu     sync.Mutex
+	ids    map[datapath.PortID]struct{}
+}
+
+func newPortSet() *portSet {
+	return &portSet{signal: make(chan struct{}, 1), ids: map[datapath.PortID]struct{}{}}
+}
+
+func (s *portSet) add(id datapath.PortID) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.ids[id] = struct{}{}
+	select {
+	case s.signal <- struct{}{}:
+	default:
+	}
+}
+
+func (s *portSet) take() []datapath.PortID {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	defer clear(s.ids)
+	return slices.Sorted(maps.Keys(s.ids))
+}

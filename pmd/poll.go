@@ -1,0 +1,142 @@
+package pmd
+
+import (
+	"fmt"
+	"runtime"
+	"sync/atomic"
+	"time"
+	"unsafe"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/dpdkswitchd/dpdkswitchd/internal/datapath"
+	"github.com/dpdkswitchd/dpdkswitchd/pmd/device"
+)
+
+// A PMD that has found nothing for spinTime sleeps between polls, a little
+// longer each time, up to its limit. One packet puts it back at full rate.
+const (
+	spinTime  = int64(250 * time.Microsecond)
+	sleepStep = 10 * time.Microsecond
+	// moveDeadline bounds the wait for a moment without parked packets.
+	moveDeadline = int64(time.Second)
+)
+
+// pmd is a worker that polls DPDK queues on a core of its own.
+type pmd struct {
+	worker
+	core, node int
+	queues     []*rxQueue // those that it owns, or is about to
+	isolated   bool       // the manager's
+}
+
+// rxQueue is a receive queue of a polled port; with NoPort, it is the ring of
+// frames from the kernel-port worker.
+//
+// To move it, the manager lists it on both PMDs and changes wanted. The owner
+// then passes it on itself, between two bursts and with no packet parked, so
+// that the queue is neither reordered nor left unattended.
+type rxQueue struct {
+	port          datapath.PortID
+	index         int
+	owner, wanted atomic.Pointer[pmd]
+	wantedAt      atomic.Int64
+	busyNanos     atomic.Uint64
+
+	// The manager's.
+	load         float64
+	measuredBusy uint64
+}
+
+func (m *manager) startPMD(number int, core core) (*pmd, error) {
+	w := &pmd{core: core.id, node: core.node}
+	w.init(m.fabric, number)
+	m.kernel.do(func() {
+		w.pipeline = m.kernel.pipeline.Spawn(number, &w.worker)
+		w.enlist()
+	})
+	w.configure(&m.settings)
+	ready := make(chan error)
+	go w.run(ready)
+	if err := <-ready; err != nil {
+		w.shared.Running.Store(0)
+		w.pipeline.Close()
+		return nil, fmt.Errorf("start a PMD on core %d: %w", core.id, err)
+	}
+	return w, nil
+}
+
+func (w *pmd) run(ready chan<- error) {
+	// The thread ends with the goroutine, so that the runtime never reuses a pinned one.
+	runtime.LockOSThread()
+	err := pinThread(w.core)
+	if err == nil {
+		w.Thread, err = device.NewPMDThread()
+	}
+	if ready <- err; err != nil {
+		return
+	}
+	defer w.retire()
+	procPin()
+	defer procUnpin()
+
+	w.tick()
+	counters, lastWork, sleep := &w.shared.Counters, w.now, time.Duration(0)
+	for !w.stopping {
+		if w.round() {
+			lastWork, sleep = w.now, 0
+			continue
+		}
+		counters.IdleNanos += w.tick()
+		if w.maxSleep > 0 && w.now-lastWork > spinTime {
+			sleep = min(sleep+sleepStep, w.maxSleep)
+			nap(sleep)
+			slept := w.tick()
+			counters.IdleNanos += slept
+			counters.SleepNanos += slept
+		}
+	}
+}
+
+// round polls each queue once, and reports whether there was any work.
+func (w *pmd) round() (busy bool) {
+	if busy = w.attend(); busy {
+		w.shared.Counters.BusyNanos += w.tick()
+	}
+	for _, q := range w.queues {
+		if q.owner.Load() != w || q.wanted.Load() != w && w.passOn(q) {
+			w.shared.Counters.IdleNanos += w.tick()
+			busy = true // so as not to sleep through the move
+			continue
+		}
+		if w.pollQueue(q) {
+			spent := w.tick()
+			w.shared.Counters.BusyNanos += spent
+			q.busyNanos.Add(spent)
+			busy = true
+		}
+	}
+	return busy
+}
+
+func (w *pmd) pollQueue(q *rxQueue) bool {
+	if q.port == datapath.NoPort {
+		return w.takeOver(w.toPMDs)
+	}
+	l := w.links[q.port].Load()
+	return l != nil && q.index < l.shape.RxQueues && w.poll(l, q.index)
+}
+
+func (w *pmd) passOn(q *rxQueue) bool {
+	if w.pipeline.Parked() > 0 && w.now-q.wantedAt.Load() < moveDeadline {
+		return false
+	}
+	q.owner.Store(q.wanted.Load())
+	return true
+}
+
+// nap sleeps without telling the Go scheduler.
+func nap(d time.Duration) {
+	interval := unix.NsecToTimespec(int64(d))
+	_, _, _ = unix.RawSyscall(unix.SYS_NANOSLEEP, uintptr(unsafe.Pointer(&interval)), 0, 0) // waking early does no harm
+}

@@ -1,0 +1,132 @@
+package pmd
+
+import (
+	"errors"
+	"fmt"
+	"reflect"
+
+	"go.uber.org/zap"
+
+	"github.com/dpdkswitchd/dpdkswitchd/internal/datapath"
+	"github.com/dpdkswitchd/dpdkswitchd/pmd/device"
+)
+
+// port is the manager's record of an open device.
+type port struct {
+	id     datapath.PortID
+	config datapath.PortConfig
+	device device.Device
+	status datapath.PortStatus
+	queues []*rxQueue // of a polled device
+	// Until control knows a port, its frames are left waiting in the device.
+	started bool
+}
+
+// link is what workers know of a port. It never changes: the manager publishes another.
+type link struct {
+	id datapath.PortID
+	device.Device
+	shape           device.Shape
+	polled, up      bool
+	ingress, egress *policer
+	// One for each transmit queue that a PMD can use. Later links of the device share them.
+	txLocks *[datapath.MaxWorkers]spinLock
+}
+
+func (m *manager) open(id datapath.PortID, config datapath.PortConfig) (datapath.PortStatus, error) {
+	if id < datapath.FirstDevice || id >= datapath.MaxPorts {
+		return datapath.PortStatus{}, fmt.Errorf("%d is not the number of a port", id)
+	}
+	p := m.ports[id]
+	started := p != nil && p.started
+	if p == nil {
+		for i := range m.memory.UsedWorkers() {
+			m.memory.Workers[i].Ports[id] = datapath.PortCounters{}
+		}
+	} else if err := m.update(p, config); err != nil {
+		return datapath.PortStatus{}, err
+	}
+	if p = m.ports[id]; p == nil {
+		opened, err := device.Open(config, device.Options{TxQueues: max(len(m.settings.Cores), 1), Changed: func() { m.stale.add(id) }})
+		if err != nil {
+			return datapath.PortStatus{}, err
+		}
+		p = &port{id: id, device: opened, started: started}
+		m.ports[id] = p
+	}
+	p.config = config
+	if err := m.publish(p); err != nil {
+		return datapath.PortStatus{}, errors.Join(err, m.closePort(p, false))
+	}
+	return p.status, nil
+}
+
+// update reconfigures a port's device in place, or else closes the port.
+func (m *manager) update(p *port, config datapath.PortConfig) error {
+	if config.Type != p.config.Type {
+		return m.closePort(p, false)
+	}
+	applied, err := p.device.Update(config)
+	if err != nil || !applied {
+		return errors.Join(err, m.closePort(p, err == nil))
+	}
+	return nil
+}
+
+// publish shows the workers a port's present configuration, shape and state.
+func (m *manager) publish(p *port) error {
+	p.status = p.device.Status()
+	old := m.links[p.id].Load()
+	if old == nil {
+		old = &link{shape: device.Shape{FD: -1}}
+	}
+	l := &link{
+		id: p.id, Device: p.device, shape: p.device.Shape(), polled: p.config.Type.NeedsDPDK(), up: p.status.AdminUp && !p.status.Gone,
+		ingress: old.ingress.with(p.config.Ingress), egress: old.egress.with(p.config.Egress), txLocks: old.txLocks,
+	}
+	if l.polled && l.txLocks == nil {
+		l.txLocks = new([datapath.MaxWorkers]spinLock)
+	}
+	if p.status.Gone || !p.started {
+		l.shape.FD, l.shape.RxQueues = -1, 0
+	}
+	m.links[p.id].Store(l)
+	if !l.polled {
+		return m.kernel.watch(p.id, old.shape.FD, l.shape.FD)
+	}
+	p.queues = p.queues[:min(len(p.queues), l.shape.RxQueues)]
+	for index := len(p.queues); index < l.shape.RxQueues; index++ {
+		p.queues = append(p.queues, &rxQueue{port: p.id, index: index})
+	}
+	return m.schedule(false)
+}
+
+func (m *manager) closePort(p *port, keep bool) error {
+	delete(m.ports, p.id)
+	var err error
+	if l := m.links[p.id].Swap(nil); l != nil && !l.polled {
+		err = m.kernel.watch(p.id, l.shape.FD, -1)
+	} else {
+		err = m.schedule(false)
+	}
+	m.everyWorker(func(*worker) {})
+	return errors.Join(err, p.device.Close(keep))
+}
+
+// refreshPorts acts on the changes that devices have reported.
+func (m *manager) refreshPorts() {
+	defer m.lock()()
+	for _, id := range m.stale.take() {
+		p := m.ports[id]
+		if p == nil {
+			continue
+		}
+		before := p.status
+		if err := m.publish(p); err != nil {
+			m.log.Error("cannot follow a change of a port", zap.String("port", p.config.Name), zap.Error(err))
+		}
+		if !reflect.DeepEqual(before, p.status) {
+			m.changed.add(id)
+		}
+	}
+}

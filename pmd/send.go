@@ -1,0 +1,123 @@
+package pmd
+
+import (
+	"sync/atomic"
+
+	"github.com/dpdkswitchd/dpdkswitchd/internal/datapath"
+	"github.com/dpdkswitchd/dpdkswitchd/internal/packet"
+	"github.com/dpdkswitchd/dpdkswitchd/pmd/device"
+)
+
+// spinLock is held only by PMDs, which are never descheduled for long.
+type spinLock struct {
+	held atomic.Bool
+	_    [60]byte
+}
+
+func (l *spinLock) lock() {
+	for l.held.Load() || !l.held.CompareAndSwap(false, true) {
+		continue
+	}
+}
+
+func (l *spinLock) unlock() { l.held.Store(false) }
+
+// Send takes frames for a port, and counts each as sent or as dropped.
+func (w *worker) Send(port datapath.PortID, frames []*packet.Buffer) {
+	l := w.links[port].Load()
+	switch {
+	case l == nil || !l.up || l.shape.TxQueues == 0:
+		w.drop(port, frames, datapath.DropNoPort)
+		return
+	case l.polled != w.polls():
+		w.handOff(l, frames)
+		return
+	}
+	if bytes, ready := inspect(frames, l.shape.MTU+packet.EthernetLen); ready {
+		w.transmit(l, frames, bytes)
+		return
+	}
+	w.staging.link = l
+	for _, b := range frames {
+		w.adapt(l, b)
+	}
+	w.staging.flush()
+}
+
+// inspect sums the lengths of frames, and reports whether all can go as they are.
+func inspect(frames []*packet.Buffer, longest int) (bytes uint64, ready bool) {
+	for _, b := range frames {
+		if b.Len() > longest || b.Offloaded() {
+			return 0, false
+		}
+		bytes += uint64(b.Len())
+	}
+	return bytes, true
+}
+
+// adapt stages a frame in the form that the device can send, or drops it.
+func (w *worker) adapt(l *link, b *packet.Buffer) {
+	switch {
+	case b.SegmentLen() > l.shape.MTU+b.LinkHeaderLen():
+		w.dropOne(l.id, b, datapath.DropOverMTU)
+	case b.IsLargeSegment() && (!l.shape.Segments || !b.Plain()):
+		if !b.Cut(w.staging.alloc, w.staging.add) {
+			w.shared.Ports[l.id].Drops[datapath.DropBadOffload]++
+		}
+		w.single[0] = b
+		w.Free(w.single[:])
+	case b.IsLargeSegment() || l.shape.Checksums || b.FinishChecksum():
+		w.staging.add(b)
+	default:
+		w.dropOne(l.id, b, datapath.DropBadOffload)
+	}
+}
+
+// staging gathers adapted frames into bursts. Its functions are made once, as
+// making them allocates.
+type staging struct {
+	link   *link
+	frames []*packet.Buffer
+	alloc  func(int) *packet.Buffer
+	add    func(*packet.Buffer)
+	flush  func()
+}
+
+func (s *staging) bind(w *worker) {
+	s.frames = make([]*packet.Buffer, 0, device.MaxBurst)
+	s.alloc = func(length int) *packet.Buffer { return w.Alloc(length) }
+	s.flush = func() {
+		w.transmit(s.link, s.frames, measure(s.frames).Bytes)
+		s.frames = s.frames[:0]
+	}
+	s.add = func(b *packet.Buffer) {
+		if s.frames = append(s.frames, b); len(s.frames) == cap(s.frames) {
+			s.flush()
+		}
+	}
+}
+
+// transmit gives the device frames that it can send, whose lengths sum to bytes.
+func (w *worker) transmit(l *link, frames []*packet.Buffer, bytes uint64) {
+	if l.egress != nil {
+		frames = w.police(l.egress, l, frames, datapath.DropEgressPolicer)
+		bytes = measure(frames).Bytes
+	}
+	if len(frames) == 0 {
+		return
+	}
+	var sent int
+	if l.polled {
+		queue := int(uint32(w.number-1) % uint32(l.shape.TxQueues))
+		l.txLocks[queue].lock()
+		sent = l.Send(w.Thread, queue, frames)
+		l.txLocks[queue].unlock()
+	} else {
+		sent = l.Send(w.Thread, 0, frames)
+	}
+	if refused := frames[sent:]; len(refused) > 0 {
+		bytes -= measure(refused).Bytes
+		w.drop(l.id, refused, datapath.DropTxQueueFull)
+	}
+	w.shared.Ports[l.id].Tx.Add(datapath.Counters{Packets: uint64(sent), Bytes: bytes})
+}

@@ -1,0 +1,64 @@
+package pmd
+
+import (
+	"fmt"
+	"runtime"
+	"unsafe"
+
+	"golang.org/x/sys/unix"
+)
+
+// procPin keeps the goroutine on its P until procUnpin. Without it the runtime
+// would reschedule a PMD every 10 ms, by way of a thread on another core, which
+// may be busy for longer than a receive ring lasts. The runtime keeps both
+// functions linkable for uses like this (go.dev/issue/67401).
+//
+//go:linkname procPin runtime.procPin
+func procPin() int
+
+//go:linkname procUnpin runtime.procUnpin
+func procUnpin()
+
+// pinThread binds the calling thread to a core, names it, and makes its sleeps exact.
+func pinThread(core int) error {
+	var set unix.CPUSet
+	set.Set(core)
+	if err := unix.SchedSetaffinity(0, &set); err != nil {
+		return fmt.Errorf("pin the thread: %w", err)
+	}
+	name := fmt.Appendf(nil, "pmd-c%02d\x00", core)
+	if _, _, errno := unix.Syscall(unix.SYS_PRCTL, unix.PR_SET_NAME, uintptr(unsafe.Pointer(&name[0])), 0); errno != 0 {
+		return fmt.Errorf("name the thread: %w", errno)
+	}
+	if err := unix.Prctl(unix.PR_SET_TIMERSLACK, 1, 0, 0, 0); err != nil {
+		return fmt.Errorf("set the timer slack: %w", err)
+	}
+	return nil
+}
+
+// usableCores returns the online cores of the process's cpuset. The affinity
+// that the forwarder inherited is control's, and does not bind PMDs.
+func usableCores() (cores []int, err error) {
+	runtime.LockOSThread()
+	defer runtime.UnlockOSThread()
+	var inherited, widest unix.CPUSet
+	widest.Fill()
+	if err := unix.SchedGetaffinity(0, &inherited); err != nil {
+		return nil, fmt.Errorf("read the CPU affinity: %w", err)
+	}
+	if err = unix.SchedSetaffinity(0, &widest); err == nil {
+		err = unix.SchedGetaffinity(0, &widest)
+	}
+	if err == nil {
+		err = unix.SchedSetaffinity(0, &inherited)
+	}
+	if err != nil {
+		return nil, fmt.Errorf("find the usable cores: %w", err)
+	}
+	for core := 0; len(cores) < widest.Count(); core++ {
+		if widest.IsSet(core) {
+			cores = append(cores, core)
+		}
+	}
+	return cores, nil
+}

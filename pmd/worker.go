@@ -1,0 +1,155 @@
+package pmd
+
+import (
+	"sync/atomic"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/dpdkswitchd/dpdkswitchd/internal/datapath"
+	"github.com/dpdkswitchd/dpdkswitchd/internal/packet"
+	"github.com/dpdkswitchd/dpdkswitchd/pmd/device"
+	"github.com/dpdkswitchd/dpdkswitchd/pmd/pipeline"
+)
+
+// fabric is what all workers share.
+type fabric struct {
+	memory           *datapath.Memory
+	links            [datapath.MaxPorts]atomic.Pointer[link]
+	toKernel, toPMDs *handoff
+}
+
+// worker is the part that a PMD and the kernel-port worker have in common. Only
+// its own thread uses it, but for do and stop.
+type worker struct {
+	*fabric
+	device.Thread
+	number   int
+	shared   *datapath.WorkerShared
+	pipeline *pipeline.Pipeline
+	maxSleep time.Duration
+	now      int64
+
+	received [device.MaxBurst]*packet.Buffer
+	single   [1]*packet.Buffer
+	staging  staging
+
+	request  atomic.Pointer[func()]
+	stopping bool
+	stopped  chan struct{}
+}
+
+var epoch = time.Now()
+
+// monotonic returns the workers' clock, in nanoseconds.
+func monotonic() int64 { return int64(time.Since(epoch)) }
+
+func (w *worker) init(f *fabric, number int) {
+	w.fabric, w.number, w.shared, w.stopped = f, number, &f.memory.Workers[number], make(chan struct{})
+	w.staging.bind(w)
+}
+
+// enlist makes control wait for the worker's reading of commands.
+func (w *worker) enlist() {
+	w.shared.Running.Store(1)
+	w.memory.WorkersUsed.Store(max(w.memory.WorkersUsed.Load(), uint64(w.number+1)))
+}
+
+func (w *worker) configure(settings *datapath.Settings) {
+	w.maxSleep, w.pipeline.VLANs, w.pipeline.DisableEMC = settings.MaxSleep, settings.VLANs, settings.DisableEMC
+}
+
+func (w *worker) polls() bool { return w.number != datapath.KernelWorker }
+
+// tick reads the clock, and returns the time since the last reading.
+func (w *worker) tick() uint64 {
+	before := w.now
+	w.now = monotonic()
+	w.pipeline.SetTime(w.now)
+	return uint64(w.now - before)
+}
+
+// do runs fn on the worker's thread, between bursts, and waits for it. On a PMD,
+// fn must neither allocate nor block. The caller holds the manager's mutex.
+func (w *worker) do(fn func()) {
+	w.request.Store(&fn)
+	if !w.polls() {
+		w.memory.KernelBell.Ring()
+	}
+	waitUntil(func() bool { return w.request.Load() == nil })
+}
+
+// waitUntil polls for what a worker does within microseconds. A PMD cannot
+// signal a goroutine without entering the scheduler.
+func waitUntil(done func() bool) {
+	for pause := 10 * time.Microsecond; !done(); pause = min(2*pause, time.Millisecond) {
+		_ = unix.Nanosleep(&unix.Timespec{Nsec: int64(pause)}, nil) // waking early does no harm
+	}
+}
+
+// attend serves the manager and control, and reports whether either had sent anything.
+func (w *worker) attend() (busy bool) {
+	if fn := w.request.Load(); fn != nil {
+		(*fn)()
+		w.request.Store(nil)
+		busy = true
+	}
+	if w.pipeline.CommandsWait() {
+		w.pipeline.ApplyCommands()
+		busy = true
+	}
+	return busy
+}
+
+func (w *worker) stop() {
+	w.do(func() { w.stopping = true })
+	<-w.stopped
+}
+
+// retire is the last thing that the worker's thread does.
+func (w *worker) retire() {
+	w.shared.Running.Store(0)
+	w.memory.SyncBell.Ring()
+	w.pipeline.Close()
+	w.Close()
+	close(w.stopped)
+}
+
+// poll receives a burst from a queue and forwards it. It reports whether there was one.
+func (w *worker) poll(l *link, queue int) bool {
+	n := l.Receive(w.Thread, queue, w.received[:])
+	if n > 0 {
+		w.receive(l, w.received[:n])
+	}
+	return n > 0
+}
+
+func (w *worker) receive(l *link, frames []*packet.Buffer) {
+	if l.ingress != nil {
+		all := measure(frames)
+		frames = w.police(l.ingress, l, frames, datapath.DropIngressPolicer)
+		// The pipeline counts those that passed.
+		w.shared.Ports[l.id].Rx.Add(all.Minus(measure(frames)))
+	}
+	if len(frames) > 0 {
+		w.pipeline.Receive(l.id, frames)
+	}
+}
+
+func measure(frames []*packet.Buffer) datapath.Counters {
+	total := datapath.Counters{Packets: uint64(len(frames))}
+	for _, b := range frames {
+		total.Bytes += uint64(b.Len())
+	}
+	return total
+}
+
+func (w *worker) drop(port datapath.PortID, frames []*packet.Buffer, reason datapath.DropReason) {
+	w.shared.Ports[port].Drops[reason] += uint64(len(frames))
+	w.Free(frames)
+}
+
+func (w *worker) dropOne(port datapath.PortID, b *packet.Buffer, reason datapath.DropReason) {
+	w.single[0] = b
+	w.drop(port, w.single[:], reason)
+}
