@@ -133,11 +133,11 @@ func (m *manager) collectGarbage() {
 		return
 	}
 	for _, w := range m.pmds {
-		w.do(procUnpin)
+		w.do(releaseProcessor)
 	}
 	runtime.GC()
 	for _, w := range m.pmds {
-		w.do(func() { procPin() })
+		w.do(holdProcessor)
 	}
 	m.liveHeap = heapBytes()
 }

@@ -77,8 +77,8 @@ func (w *pmd) run(ready chan<- error) {
 		return
 	}
 	defer w.retire()
-	procPin()
-	defer procUnpin()
+	holdProcessor()
+	defer releaseProcessor()
 
 	w.tick()
 	counters, lastWork, sleep := &w.shared.Counters, w.now, time.Duration(0)

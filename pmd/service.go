@@ -6,6 +6,7 @@ import (
 
 	"github.com/dpdkswitchd/dpdkswitchd/internal/datapath"
 	"github.com/dpdkswitchd/dpdkswitchd/internal/packet"
+	"github.com/dpdkswitchd/dpdkswitchd/pmd/device"
 )
 
 // Service is the manager as the control process calls it, through net/rpc.
@@ -137,6 +138,13 @@ func (s *Service) Status(ids []datapath.PortID, statuses *map[datapath.PortID]da
 func (s *Service) Workers(_ datapath.None, workers *[]datapath.WorkerStatus) error {
 	defer s.m.lock()()
 	*workers = s.m.describeWorkers()
+	return nil
+}
+
+// BuffersInUse counts the DPDK buffers that are out of their pools.
+func (s *Service) BuffersInUse(_ datapath.None, count *int) error {
+	defer s.m.lock()()
+	*count = device.BuffersInUse()
 	return nil
 }
 

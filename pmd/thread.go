@@ -6,12 +6,27 @@ import (
 	"unsafe"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/dpdkswitchd/dpdkswitchd/internal/dpdk/ccall"
 )
 
-// procPin keeps the goroutine on its P until procUnpin. Without it the runtime
-// would reschedule a PMD every 10 ms, by way of a thread on another core, which
-// may be busy for longer than a receive ring lasts. The runtime keeps both
-// functions linkable for uses like this (go.dev/issue/67401).
+// holdProcessor keeps the goroutine on its P until releaseProcessor. Without it
+// the runtime would reschedule a PMD every 10 ms, by way of a thread on another
+// core, which may be busy for longer than a receive ring lasts. A goroutine that
+// calls drivers through cgo cannot be held.
+func holdProcessor() {
+	if ccall.Direct {
+		procPin()
+	}
+}
+
+func releaseProcessor() {
+	if ccall.Direct {
+		procUnpin()
+	}
+}
+
+// The runtime promises to keep these two linkable.
 //
 //go:linkname procPin runtime.procPin
 func procPin() int
@@ -47,6 +62,7 @@ func usableCores() (cores []int, err error) {
 		return nil, fmt.Errorf("read the CPU affinity: %w", err)
 	}
 	if err = unix.SchedSetaffinity(0, &widest); err == nil {
+		widest.Zero() // the kernel writes only as many bits as it has cores
 		err = unix.SchedGetaffinity(0, &widest)
 	}
 	if err == nil {
