@@ -39,10 +39,10 @@ func FindPort(devargs string) (port Port, found bool) {
 // Probe attaches a device, and returns its port.
 func Probe(devargs string) (Port, error) {
 	err := attempt("attach the device", func() C.int {
-		if result := C.rte_dev_probe(cString(devargs)); result != -1 {
+		if result := C.rte_dev_probe(cString(devargs)); result != -1 && result != -C.EFAULT {
 			return result
 		}
-		return unknownFailure // drivers return -1 for anything
+		return unknownFailure // those two stand for anything
 	})
 	if err != nil {
 		return 0, err
@@ -102,7 +102,7 @@ func (p Port) Info() (PortInfo, error) {
 		Bus:    C.GoString(C.rte_bus_name(C.rte_dev_bus(info.device))),
 		Driver: C.GoString(info.driver_name), Node: max(int(node), AnyNode), IfIndex: int(info.if_index),
 		MaxRxQueues: int(info.max_rx_queues), MaxTxQueues: int(info.max_tx_queues),
-		MinMTU: int(info.min_mtu), MaxMTU: int(info.max_mtu),
+		MinMTU: int(info.min_mtu), MaxMTU: min(int(info.max_mtu), int(info.max_rx_pktlen)-C.RTE_ETHER_HDR_LEN-C.RTE_ETHER_CRC_LEN),
 		Checksums: info.tx_offload_capa&checksumOffloads == checksumOffloads,
 		Segments:  info.tx_offload_capa&segmentOffloads == segmentOffloads,
 	}, nil

@@ -197,7 +197,11 @@ func (d *ethdev) Update(config datapath.PortConfig) (bool, error) {
 	if config.Type != before.Type || config.Devargs != before.Devargs {
 		return false, nil
 	}
-	if config.MTU != before.MTU || config.RxQueues != before.RxQueues ||
+	mtu, err := dpdkMTU(config, d.info.MinMTU, d.info.MaxMTU)
+	if err != nil {
+		return true, err
+	}
+	if mtu != d.setup.MTU || config.RxQueues != before.RxQueues ||
 		config.RxDescriptors != before.RxDescriptors || config.TxDescriptors != before.TxDescriptors {
 		d.reopening = d.replay == nil
 		return false, nil

@@ -8,6 +8,7 @@ import (
 	"strings"
 	"sync"
 
+	"github.com/dpdkswitchd/dpdkswitchd/hugepages"
 	"github.com/dpdkswitchd/dpdkswitchd/internal/dpdk"
 )
 
@@ -56,7 +57,7 @@ func explainProbe(args devargs, err error) error {
 	case dpdk.CountPorts() >= dpdk.MaxPorts:
 		remedy = fmt.Sprintf("this DPDK holds at most %d devices; delete a dpdk port, or use dpdkvhostuserclient ports, which do not count", dpdk.MaxPorts)
 	case address != "":
-		remedy = pciRemedy("/sys", address)
+		remedy = pciHost{string(hugepages.System), dpdk.HasHugePages(), eal.noPCI}.remedy(address)
 	case strings.Contains(err.Error(), "failed to parse device"):
 		remedy = "no installed driver knows that name; correct options:dpdk-devargs, or install the driver (on Debian, a librte-net-* package)"
 	case os.Geteuid() != 0 && slices.ContainsFunc([]string{"tap", "af_packet", "af_xdp"}, args.names):
@@ -67,9 +68,15 @@ func explainProbe(args devargs, err error) error {
 	return fmt.Errorf("%q: %w; %s", args.name(), err, remedy)
 }
 
-// pciRemedy finds the first thing that keeps DPDK from a PCI device.
-func pciRemedy(sysfs, address string) string {
-	device := filepath.Join(sysfs, "bus/pci/devices", address)
+// pciHost is what decides whether DPDK can have a PCI device.
+type pciHost struct {
+	sysfs            string
+	hugePages, noPCI bool
+}
+
+// remedy finds the first thing that keeps DPDK from a device.
+func (h pciHost) remedy(address string) string {
+	device := filepath.Join(h.sysfs, "bus/pci/devices", address)
 	linkedTo := func(link string) string {
 		target, _ := os.Readlink(filepath.Join(device, link)) // "" if there is none
 		return target[strings.LastIndex(target, "/")+1:]
@@ -80,9 +87,9 @@ func pciRemedy(sysfs, address string) string {
 	switch {
 	case absent != nil:
 		return "the machine has no such PCI device; \"dpdk-devbind.py --status\" lists those it has"
-	case !dpdk.HasHugePages():
+	case !h.hugePages:
 		return "a NIC needs huge pages; run \"dpdkswitchd hugepages --reserve --nics 1\" and restart the switch"
-	case eal.noPCI:
+	case h.noPCI:
 		return "remove --no-pci from other_config:dpdk-extra"
 	case sharesKernelDriver || strings.Contains(driver, "uio"):
 	case group == "":

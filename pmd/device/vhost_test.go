@@ -1,0 +1,103 @@
+package device
+
+import (
+	"fmt"
+	"net"
+	"os"
+	"path/filepath"
+	"strings"
+	"testing"
+
+	"github.com/dpdkswitchd/dpdkswitchd/internal/datapath"
+	"github.com/dpdkswitchd/dpdkswitchd/internal/packet"
+)
+
+func vhostPort(path string) datapath.PortConfig {
+	return datapath.PortConfig{Name: "vhost", Type: datapath.VhostUser, SocketPath: path}
+}
+
+func socketDir(t testing.TB) string {
+	dir, err := os.MkdirTemp("", "vhost") // t.TempDir may be too long for a socket
+	must(t, err)
+	t.Cleanup(func() { os.RemoveAll(dir) })
+	return dir
+}
+
+// guest connects a virtio_user device, which is also an ethdev with offloads.
+func (r rig) guest(host Device, queues int) *port {
+	config := dpdkPort(fmt.Sprintf("net_virtio_user0,path=%s,queues=%d", host.Status().Details["socket"], queues))
+	config.RxQueues = queues
+	guest := r.open(config)
+	eventually(r, "the guest's queues", func() bool { return host.Status().LinkUp && host.Shape().TxQueues == queues })
+	return guest
+}
+
+func TestGuestsComeAndGoWithTheirQueues(t *testing.T) {
+	r := pmdRig(t)
+	host := r.open(vhostPort(filepath.Join(socketDir(t), "s")))
+	for _, queues := range []int{1, 4, 2} {
+		guest := r.guest(host, queues)
+		for queue := range queues {
+			r.carries(guest, host, queue, tcpFrame(60), tcpFrame(1514))
+			r.carries(host, guest, queue, tcpFrame(61), tcpFrame(1513))
+		}
+		must(t, guest.Close(false))
+		eventually(t, "the link to go down", func() bool { return !host.Status().LinkUp })
+	}
+}
+
+func TestGuestSendsUnfinishedFrames(t *testing.T) {
+	r := pmdRig(t)
+	host := r.open(vhostPort(filepath.Join(socketDir(t), "s")))
+	guest := r.guest(host, 1)
+	r.carriesOffloads(guest, host)
+	r.allocatesNothing(guest, host)
+}
+
+func TestAGuestThatDoesNotReadFillsUp(t *testing.T) {
+	r := pmdRig(t)
+	host := r.open(vhostPort(filepath.Join(socketDir(t), "s")))
+	r.guest(host, 1)
+	eventually(t, "a full ring", func() bool {
+		burst := make([]*packet.Buffer, MaxBurst)
+		for i := range burst {
+			burst[i] = r.buffer(tcpFrame(60))
+		}
+		taken := host.Send(r.Thread, 0, burst)
+		r.Free(burst[taken:])
+		return taken == 0
+	})
+}
+
+func TestGuestVanishesWhilePolled(t *testing.T) {
+	r := pmdRig(t)
+	host := r.open(vhostPort(filepath.Join(socketDir(t), "s")))
+	burst := make([]*packet.Buffer, MaxBurst)
+	for range 10 {
+		guest, closed := r.guest(host, 1), make(chan error, 1)
+		go func() { closed <- guest.Close(false) }()
+		for host.Device.(*vhost).guest.Load() != nil {
+			r.Free(burst[:host.Receive(r.Thread, 0, burst)])
+			burst[0] = r.buffer(tcpFrame(60))
+			r.Free(burst[host.Send(r.Thread, 0, burst[:1]):1])
+		}
+		must(t, <-closed)
+	}
+}
+
+func TestVhostSocketErrorsNameTheRemedy(t *testing.T) {
+	r, dir := pmdRig(t), socketDir(t)
+	r.refuses(datapath.PortConfig{Type: datapath.VhostUserClient}, "vhost-server-path")
+	r.refuses(vhostPort(dir+"/"+strings.Repeat("x", 108)), "too long")
+	r.refuses(vhostPort(dir+"/absent/s"), "create the directory")
+	must(t, os.WriteFile(dir+"/file", nil, 0o600))
+	r.refuses(vhostPort(dir+"/file"), "no socket")
+
+	other, err := net.ListenUnix("unix", &net.UnixAddr{Name: dir + "/s"})
+	must(t, err)
+	r.refuses(vhostPort(dir+"/s"), "in use")
+	other.SetUnlinkOnClose(false)
+	must(t, other.Close())
+	r.open(vhostPort(dir + "/s")) // over the stale socket
+	r.refuses(datapath.PortConfig{Type: datapath.VhostUserClient, SocketPath: dir + "/s"}, "another port")
+}
