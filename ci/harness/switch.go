@@ -75,6 +75,7 @@ func (s *Switch) Launch(flags ...string) {
 		}
 	})
 	s.WaitForSocket(daemon, "db.sock")
+	s.Appctl("version") // answers once the stored configuration is in force
 }
 
 // StartOVS runs stock Open vSwitch, without DPDK, on a new host. Flags go to

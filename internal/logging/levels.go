@@ -54,11 +54,18 @@ func (l *Levels) of(module string) zapcore.Level {
 	return l.modules[module]
 }
 
-// Set applies a specification in the syntax of "ovs-appctl vlog/set": a
+// Set applies specifications in the syntax of "ovs-appctl vlog/set": a
 // module, a destination and a level in any order, each optional, separated by
 // colons, commas or spaces. They default to every module and to "dbg". The one
 // log answers to both "console" and "file".
-func (l *Levels) Set(spec string) error {
+func (l *Levels) Set(specs ...string) (err error) {
+	for _, spec := range specs {
+		err = errors.Join(err, l.set(spec))
+	}
+	return err
+}
+
+func (l *Levels) set(spec string) error {
 	module, level, err := parseSpec(spec)
 	if err != nil {
 		return fmt.Errorf("log level %q: %w", spec, err)

@@ -1,0 +1,113 @@
+package vswitch
+
+import (
+	"cmp"
+	"fmt"
+	"maps"
+	"slices"
+	"strings"
+
+	"github.com/agnivade/levenshtein"
+
+	"github.com/dpdkswitchd/dpdkswitchd/ovsdb"
+)
+
+// finding is a setting that does not do what its writer may expect.
+type finding struct {
+	harmless bool
+	text     string
+}
+
+// audit reports on the settings that a change brought. What the old row
+// already held has been reported, so each is reported once.
+func audit(c ovsdb.Change) []finding {
+	if c.New == nil {
+		return nil
+	}
+	var findings []finding
+	report := func(harmless bool, format string, args ...any) {
+		findings = append(findings, finding{harmless, label(c.New) + ": " + fmt.Sprintf(format, args...)})
+	}
+	for column, feature := range missingFeatures[c.Table()] {
+		if isSet(c.New, column) && !isSet(c.Old, column) {
+			report(false, "%s is refused: %s is not implemented", column, feature)
+		}
+	}
+	if c.Touches("connection_mode") && c.New.Text("connection_mode") == "in-band" {
+		report(false, "connection_mode=in-band is refused: in-band control is not implemented; the connection is out-of-band")
+	}
+	if kind := c.New.Text("type"); c.Table() == qosTable && c.Touches("type") && !slices.Contains([]string{"", policerQoS, "linux-noop"}, kind) {
+		report(false, "type %q is refused: only %s is implemented", kind, policerQoS)
+	}
+	if mac := c.New.Text("mac"); mac != "" && c.Touches("mac") {
+		if _, err := unicastMAC(mac); err != nil {
+			report(false, "mac=%q is refused: %v", mac, err)
+		}
+	}
+	if mtu := integer(c.New, "mtu_request"); mtu != requestedMTU(c.New) && c.Touches("mtu_request") {
+		report(false, "mtu_request=%d is refused: use %d to %d", mtu, minMTU, maxMTU)
+	}
+	for column, rules := range keyRules {
+		if column.table != c.Table() || !c.Touches(column.name, "type") {
+			continue
+		}
+		for key, value := range c.New.TextMap(column.name) {
+			if before, had := c.Old.Lookup(column.name, key); had && before == value && !c.Touches("type") {
+				continue
+			}
+			if harmless, verdict := judge(rules, c.New.Text("type"), key, value); verdict != "" {
+				report(harmless, "%s:%s=%q %s", column.name, key, value, verdict)
+			}
+		}
+	}
+	slices.SortFunc(findings, func(a, b finding) int { return strings.Compare(a.text, b.text) })
+	return findings
+}
+
+// judge says what is wrong with one key of a row of the given type, if anything.
+func judge(rules map[string]keyRule, rowType, key, value string) (harmless bool, verdict string) {
+	rule, known := rules[key]
+	switch {
+	case !known:
+		return false, judgeUnknown(rules, key)
+	case rule.moot != "":
+		return true, "has no effect: " + rule.moot
+	case rule.types != nil && !slices.Contains(rule.types, rowType):
+		return false, fmt.Sprintf("is refused: it is for type %s, not %s", strings.Join(rule.types, " or "), cmp.Or(rowType, "system"))
+	case rule.check != nil:
+		if err := rule.check(strings.TrimSpace(value)); err != nil {
+			return false, "is refused: " + err.Error()
+		}
+	}
+	return false, ""
+}
+
+func judgeUnknown(rules map[string]keyRule, key string) string {
+	if strings.HasPrefix(key, foreignPrefix) {
+		return ""
+	}
+	for prefix, feature := range missingPrefixes {
+		if strings.HasPrefix(key, prefix) {
+			return "is refused: " + feature + " is not implemented"
+		}
+	}
+	return "is unknown" + suggestion(key, slices.Sorted(maps.Keys(rules)))
+}
+
+// suggestion names the candidate that word may be a slip for.
+func suggestion(word string, candidates []string) string {
+	const maxSlips = 3
+	best, fewest := "", min(maxSlips, len(word)/2)+1
+	for _, candidate := range candidates {
+		if len(word) > len(candidate)+maxSlips {
+			continue
+		}
+		if slips := levenshtein.ComputeDistance(strings.ToLower(word), candidate); slips < fewest {
+			best, fewest = candidate, slips
+		}
+	}
+	if best == "" {
+		return ""
+	}
+	return "; did you mean " + best + "?"
+}
