@@ -1,0 +1,33 @@
+package main
+
+import (
+	"errors"
+	"os"
+
+	"go.uber.org/zap"
+
+	"github.com/dpdkswitchd/dpdkswitchd/internal/logging"
+	"github.com/dpdkswitchd/dpdkswitchd/internal/unixctl"
+)
+
+func newLog(specs []string) (*zap.Logger, *logging.Levels, error) {
+	log, levels := logging.New(os.Stderr)
+	return log, levels, levels.Set(specs...)
+}
+
+func logCommands(levels *logging.Levels) []unixctl.Command {
+	return []unixctl.Command{
+		{Name: "vlog/list", Run: func([]string) (string, error) { return levels.String(), nil }},
+		{Name: "vlog/set", Usage: "[module:]level...", MaxArgs: unixctl.Unlimited, Run: func(specs []string) (string, error) {
+			if len(specs) == 0 {
+				specs = []string{"dbg"}
+			}
+			return "", levels.Set(specs...)
+		}},
+		{Name: "vlog/reopen", Run: func([]string) (string, error) {
+			return "", errors.New("the log goes to standard error, so there is no file to reopen")
+		}},
+		// The log limits no rate, so this asks for what already holds.
+		{Name: "vlog/disable-rate-limit", Usage: "[module]...", MaxArgs: unixctl.Unlimited, Run: func([]string) (string, error) { return "", nil }},
+	}
+}

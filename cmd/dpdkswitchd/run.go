@@ -1,0 +1,201 @@
+package main
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"os/signal"
+	"path/filepath"
+	"slices"
+	"sync"
+	"sync/atomic"
+	"syscall"
+	"time"
+
+	"github.com/spf13/cobra"
+	"go.uber.org/zap"
+
+	"github.com/dpdkswitchd/dpdkswitchd/internal/dbservice"
+	"github.com/dpdkswitchd/dpdkswitchd/internal/forwarder"
+	"github.com/dpdkswitchd/dpdkswitchd/internal/unixctl"
+	"github.com/dpdkswitchd/dpdkswitchd/internal/vswitch"
+	"github.com/dpdkswitchd/dpdkswitchd/ofproto"
+	"github.com/dpdkswitchd/dpdkswitchd/ovsdb"
+)
+
+// startupPatience is how long ovs-appctl is kept waiting for the stored
+// configuration to be applied.
+const startupPatience = 10 * time.Second
+
+// daemon is the control process.
+type daemon struct {
+	runDir  string
+	files   []string
+	remotes dbservice.Flags
+	verbose []string
+
+	log      *zap.Logger
+	commands *unixctl.Registry
+	cleanup  atomic.Bool // remove the kernel devices on the way out
+	closers  []func()    // called last to first
+}
+
+func defaultRunDir() string { return cmp.Or(os.Getenv("OVS_RUNDIR"), "/var/run/openvswitch") }
+
+func defaultDatabase() string {
+	return filepath.Join(cmp.Or(os.Getenv("OVS_DBDIR"), filepath.Join(cmp.Or(os.Getenv("OVS_SYSCONFDIR"), "/etc"), "openvswitch")), "conf.db")
+}
+
+func init() {
+	var d daemon
+	cmd := &cobra.Command{
+		Use:   "run",
+		Short: "Run the switch and its database in the foreground",
+		Long: `Run the switch and its database in the foreground, logging to standard error.
+
+The switch's settings live in the database: change them with ovs-vsctl.
+SIGTERM, SIGINT and "ovs-appctl exit" stop it.`,
+		Args: cobra.NoArgs,
+		RunE: func(cmd *cobra.Command, _ []string) error { return d.run(cmd.Context()) },
+	}
+	flags := cmd.Flags()
+	flags.StringVar(&d.runDir, "rundir", defaultRunDir(), "the `directory` of the sockets and pid files, $OVS_RUNDIR by default")
+	flags.StringArrayVar(&d.files, "db", []string{defaultDatabase()}, "a database `file` to serve; repeatable; the first is created if it is missing")
+	flags.StringArrayVarP(&d.verbose, "verbose", "v", nil, "a log `level`, as [MODULE:]off|err|warn|info|dbg; repeatable")
+	d.remotes.Register(flags)
+	root.AddCommand(cmd)
+}
+
+func (d *daemon) run(ctx context.Context) error {
+	signal.Ignore(syscall.SIGPIPE) // the log may lose its reader
+	ctx, stop := signal.NotifyContext(ctx, syscall.SIGTERM, syscall.SIGINT)
+	defer func() {
+		stop() // a second signal now ends the process at once
+		for _, release := range slices.Backward(d.closers) {
+			release()
+		}
+	}()
+
+	log, levels, err := newLog(d.verbose)
+	if err != nil {
+		return err
+	}
+	d.log, d.commands = log, unixctl.NewRegistry()
+	d.commands.Register(logCommands(levels)...)
+	d.commands.Register(d.lifeCommands(stop)...)
+	if err := d.start(ctx); err != nil {
+		return err
+	}
+	<-ctx.Done()
+	log.Info("stopping")
+	return nil
+}
+
+func (d *daemon) onStop(release func()) { d.closers = append(d.closers, release) }
+
+func (d *daemon) start(ctx context.Context) error {
+	endpoints, err := d.claimRunDir()
+	if err != nil {
+		return err
+	}
+	d.log.Info("starting dpdkswitchd", zap.String("version", version()), zap.String("rundir", d.runDir))
+	if err := os.MkdirAll(filepath.Dir(d.files[0]), 0o755); err != nil {
+		return fmt.Errorf("%w; choose another place with --db", err)
+	}
+	databases, err := dbservice.Start(dbservice.Options{
+		Flags: d.remotes, RunDir: d.runDir, Files: d.files, Schema: vswitch.Schema(), Commands: d.commands, Log: d.log,
+	})
+	if err != nil {
+		return err
+	}
+	d.onStop(func() {
+		if err := databases.Close(); err != nil {
+			d.log.Error("cannot close the databases", zap.Error(err))
+		}
+	})
+	var sw *vswitch.Switch
+	if db := databases.Database(vswitch.DatabaseName); db == nil {
+		d.log.Info("no database describes a switch, so none runs")
+	} else if sw, err = d.newSwitch(db, databases); err != nil {
+		return err
+	}
+	// The database listens first, so that a setting which hangs a driver can be corrected.
+	if err := databases.Listen(); err != nil {
+		return err
+	}
+	if sw != nil {
+		var running sync.WaitGroup
+		running.Go(func() { sw.Run(ctx) })
+		d.onStop(running.Wait)
+		select {
+		case <-sw.Ready():
+		case <-ctx.Done():
+		case <-time.After(startupPatience):
+		}
+	}
+	for _, endpoint := range endpoints {
+		endpoint.Serve()
+	}
+	return nil
+}
+
+// claimRunDir takes the pid files, which go last when the daemon stops.
+func (d *daemon) claimRunDir() (endpoints []*unixctl.Endpoint, err error) {
+	if d.runDir, err = filepath.Abs(d.runDir); err == nil {
+		err = os.MkdirAll(d.runDir, 0o755)
+	}
+	if err != nil {
+		return nil, fmt.Errorf("%w; choose another place with --rundir", err)
+	}
+	for _, name := range []string{"ovs-vswitchd", "ovsdb-server"} {
+		endpoint, err := unixctl.Claim(d.runDir, name, d.commands)
+		if len(endpoints) > 0 && errors.Is(err, unixctl.ErrRunning) {
+			d.log.Info("another ovsdb-server runs here, so database commands go to ovs-vswitchd's control socket")
+			continue
+		} else if err != nil {
+			return nil, err
+		}
+		d.onStop(endpoint.Close)
+		endpoints = append(endpoints, endpoint)
+	}
+	return endpoints, nil
+}
+
+func (d *daemon) newSwitch(db *ovsdb.Database, databases *dbservice.Service) (*vswitch.Switch, error) {
+	command, err := forwarderCommand(d.runDir, d.verbose)
+	if err != nil {
+		return nil, err
+	}
+	packets, err := forwarder.Start(forwarder.Options{RunDir: d.runDir, Command: command, Log: d.log.Named("forwarder")})
+	if err != nil {
+		return nil, err
+	}
+	d.onStop(func() { packets.Stop(d.cleanup.Load()) })
+
+	openflow := ofproto.New(ofproto.Options{Flows: packets.Flows(), Log: d.log.Named("ofproto"), RunDir: d.runDir, Version: version()})
+	d.onStop(openflow.Close)
+	openflow.Register(d.commands)
+
+	sw, err := vswitch.New(vswitch.Options{DB: db, Forwarder: packets, OpenFlow: openflow, TLS: databases.TLS(), RunDir: d.runDir, Log: d.log})
+	if err != nil {
+		return nil, err
+	}
+	sw.Register(d.commands)
+	return sw, nil
+}
+
+func (d *daemon) lifeCommands(stop func()) []unixctl.Command {
+	return []unixctl.Command{
+		{Name: "version", Run: func([]string) (string, error) { return versionText(), nil }},
+		{Name: "exit", Usage: "[--cleanup]", MaxArgs: 1, Run: func(args []string) (string, error) {
+			if len(args) == 1 && args[0] != "--cleanup" {
+				return "", fmt.Errorf("%q is not an option of exit; the only one is --cleanup", args[0])
+			}
+			d.cleanup.Store(len(args) == 1)
+			stop()
+			return "", nil
+		}},
+	}
+}
