@@ -28,6 +28,9 @@ type pmd struct {
 	core, node int
 	queues     []*rxQueue // those that it owns, or is about to
 	isolated   bool       // the manager's
+
+	lastRound, windowEnd int64
+	windowGap            uint64 // the longest since the window began
 }
 
 // rxQueue is a receive queue of a polled port; with NoPort, it is the ring of
@@ -41,7 +44,8 @@ type rxQueue struct {
 	index         int
 	owner, wanted atomic.Pointer[pmd]
 	wantedAt      atomic.Int64
-	busyNanos     atomic.Uint64
+	// The owner writes these; others may read them a little late.
+	busyNanos, packets uint64
 
 	// The manager's.
 	load         float64
@@ -81,6 +85,7 @@ func (w *pmd) run(ready chan<- error) {
 	defer releaseProcessor()
 
 	w.tick()
+	w.lastRound = w.now
 	counters, lastWork, sleep := &w.shared.Counters, w.now, time.Duration(0)
 	for !w.stopping {
 		if w.round() {
@@ -100,6 +105,7 @@ func (w *pmd) run(ready chan<- error) {
 
 // round polls each queue once, and reports whether there was any work.
 func (w *pmd) round() (busy bool) {
+	w.noteGap()
 	if busy = w.attend(); busy {
 		w.shared.Counters.BusyNanos += w.tick()
 	}
@@ -109,14 +115,26 @@ func (w *pmd) round() (busy bool) {
 			busy = true // so as not to sleep through the move
 			continue
 		}
-		if w.pollQueue(q) {
+		if before := w.shared.Counters.Packets; w.pollQueue(q) {
 			spent := w.tick()
 			w.shared.Counters.BusyNanos += spent
-			q.busyNanos.Add(spent)
+			q.busyNanos += spent
+			q.packets += w.shared.Counters.Packets - before
 			busy = true
 		}
 	}
 	return busy
+}
+
+func (w *pmd) noteGap() {
+	longest := &w.shared.Counters.LongestGapNanos
+	if w.now >= w.windowEnd {
+		*longest, w.windowGap, w.windowEnd = w.windowGap, 0, w.now+int64(datapath.GapWindow)
+	}
+	if gap := uint64(w.now - w.lastRound); gap > w.windowGap {
+		w.windowGap, *longest = gap, max(gap, *longest)
+	}
+	w.lastRound = w.now
 }
 
 func (w *pmd) pollQueue(q *rxQueue) bool {

@@ -170,7 +170,7 @@ func (m *manager) balance() {
 	for _, w := range m.pmds {
 		total := 0.0
 		for _, q := range w.queues {
-			busy := q.busyNanos.Load()
+			busy := q.busyNanos
 			q.load = (q.load + float64(busy-q.measuredBusy)/elapsed) / 2
 			q.measuredBusy = busy
 			total += q.load
@@ -197,7 +197,7 @@ func (m *manager) describeWorkers() []datapath.WorkerStatus {
 		status := datapath.WorkerStatus{Number: w.number, Core: w.core, Node: w.node, Isolated: w.isolated, MaxSleep: m.settings.MaxSleep}
 		for _, q := range w.queues {
 			if q.port != datapath.NoPort {
-				status.Queues = append(status.Queues, datapath.QueueStatus{Port: q.port, Queue: q.index, Load: q.load})
+				status.Queues = append(status.Queues, datapath.QueueStatus{Port: q.port, Queue: q.index, Load: q.load, Packets: q.packets})
 			}
 		}
 		workers = append(workers, status)

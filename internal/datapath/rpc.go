@@ -78,4 +78,6 @@ type QueueStatus struct {
 	Port  PortID
 	Queue int
 	Load  float64 // the share of a core that it took lately
+	// Packets counts what the queue has received, under any PMD.
+	Packets uint64
 }

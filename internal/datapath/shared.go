@@ -4,6 +4,7 @@ import (
 	"encoding/binary"
 	"fmt"
 	"sync/atomic"
+	"time"
 	"unsafe"
 
 	"golang.org/x/sys/unix"
@@ -82,7 +83,22 @@ type WorkerCounters struct {
 	BusyNanos      uint64 // in rounds that moved packets
 	IdleNanos      uint64
 	SleepNanos     uint64 // a part of IdleNanos
+	// BurstSizes[i] counts the bursts of more than 1<<(i-1) and at most 1<<i packets.
+	BurstSizes [7]uint64
+	// MissWaits[i] counts the packets that were parked for at most MissWaitBound(i),
+	// and longer than the bound before. The last has no bound.
+	MissWaits     [12]uint64
+	MissWaitNanos uint64
+	// LongestGapNanos is the longest that a PMD took to poll a queue again, sleep
+	// included, in the last one or two GapWindows. It alone is no running total.
+	LongestGapNanos uint64
 }
+
+// GapWindow is the time after which a PMD begins to forget a gap.
+const GapWindow = 30 * time.Second
+
+// MissWaitBound returns the upper bound of WorkerCounters.MissWaits[i].
+func MissWaitBound(i int) time.Duration { return 4 * time.Microsecond << (2 * i) }
 
 // Files are the descriptors that the forwarder hands to control.
 type Files struct {

@@ -1,6 +1,8 @@
 package pipeline
 
 import (
+	"time"
+
 	"github.com/dpdkswitchd/dpdkswitchd/internal/datapath"
 	"github.com/dpdkswitchd/dpdkswitchd/internal/flow"
 	"github.com/dpdkswitchd/dpdkswitchd/internal/offheap"
@@ -28,6 +30,7 @@ type parking struct {
 
 type slot struct {
 	depth       int
+	since       int64
 	flow.Packet // with no buffer if the slot is free
 }
 
@@ -53,7 +56,7 @@ func (p *Pipeline) park(group ...*flow.Packet) {
 			continue
 		}
 		s := k.slot(k.next)
-		s.depth, s.Buf = p.depth, pkt.Buf
+		s.depth, s.since, s.Buf = p.depth, p.now, pkt.Buf
 		s.CopyKey(pkt)
 		k.next++
 		k.count++
@@ -78,11 +81,21 @@ func (p *Pipeline) unpark(s *slot) *flow.Packet {
 	k := &p.parked
 	pkt := p.twin(&s.Packet, s.Buf)
 	s.Buf = nil
+	p.countWait(time.Duration(p.now - s.since))
 	k.count--
 	for k.oldest != k.next && k.slot(k.oldest).Buf == nil {
 		k.oldest++
 	}
 	return pkt
+}
+
+func (p *Pipeline) countWait(wait time.Duration) {
+	counters, class := &p.shared.Counters, 0
+	for class < len(counters.MissWaits)-1 && wait > datapath.MissWaitBound(class) {
+		class++
+	}
+	counters.MissWaits[class]++
+	counters.MissWaitNanos += uint64(wait)
 }
 
 func (p *Pipeline) answer(message *datapath.AnswerMessage) {

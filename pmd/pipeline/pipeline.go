@@ -7,6 +7,8 @@
 package pipeline
 
 import (
+	"math/bits"
+
 	"github.com/dpdkswitchd/dpdkswitchd/dpcls"
 	"github.com/dpdkswitchd/dpdkswitchd/emc"
 	"github.com/dpdkswitchd/dpdkswitchd/internal/datapath"
@@ -113,6 +115,7 @@ func (p *Pipeline) Receive(port datapath.PortID, frames []*packet.Buffer) {
 	p.shared.Ports[port].Rx.Add(received)
 	p.shared.Counters.Packets += received.Packets
 	p.shared.Counters.Bursts++
+	p.shared.Counters.BurstSizes[bits.Len(uint(len(frames)-1))]++
 
 	origin := flow.Origin(uint32(port), 0)
 	classifier := p.table.Classifier(origin)
