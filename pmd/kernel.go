@@ -2,10 +2,10 @@ package pmd
 
 import (
 	"fmt"
-	"time"
 
 	"golang.org/x/sys/unix"
 
+	"github.com/dpdkswitchd/dpdkswitchd/internal/conntrack"
 	"github.com/dpdkswitchd/dpdkswitchd/internal/datapath"
 	"github.com/dpdkswitchd/dpdkswitchd/pmd/device"
 	"github.com/dpdkswitchd/dpdkswitchd/pmd/pipeline"
@@ -18,8 +18,8 @@ type kernelWorker struct {
 	epoll int
 }
 
-// longestWait bounds the kernel-port worker's sleep.
-const longestWait = 250 * time.Millisecond
+// longestWait bounds the kernel-port worker's sleep, as it keeps the connection table's clock.
+const longestWait = conntrack.TickInterval
 
 func startKernelWorker(f *fabric) (*kernelWorker, error) {
 	epoll, err := unix.EpollCreate1(unix.EPOLL_CLOEXEC)
@@ -28,7 +28,7 @@ func startKernelWorker(f *fabric) (*kernelWorker, error) {
 	}
 	w := &kernelWorker{epoll: epoll}
 	w.init(f, datapath.KernelWorker)
-	w.Thread, w.pipeline = device.NewKernelThread(), pipeline.New(f.memory, w.number, &w.worker)
+	w.Thread, w.pipeline = device.NewKernelThread(), pipeline.New(f.memory, f.connections, w.number, &w.worker)
 	if err := w.watch(datapath.NoPort, -1, f.memory.KernelBell.FD); err != nil {
 		return nil, err
 	}
@@ -60,6 +60,7 @@ func (w *kernelWorker) run() {
 	for !w.stopping {
 		ready := events[:w.wait(events)]
 		w.shared.Counters.IdleNanos += w.tick()
+		w.pipeline.KeepTime()
 		w.attend()
 		w.takeOver(w.toKernel)
 		for _, event := range ready {
@@ -78,7 +79,7 @@ func (w *kernelWorker) wait(events []unix.EpollEvent) int {
 	w.memory.KernelBell.Arm()
 	defer w.memory.KernelBell.Disarm()
 	timeout := longestWait
-	if w.request.Load() != nil || w.pipeline.CommandsWait() || w.toKernel.reader.Ready() {
+	if w.request.Load() != nil || w.pipeline.CommandsWait() || w.toKernel.reader.Ready() || w.expires() {
 		timeout = 0
 	}
 	n, err := unix.EpollWait(w.epoll, events, int(timeout.Milliseconds()))

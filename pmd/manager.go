@@ -12,6 +12,7 @@ import (
 
 	"go.uber.org/zap"
 
+	"github.com/dpdkswitchd/dpdkswitchd/internal/conntrack"
 	"github.com/dpdkswitchd/dpdkswitchd/internal/datapath"
 	"github.com/dpdkswitchd/dpdkswitchd/pmd/device"
 )
@@ -45,7 +46,7 @@ func newManager(usable []int, log *zap.Logger) (*manager, error) {
 		return nil, err
 	}
 	m := &manager{
-		fabric: &fabric{memory: memory, toKernel: newHandoff(), toPMDs: newHandoff()},
+		fabric: &fabric{memory: memory, connections: conntrack.New(), toKernel: newHandoff(), toPMDs: newHandoff()},
 		log:    log, usable: usable, stale: newPortSet(), changed: newPortSet(),
 		settings: datapath.DefaultSettings(), ports: map[datapath.PortID]*port{}, handoffQueue: &rxQueue{}, nodes: map[int]int{},
 	}

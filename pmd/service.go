@@ -19,6 +19,7 @@ type Service struct {
 func (s *Service) State(_ datapath.None, state *datapath.State) error {
 	defer s.m.lock()()
 	*state = datapath.State{Settings: s.m.settings, DPDK: s.m.dpdk, Ports: map[datapath.PortID]datapath.PortConfig{}}
+	state.Conntrack = s.m.connections.Settings()
 	for id, p := range s.m.ports {
 		state.Ports[id] = p.config
 	}

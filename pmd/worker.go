@@ -6,6 +6,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/dpdkswitchd/dpdkswitchd/internal/conntrack"
 	"github.com/dpdkswitchd/dpdkswitchd/internal/datapath"
 	"github.com/dpdkswitchd/dpdkswitchd/internal/packet"
 	"github.com/dpdkswitchd/dpdkswitchd/pmd/device"
@@ -15,6 +16,7 @@ import (
 // fabric is what all workers share.
 type fabric struct {
 	memory           *datapath.Memory
+	connections      *conntrack.Table
 	links            [datapath.MaxPorts]atomic.Pointer[link]
 	toKernel, toPMDs *handoff
 }
@@ -96,6 +98,10 @@ func (w *worker) attend() (busy bool) {
 	}
 	if w.pipeline.CommandsWait() {
 		w.pipeline.ApplyCommands()
+		busy = true
+	}
+	if w.expires() {
+		w.pipeline.Expire()
 		busy = true
 	}
 	return busy

@@ -186,9 +186,6 @@ type Assembly struct {
 	HasFirst, HasLast bool
 }
 
-// Addr returns one of the datagram's addresses.
-func (a *Assembly) Addr(which *[16]byte) netip.Addr { return addrOf(which, a.IPv6) }
-
 // Assemblies fills room with the waiting datagrams, oldest first.
 func (t *Table) Assemblies(room []Assembly) []Assembly {
 	s, list := &t.fragments, room[:0]

@@ -35,10 +35,11 @@ func (f *Fragments) Next() []byte {
 
 // Release gives the frames back to the table.
 func (w *Worker) Release(f Fragments) {
-	s := &w.table.fragments
-	s.lock.lock()
-	prepend(&s.freeFragments, f.first)
-	s.lock.unlock()
+	if s := &w.table.fragments; f.first != nil {
+		s.lock.lock()
+		prepend(&s.freeFragments, f.first)
+		s.lock.unlock()
+	}
 }
 
 // Reassemble takes a fragment that Track has set aside. If its fate is Completed

@@ -30,6 +30,11 @@ func (l *spinLock) stable(turn uint32) bool { return l.turns.Load() == turn&^1 }
 // relax gives the core away now and then, in case the holder is waiting for it.
 func relax(spins int) {
 	if spins%4096 == 0 {
-		_, _, _ = unix.RawSyscall(unix.SYS_SCHED_YIELD, 0, 0, 0) // cannot fail
+		yield()
 	}
 }
+
+// yield is a real call, so that a collector which has stopped the holder can stop the waiter too.
+//
+//go:noinline
+func yield() { _, _, _ = unix.RawSyscall(unix.SYS_SCHED_YIELD, 0, 0, 0) } // cannot fail

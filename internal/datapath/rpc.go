@@ -5,6 +5,7 @@ import (
 	"time"
 	"unsafe"
 
+	"github.com/dpdkswitchd/dpdkswitchd/internal/conntrack"
 	"github.com/dpdkswitchd/dpdkswitchd/internal/stream"
 )
 
@@ -32,9 +33,10 @@ type None = bool
 
 // State is what control must know of a forwarder that it meets.
 type State struct {
-	Settings Settings
-	DPDK     DPDKState
-	Ports    map[PortID]PortConfig
+	Settings  Settings
+	DPDK      DPDKState
+	Conntrack conntrack.Settings
+	Ports     map[PortID]PortConfig
 }
 
 // DPDKState tells how starting EAL went. It can be tried only once in a process.

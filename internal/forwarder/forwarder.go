@@ -37,6 +37,7 @@ type Forwarder struct {
 
 	mu       sync.Mutex
 	settings datapath.Settings
+	tracking tracking
 	dpdk     datapath.DPDKState
 	// crashed holds EAL settings that killed a forwarder; they are not tried again.
 	crashed *datapath.EALSettings
@@ -70,6 +71,7 @@ func Start(options Options) (*Forwarder, error) {
 		settings: state.Settings, dpdk: state.DPDK, ports: map[string]*port{},
 		changes: map[datapath.PortID]datapath.PortStatus{}, past: map[datapath.PortID]datapath.PortCounters{},
 	}
+	f.tracking.settings = state.Conntrack
 	for id, config := range state.Ports {
 		f.remember(&port{id: id, config: config})
 	}
@@ -211,6 +213,9 @@ func (f *Forwarder) replace() error {
 	f.dpdk = datapath.DPDKState{}
 	if err := f.Call("Configure", f.settings, nil); errors.Is(err, errDied) {
 		return fmt.Errorf("configure the new forwarder: %w", err)
+	}
+	if err := f.Call("ConfigureConntrack", f.tracking.settings, nil); err != nil {
+		return fmt.Errorf("configure the new forwarder's connection tracker: %w", err)
 	}
 	f.restorePorts()
 	if f.settings.StartDPDK {

@@ -37,6 +37,7 @@ func (s *Switch) bridgeChanged(b *bridge) {
 
 // rowsChanged sees every batch of changes, with the snapshot already updated.
 func (s *Switch) rowsChanged(changes []ovsdb.Change) {
+	s.followDatapaths(changes)
 }
 
 // describeStatus adds to the columns, and the keys of the status column, that

@@ -30,7 +30,7 @@ const tick = 250 * time.Millisecond
 // watchedTables are those that configure a switch.
 var watchedTables = []string{
 	switchTable, bridgeTable, portTable, interfaceTable, controllerTable, qosTable,
-	"Flow_Table", "Mirror", "Datapath", "CT_Zone", "CT_Timeout_Policy", "Flow_Sample_Collector_Set",
+	"Flow_Table", "Mirror", datapathTable, zoneTable, policyTable, "Flow_Sample_Collector_Set",
 }
 
 // Options name the parts that a Switch joins. It closes none of them.

@@ -102,7 +102,7 @@ func (p *Pipeline) executeMessage(message []uint64) {
 // of this one. It goes on with the commands from where this one is.
 func (p *Pipeline) Spawn(number int, io IO) *Pipeline {
 	p.memory.Workers[number].CommandTail.Store(p.shared.CommandTail.Load())
-	child := New(p.memory, number, io)
+	child := New(p.memory, p.tracking.table, number, io)
 	var terms []flow.Term
 	for id, megaflow := range p.megaflows[:p.highestID+1] {
 		if megaflow != nil {

@@ -115,6 +115,9 @@ func (p *Pipeline) run(op *datapath.Op, group []*flow.Packet, state progress) (d
 			setHash(group, *datapath.Operand[uint32](op), op.Code == datapath.OpSymmetricHash)
 		case datapath.OpMeter:
 			group = p.meter(datapath.Operand[datapath.Meter](op).ID, group)
+		case datapath.OpConntrack:
+			kept := p.track(op, group, state)
+			group, delivered = group[:kept], delivered || kept < len(group)
 		case datapath.OpConntrackClear:
 			for _, pkt := range group {
 				pkt.ClearConntrack()

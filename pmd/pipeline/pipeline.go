@@ -11,6 +11,7 @@ import (
 
 	"github.com/dpdkswitchd/dpdkswitchd/dpcls"
 	"github.com/dpdkswitchd/dpdkswitchd/emc"
+	"github.com/dpdkswitchd/dpdkswitchd/internal/conntrack"
 	"github.com/dpdkswitchd/dpdkswitchd/internal/datapath"
 	"github.com/dpdkswitchd/dpdkswitchd/internal/flow"
 	"github.com/dpdkswitchd/dpdkswitchd/internal/offheap"
@@ -56,13 +57,14 @@ type Pipeline struct {
 	upcalls  datapath.Writer
 	sentUp   bool
 
-	packets []flow.Packet // a stack: the burst, then copies
-	used    int
-	burst   [MaxBurst]*flow.Packet
-	depth   int // of recirculation
-	outputs outputs
-	parked  parking
-	pieces  pieces
+	packets  []flow.Packet // a stack: the burst, then copies
+	used     int
+	burst    [MaxBurst]*flow.Packet
+	depth    int // of recirculation
+	outputs  outputs
+	parked   parking
+	pieces   pieces
+	tracking tracking
 }
 
 // stackSize allows copies of whole bursts, nested deeper than real pipelines do.
@@ -70,7 +72,7 @@ const stackSize = MaxBurst * 128
 
 // New returns the pipeline of the worker with that number. It reads commands
 // from that worker's CommandTail on.
-func New(memory *datapath.Memory, number int, io IO) *Pipeline {
+func New(memory *datapath.Memory, connections *conntrack.Table, number int, io IO) *Pipeline {
 	shared := &memory.Workers[number]
 	p := &Pipeline{
 		VLANs: 1, io: io, memory: memory, shared: shared, number: number,
@@ -86,6 +88,7 @@ func New(memory *datapath.Memory, number int, io IO) *Pipeline {
 	p.table = dpcls.New[cache](&p.arena)
 	p.caches = emc.Memory{Arena: &p.arena, Budget: emc.DefaultBudget}
 	p.pieces.bind(p)
+	p.tracking = tracking{table: connections, worker: connections.NewWorker()}
 	for i := range p.burst {
 		p.burst[i] = &p.packets[i]
 	}
@@ -96,6 +99,7 @@ func New(memory *datapath.Memory, number int, io IO) *Pipeline {
 func (p *Pipeline) Close() {
 	p.abandonParked()
 	p.clear()
+	p.tracking.worker.Close()
 	p.table.Close()
 	p.arena.Close()
 	offheap.Free(p.megaflows)

@@ -7,6 +7,7 @@ import (
 	"github.com/gopacket/gopacket"
 	"github.com/gopacket/gopacket/layers"
 
+	"github.com/dpdkswitchd/dpdkswitchd/internal/conntrack"
 	"github.com/dpdkswitchd/dpdkswitchd/internal/datapath"
 	"github.com/dpdkswitchd/dpdkswitchd/internal/flow"
 	"github.com/dpdkswitchd/dpdkswitchd/internal/packet"
@@ -38,7 +39,9 @@ func newRig(t testing.TB) *rig {
 		toWorker: datapath.NewWriter(memory.Commands[:], &memory.CommandHead),
 		missRing: datapath.NewReader(shared.Misses[:], &shared.MissHead, &shared.MissTail),
 	}
-	r.Pipeline = New(memory, 0, r)
+	connections := conntrack.New()
+	t.Cleanup(connections.Close)
+	r.Pipeline = New(memory, connections, 0, r)
 	t.Cleanup(func() {
 		if r.Close(); r.inUse != 0 {
 			t.Errorf("%d buffers leaked", r.inUse)

@@ -1,0 +1,106 @@
+package pipeline
+
+import (
+	"math/bits"
+	"time"
+
+	"github.com/dpdkswitchd/dpdkswitchd/internal/conntrack"
+	"github.com/dpdkswitchd/dpdkswitchd/internal/datapath"
+	"github.com/dpdkswitchd/dpdkswitchd/internal/flow"
+)
+
+// tracking is a worker's share of the connection tracker.
+type tracking struct {
+	table    *conntrack.Table
+	worker   *conntrack.Worker
+	nextTick int64
+}
+
+// track runs an OpConntrack, and returns the number of packets that go on, which
+// it leaves at the front. The fragments of a datagram
+// that became whole run the following ops by themselves.
+func (p *Pipeline) track(op *datapath.Op, group []*flow.Packet, state progress) int {
+	refused, fragments := p.tracking.worker.Track(datapath.Operand[conntrack.Request](op), group)
+	if refused|fragments == 0 {
+		return len(group)
+	}
+	first := bits.TrailingZeros64(refused | fragments)
+	kept := first
+	for i, pkt := range group[first:] {
+		switch bit := uint64(1) << (first + i); {
+		case refused&bit != 0:
+			p.drop(datapath.DropConntrackFull, pkt)
+		case fragments&bit != 0 && p.reassemble(op, pkt, state):
+		default:
+			group[kept] = pkt
+			kept++
+		}
+	}
+	return kept
+}
+
+// reassemble reports whether it has taken the fragment.
+func (p *Pipeline) reassemble(op *datapath.Op, pkt *flow.Packet, state progress) bool {
+	fate, whole := p.tracking.worker.Reassemble(datapath.Operand[conntrack.Request](op), pkt)
+	switch fate {
+	case conntrack.Invalid:
+		return false
+	case conntrack.Repeated:
+		p.count(pkt, datapath.DropReassembly)
+	case conntrack.Refused:
+		for whole.Next() != nil {
+			p.count(pkt, datapath.DropConntrackFull)
+		}
+	case conntrack.Completed:
+		p.runOnFragments(op.Next(), pkt, &whole, state)
+	}
+	p.tracking.worker.Release(whole)
+	p.free(pkt.Buf)
+	return true
+}
+
+// runOnFragments runs ops on each fragment, with the metadata of the one that came last.
+func (p *Pipeline) runOnFragments(op *datapath.Op, last *flow.Packet, whole *conntrack.Fragments, state progress) {
+	var room [MaxBurst]*flow.Packet
+	for frame := whole.Next(); frame != nil; {
+		twins, used := room[:0], p.used
+		for ; frame != nil && len(twins) < MaxBurst; frame = whole.Next() {
+			b := p.io.Alloc(len(frame))
+			if b == nil {
+				p.count(last, datapath.DropNoBuffer)
+				continue
+			}
+			copy(b.Bytes(), frame)
+			if twin := p.twin(last, b); twin != nil {
+				twins = append(twins, twin)
+			}
+		}
+		p.run(op, twins, progress{accounted: state.accounted})
+		p.used = used
+	}
+}
+
+// KeepTime moves the clock of the connection table on. One worker must call it
+// at least every conntrack.TickInterval.
+func (p *Pipeline) KeepTime() {
+	if t := &p.tracking; p.now >= t.nextTick {
+		const interval = int64(conntrack.TickInterval)
+		t.nextTick = p.now - p.now%interval + interval
+		t.table.Advance(time.Duration(p.now))
+	}
+}
+
+// ExpiryDue reports whether connections or fragments wait for Expire.
+func (p *Pipeline) ExpiryDue() bool { return p.tracking.table.SweepDue() || p.tracking.table.ReapDue() }
+
+// Expire frees a few connections and fragments that have timed out.
+func (p *Pipeline) Expire() {
+	table := p.tracking.table
+	table.Sweep()
+	if table.ReapDue() {
+		var room [MaxBurst]uint32
+		for _, port := range table.ReapFragments(room[:]) {
+			p.shared.Ports[port%datapath.MaxPorts].Drops[datapath.DropReassembly]++
+		}
+	}
+}
