@@ -11,6 +11,9 @@ import (
 	"github.com/dpdkswitchd/dpdkswitchd/ovsdb/jsonrpc"
 )
 
+// ErrLocked is why a file that a server has open cannot be opened or replaced.
+var ErrLocked = journal.ErrLocked
+
 // Options tune Open. The zero value is right.
 type Options struct {
 	Log *zap.Logger
@@ -54,13 +57,15 @@ func Open(path string, options Options) (*Database, error) {
 }
 
 // Read loads a file into a database in memory. It neither locks nor changes the
-// file, so a server may be using it. Unless visit is nil, it is called for each transaction.
-func Read(path string, visit func(Record)) (*Database, error) {
+// file, so a server may be using it. Unless visit is nil, it is called for
+// each transaction. A torn last record is left out, and reported.
+func Read(path string, visit func(Record)) (db *Database, torn bool, err error) {
 	l := loader{visit: visit}
-	if err := journal.Read(path, l.load); err != nil {
-		return nil, err
+	tail, err := journal.Read(path, l.load)
+	if err != nil {
+		return nil, false, err
 	}
-	return newDatabase(l.txn.store, zap.NewNop()), nil
+	return newDatabase(l.txn.store, zap.NewNop()), tail != nil, nil
 }
 
 // Record is a transaction in a file.
@@ -143,6 +148,11 @@ func (f *file) refuse(err error, log *zap.Logger) error {
 
 // SaveAs writes the present state to a new, compact file. It fails with fs.ErrExist rather than replace one.
 func (db *Database) SaveAs(path string) error { return journal.Create(path, db.snapshot().records()) }
+
+// SaveOver is SaveAs, but atomically replaces a file that exists and is not in use.
+func (db *Database) SaveOver(path string) error {
+	return journal.Replace(path, db.snapshot().records())
+}
 
 func (db *Database) snapshot() (taken snapshot) {
 	db.View(func(v View) { taken = v.store.snapshot() })

@@ -71,10 +71,22 @@ func (t *Txn) Insert(table string, values Values) (UUID, error) {
 	return id, t.insert(target, id, assignments)
 }
 
+// InsertRow adds a row that Table.ParseRow made for this very schema, under its own UUID.
+func (t *Txn) InsertRow(row *Row) error {
+	if t.Schema().Table(row.table.Name) != row.table || t.Row(row.table.Name, row.UUID()) != nil {
+		return Errorf("duplicate uuid", "row %v exists, or is of another schema", row.UUID())
+	}
+	return t.add(row.clone())
+}
+
 func (t *Txn) insert(table *Table, id UUID, values []assignment) error {
 	row := newRow(table, id)
 	row.assign(slices.DeleteFunc(values, func(a assignment) bool { return a.column.position < firstUserColumn }))
-	for _, c := range table.mandatory {
+	return t.add(row)
+}
+
+func (t *Txn) add(row *Row) error {
+	for _, c := range row.table.mandatory {
 		if err := c.Type.checkAtoms(row.Field(c)); err != nil {
 			return err
 		}

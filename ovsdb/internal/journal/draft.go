@@ -143,6 +143,30 @@ func Create(path string, bodies [][]byte) error {
 	return syncDirectory(path)
 }
 
+// Replace gives a file the bodies, whatever it held, unless it is in use.
+func Replace(path string, bodies [][]byte) error {
+	resolved, err := filepath.EvalSymlinks(path)
+	if errors.Is(err, fs.ErrNotExist) {
+		return Create(path, bodies)
+	} else if err != nil {
+		return err
+	}
+	held, err := lock(resolved)
+	if err != nil {
+		return err
+	}
+	defer held.Close()
+	d, err := (&Journal{path: resolved}).Draft(bodies)
+	if err != nil {
+		return err
+	}
+	defer d.Close()
+	if err := os.Rename(d.file.Name(), resolved); err != nil {
+		return err
+	}
+	return syncDirectory(resolved)
+}
+
 // followDanglingLink finds where a file belongs: Debian links /etc/openvswitch/conf.db into /var/lib before it exists.
 func followDanglingLink(path string) string {
 	target, err := os.Readlink(path)

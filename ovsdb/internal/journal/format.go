@@ -104,10 +104,10 @@ func isTorn(rest []byte, number int) bool {
 }
 
 // Read visits each record of a file that another process may be writing.
-func Read(path string, visit func(body []byte) error) error {
+func Read(path string, visit func(body []byte) error) (*Torn, error) {
 	data, err := os.ReadFile(path)
-	if err == nil {
-		_, err = scan(path, data, visit)
+	if err != nil {
+		return nil, err
 	}
-	return err
+	return scan(path, data, visit)
 }

@@ -29,7 +29,7 @@ type Journal struct {
 	renamed  bool // its directory entry may not be on disk
 }
 
-// Open locks a file and visits each record's body. It cuts off a torn last record, and describes it.
+// Open locks a file and visits each record's body. It moves a torn last record to PATH.torn, and describes it.
 func Open(path string, visit func(body []byte) error) (*Journal, *Torn, error) {
 	resolved, err := filepath.EvalSymlinks(path)
 	if err == nil {
@@ -64,6 +64,8 @@ func (j *Journal) load(visit func(body []byte) error) (*Torn, error) {
 	}
 	if j.synced = int64(len(data)); torn != nil {
 		j.synced, j.ragged = torn.Offset, true
+		// Damage to a last record looks the same, and then someone may want it. A full disk must not stop the start.
+		_ = os.WriteFile(j.path+".torn", data[torn.Offset:], 0o600)
 	}
 	// What a killed predecessor wrote may not be on disk yet, and is about to be shown to clients.
 	j.renamed = true
