@@ -154,9 +154,9 @@ func (m *Match) SetMetadata(k *Key, tlv *TLVMap) {
 		value := buffer[:id.Size(tlv)]
 		id.Read(k, tlv, value)
 		m.Set(id, tlv, value, nil)
-		if tuple {
-			m.SetUint(FieldEthType, uint64(k.EthType.Get()))
-		}
+	}
+	if k.CTState != (U16{}) { // the type is a prerequisite of the connection's tuple
+		m.SetUint(FieldEthType, uint64(k.EthType.Get()))
 	}
 }
 

@@ -1,5 +1,7 @@
 package openflow
 
+import "errors"
+
 // Error is an OpenFlow error. It may be wrapped to add detail for the log;
 // Codec.AppendError finds it, and encodes it for the peer's version.
 type Error uint8
@@ -24,6 +26,43 @@ func defineError(name string, codes ...errorCode) Error {
 }
 
 func (e Error) Error() string { return errorRows[e].name }
+
+// errorOf finds the OpenFlow error in err. One without any is a refusal.
+func errorOf(err error) Error {
+	if e, ok := errors.AsType[Error](err); ok {
+		return e
+	}
+	return ErrPermission
+}
+
+func (e Error) code(v Version) errorCode {
+	codes := errorRows[e].codes
+	for i := len(codes) - 1; i >= 0; i-- {
+		if codes[i].since <= v {
+			return codes[i]
+		}
+	}
+	return ErrUnencodable.code(v)
+}
+
+// The types under which vendors' errors travel.
+const (
+	errorTypeNicira       = 0xb0c2 // before 1.2
+	errorTypeExperimenter = 0xffff
+)
+
+func (e *encoder) error(err Error, data []byte) {
+	e.start(kindError)
+	switch c := err.code(e.version); {
+	case c.vendor == 0:
+		e.u16(c.kind).u16(c.code)
+	case e.version < V12:
+		e.u16(errorTypeNicira).u16(0).u32(c.vendor).u16(c.kind).u16(c.code)
+	default:
+		e.u16(errorTypeExperimenter).u16(c.kind).u32(c.vendor)
+	}
+	e.bytes(data[:min(len(data), e.room())]).finish()
+}
 
 const (
 	vendorNicira = 0x00002320
@@ -54,16 +93,16 @@ var (
 	ErrBadTableID         = defineError("OFPBRC_BAD_TABLE_ID", nx10(1, 512), std(V11, 1, 9))
 	ErrIsSecondary        = defineError("OFPBRC_IS_SECONDARY", std(V10, 1, 5), std(V12, 1, 10))
 	ErrBadPort            = defineError("OFPBRC_BAD_PORT", nx10(1, 514), std(V12, 1, 11))
-	ErrBadPacket          = defineError("OFPBRC_BAD_PACKET", nx10(1, 515), std(V12, 1, 12))
-	ErrMultipartOverflow  = defineError("OFPBRC_MULTIPART_BUFFER_OVERFLOW", onf(V10, 2640), std(V13, 1, 13))
-	ErrMultipartTimeout   = defineError("OFPBRC_MULTIPART_REQUEST_TIMEOUT", std(V14, 1, 14))
+	ErrBadPacket          = defineError("OFPBRC_BAD_PACKET", std(V12, 1, 12))
+	ErrMultipartOverflow  = defineError("OFPBRC_MULTIPART_BUFFER_OVERFLOW", std(V13, 1, 13))
+	ErrMultipartTimeout   = defineError("OFPBRC_MULTIPART_REQUEST_TIMEOUT", onf(V13, 2640), std(V14, 1, 14))
 	ErrPipelineFieldsOnly = defineError("OFPBRC_PIPELINE_FIELDS_ONLY", std(V15, 1, 17))
 	ErrNXMInvalid         = defineError("NXBRC_NXM_INVALID", nx10(1, 256), nx12(2))
 	ErrNXMBadType         = defineError("NXBRC_NXM_BAD_TYPE", nx10(1, 257), nx12(3))
 	ErrMustBeZero         = defineError("NXBRC_MUST_BE_ZERO", nx10(1, 515), nx12(4))
 	ErrBadReason          = defineError("NXBRC_BAD_REASON", nx10(1, 516), nx12(5))
-	ErrBadMonitorEvent    = defineError("NXBRC_FM_BAD_EVENT", nx10(1, 520), nx12(6))
-	ErrUnencodable        = defineError("NXBRC_UNENCODABLE_ERROR", nx10(1, 521), nx12(7))
+	ErrBadMonitorEvent    = defineError("NXBRC_FM_BAD_EVENT", nx10(1, 520), nx12(9))
+	ErrUnencodable        = defineError("NXBRC_UNENCODABLE_ERROR", nx10(1, 521), nx12(10))
 
 	ErrBadActionType       = defineError("OFPBAC_BAD_TYPE", std(V10, 2, 0))
 	ErrBadActionLen        = defineError("OFPBAC_BAD_LEN", std(V10, 2, 1))
@@ -76,24 +115,25 @@ var (
 	ErrBadQueue            = defineError("OFPBAC_BAD_QUEUE", std(V10, 2, 8))
 	ErrBadOutGroup         = defineError("OFPBAC_BAD_OUT_GROUP", nx10(2, 9), std(V11, 2, 9))
 	ErrMatchInconsistent   = defineError("OFPBAC_MATCH_INCONSISTENT", nx10(1, 522), std(V11, 2, 10))
-	ErrUnsupportedOrder    = defineError("OFPBAC_UNSUPPORTED_ORDER", nx10(2, 11), std(V11, 2, 11))
-	ErrBadTag              = defineError("OFPBAC_BAD_TAG", nx10(2, 12), std(V11, 2, 12))
+	ErrUnsupportedOrder    = defineError("OFPBAC_UNSUPPORTED_ORDER", std(V11, 2, 11))
+	ErrBadTag              = defineError("OFPBAC_BAD_TAG", std(V11, 2, 12))
 	ErrBadSetType          = defineError("OFPBAC_BAD_SET_TYPE", nx10(1, 523), std(V12, 2, 13))
 	ErrBadSetLen           = defineError("OFPBAC_BAD_SET_LEN", nx10(1, 524), std(V12, 2, 14))
 	ErrBadSetArgument      = defineError("OFPBAC_BAD_SET_ARGUMENT", nx10(1, 525), std(V12, 2, 15))
-	ErrBadSetMask          = defineError("OFPBAC_BAD_SET_MASK", nx10(2, 16), std(V12, 4, 8), std(V15, 2, 16))
+	ErrBadSetMask          = defineError("OFPBAC_BAD_SET_MASK", onf(V13, 4250), std(V15, 2, 16))
 	ErrActionMustBeZero    = defineError("NXBAC_MUST_BE_ZERO", nx10(2, 256), nx12(11))
 	ErrBadConjunction      = defineError("NXBAC_BAD_CONJUNCTION", nx10(2, 526), nx12(15))
+	ErrBadHeaderType       = defineError("NXBAC_BAD_HEADER_TYPE", nx12(39))
 
-	ErrUnknownInstruction     = defineError("OFPBIC_UNKNOWN_INST", nx10(3, 0), std(V11, 3, 0))
+	ErrUnknownInstruction     = defineError("OFPBIC_UNKNOWN_INST", std(V11, 3, 0))
 	ErrUnsupportedInstruction = defineError("OFPBIC_UNSUP_INST", nx10(2, 257), std(V11, 3, 1))
-	ErrBadGotoTable           = defineError("OFPBIC_BAD_TABLE_ID", nx10(3, 2), std(V11, 3, 2))
+	ErrBadGotoTable           = defineError("OFPBIC_BAD_TABLE_ID", std(V11, 3, 2))
 	ErrBadInstructionVendor   = defineError("OFPBIC_BAD_EXPERIMENTER", std(V11, 3, 5))
-	ErrBadInstructionLen      = defineError("OFPBIC_BAD_LEN", nx10(2, 1), std(V11, 1, 6), std(V12, 3, 7))
-	ErrDuplicateInstruction   = defineError("OFPBIC_DUP_INST", nx10(3, 256), onf(V11, 2600), std(V14, 3, 9))
+	ErrBadInstructionLen      = defineError("OFPBIC_BAD_LEN", std(V12, 3, 7))
+	ErrDuplicateInstruction   = defineError("OFPBIC_DUP_INST", errorCode{V11, vendorNicira, 3, 256}, onf(V12, 2600), std(V14, 3, 9))
 
 	ErrBadMatchType   = defineError("OFPBMC_BAD_TYPE", std(V11, 4, 0))
-	ErrBadMatchLen    = defineError("OFPBMC_BAD_LEN", nx10(1, 256), std(V11, 4, 1))
+	ErrBadMatchLen    = defineError("OFPBMC_BAD_LEN", std(V11, 4, 1))
 	ErrBadMatchTag    = defineError("OFPBMC_BAD_TAG", std(V11, 4, 2))
 	ErrBadWildcards   = defineError("OFPBMC_BAD_WILDCARDS", nx10(1, 262), std(V11, 4, 5))
 	ErrBadField       = defineError("OFPBMC_BAD_FIELD", nx10(0, 263), std(V11, 4, 6))
@@ -104,13 +144,13 @@ var (
 
 	ErrFlowModUnknown     = defineError("OFPFMFC_UNKNOWN", std(V11, 5, 0))
 	ErrTableFull          = defineError("OFPFMFC_TABLE_FULL", std(V10, 3, 0), std(V11, 5, 1))
-	ErrFlowModBadTable    = defineError("OFPFMFC_BAD_TABLE_ID", nx10(5, 257), std(V11, 5, 2))
+	ErrFlowModBadTable    = defineError("OFPFMFC_BAD_TABLE_ID", std(V11, 5, 2))
 	ErrOverlap            = defineError("OFPFMFC_OVERLAP", std(V10, 3, 1), std(V11, 5, 3))
 	ErrFlowModPermission  = defineError("OFPFMFC_EPERM", std(V10, 3, 2), std(V11, 5, 4))
-	ErrBadTimeout         = defineError("OFPFMFC_BAD_TIMEOUT", std(V10, 3, 3), std(V11, 5, 5))
+	ErrBadTimeout         = defineError("OFPFMFC_BAD_TIMEOUT", std(V11, 5, 5))
 	ErrBadFlowCommand     = defineError("OFPFMFC_BAD_COMMAND", std(V10, 3, 4), std(V11, 5, 6))
-	ErrBadFlowFlags       = defineError("OFPFMFC_BAD_FLAGS", nx10(3, 258), std(V11, 5, 258), std(V12, 5, 7))
-	ErrFlowModUnsupported = defineError("OFPFMFC_UNSUPPORTED", std(V10, 3, 5), std(V11, 5, 0))
+	ErrBadFlowFlags       = defineError("OFPFMFC_BAD_FLAGS", nx10(3, 258), errorCode{V11, vendorNicira, 5, 258}, std(V12, 5, 7))
+	ErrFlowModUnsupported = defineError("OFPFMFC_UNSUPPORTED", std(V10, 3, 5))
 
 	ErrGroupExists         = defineError("OFPGMFC_GROUP_EXISTS", nx10(6, 0), std(V11, 6, 0))
 	ErrInvalidGroup        = defineError("OFPGMFC_INVALID_GROUP", nx10(6, 1), std(V11, 6, 1))
@@ -126,8 +166,8 @@ var (
 	ErrBadGroupCommand     = defineError("OFPGMFC_BAD_COMMAND", nx10(6, 11), std(V12, 6, 11))
 	ErrBadBucket           = defineError("OFPGMFC_BAD_BUCKET", nx10(6, 12), std(V12, 6, 12))
 	ErrBadWatch            = defineError("OFPGMFC_BAD_WATCH", nx10(6, 13), std(V12, 6, 13))
-	ErrUnknownBucket       = defineError("OFPGMFC_UNKNOWN_BUCKET", nx10(6, 15), nx12(42), std(V15, 6, 15))
-	ErrBucketExists        = defineError("OFPGMFC_BUCKET_EXISTS", nx10(6, 16), nx12(43), std(V15, 6, 16))
+	ErrUnknownBucket       = defineError("OFPGMFC_UNKNOWN_BUCKET", nx10(6, 15), std(V15, 6, 15))
+	ErrBucketExists        = defineError("OFPGMFC_BUCKET_EXISTS", nx10(6, 16), std(V15, 6, 16))
 
 	ErrPortModBadPort      = defineError("OFPPMFC_BAD_PORT", std(V10, 4, 0), std(V11, 7, 0))
 	ErrPortModBadAddress   = defineError("OFPPMFC_BAD_HW_ADDR", std(V10, 4, 1), std(V11, 7, 1))
@@ -166,18 +206,18 @@ var (
 	ErrBadPropertyType       = defineError("OFPBPC_BAD_TYPE", nx10(13, 2), nx12(25), std(V13, 13, 2), std(V14, 14, 0))
 	ErrBadPropertyLen        = defineError("OFPBPC_BAD_LEN", nx10(13, 3), nx12(26), std(V13, 13, 3), std(V14, 14, 1))
 	ErrBadPropertyValue      = defineError("OFPBPC_BAD_VALUE", nx10(13, 4), nx12(27), std(V13, 13, 4), std(V14, 14, 2))
-	ErrDuplicateProperty     = defineError("OFPBPC_DUP_TYPE", nx10(14, 4), onf(V12, 4444), std(V14, 14, 4))
-	ErrBadPropertyVendor     = defineError("OFPBPC_BAD_EXPERIMENTER", nx10(14, 5), onf(V12, 4445), std(V14, 14, 5))
-	ErrBadPropertyVendorType = defineError("OFPBPC_BAD_EXP_TYPE", nx10(14, 6), onf(V12, 4446), std(V14, 14, 6))
+	ErrDuplicateProperty     = defineError("OFPBPC_DUP_TYPE", nx10(14, 4), nx12(29), onf(V13, 4444), std(V14, 14, 4))
+	ErrBadPropertyVendor     = defineError("OFPBPC_BAD_EXPERIMENTER", nx10(14, 5), nx12(30), onf(V13, 4445), std(V14, 14, 5))
+	ErrBadPropertyVendorType = defineError("OFPBPC_BAD_EXP_TYPE", nx10(14, 6), nx12(31), onf(V13, 4446), std(V14, 14, 6))
 
-	ErrAsyncInvalid     = defineError("OFPACFC_INVALID", onf(V13, 4448), std(V14, 15, 0))
-	ErrAsyncUnsupported = defineError("OFPACFC_UNSUPPORTED", onf(V13, 4449), std(V14, 15, 1))
+	ErrAsyncInvalid     = defineError("OFPACFC_INVALID", onf(V13, 2370), std(V14, 15, 0))
+	ErrAsyncUnsupported = defineError("OFPACFC_UNSUPPORTED", onf(V13, 2371), std(V14, 15, 1))
 
-	ErrMonitorExists     = defineError("OFPMOFC_MONITOR_EXISTS", nx10(1, 517), nx12(0), std(V14, 16, 1))
+	ErrMonitorExists     = defineError("OFPMOFC_MONITOR_EXISTS", nx10(1, 517), nx12(6), std(V14, 16, 1))
 	ErrInvalidMonitor    = defineError("OFPMOFC_INVALID_MONITOR", std(V14, 16, 2))
 	ErrUnknownMonitor    = defineError("OFPMOFC_UNKNOWN_MONITOR", nx10(1, 519), nx12(8), std(V14, 16, 3))
 	ErrBadMonitorCommand = defineError("OFPMOFC_BAD_COMMAND", std(V14, 16, 4))
-	ErrBadMonitorFlags   = defineError("OFPMOFC_BAD_FLAGS", nx10(1, 518), nx12(9), std(V14, 16, 5))
+	ErrBadMonitorFlags   = defineError("OFPMOFC_BAD_FLAGS", nx10(1, 518), nx12(7), std(V14, 16, 5))
 
 	ErrBundleUnknown            = defineError("OFPBFC_UNKNOWN", onf(V13, 2300), std(V14, 17, 0))
 	ErrBundlePermission         = defineError("OFPBFC_EPERM", onf(V13, 2301), std(V14, 17, 1))
@@ -195,7 +235,7 @@ var (
 	ErrBundleMessageFailed      = defineError("OFPBFC_MSG_FAILED", onf(V13, 2313), std(V14, 17, 13))
 	ErrBundleTimeout            = defineError("OFPBFC_TIMEOUT", onf(V13, 2314), std(V14, 17, 14))
 	ErrBundleInProgress         = defineError("OFPBFC_BUNDLE_IN_PROGRESS", onf(V13, 2315), std(V14, 17, 15))
-	ErrBundleBadVersion         = defineError("OFPBFC_BAD_VERSION", nx12(22))
+	ErrBundleBadVersion         = defineError("OFPBFC_BAD_VERSION", errorCode{V14, vendorNicira, 22, 0})
 
 	ErrBadTLVCommand     = defineError("NXTTMFC_BAD_COMMAND", nx10(1, 527), nx12(16))
 	ErrBadTLVLen         = defineError("NXTTMFC_BAD_OPT_LEN", nx10(1, 528), nx12(17))

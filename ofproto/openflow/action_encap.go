@@ -1,0 +1,86 @@
+package openflow
+
+import (
+	"fmt"
+	"slices"
+
+	"github.com/dpdkswitchd/dpdkswitchd/internal/flow"
+	"github.com/dpdkswitchd/dpdkswitchd/internal/packet"
+)
+
+// Packet types: a namespace, and a type within it.
+const (
+	PacketEthernet      uint32 = 0
+	PacketNextProto     uint32 = 0xfffe  // for Decap: whatever the removed header says
+	PacketEthType       uint32 = 1 << 16 // plus an Ethernet type
+	PacketMPLS                 = PacketEthType | packet.EthMPLS
+	PacketMPLSMulticast        = PacketEthType | packet.EthMPLSMulticast
+)
+
+// Encap puts a new outermost header on the packet: PacketEthernet, PacketMPLS or PacketMPLSMulticast.
+type Encap struct{ PacketType uint32 }
+
+// Decap removes the outermost header. PacketType is the type of what is left.
+type Decap struct{ PacketType uint32 }
+
+var (
+	opEncap, opDecap = nxScalar(46, 4), nxScalar(47, 4)
+	encapNames       = []string{"ethernet", "mpls", "mpls_mc"}
+	encapTypes       = []uint32{PacketEthernet, PacketMPLS, PacketMPLSMulticast}
+)
+
+func init() {
+	defineAction(opEncap.v11, atLeast(16), func(d *decoder) Action {
+		d.skip(2)
+		a := &Encap{d.u32()}
+		d.require(!d.more(), ErrBadArgument) // only NSH has properties
+		return a
+	})
+	defineWord("encap", func(p *parser, arg string) Action { return &Encap{encapTypes[p.choice(arg, encapNames)]} })
+	opDecap.define(func(_ *decoder, n uint64) Action { return &Decap{uint32(n)} })
+	defineWord("decap", func(p *parser, arg string) Action {
+		a := &Decap{PacketNextProto}
+		p.options(arg, options{"packet_type": func(v string) {
+			var namespace, kind uint16
+			p.options(v, options{"ns": &namespace, "type": &kind})
+			a.PacketType = uint32(namespace)<<16 | uint32(kind)
+		}})
+		return a
+	})
+}
+
+func (a *Encap) name() string {
+	if i := slices.Index(encapTypes, a.PacketType); i >= 0 {
+		return encapNames[i]
+	}
+	return fmt.Sprintf("%#x", a.PacketType)
+}
+
+func (a *Encap) encode(e *encoder) { opEncap.encode(e, uint64(a.PacketType)) }
+func (a *Encap) format(p *printer) { p.f("encap(%s)", a.name()) }
+
+func (a *Encap) check(c *checker) {
+	c.require(slices.Contains(encapTypes, a.PacketType), ErrBadHeaderType)
+	becomes(c.key(), a.PacketType)
+}
+
+func (a *Decap) encode(e *encoder) { opDecap.encode(e, uint64(a.PacketType)) }
+
+func (a *Decap) format(p *printer) {
+	if p.s("decap("); a.PacketType != PacketNextProto {
+		p.f("packet_type(ns=%d,type=", a.PacketType>>16).hex(uint64(uint16(a.PacketType))).s(")")
+	}
+	p.s(")")
+}
+
+func (a *Decap) check(c *checker) {
+	c.require(a.PacketType == PacketEthernet || a.PacketType == PacketNextProto || a.PacketType&^0xffff == PacketEthType, ErrBadHeaderType)
+	becomes(c.key(), a.PacketType)
+}
+
+func becomes(k *flow.Key, packetType uint32) {
+	if packetType&^0xffff == PacketEthType {
+		k.EthType.Set(uint16(packetType))
+		k.IPProto = 0
+	}
+}

@@ -1,0 +1,90 @@
+package openflow
+
+import "net/netip"
+
+// CTTuple selects connections by one direction. A zero member selects any.
+type CTTuple struct {
+	Src, Dst         netip.Addr
+	SrcPort, DstPort uint16
+
+	ICMPID                              uint16
+	ICMPType, ICMPCode                  uint8
+	HasICMPID, HasICMPType, HasICMPCode bool
+}
+
+// CTFlush removes connections. NXT_CT_FLUSH_ZONE gives only a zone.
+type CTFlush struct {
+	HasZone     bool
+	Zone        uint16
+	Proto       uint8 // 0 for any
+	Orig, Reply CTTuple
+}
+
+// The properties of NXT_CT_FLUSH.
+const (
+	flushOrig = iota
+	flushReply
+	flushZone
+)
+
+// The properties of a tuple.
+const (
+	tupleSrc = iota
+	tupleDst
+	tupleSrcPort
+	tupleDstPort
+	tupleICMPID
+	tupleICMPType
+	tupleICMPCode
+)
+
+func init() {
+	defineMessage(nxt(29), AllVersions, func(r *request) Message {
+		r.zero(6, ErrMustBeZero)
+		return &CTFlush{HasZone: true, Zone: r.u16()}
+	})
+	defineMessage(nxt(32), AllVersions, decodeCTFlush)
+}
+
+func decodeCTFlush(r *request) Message {
+	m := &CTFlush{Proto: r.u8()}
+	r.zero(7, ErrMustBeZero)
+	for kind := range r.properties() {
+		switch kind {
+		case flushOrig:
+			m.Orig.decode(r)
+		case flushReply:
+			m.Reply.decode(r)
+		case flushZone:
+			m.HasZone, m.Zone = true, r.u16()
+		default:
+			r.unknownProperty(kind)
+		}
+	}
+	return m
+}
+
+func (t *CTTuple) decode(r *request) {
+	address := func() netip.Addr { return netip.AddrFrom16([16]byte(r.take(16))).Unmap() }
+	r.skip(4)
+	for kind := range r.properties() {
+		switch kind {
+		case tupleSrc:
+			t.Src = address()
+		case tupleDst:
+			t.Dst = address()
+		case tupleSrcPort:
+			t.SrcPort = r.u16()
+		case tupleDstPort:
+			t.DstPort = r.u16()
+		case tupleICMPID:
+			t.HasICMPID, t.ICMPID = true, r.u16()
+		case tupleICMPType:
+			t.HasICMPType, t.ICMPType = true, r.u8()
+		case tupleICMPCode:
+			t.HasICMPCode, t.ICMPCode = true, r.u8()
+		default:
+			r.unknownProperty(kind)
+		}
+	}
+}
