@@ -123,7 +123,7 @@ var (
 	ErrBadSetMask          = defineError("OFPBAC_BAD_SET_MASK", onf(V13, 4250), std(V15, 2, 16))
 	ErrActionMustBeZero    = defineError("NXBAC_MUST_BE_ZERO", nx10(2, 256), nx12(11))
 	ErrBadConjunction      = defineError("NXBAC_BAD_CONJUNCTION", nx10(2, 526), nx12(15))
-	ErrBadHeaderType       = defineError("NXBAC_BAD_HEADER_TYPE", nx12(39))
+	ErrBadHeaderType       = defineError("NXBAC_BAD_HEADER_TYPE", errorCode{V13, vendorNicira, 39, 0})
 
 	ErrUnknownInstruction     = defineError("OFPBIC_UNKNOWN_INST", std(V11, 3, 0))
 	ErrUnsupportedInstruction = defineError("OFPBIC_UNSUP_INST", nx10(2, 257), std(V11, 3, 1))

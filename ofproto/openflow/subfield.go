@@ -88,7 +88,6 @@ func isSubfield(text string) bool {
 	return flow.FieldByName(name) != flow.NoField
 }
 
-// subfield parses FIELD, FIELD[], FIELD[BIT] or FIELD[FIRST..LAST].
 func (p *parser) subfield(text string) flow.Subfield {
 	name, bits, ranged := strings.Cut(text, "[")
 	id := p.field(name)
@@ -113,4 +112,11 @@ func (p *parser) shortSubfield(text string) flow.Subfield {
 	s := p.subfield(text)
 	p.require(s.Bits <= maxPackedBits, "%q is wider than %d bits", text, maxPackedBits)
 	return s
+}
+
+// ParseSubfield parses FIELD, FIELD[], FIELD[BIT] or FIELD[FIRST..LAST].
+func (s Syntax) ParseSubfield(text string) (flow.Subfield, error) {
+	p := &parser{Syntax: s}
+	subfield := p.subfield(text)
+	return subfield, p.err
 }
