@@ -3,8 +3,10 @@ package vswitch
 import (
 	"encoding/hex"
 	"fmt"
+	"slices"
 
 	"github.com/dpdkswitchd/dpdkswitchd/internal/datapath"
+	"github.com/dpdkswitchd/dpdkswitchd/ofproto/probe"
 )
 
 func (s *Switch) dummy(name string) (*iface, error) {
@@ -32,13 +34,31 @@ func (s *Switch) receiveOnDummy(args []string) (string, error) {
 	return "", s.OpenFlow.Sync()
 }
 
+// parseFrames reads frames in hexadecimal, and descriptions that "--len N" may follow.
 func parseFrames(args []string) (frames [][]byte, err error) {
-	for _, text := range args {
-		frame, err := hex.DecodeString(text)
+	const defaultPayload = 64
+	for len(args) > 0 {
+		text := args[0]
+		args = args[1:]
+		if frame, err := hex.DecodeString(text); err == nil {
+			frames = append(frames, frame)
+			continue
+		}
+		key, err := probe.Parse(text)
 		if err != nil {
 			return nil, err
 		}
-		frames = append(frames, frame)
+		if len(args) < 2 || args[0] != "--len" {
+			frames = append(frames, key.Frame(defaultPayload))
+			continue
+		}
+		headers := len(key.Frame(0))
+		length, err := between(headers, maxMTU)(args[1])
+		if err != nil {
+			return nil, fmt.Errorf("--len: %w", err)
+		}
+		frame := key.Frame(length - headers)
+		frames, args = append(frames, slices.Concat(frame, make([]byte, length-len(frame)))), args[2:]
 	}
 	return frames, nil
 }
