@@ -23,7 +23,7 @@ func (s *Switch) Register(registry *unixctl.Registry) {
 		{Name: "bridge/reconnect", Usage: "[bridge]", MaxArgs: 1, Run: s.reconnect},
 		{Name: "time/stop", Run: s.stopTime},
 		{Name: "time/warp", Usage: "[large_msecs] msecs", MinArgs: 1, MaxArgs: 2, Run: s.warpTime},
-	}, s.featureCommands()...) {
+	}, append(s.cacheCommands(), s.featureCommands()...)...) {
 		run := command.Run
 		command.Run = func(args []string) (string, error) {
 			s.lock()

@@ -210,7 +210,7 @@ func (s slowPath) Miss(ticket datapath.Ticket, key *flow.Key, length int) {
 }
 
 func (s slowPath) Upcall(cookie uint64, key *flow.Key, frame []byte) { s.upcall(cookie, key, frame) }
-func (s slowPath) Reset()                                            { s.cache.Reset() }
+func (s slowPath) Reset()                                            { s.cache.Reset(s.now()) }
 
 func (s *Switch) keepTime(ctx context.Context) {
 	ticker := time.NewTicker(tickInterval)

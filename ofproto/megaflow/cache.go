@@ -67,7 +67,7 @@ type Cache struct {
 func New(flows datapath.Flows, pipeline *xlate.Datapath) *Cache {
 	c := &Cache{flows: flows, pipeline: pipeline}
 	c.SetLimits(Limits{})
-	c.Reset()
+	c.Reset(time.Time{})
 	return c
 }
 
@@ -94,8 +94,9 @@ func (c *Cache) Stats() Stats {
 	return stats
 }
 
-// Reset forgets every megaflow, because the forwarder was replaced.
-func (c *Cache) Reset() {
+// Reset forgets every megaflow, but for what it counted, because the forwarder was replaced.
+func (c *Cache) Reset(now time.Time) {
+	c.Credit(now)
 	for _, e := range append(c.entries, c.retired...) {
 		c.pipeline.Release(e.states)
 	}
@@ -114,13 +115,13 @@ func (c *Cache) Miss(ticket datapath.Ticket, key *flow.Key, length int, now time
 	if !result.Uncacheable {
 		e = c.admit(key, result, now)
 	}
-	if e != nil {
-		c.flows.Answer(ticket, e.id)
-	} else {
+	if e == nil {
 		c.stats.Uncached++
 		c.flows.AnswerOnce(ticket, result.Actions)
-		result.Credit(1, uint64(length), now)
+		c.Account(result, length, now)
+		return
 	}
+	c.flows.Answer(ticket, e.id)
 	c.apply(result, now)
 }
 
@@ -149,7 +150,12 @@ func (c *Cache) Execute(result *xlate.Result, frame []byte, now time.Time) error
 	if err := c.flows.Execute(result.Key, frame, result.Actions); err != nil {
 		return err
 	}
-	result.Credit(1, uint64(len(frame)), now)
-	c.apply(result, now)
+	c.Account(result, len(frame), now)
 	return nil
+}
+
+// Account counts a packet that no megaflow did, and lets it change the pipeline.
+func (c *Cache) Account(result *xlate.Result, length int, now time.Time) {
+	result.Credit(1, uint64(length), now)
+	c.apply(result, now)
 }

@@ -93,13 +93,13 @@ var exact = func() (k flow.Key) {
 
 // Formatter writes megaflows in the datapath's syntax.
 type Formatter struct {
-	// PortName names a port. If it is nil, ports are numbered.
-	PortName func(datapath.PortID) string
+	// A port that is not in PortNames is shown by its number.
+	PortNames map[datapath.PortID]string
 }
 
 func (f Formatter) port(id datapath.PortID) string {
-	if f.PortName != nil {
-		return f.PortName(id)
+	if name, ok := f.PortNames[id]; ok {
+		return name
 	}
 	return fmt.Sprint(id)
 }

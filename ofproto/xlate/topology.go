@@ -219,5 +219,5 @@ func (dp *Datapath) TakeAllInvalid() bool {
 	return all
 }
 
-// DevicePort returns the port that has a device of the forwarder, or nil.
-func (dp *Datapath) DevicePort(id datapath.PortID) *Port { return dp.devices[id] }
+// Devices yields the ports that have a device of the forwarder.
+func (dp *Datapath) Devices() iter.Seq2[datapath.PortID, *Port] { return maps.All(dp.devices) }

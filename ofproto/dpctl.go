@@ -1,0 +1,117 @@
+package ofproto
+
+import (
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/dpdkswitchd/dpdkswitchd/internal/datapath"
+	"github.com/dpdkswitchd/dpdkswitchd/internal/unixctl"
+	"github.com/dpdkswitchd/dpdkswitchd/ofproto/probe"
+)
+
+// cacheCommands lists the ovs-appctl commands about megaflows. They run under the lock.
+func (s *Switch) cacheCommands() []unixctl.Command {
+	return []unixctl.Command{
+		{Name: "dpctl/dump-flows", Usage: "[-m] [--names | --no-names] [dp]", MaxArgs: 4, Run: s.dumpAllMegaflows},
+		{Name: "dpif/dump-flows", Usage: "[-m] [--names | --no-names] bridge", MinArgs: 1, MaxArgs: 3, Run: s.dumpBridgeMegaflows},
+		{Name: "dpctl/del-flows", Usage: "[dp]", MaxArgs: 1, Run: s.purgeMegaflows},
+		{Name: "revalidator/purge", Run: s.purgeMegaflows},
+		{Name: "revalidator/wait", Run: s.settleMegaflows},
+		{Name: "upcall/show", Run: s.showCache},
+		{Name: "ofproto/trace", Usage: "bridge flow [--generate | packet]", MinArgs: 2, MaxArgs: 3, Run: s.trace},
+	}
+}
+
+// dumpOptions separates the options of a dump from its other arguments. Every
+// masked field is always shown, so -m only asks for names.
+func dumpOptions(args []string) (names bool, rest []string, err error) {
+	for _, arg := range args {
+		switch {
+		case arg == "-m" || arg == "--more" || arg == "--names":
+			names = true
+		case arg == "--no-names":
+		case strings.HasPrefix(arg, "-") || strings.Contains(arg, "="):
+			return false, nil, fmt.Errorf("%q is not implemented; the options are -m, --names and --no-names", arg)
+		default:
+			rest = append(rest, arg)
+		}
+	}
+	return names && !slices.Contains(args, "--no-names"), rest, nil
+}
+
+func (s *Switch) dumpAllMegaflows(args []string) (string, error) {
+	names, _, err := dumpOptions(args)
+	if err != nil {
+		return "", err
+	}
+	return s.dumpMegaflows(nil, names), nil
+}
+
+func (s *Switch) dumpBridgeMegaflows(args []string) (string, error) {
+	names, rest, err := dumpOptions(args)
+	if err != nil {
+		return "", err
+	}
+	b, err := s.bridgeNamed(strings.Join(rest, " "))
+	if err != nil {
+		return "", err
+	}
+	return s.dumpMegaflows(b, names), nil
+}
+
+// dumpMegaflows describes the megaflows of one bridge's devices, or with nil all.
+func (s *Switch) dumpMegaflows(only *Bridge, names bool) string {
+	s.credit()
+	now, flows := s.now(), s.cache.Snapshot()
+	ports := map[datapath.PortID]string{}
+	wanted := map[datapath.PortID]bool{}
+	for id, port := range s.pipeline.Devices() {
+		ports[id], wanted[id] = port.Name, only != nil && port.Bridge() == only.pipeline
+	}
+	var format probe.Formatter
+	if names {
+		format.PortNames = ports
+	}
+	var text strings.Builder
+	s.unlocked(func() {
+		for f := range flows {
+			if only != nil && !wanted[datapath.PortID(f.Key.InPort.Get())] {
+				continue
+			}
+			used := "never"
+			if f.Packets > 0 {
+				used = fmt.Sprintf("%.3fs", now.Sub(f.Used).Seconds())
+			}
+			fmt.Fprintf(&text, "%s, packets:%d, bytes:%d, used:%s, actions:%s\n",
+				format.Match(f.Key, f.Mask), f.Packets, f.Bytes, used, format.Actions(f.Key, f.Actions))
+		}
+	})
+	return text.String()
+}
+
+func (s *Switch) purgeMegaflows([]string) (string, error) {
+	s.drain()
+	s.cache.Purge(s.now())
+	return "", nil
+}
+
+func (s *Switch) settleMegaflows([]string) (string, error) {
+	s.drain()
+	s.credit()
+	return "", nil
+}
+
+func (s *Switch) showCache([]string) (string, error) {
+	stats, limits := s.cache.Stats(), s.cache.Limits()
+	return fmt.Sprintf(`netdev@ovs-netdev:
+  flows         : (current %d) (limit %d)
+  masks         : %d
+  max idle      : %dms
+  misses        : (total %d) (uncached %d)
+  revalidated   : (total %d) (changed %d)
+  expired       : %d
+  frozen states : %d
+`, stats.Flows, limits.MaxFlows, stats.Masks, limits.MaxIdle.Milliseconds(), stats.Misses, stats.Uncached,
+		stats.Revalidated, stats.Replaced, stats.Expired, s.pipeline.States()), nil
+}

@@ -1,0 +1,77 @@
+package megaflow
+
+import (
+	"fmt"
+	"math/rand/v2"
+	"strconv"
+	"testing"
+
+	"github.com/dpdkswitchd/dpdkswitchd/internal/flow"
+	"github.com/dpdkswitchd/dpdkswitchd/ofproto/openflow"
+)
+
+func address(a *flow.IPv4) *flow.U32 { return (*flow.U32)(a) }
+
+// router returns a rig with /24 routes, and an address in each.
+func router(b *testing.B, routes int) (*rig, []uint32) {
+	r := newRig(b)
+	r.list.unchecked = true
+	m := r.parse("priority=24,ip,nw_dst=0.0.0.0/24,actions=dec_ttl,mod_dl_src:02:00:00:00:00:01,mod_dl_dst:02:00:00:00:00:02,output:2")
+	addresses := make([]uint32, routes)
+	for i := range addresses {
+		addresses[i] = uint32(i) * 2654435761 << 9
+		address(&m.Match.Key.IPv4Dst).Set(addresses[i])
+		r.must(r.flowMod(m))
+	}
+	return r, addresses
+}
+
+func (r *rig) warm(addresses []uint32) {
+	key := r.key("udp,nw_ttl=64")
+	for _, a := range addresses {
+		address(&key.IPv4Dst).Set(a)
+		r.Miss(0, key, 60, r.now)
+	}
+}
+
+// The forwarder here is a list, so these measure the cache and the translation alone.
+func BenchmarkColdStart(b *testing.B) {
+	for _, flows := range []int{1000, 65536} {
+		b.Run(strconv.Itoa(flows), func(b *testing.B) {
+			r, addresses := router(b, flows)
+			for b.Loop() {
+				r.warm(addresses)
+				b.StopTimer()
+				r.Purge(r.now)
+				r.list.flows = r.list.flows[:1]
+				b.StartTimer()
+			}
+			b.ReportMetric(float64(b.N*flows)/b.Elapsed().Seconds(), "misses/s")
+		})
+	}
+}
+
+// BenchmarkFlowMod times one flow mod, and its revalidation, under a warm cache.
+func BenchmarkFlowMod(b *testing.B) {
+	for _, megaflows := range []int{20_000, 200_000} {
+		r, addresses := router(b, megaflows)
+		r.warm(addresses)
+		for _, related := range []bool{false, true} {
+			b.Run(fmt.Sprintf("megaflows=%d/related=%t", megaflows, related), func(b *testing.B) {
+				m := r.parse("priority=25,ip,nw_dst=0.0.0.0/24,actions=output:3")
+				for b.Loop() {
+					if m.Command == openflow.FlowAdd {
+						network := addresses[rand.IntN(megaflows)]
+						if !related {
+							network |= 1 << 8
+						}
+						address(&m.Match.Key.IPv4Dst).Set(network)
+					}
+					r.must(r.flowMod(m))
+					r.Sync(r.now)
+					m.Command ^= openflow.FlowAdd ^ openflow.FlowDeleteStrict
+				}
+			})
+		}
+	}
+}

@@ -1,0 +1,243 @@
+package megaflow
+
+import (
+	"fmt"
+	"reflect"
+	"slices"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/dpdkswitchd/dpdkswitchd/internal/datapath"
+	"github.com/dpdkswitchd/dpdkswitchd/internal/flow"
+	"github.com/dpdkswitchd/dpdkswitchd/internal/flowtest"
+	"github.com/dpdkswitchd/dpdkswitchd/ofproto/openflow"
+	"github.com/dpdkswitchd/dpdkswitchd/ofproto/table"
+	"github.com/dpdkswitchd/dpdkswitchd/ofproto/xlate"
+)
+
+// listFlows is a forwarder that keeps its megaflows in a list.
+type listFlows struct {
+	datapath.Flows
+	flows    []*listFlow // by ID
+	answered []datapath.Action
+	length   uint64 // of the packet that missed
+	// unchecked skips the search for a megaflow to replace, which is too slow for benchmarks.
+	unchecked bool
+}
+
+type listFlow struct {
+	origin   uint64
+	terms    []flow.Term
+	actions  []datapath.Action
+	live     bool
+	counters datapath.Counters
+}
+
+func (f *listFlow) matches(key *flow.Key) bool {
+	return f != nil && f.live && f.origin == key.Words()[flow.WordInPort] &&
+		!slices.ContainsFunc(f.terms, func(t flow.Term) bool { return key.Words()[t.Word]&t.Mask != t.Value })
+}
+
+func (l *listFlows) Install(key, mask *flow.Key, actions []datapath.Action) (datapath.FlowID, error) {
+	f := &listFlow{origin: key.Words()[flow.WordInPort], terms: flow.AppendTerms(nil, key, mask), actions: slices.Clone(actions), live: true}
+	for i := 0; !l.unchecked && i < len(l.flows); i++ {
+		if old := l.flows[i]; old.matches(key) && slices.Equal(old.terms, f.terms) {
+			old.live = false
+		}
+	}
+	l.flows = append(l.flows, f)
+	return datapath.FlowID(len(l.flows) - 1), nil
+}
+
+func (l *listFlows) Remove(id datapath.FlowID)                     { l.flows[id].live = false }
+func (l *listFlows) Release(id datapath.FlowID)                    { l.flows[id] = nil }
+func (l *listFlows) Counters(id datapath.FlowID) datapath.Counters { return l.flows[id].counters }
+func (l *listFlows) Actions(id datapath.FlowID) []datapath.Action  { return l.flows[id].actions }
+func (l *listFlows) Flush()                                        {}
+func (l *listFlows) Sync()                                         {}
+
+func (l *listFlows) Does(id datapath.FlowID, actions []datapath.Action) bool {
+	return slices.EqualFunc(l.flows[id].actions, actions, func(a, b datapath.Action) bool { return reflect.DeepEqual(a, b) })
+}
+
+func (l *listFlows) AnswerOnce(_ datapath.Ticket, actions []datapath.Action) {
+	l.answered = slices.Clone(actions)
+}
+
+func (l *listFlows) Answer(_ datapath.Ticket, id datapath.FlowID) {
+	l.answered = l.flows[id].actions
+	l.flows[id].counters.Add(datapath.Counters{Packets: 1, Bytes: l.length})
+}
+
+// rig is a bridge with a cache. OpenFlow port n is device 10+n.
+type rig struct {
+	*Cache
+	t      testing.TB
+	list   *listFlows
+	bridge *xlate.Bridge
+	now    time.Time
+}
+
+func newRig(t testing.TB, flows ...string) *rig {
+	r := &rig{t: t, list: &listFlows{flows: make([]*listFlow, 1)}, now: time.Unix(1000, 0)}
+	r.Cache = New(r.list, xlate.NewDatapath())
+	r.bridge = r.pipeline.AddBridge("br0", table.NewSet())
+	r.bridge.Learn = r.flowMod
+	for n := 1; n <= flowtest.Ports; n++ {
+		r.bridge.SetPort(&xlate.Port{Number: openflow.Port(n), Device: datapath.PortID(10 + n), Live: true})
+	}
+	r.edit(flows...)
+	return r
+}
+
+func (r *rig) must(err error) {
+	if err != nil {
+		r.t.Helper()
+		r.t.Fatal(err)
+	}
+}
+
+func (r *rig) transact(change func(*table.Txn) error) error {
+	txn := r.bridge.Set.Begin(r.now)
+	if err := change(txn); err != nil {
+		txn.Abort()
+		return err
+	}
+	diff := txn.Commit()
+	for _, c := range diff.Rules {
+		r.RuleChanged(&r.bridge.Set.Tables[c.Rule.Table()], c.Rule)
+	}
+	for _, id := range diff.Groups {
+		r.bridge.GroupChanged(id)
+	}
+	return nil
+}
+
+func (r *rig) flowMod(m *openflow.FlowMod) error {
+	return r.transact(func(txn *table.Txn) error { return txn.FlowMod(m) })
+}
+
+var commands = map[string]openflow.FlowCommand{
+	"add": openflow.FlowAdd, "modify_strict": openflow.FlowModifyStrict, "delete_strict": openflow.FlowDeleteStrict,
+}
+
+// parse reads a line as "ovs-ofctl add-flows" does.
+func (r *rig) parse(line string) *openflow.FlowMod {
+	verb, text, found := strings.Cut(line, " ")
+	if !found {
+		verb, text = "add", line
+	}
+	if !strings.Contains(text, "actions=") {
+		text += ",actions=drop"
+	}
+	m, err := openflow.Syntax{}.ParseFlow(text)
+	if err != nil {
+		r.t.Fatalf("%s: %v", line, err)
+	}
+	m.Command = commands[verb]
+	return m
+}
+
+// edit applies flow mods, and groups, which begin with their ID.
+func (r *rig) edit(lines ...string) {
+	for _, line := range lines {
+		if !strings.HasPrefix(line, "group_id=") {
+			r.must(r.flowMod(r.parse(line)))
+			continue
+		}
+		m, err := openflow.Syntax{}.ParseGroup(line)
+		r.must(err)
+		m.Command = openflow.GroupAddOrModify
+		r.must(r.transact(func(txn *table.Txn) error { return txn.GroupMod(m) }))
+	}
+	r.Sync(r.now)
+}
+
+// key returns the forwarder's key for a packet described as a match.
+func (r *rig) key(text string) *flow.Key {
+	m, err := openflow.Syntax{}.ParseMatch(text)
+	r.must(err)
+	m.Key.InPort.Set(10 + max(1, m.Key.InPort.Get()))
+	return &m.Key
+}
+
+// lookUp returns the actions that the cache gives a key, and has it count the packet.
+func (r *rig) lookUp(key *flow.Key, length int) []datapath.Action {
+	for _, f := range r.list.flows {
+		if f.matches(key) {
+			f.counters.Add(datapath.Counters{Packets: 1, Bytes: uint64(length)})
+			return f.actions
+		}
+	}
+	r.list.length = uint64(length)
+	r.Miss(0, key, length, r.now)
+	r.Revalidate(r.now)
+	return r.list.answered
+}
+
+// expect sends a packet, and checks the OpenFlow ports that it leaves by.
+func (r *rig) expect(packet string, ports ...int) {
+	r.t.Helper()
+	var got []int
+	for _, action := range r.lookUp(r.key(packet), 100) {
+		if output, ok := action.(datapath.Output); ok {
+			got = append(got, int(output.Port)-10)
+		}
+	}
+	if !slices.Equal(got, ports) {
+		r.t.Fatalf("%s went to ports %v, want %v", packet, got, ports)
+	}
+}
+
+func (r *rig) rule(text string) *table.Rule {
+	m := r.parse(text)
+	return r.bridge.Set.Tables[m.Table].Find(&m.Match.Key, &m.Match.Mask, m.Priority)
+}
+
+// pass lets time go by, with the work that ofproto's tick does.
+func (r *rig) pass(d time.Duration) {
+	for end := r.now.Add(d); r.now.Before(end); {
+		r.now = r.now.Add(SweepInterval)
+		for r.Tick(r.now) {
+		}
+		r.must(r.transact(func(txn *table.Txn) error { txn.Expire(); return nil }))
+		r.Revalidate(r.now)
+	}
+}
+
+// walk returns what leaves the switch for a key, given the actions for each lookup.
+// It follows only what the key shows, which is enough to tell wrong actions from right.
+func walk(key flow.Key, length int, lookUp func(*flow.Key) []datapath.Action) (sent []string) {
+	var run func(k flow.Key, headers string, actions []datapath.Action)
+	run = func(k flow.Key, headers string, actions []datapath.Action) {
+		for _, action := range actions {
+			switch a := action.(type) {
+			case datapath.Set:
+				k.Words()[a.Word] = k.Words()[a.Word]&^a.Mask | a.Value
+			case datapath.Output:
+				sent = append(sent, fmt.Sprintf("%d %s %x", a.Port, headers, k.Words()[:flow.WordInPort]), fmt.Sprint(k.IPv6Dst))
+			case datapath.Hash:
+				k.DPHash.Set(a.Basis + uint32(k.L4Src[1]) + uint32(k.IPv4Dst[3]))
+			case datapath.Recirculate:
+				again := k
+				again.RecircID.Set(a.ID)
+				run(again, headers, lookUp(&again))
+			case datapath.Clone:
+				run(k, headers, a.Actions)
+			case datapath.CheckLength:
+				run(k, headers, map[bool][]datapath.Action{true: a.Larger, false: a.NotLarger}[length > int(a.Length)])
+			case datapath.PushVLAN:
+				k.InnerTPID, k.InnerVLANTCI = k.VLANTPID, k.VLANTCI
+				k.VLANTPID.Set(a.TPID)
+				k.VLANTCI.Set(a.TCI | flow.VLANPresent)
+			case datapath.PopVLAN:
+				k.VLANTPID, k.VLANTCI, k.InnerTPID, k.InnerVLANTCI = k.InnerTPID, k.InnerVLANTCI, flow.U16{}, flow.U16{}
+			case datapath.PushMPLS, datapath.PopMPLS, datapath.Drop:
+				headers += fmt.Sprint(a)
+			}
+		}
+	}
+	run(key, "", lookUp(&key))
+	return sent
+}
