@@ -101,15 +101,17 @@ func (x *translation) onCopy(part func()) {
 // nested runs part of the pipeline, and then restores the state. It returns the
 // part's actions, which are valid until the next one is added.
 func (x *translation) nested(part func()) []datapath.Action {
-	if !x.descend() {
+	if x.copies >= MaxCopies {
+		x.fail(datapath.DropTooDeep)
 		return nil
 	}
+	x.copies++
 	x.flush()
 	saved, begin := x.packetState, len(x.result.Actions)
 	part()
 	x.finishFreezing()
 	x.packetState = saved
-	x.ascend()
+	x.copies--
 	actions := x.result.Actions[begin:]
 	x.result.Actions = x.result.Actions[:begin]
 	return trim(actions)

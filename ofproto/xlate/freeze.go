@@ -76,6 +76,7 @@ func (x *translation) recirculated(id uint32) {
 	s := x.dp.states.byID[id]
 	if s == nil || s.bridge.removed {
 		x.note("nothing is waiting for recirculation ID %#x", id)
+		x.result.Uncacheable = true
 		return
 	}
 	x.restore(s)

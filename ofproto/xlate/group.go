@@ -46,18 +46,20 @@ func (x *translation) runBucket(g *table.Group, index int) {
 }
 
 func (x *translation) bucket(g *table.Group, index int) {
-	if !x.step() {
+	if !x.step() || !x.descend() {
 		return
 	}
+	defer x.ascend()
 	x.note("group %d, bucket %d", g.ID, g.Buckets[index].ID)
-	// A bucket may leave values on the stack, for the actions that follow the group.
-	stack := x.stack
+	// The stack and the action set outlast a bucket.
+	stack, actionSet := x.stack, x.actionSet
 	x.onCopy(func() {
 		x.setReason(openflow.ReasonGroup)
 		x.run(x.bridge.compiled(g).actions[index])
-		stack = x.stack
+		// If the bucket froze, what is left of it must not run the action set too.
+		stack, actionSet, x.actionSet = x.stack, x.actionSet, nil
 	})
-	x.stack, x.exited = stack, false
+	x.stack, x.actionSet, x.exited = stack, actionSet, false
 }
 
 // groupEffect counts in a group, and in a range of its buckets.

@@ -13,9 +13,11 @@ import (
 // Limits of one translation. A packet that passes one is dropped, whatever it
 // had been sent to, and counted.
 const (
-	// MaxDepth bounds the nesting of groups, clones, patch ports, and resubmits
-	// to the same or an earlier table.
+	// MaxDepth bounds the nesting of groups, patch ports, and resubmits to the
+	// same or an earlier table.
 	MaxDepth = 64
+	// MaxCopies bounds the nesting of all that works on a copy of the packet.
+	MaxCopies = 256
 	// MaxLookups bounds the resubmits and gotos.
 	MaxLookups = 4096
 	// MaxSteps bounds the OpenFlow actions and buckets that run.
@@ -37,9 +39,9 @@ type translation struct {
 	exited   bool
 	freezing *freezer // set while the lists of actions that are running unwind
 
-	depth, lookups, steps, emitted int
-	failed                         bool
-	failure                        datapath.DropReason
+	depth, copies, lookups, steps, emitted int
+	failed                                 bool
+	failure                                datapath.DropReason
 
 	// Scratch.
 	reads     flow.Key // zero between accesses
