@@ -63,7 +63,7 @@ func (x *translation) flush() {
 	}
 	for w := flow.Word(0); x.dirtyWords>>w != 0; w++ {
 		p, value := &x.pending[w], x.key.Words()[w]
-		if p.bits&(^p.known|p.old^value) != 0 {
+		if p.bits&(^p.known|(p.old^value)) != 0 {
 			x.put(datapath.Set{Word: w, Value: value & p.bits, Mask: p.bits})
 		}
 		*p = pendingWrite{}

@@ -97,6 +97,7 @@ func TestTranslations(t *testing.T) {
 		{"a write that goes nowhere", "actions=3," + mac, "udp", "", "3"},
 		{"a write that is undone", "actions=push:eth_dst," + mac + ",pop:eth_dst,3", "udp", "eth(dst=00:00:00:00:00:00)", "3"},
 		{"part of a field", "ip,actions=load:1->ip_dst[0..7],3", "udp", ip, "set(ipv4(dst=0.0.0.1/0.0.0.255)),3"},
+		{"one unread bit", "actions=load:1->eth_dst[0],3", "udp", "", "set(eth(dst=00:00:00:00:00:01/00:00:00:00:00:01)),3"},
 		{"move", "udp,actions=move:udp_src[0..7]->udp_dst[8..15],3", "udp,udp_src=1", unchecked, "set(udp(dst=256/0xff00)),3"},
 		{"a header that is not there", "actions=write_actions(mod_tp_dst:1,mod_nw_ttl:3,3)", "arp", "eth_type(0x0806)", "3"},
 		{"TTL", "ip,actions=dec_ttl,3", "ip,nw_ttl=9", ip + ",ipv4(ttl=9)", "set(ipv4(ttl=8)),3"},
