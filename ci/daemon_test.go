@@ -171,8 +171,11 @@ func TestRunsWithoutRootOrHugePages(t *testing.T) {
 	s := &harness.Switch{Host: harness.NewHost(t)}
 	s.Run("install", "-m", "755", harness.Binary(t), "dpdkswitchd")
 	s.Run("chown", "65534", ".")
-	s.Daemon = s.Start("setpriv", "--reuid=65534", "--regid=65534", "--clear-groups", "env", "HOME="+s.Dir, "XDG_RUNTIME_DIR="+s.Dir,
-		s.Path("dpdkswitchd"), "run")
+	// The command has a /sys of its own, in which the kernel then seems to have no huge pages.
+	s.Daemon = s.Start("sh", "-ec", `for pools in /sys/kernel/mm/hugepages /sys/devices/system/node/node*/hugepages; do
+			[ ! -d $pools ] || mount -t tmpfs none $pools
+		done
+		HOME=$PWD XDG_RUNTIME_DIR=$PWD exec setpriv --reuid=65534 --regid=65534 --clear-groups ./dpdkswitchd run`)
 	s.WaitForSocket(s.Daemon, "db.sock")
 	s.Set("dpdk-extra=--no-pci")
 	s.AddBridge("br0", "datapath_type=dummy")

@@ -41,7 +41,7 @@ func TestBadSettingsAreExplainedAndCanBeCorrected(t *testing.T) {
 		words                        []string
 	}{
 		"unknown driver":    {devargs: "net_nonesuch0", words: []string{"net_nonesuch0", "librte-net"}},
-		"bad argument":      {devargs: "net_null0,colour=red", words: []string{"net_null0,colour=red", "dpdk-devargs"}},
+		"bad argument":      {devargs: "net_null0,colour=red", words: []string{"net_null0", "arguments in options:dpdk-devargs"}},
 		"no devargs":        {words: []string{"set options:dpdk-devargs"}},
 		"malformed mask":    {"pmd-cpu-mask=zz", "net_null0,no-rx=1", "pmd-cpu-mask=1", []string{"pmd-cpu-mask", "hexadecimal"}},
 		"absent core":       {"pmd-cpu-mask=1" + strings.Repeat("0", 250), "net_null0,no-rx=1", "pmd-cpu-mask=1", []string{"pmd-cpu-mask", "1000", "choose"}},

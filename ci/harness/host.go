@@ -186,8 +186,8 @@ func visit(name string, f func() error) error {
 // kernel's default offloads.
 func (h *Host) Veth(name string, peer *Host, peerName string) {
 	h.T.Helper()
-	h.IP("link", "add", name, "up", "type", "veth", "peer", "name", peerName, "netns", peer.Name)
-	peer.IP("link", "set", peerName, "up")
+	h.IP("link", "add", "name", name, "up", "type", "veth", "peer", "name", peerName, "netns", peer.Name)
+	peer.IP("link", "set", "dev", peerName, "up")
 }
 
 // Ping waits until address answers a ping. Options go to ping(8).

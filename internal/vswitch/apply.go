@@ -109,6 +109,9 @@ func (s *Switch) applySettings() {
 // settle does the pending work, in the order of its dependencies: a bridge
 // takes its address and MTU from its devices, and its internal ports from it.
 func (s *Switch) settle() {
+	if len(s.pending.closing) > 0 {
+		s.closeDevices()
+	}
 	for _, i := range s.pendingInterfaces() {
 		if !i.isInternal() {
 			s.open(i)

@@ -3,6 +3,7 @@ package vswitch
 import (
 	"cmp"
 	"context"
+	"errors"
 	"maps"
 	"reflect"
 	"sync/atomic"
@@ -75,7 +76,7 @@ func (s *Switch) openDevice(i *iface) error {
 			config.MAC = i.owner.mac
 		}
 	}
-	working := i.handle != nil && !i.status.Gone
+	working := i.handle != nil
 	if working && reflect.DeepEqual(config, i.applied) {
 		return nil
 	}
@@ -98,6 +99,9 @@ func (s *Switch) openDevice(i *iface) error {
 			delete(s.devices, i.handle.id)
 		}
 		i.handle, s.devices[id] = &device{forwarder: s.Forwarder, id: id}, i
+	}
+	if status.Gone {
+		return errors.New("the device vanished as it was being configured; the port will open when it is back")
 	}
 	i.applied, i.status, i.retryGap = config, status, 0
 	s.pending.opened = append(s.pending.opened, id)
@@ -125,7 +129,9 @@ func (s *Switch) takeDeviceChanges() {
 
 func (s *Switch) deviceChanged(i *iface) {
 	if i.status.Gone {
-		s.retry(i)
+		s.detach(i)
+		s.closeDevice(i)
+		s.retry(i) // another device may have its name by now
 		return
 	}
 	i.owner.openflow.SetPortStatus(i.ofport, portStatus(i.status))
