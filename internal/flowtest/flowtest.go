@@ -134,6 +134,9 @@ func (s *Source) match(protocol string) string {
 func (s *Source) instructions(table int, protocol string) string {
 	list := s.actions(table, protocol, true)
 	if s.IntN(6) == 0 {
+		list = "push_vlan:0x8100,set_field:0x100a->vlan_vid," + list
+	}
+	if s.IntN(6) == 0 {
 		list += fmt.Sprintf(",write_actions(set_field:%s->eth_src,output:%d)", s.mac(), s.port())
 	}
 	if s.IntN(6) == 0 {
@@ -158,7 +161,7 @@ func (s *Source) action(table int, protocol string, mayNest bool) string {
 	choices := []string{
 		output, output, output, "in_port", "set_field:" + s.mac() + "->eth_dst", "load:1->NXM_OF_ETH_SRC[8]", "load:1->NXM_NX_REG0[0]",
 		"push:NXM_OF_ETH_SRC[],push:NXM_OF_ETH_DST[],pop:NXM_OF_ETH_SRC[],pop:NXM_OF_ETH_DST[]",
-		"push_vlan:0x8100,set_field:0x100a->vlan_vid", "load:0->NXM_OF_VLAN_TCI[]", "load:0x1014->NXM_OF_VLAN_TCI[]",
+		"load:0->NXM_OF_VLAN_TCI[]", "load:0x1014->NXM_OF_VLAN_TCI[]",
 	}
 	switch protocol {
 	case "tcp", "udp", "udp6":
