@@ -5,6 +5,8 @@ import (
 
 	"github.com/dpdkswitchd/dpdkswitchd/internal/datapath"
 	"github.com/dpdkswitchd/dpdkswitchd/internal/stream"
+	"github.com/dpdkswitchd/dpdkswitchd/ofproto/bfd"
+	"github.com/dpdkswitchd/dpdkswitchd/ofproto/tunnel"
 )
 
 // LocalPort is the OpenFlow number of a bridge's own interface.
@@ -90,7 +92,12 @@ type PortConfig struct {
 	// Datapath is the forwarder's number for Device.
 	Datapath datapath.PortID
 	// Peer names the other end of a patch port, on any bridge. It need not exist yet.
-	Peer   string
+	Peer string
+	// Tunnel makes it a tunnel port.
+	Tunnel *tunnel.Config
+	// Host says that the host's IP stack is behind the port, as a device of the same name.
+	Host   bool
+	BFD    *bfd.Config
 	Status PortStatus
 }
 

@@ -31,6 +31,9 @@ func (b *Bridge) SetPort(config PortConfig) error {
 	}
 	b.s.lock()
 	defer b.s.unlock()
+	if err := b.checkTunnel(&config); err != nil {
+		return err
+	}
 	p := b.ports[number]
 	if p != nil && p.config.Name == config.Name {
 		p.config = config

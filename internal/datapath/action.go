@@ -81,6 +81,7 @@ type Upcall struct{ Cookie uint64 }
 type TunnelPush struct {
 	Type     flow.TunnelType
 	Checksum bool
+	MaxLen   uint32 // cuts the inner frame; zero keeps all of it
 	Header   []byte
 }
 

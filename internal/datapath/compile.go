@@ -135,7 +135,7 @@ func (a CheckLength) compile(c *compiler) {
 }
 
 func (a TunnelPush) compile(c *compiler) {
-	template := TunnelTemplate{Type: a.Type, Checksum: a.Checksum, Len: uint16(len(a.Header))}
+	template := TunnelTemplate{Type: a.Type, Checksum: a.Checksum, MaxLen: a.MaxLen, Len: uint16(len(a.Header))}
 	header := append([]byte(nil), a.Header...)
 	l3 := header[packet.EthernetLen:]
 	if binary.BigEndian.Uint16(header[packet.EthernetLen-2:]) == packet.EthIPv6 {

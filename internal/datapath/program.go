@@ -133,6 +133,8 @@ type TunnelTemplate struct {
 	Checksum bool
 	IPv6     bool
 	_        byte
+	MaxLen   uint32 // of the inner frame; zero for any
+	_        uint32
 }
 
 // Header returns the outer headers.

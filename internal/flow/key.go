@@ -207,6 +207,7 @@ const (
 	WordCTLabel  = Word(unsafe.Offsetof(Key{}.CTLabel) / 8)
 	WordCTTuple  = Word(unsafe.Offsetof(Key{}.CTProto) / 8)
 	WordTunID    = Word(unsafe.Offsetof(Key{}.TunID) / 8)
+	WordTunIPv6  = Word(unsafe.Offsetof(Key{}.TunIPv6Src) / 8)
 	WordTunOpts  = Word(unsafe.Offsetof(Key{}.TunOpts) / 8)
 )
 

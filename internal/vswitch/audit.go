@@ -39,6 +39,9 @@ func audit(c ovsdb.Change) []finding {
 	if kind := c.New.Text("type"); c.Table() == qosTable && c.Touches("type") && !slices.Contains([]string{"", policerQoS, "linux-noop"}, kind) {
 		report(false, "type %q is refused: only %s is implemented", kind, policerQoS)
 	}
+	if text := contradiction(c.New); text != "" && text != contradiction(c.Old) {
+		report(false, "%s", text)
+	}
 	if mac := c.New.Text("mac"); mac != "" && c.Touches("mac") {
 		if _, err := unicastMAC(mac); err != nil {
 			report(false, "mac=%q is refused: %v", mac, err)

@@ -20,10 +20,11 @@ import (
 const datapathVersion = "<built-in>"
 
 type bridge struct {
-	name     string
-	row      row
-	openflow *ofproto.Bridge // nil while the bridge cannot be made
-	problem  error           // why not, or which of its settings are refused
+	name      string
+	row       row
+	openflow  *ofproto.Bridge // nil while the bridge cannot be made
+	mirrorErr error           // as last logged
+	problem   error           // why not, or which of its settings are refused
 
 	interfaces map[string]*iface
 	internals  map[string]*iface // follow the bridge's MTU

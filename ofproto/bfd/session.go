@@ -77,8 +77,7 @@ type Session struct {
 	jitter         time.Duration // hundredths of the interval until the next packet
 	urgent, answer bool
 
-	controlPackets, dataPackets uint64
-	lastData                    time.Time
+	lastData, idleSince time.Time
 
 	forwarding bool
 	flaps      uint64
@@ -86,7 +85,7 @@ type Session struct {
 
 // New returns a session that is down.
 func New(config Config, now time.Time) *Session {
-	s := &Session{config: config, sourcePort: 49152 + rand.N[uint16](16384), lastData: now, urgent: true}
+	s := &Session{config: config, sourcePort: 49152 + rand.N[uint16](16384), idleSince: now, urgent: true}
 	s.local = control{state: Down, mine: 1 + rand.N[uint32](1<<32-1)}
 	s.forgetRemote()
 	s.advertise(now)
@@ -99,7 +98,7 @@ func (s *Session) Config() *Config { return &s.config }
 // Configure changes the settings, without disturbing the session.
 func (s *Session) Configure(config Config, now time.Time) {
 	if config != s.config {
-		s.config, s.lastData, s.urgent = config, now, true
+		s.config, s.idleSince, s.urgent = config, now, true
 	}
 }
 
@@ -116,7 +115,7 @@ func (s *Session) advertise(now time.Time) {
 		s.local.minTx, s.local.minRx, s.local.flags = s.minTx, s.minRx, 0
 		return
 	}
-	if c.DecayMinRx > minRx && now.Sub(s.lastData) >= max(c.DecayMinRx, minDataPause) {
+	if c.DecayMinRx > minRx && now.Sub(s.idleSince) >= max(c.DecayMinRx, minDataPause) {
 		minRx = c.DecayMinRx
 	}
 	if s.local.flags&poll == 0 && (minTx != s.local.minTx || minRx != s.local.minRx) {
@@ -131,7 +130,6 @@ func (s *Session) enter(state State, why Diagnostic) {
 
 // Receive takes a frame that was sent to UDPPort on the session's interface. Call Run next.
 func (s *Session) Receive(frame []byte, now time.Time) {
-	s.controlPackets++
 	var key flow.Key
 	b := packet.NewBuffer(frame)
 	if b.Layers = key.Extract(frame, flow.MaxVLANs); b.Layers.L4 == 0 || key.IPProto != packet.ProtoUDP || key.IPTTL != ttl {
@@ -153,20 +151,15 @@ func (s *Session) Receive(frame []byte, now time.Time) {
 		s.enter(Init, s.local.diagnostic)
 	case state != Up && remote.state == Init, state == Init && remote.state == Up:
 		s.enter(Up, noDiagnostic)
-		s.lastData = now
+		s.idleSince = now
 	}
 }
 
-// WatchesData reports whether the session needs CountPackets.
+// WatchesData reports whether the session needs Credit.
 func (s *Session) WatchesData() bool { return s.config.ForwardingIfRx || s.config.DecayMinRx > 0 }
 
-// CountPackets gives the total of packets that the interface has received.
-func (s *Session) CountPackets(total uint64, now time.Time) {
-	const inFlight = 1 // a control packet may be counted there and not yet here
-	if data := total - min(total, s.controlPackets); data > s.dataPackets+inFlight {
-		s.dataPackets, s.lastData = data, now
-	}
-}
+// Credit notes that packets other than BFD's have arrived on the interface.
+func (s *Session) Credit(_, _ uint64, now time.Time) { s.lastData, s.idleSince = now, now }
 
 func (s *Session) txInterval() time.Duration { return max(s.minTx, s.remote.minRx) }
 func (s *Session) rxInterval() time.Duration { return max(s.minRx, s.remote.minTx) }
@@ -249,7 +242,7 @@ func (s *Session) verdict(now time.Time) bool {
 	if d := s.remote.diagnostic; d == pathDown || d == concatenatedPathDown || d == reverseConcatenatedPathDown {
 		return false
 	}
-	carriesData := s.config.ForwardingIfRx && s.dataPackets > 0 && now.Sub(s.lastRx) < dataTrust*s.config.MinRx &&
+	carriesData := s.config.ForwardingIfRx && now.Sub(s.lastRx) < dataTrust*s.config.MinRx &&
 		now.Sub(s.lastData) < max(time.Duration(s.config.Multiplier)*s.rxInterval(), minDataPause)
 	return s.local.state == Up || carriesData
 }

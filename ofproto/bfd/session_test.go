@@ -96,11 +96,9 @@ func TestDataKeepsForwardingAndEndsDecay(t *testing.T) {
 	if p.run(3 * time.Second); s.rxInterval() != c.DecayMinRx {
 		t.Errorf("an idle session expects a packet every %v", s.rxInterval())
 	}
-	total := uint64(1000)
 	traffic := func(seconds int) {
 		for range seconds {
-			total += 1000
-			s.CountPackets(total, p.now)
+			s.Credit(1, 60, p.now)
 			p.run(time.Second)
 		}
 	}

@@ -7,6 +7,7 @@
 package bond
 
 import (
+	"cmp"
 	"slices"
 	"time"
 
@@ -58,6 +59,7 @@ type Bond struct {
 	config  Config
 	members []*Member
 	active  *Member
+	first   string
 	lacp    lacp.Status
 
 	buckets     [Buckets]Bucket
@@ -66,8 +68,10 @@ type Bond struct {
 	scope       depend.Scope
 }
 
-// New returns a bond with no members.
-func New(invalidate func(depend.Tag)) *Bond { return &Bond{scope: depend.NewScope(invalidate)} }
+// New returns a bond with no members. The one named first is made active first, if it is enabled by then.
+func New(first string, invalidate func(depend.Tag)) *Bond {
+	return &Bond{first: first, scope: depend.NewScope(invalidate)}
+}
 
 // Tag changes with the settings, the enabled members and the active one.
 func (b *Bond) Tag() depend.Tag { return b.scope.Whole() }
@@ -112,6 +116,11 @@ func (b *Bond) find(match func(*Member) bool) *Member {
 	return nil
 }
 
+func isEnabled(m *Member) bool { return m.Enabled }
+
+// EnabledMembers counts the members that are enabled.
+func (b *Bond) EnabledMembers() int { return len(b.enabled()) }
+
 // Active returns the active member, or nil if none is enabled.
 func (b *Bond) Active() *Member { return b.active }
 
@@ -129,7 +138,7 @@ func (b *Bond) Run(status lacp.Status, now time.Time) {
 		}
 	}
 	// With nothing else to use, the member that came up first need not wait.
-	if b.find(func(m *Member) bool { return m.Enabled }) == nil {
+	if b.find(isEnabled) == nil {
 		if m := b.longestWaiting(); m != nil {
 			m.Enabled, m.changeAt, changed = true, time.Time{}, true
 		}
@@ -163,7 +172,7 @@ func (b *Bond) reassign() {
 	if primary := b.Member(b.config.Primary); primary != nil && primary.Enabled && b.Mode() == ActiveBackup {
 		active = primary
 	} else if active == nil || !active.Enabled {
-		active = b.find(func(m *Member) bool { return m.Enabled })
+		active = cmp.Or(b.find(func(m *Member) bool { return m.Enabled && m.Name == b.first }), b.find(isEnabled))
 	}
 	b.announce = b.announce || active != b.active
 	b.active = active

@@ -13,7 +13,7 @@ var epoch = time.Unix(1000, 0)
 
 // newBond returns a bond whose members a, b and c, numbered from 1, have long been up.
 func newBond(config Config, status lacp.Status) *Bond {
-	b := New(func(depend.Tag) {})
+	b := New("", func(depend.Tag) {})
 	b.Configure(config, []Member{{Name: "a", Number: 1}, {Name: "b", Number: 2}, {Name: "c", Number: 3}})
 	for _, m := range b.members {
 		m.Usable = true

@@ -44,13 +44,14 @@ type MACStats struct{ Learned, Expired, Evicted, Moved uint64 }
 type MACTable struct {
 	Stats MACStats
 
-	learnt   map[Station]*item[location]
-	static   map[Station]*Port
-	flapping map[Station]*item[location]
-	ledger   ledger[location]
-	limit    int
-	age      time.Duration
-	crowded  bool // some stations were evicted, and may still have megaflows
+	learnt    map[Station]*item[location]
+	static    map[Station]*Port
+	flapping  map[Station]*item[location]
+	overheard map[Station]*Port // by Refresh, to be learnt at the next expire
+	ledger    ledger[location]
+	limit     int
+	age       time.Duration
+	crowded   bool // some stations were evicted, and may still have megaflows
 
 	sources, destinations depend.Scope
 }
@@ -59,7 +60,7 @@ type MACTable struct {
 func newMACTable(sources, destinations depend.Scope) *MACTable {
 	return &MACTable{
 		learnt: map[Station]*item[location]{}, static: map[Station]*Port{}, flapping: map[Station]*item[location]{},
-		sources: sources, destinations: destinations,
+		overheard: map[Station]*Port{}, sources: sources, destinations: destinations,
 	}
 }
 
@@ -110,9 +111,13 @@ func (t *MACTable) Learn(s Station, port *Port, now time.Time) {
 
 // Refresh notes frames that a megaflow forwarded some time ago. They may be older
 // than the station's last move, so they do not move it back unless it is flapping.
+// It invalidates nothing, or counting and revalidating could feed each other.
 func (t *MACTable) Refresh(s Station, port *Port, now time.Time) {
-	if t.Settled(s, port) || t.crowded && t.learnt[s] == nil {
-		t.Learn(s, port, now)
+	switch it := t.learnt[s]; {
+	case it != nil && it.port() == port:
+		it.touch(now)
+	case it != nil && it.value.moves >= flapMoves, it == nil && t.crowded:
+		t.overheard[s] = port
 	}
 }
 
@@ -169,6 +174,12 @@ func (t *MACTable) shrink(size int) {
 }
 
 func (t *MACTable) expire(now time.Time) {
+	for s, port := range t.overheard {
+		if it := t.learnt[s]; it == nil || it.value.moves >= flapMoves {
+			t.Learn(s, port, now)
+		}
+	}
+	clear(t.overheard)
 	t.ledger.expire(now.Add(-t.age), func(it *item[location]) {
 		t.drop(it)
 		t.Stats.Expired++
@@ -186,6 +197,7 @@ func (t *MACTable) expire(now time.Time) {
 func (t *MACTable) Flush() {
 	clear(t.learnt)
 	clear(t.flapping)
+	clear(t.overheard)
 	t.ledger, t.crowded = ledger[location]{}, false
 	t.sources.Changed(t.sources.Whole())
 }

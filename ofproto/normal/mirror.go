@@ -13,6 +13,9 @@ const MaxMirrors = 64
 // MirrorSet is a set of one bridge's mirrors.
 type MirrorSet uint64
 
+// AllMirrors has every mirror.
+const AllMirrors = ^MirrorSet(0)
+
 // MirrorConfig describes a mirror. Ports go by name, and need not exist.
 type MirrorConfig struct {
 	// ID tells the mirror from the others, so that it keeps its counters.

@@ -115,7 +115,8 @@ func TestOnePortCannotExhaustTheTable(t *testing.T) {
 	if learnt, _, _ := r.MACs.Size(); learnt != 30 || r.MACs.Stats.Evicted != 980 {
 		t.Errorf("%d entries and %d evictions, want 30 and 980", learnt, r.MACs.Stats.Evicted)
 	}
-	if r.MACs.Refresh(station(100), r.port[2], epoch); r.MACs.Lookup(station(100)) == nil {
+	r.MACs.Refresh(station(100), r.port[2], epoch)
+	if r.Expire(epoch.Add(time.Second)); r.MACs.Lookup(station(100)) == nil {
 		t.Error("an evicted station that still sends is not learnt again")
 	}
 }

@@ -65,11 +65,12 @@ type Switch struct {
 	MACs   *MACTable
 	Groups *GroupTable
 
-	ports    []*Port // by first member, so that floods have a stable order
-	byName   map[string]*Port
-	byMember map[uint16]*Port
-	bonds    []*Port
-	mirrors  []*Mirror
+	ports     []*Port // by first member, so that floods have a stable order
+	byName    map[string]*Port
+	byMember  map[uint16]*Port
+	bonds     []*Port
+	mirrors   []*Mirror
+	protected int
 
 	settings, floods, members depend.Scope
 }
@@ -127,6 +128,9 @@ func (s *Switch) Ports() []*Port { return s.ports }
 
 // Bonds returns the ports that have a bond, on the terms of Ports.
 func (s *Switch) Bonds() []*Port { return s.bonds }
+
+// Protects reports whether any port is protected.
+func (s *Switch) Protects() bool { return s.protected > 0 }
 
 // Named returns the port of that name, or nil.
 func (s *Switch) Named(name string) *Port { return s.byName[name] }
@@ -200,6 +204,9 @@ func (s *Switch) list(p *Port) {
 	if p.Bond != nil {
 		s.bonds = append(s.bonds, p)
 	}
+	if p.Protected {
+		s.protected++
+	}
 	p.Reserved = s.reserved(p)
 	s.portChanged(p)
 }
@@ -209,6 +216,9 @@ func (s *Switch) unlist(p *Port) {
 	s.ports = slices.Delete(s.ports, i, i+1)
 	for _, member := range p.Members {
 		delete(s.byMember, member)
+	}
+	if p.Protected {
+		s.protected--
 	}
 	s.bonds = slices.DeleteFunc(s.bonds, func(b *Port) bool { return b == p })
 	s.portChanged(p)

@@ -129,6 +129,16 @@ func (t *Table) Owns(device string, addr netip.Addr) bool {
 	return slices.ContainsFunc(t.addresses[device], func(p netip.Prefix) bool { return p.Addr() == addr })
 }
 
+// Local returns a route to each address of the host.
+func (t *Table) Local() (entries []Entry) {
+	for device, prefixes := range t.addresses {
+		for _, p := range prefixes {
+			entries = append(entries, Entry{Prefix: netip.PrefixFrom(p.Addr(), p.Addr().BitLen()), Route: Route{Device: device, Src: p.Addr()}})
+		}
+	}
+	return entries
+}
+
 // User returns the routes that were added by hand, which outrank the kernel's.
 func (t *Table) User() []Entry { return slices.Clone(t.user) }
 

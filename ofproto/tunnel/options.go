@@ -34,17 +34,17 @@ func options(raw []byte) iter.Seq2[int, option] {
 	}
 }
 
-func rawOptions(k *flow.Key) []byte { return k.TunOpts[:k.TunOptsLen] }
-
 // MapOptions sets the tun_metadata fields of a pipeline key from the options of a
-// forwarder's key. It reports false for a packet that must be dropped: one whose
+// forwarder's key, and adds what it reads to a mask: all but the data of options that
+// are not mapped. It reports false for a packet that must be dropped: one whose
 // options are cut short, repeated, of the wrong length, or critical but not mapped.
-func MapOptions(mapped, raw *flow.Key, m *flow.TLVMap) bool {
-	clear(mapped.TunOpts[:])
+func MapOptions(mapped, raw, mask *flow.Key, m *flow.TLVMap) bool {
+	mask.TunOptsLen = 0xff
 	var present uint64
 	parsed := 0
-	for _, o := range options(rawOptions(raw)) {
+	for at, o := range options(raw.TunOpts[:raw.TunOptsLen]) {
 		parsed += len(o)
+		cover(mask.TunOpts[at:][:optionHeaderLen])
 		tlv, known := o.binding(m)
 		switch {
 		case !known && !o.critical():
@@ -52,27 +52,19 @@ func MapOptions(mapped, raw *flow.Key, m *flow.TLVMap) bool {
 			return false
 		default:
 			present |= 1 << tlv.Index
+			cover(mask.TunOpts[at:parsed])
 			copy(m.Data(mapped, tlv.Index), o[optionHeaderLen:])
 		}
 	}
 	mapped.TunOptsPresent.Set(present)
+	cover(mask.TunOpts[parsed:min(parsed+optionHeaderLen, int(raw.TunOptsLen))])
 	return parsed == int(raw.TunOptsLen)
 }
 
-// UnmapMask turns the tun_metadata bits of a mask into a mask over the options of a
-// forwarder's key. That mask also pins the layout, on which MapOptions relied.
-func UnmapMask(mask, raw *flow.Key, m *flow.TLVMap) {
-	var unmapped [len(mask.TunOpts)]byte
-	parsed := 0
-	for at, o := range options(rawOptions(raw)) {
-		parsed += len(o)
-		cover(unmapped[at:][:optionHeaderLen])
-		if tlv, known := o.binding(m); known {
-			copy(unmapped[at+optionHeaderLen:at+len(o)], m.Data(mask, tlv.Index))
-		}
+func cover(mask []byte) {
+	for i := range mask {
+		mask[i] = 0xff
 	}
-	cover(unmapped[parsed:min(parsed+optionHeaderLen, int(raw.TunOptsLen))])
-	mask.TunOpts, mask.TunOptsLen, mask.TunOptsPresent = unmapped, 0xff, flow.U64{}
 }
 
 // EncodeOptions returns the options for the tun_metadata fields that a pipeline key

@@ -1,7 +1,10 @@
 package tunnel
 
 import (
+	"cmp"
+	"maps"
 	"net/netip"
+	"slices"
 
 	"github.com/dpdkswitchd/dpdkswitchd/internal/flow"
 	"github.com/dpdkswitchd/dpdkswitchd/ofproto/depend"
@@ -45,9 +48,10 @@ func (c *Config) selector() selector {
 
 // Table finds the port, of type P, that receives a packet from a tunnel.
 type Table[P any] struct {
-	ports  map[selector]P
-	shapes map[Listener]*[numShapes]int // how many ports have each
-	scope  depend.Scope
+	ports     map[selector]P
+	shapes    map[Listener]*[numShapes]int // how many ports have each
+	listeners []Listener                   // the keys of shapes
+	scope     depend.Scope
 }
 
 // NewTable returns an empty table.
@@ -88,78 +92,56 @@ func (t *Table[P]) count(s selector, change int) {
 	shapes := t.shapes[s.Listener]
 	before := shapes[s.shape]
 	if shapes[s.shape] += change; before == 0 || shapes[s.shape] == 0 {
+		if *shapes == [numShapes]int{} {
+			delete(t.shapes, s.Listener)
+		}
+		t.listeners = slices.SortedFunc(maps.Keys(t.shapes), func(a, b Listener) int { return cmp.Compare(a.Port, b.Port) })
 		t.scope.Changed(t.Tag())
-	}
-	if *shapes == [numShapes]int{} {
-		delete(t.shapes, s.Listener)
 	}
 	t.scope.Changed(depend.On(t.scope, s))
 }
 
-// Listening reports whether any port has this listener.
-func (t *Table[P]) Listening(l Listener) bool { return t.shapes[l] != nil }
+// Listeners returns those that some port has, in order. The caller must not change or keep the slice.
+func (t *Table[P]) Listeners() []Listener { return t.listeners }
 
-// Listeners returns how many ports have each listener.
-func (t *Table[P]) Listeners() map[Listener]int {
-	counts := map[Listener]int{}
-	for s := range t.ports {
-		counts[s.Listener]++
+// Ports counts the ports that have a listener.
+func (t *Table[P]) Ports(l Listener) (n int) {
+	for _, count := range t.shapes[l] {
+		n += count
 	}
-	return counts
+	return n
 }
 
-// Find returns the port that receives a packet. It adds to mask the fields, and
-// hands to used the tags, that decided.
-func (t *Table[P]) Find(key, mask *flow.Key, used func(depend.Tag)) (port P, ok bool) {
+// Find returns the port that receives a packet, and hands to used the tags of what decided.
+func (t *Table[P]) Find(k *flow.Key, used func(depend.Tag)) (port P, ok bool) {
 	used(t.Tag())
-	mask.TunType = ^flow.TunnelType(0)
-	l := Listener{Type: key.TunType}
+	l := Listener{Type: k.TunType}
 	if l.Type != flow.GRE {
-		l.Port = key.TunUDPDst.Get()
-		cover(mask.TunUDPDst[:])
+		l.Port = k.TunUDPDst.Get()
 	}
 	shapes := t.shapes[l]
-	if shapes == nil {
-		return port, false
-	}
-	for shape := range numShapes {
+	for shape := shape(0); shapes != nil && shape < numShapes && !ok; shape++ {
 		if shapes[shape] > 0 {
-			s := shape.selector(l, key, mask)
+			s := shape.selector(l, k)
 			used(depend.On(t.scope, s))
-			if port, ok = t.ports[s]; ok {
-				break
-			}
+			port, ok = t.ports[s]
 		}
 	}
 	return port, ok
 }
 
 // selector returns what a port of this shape must accept to receive the packet.
-func (s shape) selector(l Listener, key, mask *flow.Key) selector {
+func (s shape) selector(l Listener, k *flow.Key) selector {
 	sel := selector{Listener: l, shape: s}
+	src, dst := ends(k)
 	if s&anyRemote == 0 {
-		sel.remote = readAddress(key.TunIPv4Src, key.TunIPv6Src, &mask.TunIPv4Src, &mask.TunIPv6Src)
+		sel.remote = src
 	}
 	if s&(anyLocal|flowLocal) == 0 {
-		sel.local = readAddress(key.TunIPv4Dst, key.TunIPv6Dst, &mask.TunIPv4Dst, &mask.TunIPv6Dst)
+		sel.local = dst
 	}
 	if s&anyKey == 0 {
-		sel.key = uint32(key.TunID.Get())
-		cover(mask.TunID[:])
+		sel.key = uint32(k.TunID.Get())
 	}
 	return sel
-}
-
-func readAddress(v4 flow.IPv4, v6 flow.IPv6, mask4 *flow.IPv4, mask6 *flow.IPv6) netip.Addr {
-	if cover(mask4[:]); v4 != (flow.IPv4{}) {
-		return netip.AddrFrom4(v4)
-	}
-	cover(mask6[:])
-	return netip.AddrFrom16(v6)
-}
-
-func cover(mask []byte) {
-	for i := range mask {
-		mask[i] = 0xff
-	}
 }

@@ -11,6 +11,7 @@ import (
 	"net/netip"
 
 	"github.com/dpdkswitchd/dpdkswitchd/internal/flow"
+	"github.com/dpdkswitchd/dpdkswitchd/ofproto/route"
 )
 
 // The UDP ports that IANA assigned.
@@ -95,8 +96,22 @@ func (c *Config) Check() error {
 	return nil
 }
 
-// Ends returns the outer addresses in a key. One that is not set is not valid.
-func Ends(k *flow.Key) (src, dst netip.Addr) {
+// Query returns what to route for a packet with that key and mark. Its Dst is
+// not valid if the flows should have set it, and did not.
+func (c *Config) Query(k *flow.Key, mark uint32) route.Query {
+	q := route.Query{Src: c.Local.Addr, Dst: c.Remote.Addr, Mark: mark}
+	src, dst := ends(k)
+	if c.Remote.FromFlow {
+		q.Dst = dst
+	}
+	if c.Local.FromFlow && src.BitLen() == q.Dst.BitLen() {
+		q.Src = src
+	}
+	return q
+}
+
+// ends returns the outer addresses in a key. One that is not set is not valid.
+func ends(k *flow.Key) (src, dst netip.Addr) {
 	pick := func(v4 flow.IPv4, v6 flow.IPv6) (addr netip.Addr) {
 		if v4 != (flow.IPv4{}) {
 			return netip.AddrFrom4(v4)

@@ -1,7 +1,6 @@
 package tunnel
 
 import (
-	"bytes"
 	"encoding/hex"
 	"fmt"
 	"math/rand/v2"
@@ -36,7 +35,7 @@ func arrival(l Listener, src, dst netip.Addr, id uint32) *flow.Key {
 
 // scan returns the port that accepts a packet, with the key counting most and the local address least.
 func scan(ports []*Config, k *flow.Key) (best *Config) {
-	src, dst := Ends(k)
+	src, dst := ends(k)
 	rank := func(c *Config) string {
 		return fmt.Sprint(c.InKey.FromFlow, c.Remote.FromFlow, c.Local.FromFlow, !c.Local.IsValid())
 	}
@@ -48,15 +47,6 @@ func scan(ports []*Config, k *flow.Key) (best *Config) {
 		}
 	}
 	return best
-}
-
-func agreeUnder(mask, a, b *flow.Key) bool {
-	for w, m := range mask.Words() {
-		if (a.Words()[w]^b.Words()[w])&m != 0 {
-			return false
-		}
-	}
-	return true
 }
 
 func TestFindAgreesWithScan(t *testing.T) {
@@ -78,18 +68,11 @@ func TestFindAgreesWithScan(t *testing.T) {
 				}
 			}
 		}
-		var keys []*flow.Key
 		for range 20 {
 			family := pick(rng, addresses[:2], addresses[2:])
-			keys = append(keys, arrival(pick(rng, vxlan, gre, geneve), pick(rng, family...), pick(rng, family...), rng.Uint32N(3)))
-		}
-		for _, k := range keys {
-			var mask flow.Key
-			got, _ := table.Find(k, &mask, func(depend.Tag) {})
-			for _, other := range keys {
-				if want := scan(ports, other); agreeUnder(&mask, k, other) && got != want {
-					t.Fatalf("seed %d: found %+v, want %+v", seed, got, want)
-				}
+			k := arrival(pick(rng, vxlan, gre, geneve), pick(rng, family...), pick(rng, family...), rng.Uint32N(3))
+			if got, _ := table.Find(k, func(depend.Tag) {}); got != scan(ports, k) {
+				t.Fatalf("seed %d: found %+v, want %+v", seed, got, scan(ports, k))
 			}
 		}
 	}
@@ -135,7 +118,7 @@ func TestOptions(t *testing.T) {
 		options, _ := hex.DecodeString(raw)
 		var mapped flow.Key
 		got := "drop"
-		if MapOptions(&mapped, withOptions(options), testMap()) {
+		if MapOptions(&mapped, withOptions(options), new(flow.Key), testMap()) {
 			options, _ = EncodeOptions(&mapped, testMap())
 			got = hex.EncodeToString(options)
 		}
@@ -151,16 +134,13 @@ func FuzzOptions(f *testing.F) {
 	f.Fuzz(func(t *testing.T, options, noise []byte) {
 		m, raw := testMap(), withOptions(options)
 		var mask, mapped, twinMapped flow.Key
-		cover(m.Data(&mask, 3))
-		UnmapMask(&mask, raw, m)
+		ok := MapOptions(&mapped, raw, &mask, m)
 		twin := *raw
 		for i, b := range noise[:min(len(noise), maxOptionsLen)] {
 			twin.TunOpts[i] ^= b &^ mask.TunOpts[i]
 		}
-		ok := MapOptions(&mapped, raw, m)
-		if ok != MapOptions(&twinMapped, &twin, m) || mapped.TunOptsPresent != twinMapped.TunOptsPresent ||
-			!bytes.Equal(m.Data(&mapped, 3), m.Data(&twinMapped, 3)) {
-			t.Errorf("%x and %x share a megaflow", rawOptions(raw), rawOptions(&twin))
+		if ok != MapOptions(&twinMapped, &twin, new(flow.Key), m) || mapped != twinMapped {
+			t.Errorf("%x and %x share a megaflow", raw.TunOpts, twin.TunOpts)
 		}
 	})
 }

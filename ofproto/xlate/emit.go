@@ -90,7 +90,13 @@ func (x *translation) put(action datapath.Action) {
 // The forwarder makes a real copy only if the part changes the packet and
 // something follows it.
 func (x *translation) onCopy(part func()) {
-	actions := x.nested(part)
+	bridge, mirrored := x.bridge, x.mirrored
+	actions := x.nested(func() {
+		if part(); x.bridge == bridge {
+			mirrored |= x.mirrored
+		}
+	})
+	x.mirrored = mirrored // a mirror gets one copy, however many the pipeline makes
 	if slices.ContainsFunc(actions, affectsRest) {
 		x.put(datapath.Clone{Actions: slices.Clone(unwrapTail(actions))})
 	} else {

@@ -115,7 +115,7 @@ func (x *translation) lookUp(t *table.Table) *table.Rule {
 		x.readWord(w, bits)
 	}
 	words[flow.WordL4] = l4
-	r.Lookups = append(r.Lookups, Lookup{Visit{Table: t, Rule: rule}, r.terms[begin:], x.footprint.Floor})
+	r.Lookups = append(r.Lookups, Lookup{Visit{Table: t, Rule: rule, sizing: x.sizing}, r.terms[begin:], x.footprint.Floor})
 	x.traceLookup(t, rule)
 	return rule
 }

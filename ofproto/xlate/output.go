@@ -72,13 +72,22 @@ func (x *translation) outputAtMost(port *Port, maxLen uint32) {
 	switch {
 	case port.Config&openflow.PortNoForward != 0:
 		x.note("port %s is configured not to forward", port.Name)
+		return
+	case x.isolated(port):
+		x.note("port %s is protected, as is the input port", port.Name)
+		return
+	case port.Host && maxLen == 0 && x.terminate(port):
 	case port.Device != datapath.NoPort:
 		x.emit(datapath.Output{Port: port.Device, MaxLen: maxLen})
+	case port.Tunnel != nil:
+		x.onCopy(func() { x.encapsulate(port, maxLen) })
 	case port.Peer != "" && maxLen != 0:
 		x.note("a truncated packet cannot cross patch port %s", port.Name)
+		return
 	case port.Peer != "":
 		x.crossPatch(port)
 	}
+	x.mirrorAt(port, false)
 }
 
 func (x *translation) outputTruncated(number openflow.Port, maxLen uint32) {

@@ -47,6 +47,7 @@ type Visit struct {
 	Rule  *table.Rule // nil for a miss
 	// Uncounted marks a search that was not for the packet, such as a learn action's.
 	Uncounted bool
+	sizing    sizing
 }
 
 // Credit counts packets that made the visit.
@@ -57,7 +58,7 @@ func (v *Visit) Credit(packets, bytes uint64, now time.Time) {
 		v.Table.Credit(packets, 0)
 	default:
 		v.Table.Credit(packets, packets)
-		v.Rule.Credit(packets, bytes, now)
+		v.Rule.Credit(packets, v.sizing.of(packets, bytes), now)
 	}
 }
 
@@ -110,7 +111,12 @@ func (x *translation) depend(tag Tag) {
 	}
 }
 
-func (x *translation) effect(e Effect) { x.result.Effects = append(x.result.Effects, e) }
+func (x *translation) effect(e Effect) {
+	if x.sizing != (sizing{}) {
+		e = resized{e, x.sizing}
+	}
+	x.result.Effects = append(x.result.Effects, e)
+}
 
 func (x *translation) change(c Change) { x.result.Changes = append(x.result.Changes, c) }
 

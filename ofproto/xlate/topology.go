@@ -11,15 +11,24 @@ import (
 	"github.com/dpdkswitchd/dpdkswitchd/internal/flow"
 	"github.com/dpdkswitchd/dpdkswitchd/ofproto/classifier"
 	"github.com/dpdkswitchd/dpdkswitchd/ofproto/depend"
+	"github.com/dpdkswitchd/dpdkswitchd/ofproto/normal"
 	"github.com/dpdkswitchd/dpdkswitchd/ofproto/openflow"
+	"github.com/dpdkswitchd/dpdkswitchd/ofproto/route"
 	"github.com/dpdkswitchd/dpdkswitchd/ofproto/table"
+	"github.com/dpdkswitchd/dpdkswitchd/ofproto/tunnel"
 )
 
 // Datapath is all the bridges that share one forwarder.
 type Datapath struct {
 	devices map[datapath.PortID]*Port
 	patches map[string]*Port // by name
+	hosts   map[string]*Port // those with Link.Host, by name
 	states  stateTable
+
+	Tunnels *tunnel.Table[*Port]
+	Routes  *route.Table
+	// Neighbors must be set before a tunnel port is added.
+	Neighbors *route.Neighbors
 
 	invalid    []Tag
 	allInvalid bool
@@ -29,13 +38,20 @@ type Datapath struct {
 
 // NewDatapath returns a datapath without bridges.
 func NewDatapath() *Datapath {
-	return &Datapath{devices: map[datapath.PortID]*Port{}, patches: map[string]*Port{}, states: newStateTable()}
+	dp := &Datapath{hosts: map[string]*Port{}, devices: map[datapath.PortID]*Port{}, patches: map[string]*Port{}, states: newStateTable()}
+	dp.Tunnels, dp.Routes = tunnel.NewTable[*Port](dp.Invalidate), route.NewTable(route.Kernel{}, dp.Invalidate)
+	return dp
 }
+
+// Host returns the port behind which the host has a device of that name, or nil.
+func (dp *Datapath) Host(name string) *Port { return dp.hosts[name] }
 
 // Bridge is what a translation knows of a bridge.
 type Bridge struct {
 	Name string
 	Set  *table.Set
+	// Normal is its learning switch. Call Changed when it gains or loses mirrors or protected ports.
+	Normal *normal.Switch
 	// Learn carries out the flow mod of a learn action.
 	Learn func(*openflow.FlowMod) error
 
@@ -64,6 +80,7 @@ type Port struct {
 	Device datapath.PortID // NoPort for a patch or tunnel port
 	// Peer makes it a patch port. It works while the port of that name names it back.
 	Peer string
+	Link
 
 	// Rx and Tx count the traffic of a port that has no device.
 	Rx, Tx datapath.Counters
@@ -80,7 +97,7 @@ func (p *Port) Bridge() *Bridge { return p.bridge }
 // AddBridge returns a new bridge with no ports.
 func (dp *Datapath) AddBridge(name string, set *table.Set) *Bridge {
 	return &Bridge{
-		Name: name, Set: set, dp: dp, seed: rand.Uint64(),
+		Name: name, Set: set, Normal: normal.New(dp.Invalidate), dp: dp, seed: rand.Uint64(),
 		ports: map[openflow.Port]*Port{}, groups: map[uint32]*compiledGroup{},
 	}
 }
@@ -111,6 +128,10 @@ func (b *Bridge) SetPort(p *Port) {
 	} else if p.Peer != "" {
 		b.dp.patches[p.Name] = p
 	}
+	if p.Host {
+		b.dp.hosts[p.Name] = p
+		b.dp.Invalidate(nameTag(p.Name))
+	}
 	b.invalidatePort(p)
 }
 
@@ -124,6 +145,10 @@ func (b *Bridge) RemovePort(number openflow.Port) {
 	b.sorted = nil
 	if b.dp.devices[p.filedDevice] == p {
 		delete(b.dp.devices, p.filedDevice)
+	}
+	if b.dp.hosts[p.filedName] == p {
+		delete(b.dp.hosts, p.filedName)
+		b.dp.Invalidate(nameTag(p.filedName))
 	}
 	if b.dp.patches[p.filedName] == p {
 		delete(b.dp.patches, p.filedName)

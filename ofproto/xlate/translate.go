@@ -6,6 +6,7 @@ import (
 	"github.com/dpdkswitchd/dpdkswitchd/internal/datapath"
 	"github.com/dpdkswitchd/dpdkswitchd/internal/flow"
 	"github.com/dpdkswitchd/dpdkswitchd/ofproto/classifier"
+	"github.com/dpdkswitchd/dpdkswitchd/ofproto/normal"
 	"github.com/dpdkswitchd/dpdkswitchd/ofproto/openflow"
 	"github.com/dpdkswitchd/dpdkswitchd/ofproto/table"
 )
@@ -61,6 +62,7 @@ type packetState struct {
 	// The words from flow.WordTunID on never do.
 	fixed [flow.WordTunID]uint64
 	wire
+	sizing sizing
 
 	stack     *stackEntry
 	actionSet []openflow.Action // as written; never appended to in place
@@ -77,8 +79,9 @@ type position struct {
 // carried is the state, besides the key, the stack and the action set, that
 // recirculation preserves. It must be comparable.
 type carried struct {
-	tracked  bool  // the conntrack fields are those of the forwarder's key
-	hashings uint8 // how often the forwarder has hashed the packet
+	tracked  bool             // the conntrack fields are those of the forwarder's key
+	mirrored normal.MirrorSet // the outputs of this bridge's mirrors that have had their copy
+	hashings uint8            // how often the forwarder has hashed the packet
 }
 
 // Translate translates a key of the forwarder. It keeps key in the result.
@@ -137,6 +140,10 @@ func (x *translation) arrive() {
 	x.fixConntrack()
 	x.fixed[flow.WordPriority] = allBits
 	device := datapath.PortID(x.key.InPort.Get())
+	if device == datapath.TunnelPort {
+		x.leaveTunnel()
+		return
+	}
 	x.fixed[flow.WordPktMark] = allBits
 	x.depend(deviceTag(device))
 	if port := x.dp.devices[device]; port != nil {
@@ -152,10 +159,14 @@ func (x *translation) receive(port *Port) {
 	x.position = position{cookie: openflow.NoCookie, reason: openflow.ReasonAction}
 	x.key.InPort.Set(uint32(port.Number))
 	x.traceBridge()
+	if x.intercept(port) {
+		return
+	}
 	if !x.mayReceive(port) {
 		x.note("port %s is configured not to receive", port.Name)
 		return
 	}
+	x.mirrorAt(port, true)
 	x.run(fromFirstTable)
 	x.finishPipeline()
 }

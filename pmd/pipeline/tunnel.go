@@ -33,6 +33,9 @@ func (p *Pipeline) pushTunnel(t *datapath.TunnelTemplate, group []*flow.Packet) 
 			p.free(b)
 			continue
 		}
+		if t.MaxLen != 0 {
+			b.SetLen(min(b.Len(), max(int(t.MaxLen), packet.EthernetLen)))
+		}
 		if b.Len()+len(header) > 0xffff || !b.Push(len(header)) {
 			p.drop(datapath.DropNoHeadroom, pkt)
 			continue

@@ -1,0 +1,228 @@
+package ofproto
+
+import (
+	"bytes"
+	"context"
+	"fmt"
+	"net/netip"
+
+	"go.uber.org/zap"
+
+	"github.com/dpdkswitchd/dpdkswitchd/internal/datapath"
+	"github.com/dpdkswitchd/dpdkswitchd/internal/flow"
+	"github.com/dpdkswitchd/dpdkswitchd/ofproto/openflow"
+	"github.com/dpdkswitchd/dpdkswitchd/ofproto/route"
+	"github.com/dpdkswitchd/dpdkswitchd/ofproto/tunnel"
+)
+
+// TunnelStatus says how a tunnel with a fixed far end leaves the host.
+type TunnelStatus struct {
+	Egress  string // the device of its route
+	Carrier bool
+	// Problem says why it cannot work, and what to do.
+	Problem string
+}
+
+type switchTunnels struct {
+	tunnels map[*port]struct{}
+	// followRoutes starts to watch the kernel, which is done only while there are tunnels.
+	followRoutes  func()
+	stopFollowing context.CancelFunc
+}
+
+type portTunnel struct {
+	tunnel       *tunnel.Config // as filed in the pipeline
+	pinned       route.Hop
+	tunnelStatus TunnelStatus
+}
+
+func (s *Switch) startTunnels(ctx context.Context) {
+	s.tunnels = map[*port]struct{}{}
+	s.pipeline.Neighbors = route.NewNeighbors(underlay{s}, s.pipeline.Invalidate)
+	s.followRoutes = func() {
+		ctx, stop := context.WithCancel(ctx)
+		s.stopFollowing = stop
+		s.running.Go(func() {
+			if err := (route.Kernel{}).Watch(ctx, s.resurvey); err != nil {
+				s.log.Error("tunnels no longer follow the host's routes", zap.Error(err))
+			}
+		})
+	}
+}
+
+func (s *Switch) resurvey() error {
+	s.lock()
+	defer s.unlock()
+	var err error
+	survey := s.pipeline.Routes.NewSurvey()
+	if s.unlocked(func() { err = survey.Run() }); err == nil {
+		s.pipeline.Routes.Apply(survey)
+		s.reviewTunnels()
+	}
+	return err
+}
+
+// surveyNow reads the host's routes without letting go of the lock.
+func (s *Switch) surveyNow() error {
+	survey := s.pipeline.Routes.NewSurvey()
+	if err := survey.Run(); err != nil {
+		return err
+	}
+	s.pipeline.Routes.Apply(survey)
+	return nil
+}
+
+// checkTunnel refuses a tunnel whose packets another port would take.
+func (b *Bridge) checkTunnel(config *PortConfig) error {
+	if config.Tunnel == nil {
+		return nil
+	}
+	holder, taken := b.s.pipeline.Tunnels.Holder(config.Tunnel)
+	if own := b.ports[openflow.Port16(config.Number)]; taken && (own == nil || own.pipeline != holder) {
+		return fmt.Errorf("tunnel %s has the same type, dst_port, remote_ip, local_ip and in_key; change one of them", holder.Name)
+	}
+	for _, l := range b.s.pipeline.Tunnels.Listeners() {
+		if l.Port == config.Tunnel.Port && l.Type != config.Tunnel.Type {
+			return fmt.Errorf("UDP port %d is taken by tunnels of another type; choose another options:dst_port", l.Port)
+		}
+	}
+	return nil
+}
+
+func (s *Switch) fileTunnel(p *port) {
+	config := p.config.Tunnel
+	if config != nil && p.tunnel != nil && *config == *p.tunnel {
+		return
+	}
+	if s.unfileTunnel(p); config == nil {
+		return
+	}
+	if len(s.tunnels) == 0 {
+		_ = s.surveyNow() // the watch tries until it succeeds
+		s.followRoutes()
+	}
+	p.tunnel, s.tunnels[p] = config, struct{}{}
+	s.pipeline.Tunnels.Add(config, p.pipeline)
+	s.reviewTunnel(p)
+}
+
+func (s *Switch) unfileTunnel(p *port) {
+	if p.tunnel == nil {
+		return
+	}
+	s.pin(p, route.Hop{})
+	s.pipeline.Tunnels.Remove(p.tunnel)
+	p.portTunnel = portTunnel{}
+	if delete(s.tunnels, p); len(s.tunnels) == 0 {
+		s.stopFollowing()
+	}
+}
+
+func (s *Switch) tickTunnels() {
+	s.pipeline.Neighbors.Run(s.now())
+	s.reviewTunnels()
+}
+
+func (s *Switch) reviewTunnels() {
+	for p := range s.tunnels {
+		s.reviewTunnel(p)
+	}
+}
+
+// reviewTunnel resolves a tunnel's next hop ahead of traffic, and works out its status.
+func (s *Switch) reviewTunnel(p *port) {
+	if p.tunnel.Remote.FromFlow {
+		return
+	}
+	u, err := s.pipeline.FindUnderlay(p.tunnel.Query(new(flow.Key), p.tunnel.Mark))
+	status := TunnelStatus{Egress: u.Device}
+	if err != nil {
+		s.pin(p, route.Hop{})
+		status.Problem = err.Error()
+	} else {
+		s.pin(p, u.Hop)
+		status.Carrier = s.bySerial[u.Port.Serial].hasCarrier()
+		if !s.pipeline.Routes.Owns(u.Device, u.Src) {
+			status.Problem = fmt.Sprintf("nothing can arrive, for %v is not an address of %s; add it there, or change options:local_ip", u.Src, u.Device)
+		} else if s.pipeline.Neighbors.Find(u.Hop).Unreachable() {
+			status.Problem = fmt.Sprintf("the next hop %v does not answer on %s; check that it is up, and that the flows of bridge %s "+
+				"pass ARP and neighbour discovery", u.Hop.Addr, u.Device, u.Port.Bridge().Name)
+		}
+	}
+	if status == p.tunnelStatus {
+		return
+	}
+	if status.Problem != p.tunnelStatus.Problem && status.Problem != "" {
+		p.bridge.log.Info("a tunnel cannot work", zap.String("interface", p.config.Name), zap.String("problem", status.Problem))
+	}
+	p.tunnelStatus = status
+	s.linkChanged(p)
+}
+
+func (s *Switch) pin(p *port, hop route.Hop) {
+	if hop == p.pinned {
+		return
+	}
+	if p.pinned.Addr.IsValid() {
+		s.pipeline.Neighbors.Unpin(p.pinned)
+	}
+	if p.pinned = hop; hop.Addr.IsValid() {
+		s.pipeline.Neighbors.Pin(hop, s.now())
+	}
+}
+
+func (s *Switch) hearNeighbor(p *port, frame []byte) {
+	if claim, ok := route.ParseClaim(frame); ok {
+		toUs := s.pipeline.Routes.Owns(p.config.Name, claim.To)
+		s.pipeline.Neighbors.Hear(route.Hop{Device: p.config.Name, Addr: claim.Addr}, claim.MAC, toUs, s.now())
+	}
+}
+
+// hold keeps an encapsulated frame until its next hop is resolved.
+func (s *Switch) hold(frame []byte, mark uint32, bySource bool) {
+	key := s.ownKey(frame)
+	q := route.Query{Src: netip.AddrFrom16(key.IPv6Src), Dst: netip.AddrFrom16(key.IPv6Dst), Mark: mark}
+	if q.Dst.IsUnspecified() {
+		q.Src, q.Dst = netip.AddrFrom4(key.IPv4Src), netip.AddrFrom4(key.IPv4Dst)
+	}
+	if !bySource {
+		q.Src = netip.Addr{}
+	}
+	held := route.Held{Frame: bytes.Clone(frame), Mark: mark}
+	if u, err := s.pipeline.FindUnderlay(q); err == nil {
+		s.pipeline.Neighbors.Hold(u.Hop, held, s.now())
+	} else {
+		underlay{s}.drop(u.Hop, held, datapath.DropNoRoute)
+	}
+}
+
+// underlay lets the neighbour cache send as the host does.
+type underlay struct{ *Switch }
+
+func (s underlay) Probe(hop route.Hop) {
+	if p, src := s.pipeline.Host(hop.Device), s.pipeline.Routes.SourceOn(hop.Device, hop.Addr); p != nil && src.IsValid() {
+		s.Send(hop, route.Held{Frame: route.Request(p.MAC, src, hop.Addr)})
+	}
+}
+
+func (s underlay) Send(hop route.Hop, h route.Held) {
+	p := s.pipeline.Host(hop.Device)
+	if p == nil {
+		s.drop(hop, h, datapath.DropNoRoute)
+		return
+	}
+	key := s.ownKey(h.Frame)
+	key.PktMark.Set(h.Mark)
+	s.executeOwn(p.Inject(key, s.now()), h.Frame)
+}
+
+func (s underlay) Discard(hop route.Hop, h route.Held) { s.drop(hop, h, datapath.DropNoNeighbor) }
+
+// drop has the forwarder count a frame as lost, on the port that it was to enter by.
+func (s underlay) drop(hop route.Hop, h route.Held, reason datapath.DropReason) {
+	var key flow.Key
+	if p := s.pipeline.Host(hop.Device); p != nil {
+		key.InPort.Set(uint32(p.Device))
+	}
+	_ = s.flows.Execute(&key, h.Frame, []datapath.Action{datapath.Drop{Reason: reason}}) // it is lost either way
+}

@@ -1,0 +1,112 @@
+package xlate
+
+import (
+	"time"
+
+	"github.com/dpdkswitchd/dpdkswitchd/internal/datapath"
+	"github.com/dpdkswitchd/dpdkswitchd/internal/flow"
+	"github.com/dpdkswitchd/dpdkswitchd/internal/packet"
+	"github.com/dpdkswitchd/dpdkswitchd/ofproto/bfd"
+	"github.com/dpdkswitchd/dpdkswitchd/ofproto/normal"
+	"github.com/dpdkswitchd/dpdkswitchd/ofproto/openflow"
+	"github.com/dpdkswitchd/dpdkswitchd/ofproto/tunnel"
+)
+
+// Link is what a port has to do with protocols other than OpenFlow.
+type Link struct {
+	// Serial names the port in the cookies of traps.
+	Serial uint32
+	MAC    flow.MAC
+	// Host says that the host's IP stack is behind the port, as a device of the same name.
+	Host bool
+	LACP bool
+	BFD  *bfd.Session
+	// Tunnel makes it a tunnel port. It must be in Datapath.Tunnels too.
+	Tunnel *tunnel.Config
+}
+
+// Trap says why the switch itself wants a packet.
+type Trap uint8
+
+// The traps. The argument of TrapSnoop is the VLAN, and that of TrapHold is
+// nonzero if the route was looked up by source address too.
+const (
+	NoTrap Trap = iota
+	TrapLACP
+	TrapBFD
+	TrapSnoop    // IGMP or MLD
+	TrapNeighbor // ARP or neighbour discovery, on its way to the host
+	TrapHold     // a tunnel's packet whose next hop is not resolved
+)
+
+// SplitCookie takes the cookie of an upcall apart.
+func SplitCookie(cookie uint64) (kind Trap, serial uint32, argument uint16) {
+	return Trap(cookie >> 56), uint32(cookie), uint16(cookie >> 32)
+}
+
+func (x *translation) trap(kind Trap, port *Port, argument uint16) {
+	if port != nil {
+		x.emit(datapath.Upcall{Cookie: uint64(kind)<<56 | uint64(argument)<<32 | uint64(port.Serial)})
+	}
+}
+
+// intercept takes the packets of the protocols that run on a port, and reports whether this is one.
+func (x *translation) intercept(port *Port) bool {
+	switch {
+	case port.LACP && x.read16(&x.key.EthType) == packet.EthSlow:
+		x.note("taken by LACP")
+		x.trap(TrapLACP, port, 0)
+	case port.BFD != nil && x.isBFD(port.BFD.Config()):
+		x.note("taken by BFD")
+		x.trap(TrapBFD, port, 0)
+	default:
+		if port.BFD != nil && port.BFD.WatchesData() {
+			x.effect(port.BFD)
+		}
+		return false
+	}
+	return true
+}
+
+func (x *translation) isBFD(c *bfd.Config) bool {
+	k := &x.key
+	if c.CheckTunnelKey && k.TunID.Get() != 0 || c.RemoteDstMAC != (flow.MAC{}) && read(x, &k.EthDst) != c.RemoteDstMAC {
+		return false
+	}
+	if !x.has(flow.NeedsIPv4) || !x.has(flow.NeedsUDP) || !x.equals16(&k.L4Dst, bfd.UDPPort) {
+		return false
+	}
+	// A session with an address of its own leaves other hosts' sessions alone.
+	return c.Src == bfd.DefaultConfig().Src || read(x, &k.IPv4Dst) == c.Src.As4()
+}
+
+// equals16 compares a member of x.key with a value. It reads only as far as the
+// first bit that differs, so that all other values share a few megaflows.
+func (x *translation) equals16(member *flow.U16, value uint16) bool {
+	prefix := uint16(0x8000)
+	for prefix != 0xffff && (member.Get()^value)&prefix == 0 {
+		prefix |= prefix >> 1
+	}
+	return x.readBits16(member, prefix) == value && prefix == 0xffff
+}
+
+func (b *Bridge) beginSending(key *flow.Key, now time.Time) *translation {
+	x := b.dp.beginOwn(b, key, now, nil)
+	x.key.InPort.Set(uint32(openflow.PortAny))
+	x.mirrored = normal.AllMirrors
+	return x
+}
+
+// Send translates the output of one of the switch's own frames to a port, past the flow tables.
+func (p *Port) Send(key *flow.Key, now time.Time) *Result {
+	x := p.bridge.beginSending(key, now)
+	x.output(p)
+	return x.end()
+}
+
+// Inject translates one of the switch's own frames as if it had arrived on a port.
+func (p *Port) Inject(key *flow.Key, now time.Time) *Result {
+	x := p.bridge.dp.beginOwn(p.bridge, key, now, nil)
+	x.receive(p)
+	return x.end()
+}
