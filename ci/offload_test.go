@@ -125,7 +125,7 @@ func TestTCPWorksOverVirtio(t *testing.T) {
 func TestTCPWorksUnderPushedHeaders(t *testing.T) {
 	t.Parallel()
 	for name, actions := range map[string][3]string{
-		"vlan": {"push_vlan:0x8100,set_field:4101->vlan_vid", "vlan_vid=5", "pop_vlan"},
+		"vlan": {"push_vlan:0x8100,set_field:4101->vlan_vid", "dl_vlan=5", "pop_vlan"},
 		"mpls": {"push_mpls:0x8847", "mpls", "pop_mpls:0x0800"},
 	} {
 		t.Run(name, func(t *testing.T) {

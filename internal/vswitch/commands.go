@@ -27,6 +27,7 @@ func (s *Switch) Register(registry *unixctl.Registry) {
 		{Name: "dpif-netdev/pmd-stats-show", Usage: workerUsage, MaxArgs: 3, Run: s.showWorkers},
 		{Name: "dpif-netdev/pmd-stats-clear", Usage: workerUsage, MaxArgs: 3, Run: s.clearWorkers},
 		{Name: "dpif-netdev/pmd-rxq-rebalance", Usage: "[dp]", MaxArgs: 1, Run: s.rebalance},
+		{Name: "netdev-dpdk/get-mempool-info", Usage: "[netdev]", MaxArgs: 1, Run: s.showBuffers},
 		{Name: "netdev-dummy/receive", Usage: "name packet|flow... [--len length]", MinArgs: 2, MaxArgs: unixctl.Unlimited, Run: s.receiveOnDummy},
 		{Name: "netdev-dummy/set-admin-state", Usage: "[name] up|down", MinArgs: 1, MaxArgs: 2, Run: s.setDummyState},
 	} {

@@ -61,19 +61,24 @@ type kernelThread struct {
 
 	// The length of a frame is not known until it has been read, so each is
 	// read into a large buffer, behind its vnetHeader.
-	landing [MaxBurst]*packet.Buffer
-
-	messages [MaxBurst]message
-	vectors  [MaxBurst][2]unix.Iovec
-	headers  [MaxBurst]vnetHeader
+	landing  [MaxBurst]*packet.Buffer
+	areas    [MaxBurst]unix.Iovec
 	controls [MaxBurst]auxMessage
+	inbox    [MaxBurst]message
+
+	headers [MaxBurst]vnetHeader
+	vectors [MaxBurst][2]unix.Iovec
+	outbox  [MaxBurst]message
 }
 
 // NewKernelThread returns the buffers of a worker that serves kernel and dummy ports.
 func NewKernelThread() Thread {
 	t := &kernelThread{small: newArena(smallFrame, smallBuffers), large: newArena(largeFrame, largeBuffers)}
 	for i := range t.landing {
-		t.landing[i] = t.large.alloc(0)
+		t.setLanding(i, t.large.alloc(0))
+		t.inbox[i].Msghdr = unix.Msghdr{Iov: &t.areas[i], Iovlen: 1, Control: (*byte)(unsafe.Pointer(&t.controls[i]))}
+		t.inbox[i].SetControllen(int(unsafe.Sizeof(auxMessage{}))) // the kernel writes the same back
+		t.outbox[i].Msghdr = unix.Msghdr{Iov: &t.vectors[i][0], Iovlen: 2}
 	}
 	return t
 }
@@ -105,11 +110,9 @@ func (t *kernelThread) Close() {
 	}
 }
 
-// landingArea returns where the kernel may write a header and a frame.
-func (t *kernelThread) landingArea(slot int) (area unix.Iovec) {
-	area.Base = (*byte)(unsafe.Add(t.landing[slot].Data(), -vnetHeaderLen))
-	area.SetLen(vnetHeaderLen + largeFrame)
-	return area
+func (t *kernelThread) setLanding(slot int, b *packet.Buffer) {
+	t.landing[slot], t.areas[slot].Base = b, (*byte)(unsafe.Add(b.Data(), -vnetHeaderLen))
+	t.areas[slot].SetLen(vnetHeaderLen + largeFrame)
 }
 
 // collect returns the frame of which the kernel reported that many bytes, with
@@ -123,12 +126,13 @@ func (t *kernelThread) collect(slot, reported int) *packet.Buffer {
 	if b == nil {
 		return nil
 	}
-	header := *(*vnetHeader)(unsafe.Add(landed.Data(), -vnetHeaderLen))
+	header := *(*vnetHeader)(unsafe.Pointer(t.areas[slot].Base))
 	landed.SetLen(length)
 	if length <= smallFrame {
 		copy(b.Bytes(), landed.Bytes())
 	} else {
-		b, t.landing[slot] = landed, b
+		t.setLanding(slot, b)
+		b = landed
 	}
 	if !header.applyTo(b) {
 		t.Free([]*packet.Buffer{b})

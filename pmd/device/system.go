@@ -89,12 +89,7 @@ func (d *system) transfer(call uintptr, messages []message) (int, unix.Errno) {
 
 func (d *system) Receive(thread Thread, _ int, into []*packet.Buffer) int {
 	t := thread.(*kernelThread)
-	messages := t.messages[:len(into)]
-	for i := range messages {
-		t.vectors[i][0] = t.landingArea(i)
-		messages[i].Msghdr = unix.Msghdr{Iov: &t.vectors[i][0], Iovlen: 1, Control: (*byte)(unsafe.Pointer(&t.controls[i]))}
-		messages[i].SetControllen(int(unsafe.Sizeof(auxMessage{})))
-	}
+	messages := t.inbox[:len(into)]
 	read, errno := d.transfer(unix.SYS_RECVMMSG, messages)
 	if errno == unix.EINVAL { // a kind of large segment that the header cannot describe
 		d.rxErrors.Add(1)
@@ -131,11 +126,11 @@ func restoreTag(b *packet.Buffer, aux *unix.TpacketAuxdata) {
 func (d *system) Send(thread Thread, _ int, frames []*packet.Buffer) int {
 	t := thread.(*kernelThread)
 	for i, b := range frames {
-		t.messages[i].Msghdr = unix.Msghdr{Iov: &t.outgoing(i, b)[0], Iovlen: 2}
+		t.outgoing(i, b)
 	}
 	taken := 0
 	for taken < len(frames) {
-		sent, errno := d.transfer(unix.SYS_SENDMMSG, t.messages[taken:len(frames)])
+		sent, errno := d.transfer(unix.SYS_SENDMMSG, t.outbox[taken:len(frames)])
 		if refusesFrame(errno) {
 			d.txErrors.Add(1)
 			sent = 1

@@ -70,7 +70,7 @@ func (d *tap) create(config datapath.PortConfig) error {
 func (d *tap) Receive(thread Thread, _ int, into []*packet.Buffer) int {
 	t, count := thread.(*kernelThread), 0
 	for range into {
-		area := t.landingArea(0)
+		area := &t.areas[0]
 		read, _, errno := unix.RawSyscall(unix.SYS_READ, uintptr(d.fd), uintptr(unsafe.Pointer(area.Base)), uintptr(area.Len))
 		if errno != 0 {
 			break
