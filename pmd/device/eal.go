@@ -3,6 +3,7 @@ package device
 import (
 	"errors"
 	"fmt"
+	"strings"
 	"time"
 
 	"go.uber.org/zap"
@@ -51,7 +52,8 @@ func StartDPDK(settings datapath.EALSettings, log *zap.Logger) (version string, 
 func dpdkLogger(log *zap.Logger) dpdk.Logger {
 	complaints := rate.NewLimiter(rate.Every(time.Second), 20)
 	return func(line string, complaint bool) {
-		if complaint && complaints.Allow() {
+		guestIsAway := strings.Contains(line, "failed to connect") // which the port's status tells
+		if complaint && !guestIsAway && complaints.Allow() {
 			log.Warn("DPDK complains", zap.String("message", line))
 		} else {
 			log.Debug("DPDK says", zap.String("message", line))
