@@ -194,7 +194,11 @@ func TestRequestedPortNumbers(t *testing.T) {
 	s.Vsctl("set", "Interface", "a", "ofport_request=7")
 	s.Vsctl("set", "Interface", "a", "ofport_request=1", "--", "set", "Interface", "c", "ofport_request=7")
 	want("1(a) 7(c)")
-	wantColumns(t, s, "Interface", "c", "ofport=7")
+	s.Vsctl("set", "Interface", "c", "ofport_request=1")
+	want("1(a) 7(c)")
+	s.Vsctl("clear", "Interface", "a", "ofport_request")
+	wantColumns(t, s, "Interface", "c", "ofport=1")
+	wantColumns(t, s, "Interface", "a", "ofport=4")
 }
 
 func TestPolicersHoldTheirBursts(t *testing.T) {

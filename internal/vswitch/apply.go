@@ -39,7 +39,7 @@ func (s *Switch) apply(p *plan) {
 	s.applyRemovals(p)
 	if p.global {
 		s.applySettings()
-		s.retryAll()
+		s.retryDPDK()
 		for name, b := range s.bridges {
 			s.pending.bridges[name] = b
 		}
@@ -84,7 +84,7 @@ func (s *Switch) applyRemovals(p *plan) {
 	}
 	if len(s.pending.closing) > 0 {
 		s.closeDevices()
-		s.retryAll() // one of them may have held the device, socket or memory that another lacks
+		s.retryDPDK() // one of them may have held the device, socket or memory that another lacks
 	}
 }
 

@@ -7,7 +7,6 @@ import (
 	"fmt"
 	"maps"
 	"slices"
-	"strings"
 	"time"
 
 	"go.uber.org/zap"
@@ -101,12 +100,8 @@ func (s *Switch) giveToOpenFlow(b *bridge, config ofproto.BridgeConfig) (err err
 	if b.openflow != nil {
 		return b.openflow.Configure(config)
 	}
-	if b.name == "" || strings.ContainsAny(b.name, `/\`) {
-		return errors.New("a bridge's name becomes that of its socket; use one that is not empty and has no slash")
-	}
 	if b.openflow, err = s.OpenFlow.AddBridge(b.name, config); b.openflow != nil {
 		s.log.Info("added bridge", zap.String("bridge", b.name))
-		maps.Copy(s.pending.interfaces, b.interfaces)
 	}
 	return err
 }

@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"context"
 	"errors"
-	"maps"
 	"reflect"
 	"sync/atomic"
 	"time"
@@ -146,7 +145,13 @@ func (s *Switch) retry(i *iface) {
 	}
 }
 
-func (s *Switch) retryAll() { maps.Copy(s.pending.interfaces, s.failed) }
+func (s *Switch) retryDPDK() {
+	for _, i := range s.failed {
+		if i.device.Type.NeedsDPDK() {
+			s.retry(i)
+		}
+	}
+}
 
 // watchLinks names each kernel device that appears or changes. A name that is
 // lost costs only time, since failed devices are also retried by the clock.

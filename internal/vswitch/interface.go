@@ -141,6 +141,7 @@ func (s *Switch) number(i *iface) (followers []*iface, err error) {
 			zap.String("interface", i.name), zap.Uint16("ofport", number), zap.String("renumbered", evictedName))
 		b.openflow.RemovePort(number)
 		evicted.ofport = 0
+		s.notePort(evicted)
 		followers = append(followers, evicted)
 	}
 	if i.ofport != 0 && i.ofport != number {
@@ -148,6 +149,9 @@ func (s *Switch) number(i *iface) (followers []*iface, err error) {
 		if heir := b.waiting[i.ofport]; heir != nil {
 			followers = append(followers, heir)
 		}
+	}
+	if heir := b.waiting[number]; heir != nil && heir != i && i.request != number {
+		followers = append(followers, heir) // i has withdrawn its request
 	}
 	i.ofport, i.lastOfport = number, number
 	if i.request == number {
