@@ -103,7 +103,6 @@ func TestPortsOutliveTheForwarder(t *testing.T) {
 	host.Ping("10.0.0.9")
 
 	s.Set("dpdk-extra=--no-pci --nonesuch") // replaces the forwarder, twice
-	s.WaitFor("Interface", "null", "ofport", "-1")
 	wantFailed(t, s, "null", "dpdk-extra")
 	host.Ping("10.0.0.9")
 	s.Set("dpdk-extra=--no-pci")

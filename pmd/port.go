@@ -68,7 +68,7 @@ func (m *manager) update(p *port, config datapath.PortConfig) error {
 	}
 	applied, err := p.device.Update(config)
 	if err != nil || !applied {
-		return errors.Join(err, m.closePort(p, err == nil))
+		return errors.Join(err, m.closePort(p, true)) // a kernel device keeps its addresses for the next open
 	}
 	return nil
 }

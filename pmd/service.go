@@ -61,7 +61,11 @@ func (s *Service) Start(ids []datapath.PortID, _ *datapath.None) (err error) {
 
 // Close closes a port, and removes a kernel device that it made.
 func (s *Service) Close(id datapath.PortID, _ *datapath.None) error {
-	return s.withPort(id, func(p *port) error { return s.m.closePort(p, false) })
+	defer s.m.lock()()
+	if p := s.m.ports[id]; p != nil { // one that could not be restored is closed already
+		return s.m.closePort(p, false)
+	}
+	return nil
 }
 
 // SetAdminUp brings a port up or down.

@@ -39,6 +39,7 @@ func (s *Switch) apply(p *plan) {
 	s.applyRemovals(p)
 	if p.global {
 		s.applySettings()
+		s.takeDeviceChanges() // a new forwarder may have lost some
 		s.retryDPDK()
 		for name, b := range s.bridges {
 			s.pending.bridges[name] = b

@@ -190,7 +190,6 @@ func (s *Switch) bridgeConfig(b *bridge) (ofproto.BridgeConfig, error) {
 	}
 	var refused error
 	config.Controllers, refused = s.controllerConfigs(b)
-	s.describeBridge(b, &config)
 	return config, refused
 }
 

@@ -10,10 +10,6 @@ import (
 	"github.com/dpdkswitchd/dpdkswitchd/ovsdb"
 )
 
-// describeBridge adds to a bridge's configuration before ofproto gets it.
-func (s *Switch) describeBridge(b *bridge, config *ofproto.BridgeConfig) {
-}
-
 // describePort adds to an interface's configuration before ofproto gets it,
 // whenever its Interface or Port row changes. An error fails the interface.
 func (s *Switch) describePort(i *iface, config *ofproto.PortConfig) (err error) {
