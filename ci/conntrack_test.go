@@ -53,7 +53,7 @@ func TestFirewallSharesConnectionsBetweenWorkers(t *testing.T) {
 }
 
 // natGateway joins a client to a server that sees it as 10.0.0.100 and fd00::100.
-func natGateway(t *testing.T, commit string) (s *harness.Switch, client, server *harness.Host) {
+func natGateway(t *testing.T) (s *harness.Switch, client, server *harness.Host) {
 	t.Parallel()
 	s = harness.Start(t)
 	s.AddBridge("br0")
@@ -65,12 +65,12 @@ func natGateway(t *testing.T, commit string) (s *harness.Switch, client, server 
 			h.IP("neigh", "add", prefix+[]string{"2", "100"}[n], "lladdr", fmt.Sprint("02:00:00:00:00:0", 2-n), "dev", "eth0")
 		}
 	}
-	s.AddFlows("br0", slices.Concat(statefulFlows("ip", commit+"nat(src=10.0.0.100)"), statefulFlows("ipv6", commit+"nat(src=fd00::100)"))...)
+	s.AddFlows("br0", slices.Concat(statefulFlows("ip", "nat(src=10.0.0.100)"), statefulFlows("ipv6", "nat(src=fd00::100)"))...)
 	return s, client, server
 }
 
 func TestKernelsTalkThroughNAT(t *testing.T) {
-	_, client, server := natGateway(t, "")
+	_, client, server := natGateway(t)
 	serveGreeting(server, "server", 80)
 	for host, public := range map[string]string{"10.0.0.2": "10.0.0.100", "fd00::2": "fd00::100"} {
 		client.Ping(host, "-s", "5000")
@@ -90,7 +90,9 @@ func TestKernelsTalkThroughNAT(t *testing.T) {
 }
 
 func TestFTPAnnouncementsAreTranslatedAndExpected(t *testing.T) {
-	_, client, server := natGateway(t, "alg=ftp,")
+	s, client, server := natGateway(t)
+	const control = "table=1,priority=40000,in_port=1,ct_state=+new-rel,%s,tp_dst=21,actions=ct(commit,zone=1,alg=ftp,nat(src=%s)),2"
+	s.AddFlows("br0", fmt.Sprintf(control, "tcp", "10.0.0.100"), fmt.Sprintf(control, "tcp6", "fd00::100"))
 	serveGreeting(server, "server", 21)
 	serveGreeting(client, "client", 5000)
 	for _, test := range []struct{ server, public, sent, seen string }{

@@ -45,6 +45,12 @@ type PushMPLS struct {
 // PopMPLS removes the outermost label stack entry.
 type PopMPLS struct{ EthType uint16 }
 
+// PushEthernet puts the frame inside another, with zero addresses.
+type PushEthernet struct{}
+
+// PopEthernet removes the untagged Ethernet header in front of another.
+type PopEthernet struct{}
+
 // Hash sets DPHash, never to zero, from the addresses, protocol and ports: from
 // the Ethernet addresses for a frame without IP, and without ports for a fragment.
 type Hash struct {

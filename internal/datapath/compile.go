@@ -115,6 +115,8 @@ func (a Meter) compile(c *compiler) {
 func (a PushVLAN) compile(c *compiler)     { emit(c, OpPushVLAN, a) }
 func (PopVLAN) compile(c *compiler)        { emit(c, OpPopVLAN, struct{}{}) }
 func (a PopMPLS) compile(c *compiler)      { emit(c, OpPopMPLS, a) }
+func (PushEthernet) compile(c *compiler)   { emit(c, OpPushEthernet, struct{}{}) }
+func (PopEthernet) compile(c *compiler)    { emit(c, OpPopEthernet, struct{}{}) }
 func (a Recirculate) compile(c *compiler)  { emit(c, OpRecirculate, a) }
 func (a Upcall) compile(c *compiler)       { emit(c, OpUpcall, a) }
 func (a TunnelPop) compile(c *compiler)    { emit(c, OpTunnelPop, a) }

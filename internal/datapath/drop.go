@@ -9,6 +9,7 @@ const (
 	DropTooDeep
 	DropTooManyActions
 	DropFragment
+	DropPacketType
 	DropMeter
 	DropRunt
 	DropIngressPolicer
@@ -40,6 +41,7 @@ var dropReasons = [NumDropReasons]struct {
 	DropTooDeep:            {name: "too_deep", meaning: "resubmits, groups or patch ports nested past their limit"},
 	DropTooManyActions:     {name: "too_many_actions", meaning: "its translation grew past a limit"},
 	DropFragment:           {name: "fragment", meaning: "the bridge drops IP fragments"},
+	DropPacketType:         {name: "packet_type", meaning: "an action does not suit the headers that encap and decap left it"},
 	DropMeter:              {name: "meter", meaning: "it exceeded a meter's drop band"},
 	DropRunt:               {name: "runt", meaning: "it is shorter than an Ethernet header"},
 	DropIngressPolicer:     {name: "ingress_policer", meaning: "it exceeded the port's ingress rate"},

@@ -87,6 +87,8 @@ const (
 	OpPopVLAN
 	OpPushMPLS // PushMPLSOperand
 	OpPopMPLS
+	OpPushEthernet
+	OpPopEthernet
 	OpHash          // the basis, a uint32
 	OpSymmetricHash // likewise
 	OpRecirculate

@@ -60,6 +60,7 @@ func decodeCTFlush(r *request) Message {
 		default:
 			r.unknownProperty(kind)
 		}
+		r.skipCountedPadding()
 	}
 	return m
 }
@@ -86,5 +87,13 @@ func (t *CTTuple) decode(r *request) {
 		default:
 			r.unknownProperty(kind)
 		}
+		r.skipCountedPadding()
+	}
+}
+
+// skipCountedPadding allows for ovs-ofctl, whose short properties count their padding in their length.
+func (r *request) skipCountedPadding() {
+	if len(r.b) < 4 {
+		r.skip(len(r.b))
 	}
 }

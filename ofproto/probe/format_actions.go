@@ -62,6 +62,10 @@ func (f Formatter) action(headers *flow.Key, action datapath.Action) string {
 	case datapath.PopMPLS:
 		headers.EthType.Set(a.EthType)
 		return fmt.Sprintf("pop_mpls(eth_type=%#x)", a.EthType)
+	case datapath.PushEthernet:
+		return "push_eth"
+	case datapath.PopEthernet:
+		return "pop_eth"
 	case datapath.Hash:
 		if a.Symmetric {
 			return fmt.Sprintf("hash(sym_l4(%d))", a.Basis)

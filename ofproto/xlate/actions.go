@@ -20,6 +20,9 @@ func (x *translation) run(actions []openflow.Action) {
 			x.postpone(frame{position: x.position, actions: actions[i:]})
 			return
 		}
+		if x.bare && !x.exited && !suitsBare(action) {
+			x.fail(datapath.DropPacketType)
+		}
 		if x.exited || !x.step() || !x.do(action) {
 			return
 		}
@@ -79,6 +82,10 @@ func (x *translation) do(action openflow.Action) bool {
 		x.pushMPLS(a.EthType)
 	case *openflow.PopMPLS:
 		x.popMPLS(a.EthType)
+	case *openflow.Encap:
+		x.encap(a.PacketType)
+	case *openflow.Decap:
+		x.decap(a.PacketType)
 	case *openflow.DecMPLSTTL:
 		return x.decMPLSTTL()
 

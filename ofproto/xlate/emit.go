@@ -137,7 +137,8 @@ func affectsRest(action datapath.Action) bool {
 func trim(actions []datapath.Action) []datapath.Action {
 	for len(actions) > 0 {
 		switch actions[len(actions)-1].(type) {
-		case datapath.Set, datapath.PushVLAN, datapath.PopVLAN, datapath.PushMPLS, datapath.PopMPLS, datapath.TunnelPush:
+		case datapath.Set, datapath.PushVLAN, datapath.PopVLAN, datapath.PushMPLS, datapath.PopMPLS,
+			datapath.PushEthernet, datapath.PopEthernet, datapath.TunnelPush:
 			actions = actions[:len(actions)-1]
 		default:
 			return actions

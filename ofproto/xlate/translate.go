@@ -82,6 +82,7 @@ type carried struct {
 	tracked  bool             // the conntrack fields are those of the forwarder's key
 	mirrored normal.MirrorSet // the outputs of this bridge's mirrors that have had their copy
 	hashings uint8            // how often the forwarder has hashed the packet
+	bare     bool             // the packet has no Ethernet header; see encap.go
 }
 
 // Translate translates a key of the forwarder. It keeps key in the result.

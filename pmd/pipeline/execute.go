@@ -109,7 +109,7 @@ func (p *Pipeline) run(op *datapath.Op, group []*flow.Packet, state progress) (d
 		switch op.Code {
 		case datapath.OpSet:
 			set(group, datapath.Operand[datapath.SetOperand](op))
-		case datapath.OpPushVLAN, datapath.OpPopVLAN, datapath.OpPushMPLS, datapath.OpPopMPLS:
+		case datapath.OpPushVLAN, datapath.OpPopVLAN, datapath.OpPushMPLS, datapath.OpPopMPLS, datapath.OpPushEthernet, datapath.OpPopEthernet:
 			group, state.parsed = p.editTags(op, group), false
 		case datapath.OpHash, datapath.OpSymmetricHash:
 			setHash(group, *datapath.Operand[uint32](op), op.Code == datapath.OpSymmetricHash)
@@ -154,7 +154,8 @@ func (p *Pipeline) run(op *datapath.Op, group []*flow.Packet, state progress) (d
 
 func needsKeys(code datapath.Opcode) bool {
 	const blind = 1<<datapath.OpOutput | 1<<datapath.OpPushVLAN | 1<<datapath.OpPopVLAN | 1<<datapath.OpPushMPLS |
-		1<<datapath.OpPopMPLS | 1<<datapath.OpClone | 1<<datapath.OpConntrackClear | 1<<datapath.OpDrop
+		1<<datapath.OpPopMPLS | 1<<datapath.OpPushEthernet | 1<<datapath.OpPopEthernet |
+		1<<datapath.OpClone | 1<<datapath.OpConntrackClear | 1<<datapath.OpDrop
 	return blind>>code&1 == 0
 }
 

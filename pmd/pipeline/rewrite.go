@@ -179,6 +179,13 @@ func (p *Pipeline) editTags(op *datapath.Op, group []*flow.Packet) []*flow.Packe
 		case datapath.OpPushMPLS:
 			label := datapath.Operand[datapath.PushMPLSOperand](op)
 			fits = pkt.Buf.PushMPLS(uint16(label.EthType), label.Entry)
+		case datapath.OpPushEthernet:
+			fits = pkt.Buf.PushEthernet()
+		case datapath.OpPopEthernet:
+			if !pkt.Buf.PopEthernet() {
+				p.drop(datapath.DropRunt, pkt)
+				continue
+			}
 		default:
 			pkt.Buf.PopMPLS(datapath.Operand[datapath.PopMPLS](op).EthType)
 		}
