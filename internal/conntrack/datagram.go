@@ -178,7 +178,8 @@ func (d *datagram) intact() bool {
 		if binary.BigEndian.Uint16(d.segment[6:]) == 0 {
 			return !d.class.ipv6()
 		}
-		return d.sum(d.segment[:udpLength(d.segment)]).Valid()
+		// Where bytes follow the datagram, Open vSwitch has the checksum cover them too.
+		return d.sum(d.segment).Valid() || d.sum(d.segment[:udpLength(d.segment)]).Valid()
 	case proto == packet.ProtoSCTP:
 		return packet.SCTPChecksum(d.segment) == binary.LittleEndian.Uint32(d.segment[8:])
 	case proto == packet.ProtoTCP || d.class.isICMP():
