@@ -6,16 +6,27 @@ import (
 	"strconv"
 	"testing"
 
+	"github.com/dpdkswitchd/dpdkswitchd/internal/datapath"
 	"github.com/dpdkswitchd/dpdkswitchd/internal/flow"
 	"github.com/dpdkswitchd/dpdkswitchd/ofproto/openflow"
 )
+
+// nullFlows keeps nothing, so that the benchmarks measure translation and the cache alone.
+type nullFlows struct{ datapath.Flows }
+
+func (nullFlows) Install(_, _ *flow.Key, _ []datapath.Action) (datapath.FlowID, error) { return 1, nil }
+func (nullFlows) Does(datapath.FlowID, []datapath.Action) bool                         { return false }
+func (nullFlows) Counters(datapath.FlowID) datapath.Counters                           { return datapath.Counters{} }
+func (nullFlows) Answer(datapath.Ticket, datapath.FlowID)                              {}
+func (nullFlows) Remove(datapath.FlowID)                                               {}
+func (nullFlows) Release(datapath.FlowID)                                              {}
 
 func address(a *flow.IPv4) *flow.U32 { return (*flow.U32)(a) }
 
 // router returns a rig with /24 routes, and an address in each.
 func router(b *testing.B, routes int) (*rig, []uint32) {
 	r := newRig(b)
-	r.list.unchecked = true
+	r.flows = nullFlows{r.list}
 	m := r.parse("priority=24,ip,nw_dst=0.0.0.0/24,actions=dec_ttl,mod_dl_src:02:00:00:00:00:01,mod_dl_dst:02:00:00:00:00:02,output:2")
 	addresses := make([]uint32, routes)
 	for i := range addresses {
@@ -34,7 +45,6 @@ func (r *rig) warm(addresses []uint32) {
 	}
 }
 
-// The forwarder here is a list, so these measure the cache and the translation alone.
 func BenchmarkColdStart(b *testing.B) {
 	for _, flows := range []int{1000, 65536} {
 		b.Run(strconv.Itoa(flows), func(b *testing.B) {
@@ -43,7 +53,6 @@ func BenchmarkColdStart(b *testing.B) {
 				r.warm(addresses)
 				b.StopTimer()
 				r.Purge(r.now)
-				r.list.flows = r.list.flows[:1]
 				b.StartTimer()
 			}
 			b.ReportMetric(float64(b.N*flows)/b.Elapsed().Seconds(), "misses/s")

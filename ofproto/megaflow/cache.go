@@ -48,7 +48,7 @@ type Cache struct {
 	stats    Stats
 
 	entries    []*entry
-	byMatch    map[uint64]*entry // chained by entry.next
+	byMatch    chainTable[entry]
 	partitions map[uint64]*partition
 	index      index
 
@@ -101,7 +101,7 @@ func (c *Cache) Reset(now time.Time) {
 		c.pipeline.Release(e.states)
 	}
 	c.entries, c.stale, c.retired, c.sweepAt, c.stats.Masks = nil, nil, nil, 0, 0
-	c.byMatch, c.partitions, c.index = map[uint64]*entry{}, map[uint64]*partition{}, newIndex()
+	c.byMatch, c.partitions, c.index = chainTable[entry]{}, map[uint64]*partition{}, newIndex()
 }
 
 // Miss answers for a parked packet, and installs a megaflow for those like it.

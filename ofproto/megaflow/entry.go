@@ -21,12 +21,15 @@ type entry struct {
 
 	mask   *mask
 	sample sample
-	hash   uint64
-	next   *entry
+	link   link[entry]
 
 	edges   []edge
 	effects []xlate.Effect
 	states  []*xlate.State
+
+	// Room that saves a simple megaflow two allocations.
+	sampleRoom [8]uint64
+	edgeRoom   [3]edge
 }
 
 // sample is the whole key of the packet that caused a megaflow, so that if the
@@ -36,17 +39,16 @@ type sample []uint64
 
 const sampleBitmap = (flow.DatapathWords + 63) / 64
 
-func sampleOf(key *flow.Key) sample {
-	var buffer [sampleBitmap + flow.DatapathWords]uint64
-	n := sampleBitmap
-	for w, value := range key.Words()[:flow.DatapathWords] {
+// sampleOf uses room if that is enough.
+func sampleOf(key *flow.Key, room []uint64) sample {
+	s := room[:sampleBitmap]
+	for w, value := range usedWords(key) {
 		if value != 0 {
-			buffer[w/64] |= 1 << (w % 64)
-			buffer[n] = value
-			n++
+			s[w/64] |= 1 << (w % 64)
+			s = append(s, value)
 		}
 	}
-	return slices.Clone(buffer[:n])
+	return s
 }
 
 func (s sample) expand(key *flow.Key) {
@@ -69,17 +71,12 @@ func (m *mask) hash(key *flow.Key) uint64 {
 
 // find returns the megaflow of this mask that matches a key, or nil.
 func (c *Cache) find(m *mask, key *flow.Key) *entry {
-	for e := c.byMatch[m.hash(key)]; e != nil; e = e.next {
-		if e.mask != m {
-			continue
-		}
+	return c.byMatch.find(m.hash(key), func(e *entry) bool {
 		var other flow.Key
 		e.sample.expand(&other)
-		if !slices.ContainsFunc(m.words, func(b classifier.Bits) bool { return (other.Words()[b.Word]^key.Words()[b.Word])&b.Mask != 0 }) {
-			return e
-		}
-	}
-	return nil
+		differs := func(b classifier.Bits) bool { return (other.Words()[b.Word]^key.Words()[b.Word])&b.Mask != 0 }
+		return e.mask == m && !slices.ContainsFunc(m.words, differs)
+	})
 }
 
 // install adds a megaflow, or returns nil if the forwarder refuses it.
@@ -88,9 +85,10 @@ func (c *Cache) install(m *mask, key *flow.Key, result *xlate.Result, now time.T
 	if err != nil {
 		return nil
 	}
-	e := &entry{id: id, at: int32(len(c.entries)), used: now.UnixNano(), mask: m, sample: sampleOf(key), hash: m.hash(key)}
-	e.next, c.byMatch[e.hash] = c.byMatch[e.hash], e
-	c.entries = append(c.entries, e)
+	e := &entry{id: id, at: int32(len(c.entries)), used: now.UnixNano(), mask: m}
+	e.sample, e.edges = sampleOf(key, e.sampleRoom[:]), e.edgeRoom[:0]
+	c.byMatch.add(&e.link, e, m.hash(key))
+	c.entries = push(c.entries, e)
 	c.holdMask(m)
 	c.adopt(e, result)
 	return e
@@ -114,17 +112,7 @@ func (c *Cache) remove(e *entry) {
 
 // retire forgets a megaflow that no longer matches, but for its last counts.
 func (c *Cache) retire(e *entry) {
-	switch head := c.byMatch[e.hash]; {
-	case head != e:
-		for head.next != e {
-			head = head.next
-		}
-		head.next = e.next
-	case e.next != nil:
-		c.byMatch[e.hash] = e.next
-	default:
-		delete(c.byMatch, e.hash)
-	}
+	c.byMatch.remove(&e.link)
 	last := len(c.entries) - 1
 	c.entries[e.at], c.entries[last].at = c.entries[last], e.at
 	c.entries[last], c.entries, e.at = nil, c.entries[:last], -1

@@ -11,14 +11,14 @@ import (
 
 // index finds the megaflows that depend on something.
 type index struct {
-	tags   map[xlate.Tag]*dependency
+	tags   chainTable[dependency]
 	tables map[*table.Table]*lookups
 	// The tables that have changes noted.
 	changed []*lookups
 }
 
 func newIndex() index {
-	return index{tags: map[xlate.Tag]*dependency{}, tables: map[*table.Table]*lookups{}}
+	return index{tables: map[*table.Table]*lookups{}}
 }
 
 // dependency is a tag, or a table lookup with its result. Megaflows share it.
@@ -26,7 +26,7 @@ type dependency struct {
 	users []*entry
 	first [1]*entry // saves most an allocation
 
-	key     uint64 // the tag, or the lookup's hash
+	link    link[dependency] // by its tag, or by the hash of its lookup
 	visit   xlate.Visit
 	lookups *lookups // nil for a tag
 	row     int32    // in lookups
@@ -39,10 +39,16 @@ type edge struct {
 	at int32
 }
 
-func newDependency(key uint64) *dependency {
-	d := &dependency{key: key}
+func newDependency(in *chainTable[dependency], hash uint64) *dependency {
+	d := new(dependency)
 	d.users = d.first[:0]
+	in.add(&d.link, d, hash)
 	return d
+}
+
+// tagged returns the dependency on a tag, or nil.
+func (x *index) tagged(tag xlate.Tag) *dependency {
+	return x.tags.find(tag, func(*dependency) bool { return true })
 }
 
 // link replaces an entry's dependencies with those of a translation.
@@ -54,16 +60,15 @@ func (x *index) link(e *entry, result *xlate.Result) {
 		lookup := &result.Lookups[i]
 		l := x.tables[lookup.Table]
 		if l == nil {
-			l = &lookups{table: lookup.Table, byHash: map[uint64]*dependency{}}
+			l = &lookups{table: lookup.Table}
 			x.tables[lookup.Table] = l
 		}
 		e.use(l.intern(lookup))
 	}
 	for _, tag := range result.Tags {
-		d := x.tags[tag]
+		d := x.tagged(tag)
 		if d == nil {
-			d = newDependency(tag)
-			x.tags[tag] = d
+			d = newDependency(&x.tags, tag)
 		}
 		e.use(d)
 	}
@@ -73,7 +78,7 @@ func (x *index) link(e *entry, result *xlate.Result) {
 
 func (e *entry) use(d *dependency) {
 	e.edges = append(e.edges, edge{d, int32(len(d.users))})
-	d.users = append(d.users, e)
+	d.users = push(d.users, e)
 }
 
 // unlink cuts some of an entry's edges, which still lead to what they credit.
@@ -88,7 +93,7 @@ func (x *index) unlink(edges []edge) {
 		switch {
 		case last > 0:
 		case d.lookups == nil:
-			delete(x.tags, d.key)
+			x.tags.remove(&d.link)
 		case d.lookups.drop(d) == 0:
 			delete(x.tables, d.lookups.table)
 		}
@@ -103,7 +108,7 @@ type lookups struct {
 	rows    []*dependency
 	floors  []uint16
 	columns []column
-	byHash  map[uint64]*dependency
+	byHash  chainTable[dependency]
 
 	changes    []*classifier.Entry // the rules to look for
 	allChanged bool
@@ -130,14 +135,14 @@ func (l *lookups) intern(lookup *xlate.Lookup) *dependency {
 	for _, term := range lookup.Terms {
 		hash = classifier.Mix(classifier.Mix(hash+uint64(term.Word), term.Mask), term.Value)
 	}
-	if d := l.byHash[hash]; d != nil && l.equal(d, lookup) {
+	if d := l.byHash.find(hash, func(d *dependency) bool { return l.equal(d, lookup) }); d != nil {
 		return d
 	}
-	d := newDependency(hash)
+	d := newDependency(&l.byHash, hash)
 	d.visit, d.lookups, d.row = lookup.Visit, l, int32(len(l.rows))
-	l.rows, l.floors, l.byHash[hash] = append(l.rows, d), append(l.floors, lookup.Floor), d
+	l.rows, l.floors = push(l.rows, d), push(l.floors, lookup.Floor)
 	for i := range l.columns {
-		l.columns[i].cells = append(l.columns[i].cells, cell{})
+		l.columns[i].cells = push(l.columns[i].cells, cell{})
 	}
 	for _, term := range lookup.Terms {
 		cells := l.column(term.Word)
@@ -166,9 +171,7 @@ func (l *lookups) equal(d *dependency, lookup *xlate.Lookup) bool {
 
 // drop removes a row, and returns how many are left.
 func (l *lookups) drop(d *dependency) int {
-	if l.byHash[d.key] == d {
-		delete(l.byHash, d.key)
-	}
+	l.byHash.remove(&d.link)
 	last := len(l.rows) - 1
 	l.rows[d.row], l.floors[d.row], l.rows[last].row = l.rows[last], l.floors[last], d.row
 	l.rows[last], l.rows, l.floors = nil, l.rows[:last], l.floors[:last]

@@ -48,8 +48,19 @@ type mask struct {
 	flows  int
 }
 
+// usedWords returns the forwarder's words of a key, without the long tail if that is zero.
+func usedWords(k *flow.Key) []uint64 {
+	const common = int(flow.WordMPLS)
+	if *(*[flow.DatapathWords - common]uint64)(k.Words()[common:]) == noRareWords {
+		return k.Words()[:common]
+	}
+	return k.Words()[:flow.DatapathWords]
+}
+
+var noRareWords [flow.DatapathWords - int(flow.WordMPLS)]uint64
+
 func appendWords(words []classifier.Bits, mask *flow.Key) []classifier.Bits {
-	for w, m := range mask.Words()[:flow.DatapathWords] {
+	for w, m := range usedWords(mask) {
 		if m != 0 {
 			words = append(words, classifier.Bits{Word: flow.Word(w), Mask: m})
 		}

@@ -61,7 +61,7 @@ func (c *Cache) revalidate(now time.Time) {
 // findStale turns the noted changes into a list of megaflows, and reports whether there are any.
 func (c *Cache) findStale() bool {
 	for tag := range c.pipeline.Invalidated() {
-		if d := c.index.tags[tag]; d != nil {
+		if d := c.index.tagged(tag); d != nil {
 			c.markUsers(d)
 		}
 	}

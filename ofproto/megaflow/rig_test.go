@@ -22,8 +22,6 @@ type listFlows struct {
 	flows    []*listFlow // by ID
 	answered []datapath.Action
 	length   uint64 // of the packet that missed
-	// unchecked skips the search for a megaflow to replace, which is too slow for benchmarks.
-	unchecked bool
 }
 
 type listFlow struct {
@@ -41,8 +39,8 @@ func (f *listFlow) matches(key *flow.Key) bool {
 
 func (l *listFlows) Install(key, mask *flow.Key, actions []datapath.Action) (datapath.FlowID, error) {
 	f := &listFlow{origin: key.Words()[flow.WordInPort], terms: flow.AppendTerms(nil, key, mask), actions: slices.Clone(actions), live: true}
-	for i := 0; !l.unchecked && i < len(l.flows); i++ {
-		if old := l.flows[i]; old.matches(key) && slices.Equal(old.terms, f.terms) {
+	for _, old := range l.flows {
+		if old.matches(key) && slices.Equal(old.terms, f.terms) {
 			old.live = false
 		}
 	}
