@@ -5,7 +5,6 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"math/bits"
 	"net"
 	"os"
 	"strings"
@@ -115,7 +114,7 @@ func (b *Bridge) greet(socket net.Conn, in *bufio.Reader) (openflow.Version, err
 	b.s.lock()
 	ours := b.versions
 	b.s.unlock()
-	codec := openflow.Codec{Version: openflow.Version(bits.Len32(uint32(ours)) - 1)}
+	codec := openflow.Codec{Version: ours.Highest()}
 	if err := socket.SetDeadline(time.Now().Add(helloTimeout)); err != nil {
 		return 0, err
 	}
@@ -294,5 +293,9 @@ func (c *conn) notify(m openflow.Message) { c.sendScratch(c.codec.Append(c.s.scr
 
 func (c *conn) refuse(request []byte, err error) {
 	c.s.peerLog.Info("refused an OpenFlow request", zap.String("bridge", c.b.name), zap.Error(err))
-	c.sendScratch(c.codec.AppendError(c.s.scratch, request, err))
+	codec := &c.codec
+	if version := openflow.Version(request[0]); errors.Is(err, openflow.ErrBadVersion) && openflow.AllVersions.Has(version) {
+		codec = &openflow.Codec{Version: version} // the one that the peer evidently reads
+	}
+	c.sendScratch(codec.AppendError(c.s.scratch, request, err))
 }

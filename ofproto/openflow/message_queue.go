@@ -38,7 +38,9 @@ func init() {
 	defineMessage(multipart(5), AllVersions, func(r *request) Message {
 		m := &QueueStatsRequest{Port: r.port(ErrQueueBadPort)}
 		if r.version == V10 {
-			r.skip(2)
+			if r.skip(2); m.Port == PortAll {
+				m.Port = PortAny
+			}
 		}
 		m.Queue = r.u32()
 		return m

@@ -61,9 +61,6 @@ func (t *Txn) modify(m *openflow.FlowMod, actions *Actions) error {
 	return nil
 }
 
-// storedFlags describe a flow; the others, only the request that made it.
-const storedFlags = ^(openflow.FlowCheckOverlap | openflow.FlowResetCounts)
-
 func (t *Txn) add(m *openflow.FlowMod, actions *Actions) error {
 	table := &t.set.Range(m.Table)[0]
 	value, mask := &m.Match.Key, &m.Match.Mask
@@ -72,7 +69,7 @@ func (t *Txn) add(m *openflow.FlowMod, actions *Actions) error {
 		return openflow.ErrOverlap
 	}
 	r := &Rule{
-		Settings: Settings{actions, m.NewCookie, m.IdleTimeout, m.HardTimeout, m.Importance, m.Flags & storedFlags},
+		Settings: Settings{actions, m.NewCookie, m.IdleTimeout, m.HardTimeout, m.Importance, m.Flags},
 		ages:     ages{t.now, t.now, t.now},
 		table:    table.ID,
 	}

@@ -114,21 +114,24 @@ func (g *Group) spliced(from, to int, other *Group) *Group {
 	return &changed
 }
 
-func (g *Group) withBuckets(added *Group, before uint32) (_ *Group, err error) {
+func (g *Group) withBuckets(added *Group, after uint32) (_ *Group, err error) {
 	for _, b := range added.Buckets {
 		if _, err := g.findBucket(b.ID); err == nil {
 			return nil, fmt.Errorf("%w: group %d has a bucket %d", openflow.ErrBucketExists, g.ID, b.ID)
 		}
 	}
 	var at int
-	switch before {
+	switch after {
 	case openflow.BucketFirst:
 	case openflow.BucketLast:
 		at = len(g.Buckets)
 	default:
-		at, err = g.findBucket(before)
+		if at, err = g.findBucket(after); err != nil {
+			return nil, err
+		}
+		at++
 	}
-	return g.spliced(at, at, added), err
+	return g.spliced(at, at, added), nil
 }
 
 func (g *Group) withoutBucket(id uint32) (*Group, error) {

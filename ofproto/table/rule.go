@@ -34,7 +34,10 @@ type Settings struct {
 
 type ages struct{ created, modified, used instant }
 
+// equal ignores the flags that mattered only while the flow was being added.
 func (s Settings) equal(other Settings) bool {
+	const passing = openflow.FlowCheckOverlap | openflow.FlowResetCounts
+	s.Flags, other.Flags = s.Flags&^passing, other.Flags&^passing
 	sameActions := s.Actions.key == other.Actions.key
 	other.Actions = s.Actions
 	return sameActions && s == other

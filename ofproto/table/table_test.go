@@ -176,7 +176,7 @@ func TestBucketEditsKeepOrderAndCounters(t *testing.T) {
 	apply(t, s, at(0), group(openflow.GroupAdd, 1, 10, 20, 30))
 	s.Groups[1].CreditBucket(2, 4, 400)
 	insert, remove := group(openflow.GroupInsertBucket, 1, 15), group(openflow.GroupRemoveBucket, 1)
-	insert.CommandBucket, remove.CommandBucket = 20, openflow.BucketFirst
+	insert.CommandBucket, remove.CommandBucket = 10, openflow.BucketFirst
 	apply(t, s, at(0), insert, remove)
 	var ids []uint32
 	for _, b := range s.Groups[1].Buckets {
