@@ -61,6 +61,9 @@ type entry struct {
 func (db *Database) commit(batch []entry) error {
 	var net ChangeSet
 	var records recordBatch
+	if db.file != nil {
+		records.cluster = db.file.cluster
+	}
 	for i := range batch {
 		e := &batch[i]
 		if e.err = ErrClosed; db.closed {
@@ -86,8 +89,8 @@ func (db *Database) commit(batch []entry) error {
 			return err
 		}
 	}
-	if len(net.changes) > 0 {
-		db.publish(Commit{Changes: net.changes})
+	if len(net.changes) > 0 || len(records.framed) > 0 {
+		db.publish(Commit{ID: records.cluster.lastID(), Changes: net.changes})
 	}
 	for _, e := range batch {
 		e.job.Done(e.err)

@@ -14,7 +14,7 @@ type condition struct {
 	argument Datum
 }
 
-func (p *datumParser) conditions(t *Table, json jsonrpc.Value) (conditions []condition, err error) {
+func (p *datumParser) conditions(conditions []condition, t *Table, json jsonrpc.Value) ([]condition, error) {
 	for _, clause := range json.Elements() {
 		c, err := p.condition(t, clause)
 		if err != nil {
@@ -42,7 +42,7 @@ func operatorMismatch(c *Column, operator string, json jsonrpc.Value) error {
 
 func (p *datumParser) condition(t *Table, json jsonrpc.Value) (condition, error) {
 	if json.Kind() == jsonrpc.Bool {
-		return condition{function: strings.Clone(json.Raw())}, nil
+		return condition{function: json.Raw()}, nil
 	}
 	c, function, argument, err := triple(t, json)
 	if err != nil {
@@ -70,7 +70,7 @@ func (p *datumParser) condition(t *Table, json jsonrpc.Value) (condition, error)
 		function = "==" // which an index can serve
 	}
 	d, err := p.parse(&argumentType, argument)
-	return condition{c, strings.Clone(function), d}, err
+	return condition{c, function, d}, err
 }
 
 func (c *condition) matches(row *Row) bool {
@@ -98,10 +98,10 @@ func (c *condition) matches(row *Row) bool {
 	}
 }
 
-// query returns the rows that meet every condition, in a slice of the caller's own.
-func (t *tableStore) query(conditions []condition) (rows []*Row) {
+// query fills the empty slice rows with those that meet every condition.
+func (t *tableStore) query(rows []*Row, conditions []condition) []*Row {
 candidates:
-	for _, row := range t.candidates(conditions) {
+	for _, row := range t.candidates(rows, conditions) {
 		for i := range conditions {
 			if !conditions[i].matches(row) {
 				continue candidates
@@ -113,9 +113,9 @@ candidates:
 }
 
 // candidates narrows the search by UUID or by an index, where the conditions allow.
-func (t *tableStore) candidates(conditions []condition) []*Row {
+func (t *tableStore) candidates(scratch []*Row, conditions []condition) []*Row {
 	if id, fixed := requiredValue(conditions, &t.Columns[uuidColumn]); fixed {
-		return t.getAll(unpackUUID(id))
+		return t.appendRows(scratch, unpackUUID(id))
 	}
 indexes:
 	for i, columns := range t.indexes {
@@ -127,7 +127,7 @@ indexes:
 			}
 			probe.fields[c.position] = value
 		}
-		return t.getAll(t.byKey[i].find(probe.project(columns))...)
+		return t.appendRows(scratch, t.byKey[i].find(probe.project(columns))...)
 	}
 	return t.rows
 }
@@ -140,7 +140,7 @@ func requiredValue(conditions []condition, column *Column) (packed string, fixed
 	return conditions[i].argument.packed, true
 }
 
-func (t *tableStore) getAll(ids ...UUID) (rows []*Row) {
+func (t *tableStore) appendRows(rows []*Row, ids ...UUID) []*Row {
 	for _, id := range ids {
 		if row := t.get(id); row != nil {
 			rows = append(rows, row)
@@ -168,7 +168,7 @@ func (t *Table) ParseFilter(wheres ...jsonrpc.Value) (*Filter, error) {
 		if where.Kind() != jsonrpc.Array {
 			return nil, syntaxError(where, "array of conditions expected")
 		}
-		conditions, err := new(datumParser).conditions(t, where)
+		conditions, err := new(datumParser).conditions(nil, t, where)
 		if err != nil {
 			return nil, err
 		}
@@ -186,6 +186,7 @@ func (t *Table) ParseFilter(wheres ...jsonrpc.Value) (*Filter, error) {
 
 func (f *Filter) add(c condition) {
 	if c.function != "==" {
+		c.function = strings.Clone(c.function) // it would keep the whole request alive
 		f.others = append(f.others, c)
 		return
 	}

@@ -1,11 +1,15 @@
 package ovsdb
 
-import "github.com/dpdkswitchd/dpdkswitchd/ovsdb/jsonrpc"
+import (
+	"slices"
+
+	"github.com/dpdkswitchd/dpdkswitchd/ovsdb/jsonrpc"
+)
 
 // Convert gives the database another schema, atomically and durably. Tables and
 // columns that it lacks are dropped, new columns get their defaults, and all of
 // its constraints must hold.
-func (db *Database) Convert(schema *Schema) error {
+func (db *Database) Convert(schema *Schema) (err error) {
 	db.rewriting.Lock()
 	defer db.rewriting.Unlock()
 	db.mu.Lock()
@@ -13,13 +17,20 @@ func (db *Database) Convert(schema *Schema) error {
 	if db.closed {
 		return ErrClosed
 	}
+	var position *cluster
+	if db.file != nil && db.file.cluster != nil {
+		position = db.file.cluster.next()
+		if schema, err = schema.withoutEphemeral(); err != nil {
+			return err
+		}
+	}
 	old, txn := db.txn.store, Txn{View: View{newStore(schema)}}
 	inserted, err := txn.run(func(t *Txn) error { return t.copyRows(old) })
 	if err != nil {
 		return err
 	}
 	if db.file != nil {
-		draft, err := db.file.journal.Draft(txn.store.snapshot().records())
+		draft, err := db.file.journal.Draft(txn.store.snapshot().contents(position))
 		if err == nil {
 			defer draft.Close()
 			err = db.file.adopt(draft, draft.Size())
@@ -27,6 +38,7 @@ func (db *Database) Convert(schema *Schema) error {
 		if err != nil {
 			return Errorf(TagIO, "%v; the database was not converted", err)
 		}
+		db.file.cluster = position
 	}
 	var net ChangeSet
 	for _, table := range old.tables {
@@ -37,8 +49,26 @@ func (db *Database) Convert(schema *Schema) error {
 	net.Add(inserted...)
 	db.txn.store = txn.store
 	db.schema.Store(schema)
-	db.publish(Commit{Changes: net.changes, Converted: true})
+	db.publish(Commit{ID: position.lastID(), Changes: net.changes, Converted: true})
 	return nil
+}
+
+// LostBy names the tables and columns that hold data which Convert would drop.
+func (db *Database) LostBy(schema *Schema) (lost []string) {
+	taken := db.snapshot()
+	for i, table := range taken.schema.Tables {
+		rows, kept := taken.tables[i], schema.Table(table.Name)
+		if kept == nil && len(rows) > 0 {
+			lost = append(lost, table.Name)
+			continue
+		}
+		for _, c := range table.UserColumns() {
+			if !c.Ephemeral && slices.ContainsFunc(rows, func(row *Row) bool { return !row.IsDefault(&c) }) && kept.Column(c.Name) == nil {
+				lost = append(lost, table.Name+"."+c.Name)
+			}
+		}
+	}
+	return lost
 }
 
 func (t *Txn) copyRows(from *store) error {

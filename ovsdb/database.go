@@ -74,6 +74,7 @@ func (j *funcJob) Done(err error)     { j.err = err }
 
 // Commit is the net effect of transactions that became durable together.
 type Commit struct {
+	ID        UUID     // of the last; zero unless the file is a clustered one
 	Changes   []Change // shared by all observers: do not modify
 	Converted bool     // the schema was replaced, and with it every row
 }
@@ -95,6 +96,7 @@ func (db *Database) Observe(start func(View), observer func(Commit)) (stop func(
 }
 
 func (db *Database) publish(commit Commit) {
+	db.txn.store.history.add(commit)
 	for _, observer := range db.observers {
 		(*observer)(commit)
 	}

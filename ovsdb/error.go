@@ -80,7 +80,8 @@ func required(name string, kind jsonrpc.Kind) member { return member{name, kind,
 func optional(name string, kind jsonrpc.Kind) member { return member{name, kind, false} }
 
 // checkMembers says what is wrong with an object's members, or "" if nothing is.
-func checkMembers(object jsonrpc.Value, allowed ...member) string {
+// Unless values is nil, each member's value goes there, at its position in allowed.
+func checkMembers(object jsonrpc.Value, values []jsonrpc.Value, allowed ...member) string {
 	if object.Kind() != jsonrpc.Object {
 		return "Object expected."
 	}
@@ -95,7 +96,9 @@ func checkMembers(object jsonrpc.Value, allowed ...member) string {
 		if kind := allowed[i].kind; kind != jsonrpc.Absent && kind != value.Kind() {
 			return typeMismatch(name)
 		}
-		seen |= 1 << i
+		if seen |= 1 << i; values != nil {
+			values[i] = value
+		}
 	}
 	for i, m := range allowed {
 		if m.required && seen&(1<<i) == 0 {
@@ -109,7 +112,7 @@ func typeMismatch(name string) string { return fmt.Sprintf("Type mismatch for me
 
 // checkObject is checkMembers for an object that is described as what.
 func checkObject(what string, object jsonrpc.Value, allowed ...member) error {
-	if fault := checkMembers(object, allowed...); fault != "" {
+	if fault := checkMembers(object, nil, allowed...); fault != "" {
 		return syntaxError(object, "Parsing %s failed: %s", what, fault)
 	}
 	return nil

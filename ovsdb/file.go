@@ -8,7 +8,6 @@ import (
 	"go.uber.org/zap"
 
 	"github.com/dpdkswitchd/dpdkswitchd/ovsdb/internal/journal"
-	"github.com/dpdkswitchd/dpdkswitchd/ovsdb/jsonrpc"
 )
 
 // ErrLocked is why a file that a server has open cannot be opened or replaced.
@@ -24,6 +23,7 @@ type Options struct {
 // file is a Database's storage, guarded by its lock.
 type file struct {
 	journal    *journal.Journal
+	cluster    *cluster // nil for a standalone file; replaced, never modified
 	slack      int64
 	compactAt  int64 // the size that starts a compaction
 	compacting bool  // one was started in the background
@@ -35,7 +35,7 @@ type file struct {
 
 // Create makes a file that holds an empty database. It fails with fs.ErrExist rather than replace one.
 func Create(path string, schema *Schema) error {
-	return journal.Create(path, snapshot{schema: schema}.records())
+	return journal.Create(path, snapshot{schema: schema}.contents(nil))
 }
 
 // Open locks a file and loads it, with the schema that it holds. A torn last
@@ -50,15 +50,18 @@ func Open(path string, options Options) (*Database, error) {
 	if torn != nil {
 		log.Warn("dropped a torn last record", zap.Int64("offset", torn.Offset), zap.Int64("bytes", torn.Bytes), zap.String("cause", torn.Cause))
 	}
+	if l.cluster != nil {
+		log.Info("the file is of a cluster of one server; it is served as it is, but no other server can join")
+	}
 	db := newDatabase(l.txn.store, log)
-	db.file = &file{journal: j, slack: cmp.Or(options.CompactionSlack, 8<<20)}
+	db.file = &file{journal: j, cluster: l.cluster, slack: cmp.Or(options.CompactionSlack, 8<<20)}
 	db.file.compactAt = 2*l.compactSize + db.file.slack
 	return db, nil
 }
 
 // Read loads a file into a database in memory. It neither locks nor changes the
 // file, so a server may be using it. Unless visit is nil, it is called for
-// each transaction. A torn last record is left out, and reported.
+// each record. A torn last record is left out, and reported.
 func Read(path string, visit func(Record)) (db *Database, torn bool, err error) {
 	l := loader{visit: visit}
 	tail, err := journal.Read(path, l.load)
@@ -66,46 +69,6 @@ func Read(path string, visit func(Record)) (db *Database, torn bool, err error) 
 		return nil, false, err
 	}
 	return newDatabase(l.txn.store, zap.NewNop()), tail != nil, nil
-}
-
-// Record is a transaction in a file.
-type Record struct {
-	UnixMilli int64
-	Comment   string
-	Changes   []Change
-}
-
-type loader struct {
-	visit       func(Record)
-	txn         Txn
-	records     int
-	compactSize int64 // of the schema and the first transaction
-}
-
-func (l *loader) load(body []byte) error {
-	if l.records++; l.records <= 2 {
-		l.compactSize += int64(len(body))
-	}
-	if l.records == 1 {
-		schema, err := ParseSchema(body)
-		if err == nil {
-			l.txn.store = newStore(schema)
-		}
-		return err
-	}
-	record, err := jsonrpc.Parse(body)
-	if err != nil {
-		return err
-	}
-	changes, err := l.txn.run(func(t *Txn) error { return t.replay(record) })
-	if err == nil && l.visit != nil {
-		date, _ := record.Get("_date").Int()
-		if date < 1<<32 { // early files count seconds
-			date *= 1000
-		}
-		l.visit(Record{date, record.Get("_comment").Text(), changes})
-	}
-	return err
 }
 
 // Path returns the database's file, or "" if it has none.
@@ -128,7 +91,7 @@ func (f *file) append(records recordBatch) error {
 	if err := f.journal.Append(records.framed, records.durable); err != nil {
 		return err
 	}
-	if records.durable {
+	if f.cluster = records.cluster; records.durable {
 		f.failure = nil
 	}
 	if f.carried != nil {
@@ -146,12 +109,14 @@ func (f *file) refuse(err error, log *zap.Logger) error {
 	return Errorf(TagIO, "%v; the transaction had no effect", err)
 }
 
-// SaveAs writes the present state to a new, compact file. It fails with fs.ErrExist rather than replace one.
-func (db *Database) SaveAs(path string) error { return journal.Create(path, db.snapshot().records()) }
+// SaveAs writes the present state to a new, compact, standalone file. It fails with fs.ErrExist rather than replace one.
+func (db *Database) SaveAs(path string) error {
+	return journal.Create(path, db.snapshot().contents(nil))
+}
 
 // SaveOver is SaveAs, but atomically replaces a file that exists and is not in use.
 func (db *Database) SaveOver(path string) error {
-	return journal.Replace(path, db.snapshot().records())
+	return journal.Replace(path, db.snapshot().contents(nil))
 }
 
 func (db *Database) snapshot() (taken snapshot) {
@@ -161,8 +126,8 @@ func (db *Database) snapshot() (taken snapshot) {
 
 // Bytes returns what SaveAs would write.
 func (db *Database) Bytes() (contents []byte) {
-	for _, body := range db.snapshot().records() {
-		contents = journal.AppendRecord(contents, body)
+	for _, body := range db.snapshot().contents(nil).Bodies {
+		contents = journal.Standalone.AppendRecord(contents, body)
 	}
 	return contents
 }
@@ -193,9 +158,10 @@ func (db *Database) Compact() error {
 	db.rewriting.Lock()
 	defer db.rewriting.Unlock()
 	var taken snapshot
+	var position *cluster
 	db.View(func(v View) {
 		if !db.closed {
-			taken, db.file.carried = v.store.snapshot(), []byte{}
+			taken, position, db.file.carried = v.store.snapshot(), db.file.cluster, []byte{}
 		}
 	})
 	if taken.schema == nil {
@@ -203,7 +169,7 @@ func (db *Database) Compact() error {
 	}
 	defer db.View(func(View) { db.file.carried = nil })
 
-	draft, err := db.file.journal.Draft(taken.records())
+	draft, err := db.file.journal.Draft(taken.contents(position))
 	if err != nil {
 		return fmt.Errorf("compact: %w", err)
 	}

@@ -13,7 +13,7 @@ func (t *Txn) enforceIntegrity() error {
 	if err := t.checkStrongReferences(); err != nil {
 		return err
 	}
-	var shrunk []rowID
+	var shrunk []Change
 	for len(t.store.suspects) > 0 {
 		// Dropping a pair for its weak half may free the row in its strong half.
 		shrunk = append(shrunk, t.dropWeakReferences(t.collectGarbage())...)
@@ -113,8 +113,8 @@ func (t *Txn) collectGarbage() (referrers map[rowID]struct{}) {
 	return referrers
 }
 
-// dropWeakReferences rewrites each row once, and returns those that still exist.
-func (t *Txn) dropWeakReferences(referrers map[rowID]struct{}) (shrunk []rowID) {
+// dropWeakReferences rewrites each row once, and returns the changes.
+func (t *Txn) dropWeakReferences(referrers map[rowID]struct{}) (shrunk []Change) {
 	for referrer := range referrers {
 		row := t.store.tables[referrer.table].get(referrer.uuid)
 		if row == nil {
@@ -127,7 +127,7 @@ func (t *Txn) dropWeakReferences(referrers map[rowID]struct{}) (shrunk []rowID) 
 			}
 		}
 		t.apply(Change{row, updated})
-		shrunk = append(shrunk, referrer)
+		shrunk = append(shrunk, Change{row, updated})
 	}
 	return shrunk
 }
@@ -146,34 +146,40 @@ func (t *Txn) withoutDangling(ref *reference, packed string) string {
 }
 
 // checkShrunk refuses to leave a column empty that may not be.
-func (t *Txn) checkShrunk(shrunk []rowID) error {
-	for _, id := range shrunk {
-		table := &t.store.tables[id.table]
-		row := table.get(id.uuid)
-		for _, ref := range table.references {
-			if row == nil || ref.column.Type.Min == 0 || ref.field(row) != "" {
-				continue
+func (t *Txn) checkShrunk(shrunk []Change) error {
+	for _, c := range shrunk {
+		for _, ref := range c.New.table.references {
+			if ref.column.Type.Min > 0 && ref.field(c.New) == "" && t.Row(c.Table(), c.UUID()) != nil {
+				return t.emptiedError(c, &ref)
 			}
-			return t.emptiedError(row, &ref)
 		}
 	}
 	return nil
 }
 
-func (t *Txn) emptiedError(row *Row, ref *reference) error {
-	place := fmt.Sprintf(`column "%s" of "%s" row %v`, ref.column.Name, row.table.Name, row.UUID())
+func (t *Txn) emptiedError(c Change, ref *reference) error {
+	row := c.New
+	place := fmt.Sprintf(`column "%s" in "%s" row %v`, ref.column.Name, row.table.Name, row.UUID())
 	old, _ := t.before(row.table, row.UUID())
 	if old == nil {
 		place += " (inserted within this transaction)"
 	}
-	return Errorf(TagConstraint, "Deletion of 1 weak reference(s) to deleted (or never-existing) rows from %s caused this column to become empty, "+
-		"but constraints on this column disallow an empty column.", place)
+	// These replies are ovsdb-server's to the letter, its misspelling included, since its test suite compares them.
+	if c.Old.IsDefault(ref.column) {
+		return Errorf(TagConstraint, "Weak reference %s contained all-zeros UUID (probably as the default value for this column) "+
+			"but deleting this value caused a constraint volation because this column is not allowed to be empty.", place) //nolint:misspell // see above
+	}
+	return Errorf(TagConstraint, "Deletion of %d weak reference(s) to deleted (or never-existing) rows from %s caused this column to become empty, "+
+		"but constraints on this column disallow an empty column.", c.Old.Field(ref.column).Len(), place)
 }
 
 func (t *Txn) checkIndexes(table *tableStore) error {
 	for i, columns := range table.indexes {
 		for key := range maps.Keys(table.byKey[i].others) {
 			ids := table.byKey[i].find(key)
+			if _, changed := t.before(table.Table, ids[0]); changed { // as ovsdb-server does, name the later change first
+				ids[0], ids[1] = ids[1], ids[0]
+			}
 			return Errorf(TagConstraint, `Transaction causes multiple rows in "%s" table to have identical values (%s) for index on %s.  %s  %s`,
 				table.Name, indexValues(table.get(ids[0]), columns), indexName(columns),
 				t.describeDuplicate("First", table, ids[0], columns), t.describeDuplicate("Second", table, ids[1], columns))
@@ -193,12 +199,7 @@ func (t *Txn) describeDuplicate(ordinal string, table *tableStore, id UUID, colu
 }
 
 func indexValues(row *Row, columns []*Column) string {
-	return inEnglish(columns, func(c *Column) string {
-		if c.Type.Max == 1 && !c.Type.IsMap() && row.Field(c).packed != "" {
-			return row.Field(c).list()
-		}
-		return row.Field(c).String()
-	})
+	return inEnglish(columns, func(c *Column) string { return c.Format(row) })
 }
 
 func indexName(columns []*Column) string {

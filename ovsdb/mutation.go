@@ -40,6 +40,9 @@ func (p *datumParser) mutation(t *Table, json jsonrpc.Value) (mutation, error) {
 		return mutation{}, operatorMismatch(c, mutator, json)
 	}
 	d, err := p.parse(&argumentType, argument)
+	if err != nil && mutator == "delete" && argumentType.IsMap() {
+		err = syntaxError(argument, "expected pairs or keys to delete: %v", err)
+	}
 	return mutation{c, mutator, d}, err
 }
 

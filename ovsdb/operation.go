@@ -10,12 +10,12 @@ import (
 	"github.com/dpdkswitchd/dpdkswitchd/ovsdb/jsonrpc"
 )
 
-func (x *execution) insertOp(table *tableStore, json jsonrpc.Value) (err error) {
-	id, err := x.chooseUUID(table, json.Get("uuid"), json.Get("uuid-name"))
+func (x *execution) insertOp(table *tableStore) (err error) {
+	id, err := x.chooseUUID(table, x.member("uuid"), x.member("uuid-name"))
 	if err != nil {
 		return err
 	}
-	if x.values, err = x.parser.assignments(x.values[:0], table.Table, json.Get("row")); err != nil {
+	if x.values, err = x.parser.assignments(x.values[:0], table.Table, x.member("row")); err != nil {
 		return err
 	}
 	x.out = append(AppendUUID(append(x.out, `{"uuid":["uuid",`...), id), "]}"...)
@@ -46,17 +46,21 @@ func (x *execution) chooseUUID(table *tableStore, chosen, name jsonrpc.Value) (U
 	return s.uuid, nil
 }
 
-// where returns the rows that the operation applies to.
-func (x *execution) where(table *tableStore, json jsonrpc.Value) ([]*Row, error) {
-	conditions, err := x.parser.conditions(table.Table, json.Get("where"))
-	if err != nil {
+// where returns the rows that the operation applies to, in scratch space.
+func (x *execution) where(table *tableStore) (_ []*Row, err error) {
+	if x.conditions, err = x.parser.conditions(x.conditions[:0], table.Table, x.member("where")); err != nil {
 		return nil, err
 	}
-	return table.query(conditions), nil
+	x.rows = table.query(x.rows[:0], x.conditions)
+	return x.rows, nil
 }
 
-// ParseColumns reads an array of column names, ignoring repeats. An absent one means all columns.
-func (t *Table) ParseColumns(json jsonrpc.Value) (columns []*Column, err error) {
+// ParseColumns reads an array of distinct column names. An absent one means all columns.
+func (t *Table) ParseColumns(json jsonrpc.Value) ([]*Column, error) {
+	return t.appendColumns(nil, json)
+}
+
+func (t *Table) appendColumns(columns []*Column, json jsonrpc.Value) ([]*Column, error) {
 	if !json.Exists() {
 		for i := range t.Columns {
 			columns = append(columns, &t.Columns[i])
@@ -64,31 +68,29 @@ func (t *Table) ParseColumns(json jsonrpc.Value) (columns []*Column, err error) 
 	}
 	for _, name := range json.Elements() {
 		c := t.Column(name.Text())
-		if name.Kind() != jsonrpc.String {
+		if name.Kind() != jsonrpc.String || slices.Contains(columns, c) {
 			return nil, syntaxError(json, "array of distinct column names expected")
 		} else if c == nil {
 			return nil, syntaxError(json, "%s is not a valid column name", name.Text())
 		}
-		if !slices.Contains(columns, c) {
-			columns = append(columns, c)
-		}
+		columns = append(columns, c)
 	}
 	return columns, nil
 }
 
-func (x *execution) selectOp(table *tableStore, json jsonrpc.Value) error {
-	rows, err := x.where(table, json)
+func (x *execution) selectOp(table *tableStore) error {
+	rows, err := x.where(table)
 	if err != nil {
 		return err
 	}
-	columns, err := table.ParseColumns(json.Get("columns"))
+	columns, err := table.ParseColumns(x.member("columns"))
 	if err != nil {
 		return err
 	}
 	if len(rows) > 1 && !slices.Contains(columns, &table.Columns[uuidColumn]) {
 		rows = distinct(rows, columns)
 	}
-	if order := json.Get("sort"); order.Exists() {
+	if order := x.member("sort"); order.Exists() {
 		keys, err := table.ParseColumns(order)
 		if err != nil {
 			return err
@@ -127,14 +129,14 @@ func (x *execution) appendCount(rows []*Row) {
 	x.out = append(strconv.AppendInt(append(x.out, `{"count":`...), int64(len(rows)), 10), '}')
 }
 
-func (x *execution) updateOp(table *tableStore, json jsonrpc.Value) (err error) {
-	if x.values, err = x.parser.assignments(x.values[:0], table.Table, json.Get("row")); err != nil {
+func (x *execution) updateOp(table *tableStore) (err error) {
+	if x.values, err = x.parser.assignments(x.values[:0], table.Table, x.member("row")); err != nil {
 		return err
 	}
 	if err := checkMutable(table.Table, x.values); err != nil {
-		return err.In(json)
+		return err.In(x.json)
 	}
-	rows, err := x.where(table, json)
+	rows, err := x.where(table)
 	for _, row := range rows {
 		x.update(row, x.values)
 	}
@@ -142,16 +144,16 @@ func (x *execution) updateOp(table *tableStore, json jsonrpc.Value) (err error) 
 	return err
 }
 
-func (x *execution) mutateOp(table *tableStore, json jsonrpc.Value) error {
+func (x *execution) mutateOp(table *tableStore) error {
 	var mutations []mutation
-	for _, clause := range json.Get("mutations").Elements() {
+	for _, clause := range x.member("mutations").Elements() {
 		m, err := x.parser.mutation(table.Table, clause)
 		if err != nil {
 			return err
 		}
 		mutations = append(mutations, m)
 	}
-	rows, err := x.where(table, json)
+	rows, err := x.where(table)
 	for _, row := range rows {
 		mutated := row.clone()
 		for _, m := range mutations {
@@ -167,8 +169,8 @@ func (x *execution) mutateOp(table *tableStore, json jsonrpc.Value) error {
 	return err
 }
 
-func (x *execution) deleteOp(table *tableStore, json jsonrpc.Value) error {
-	rows, err := x.where(table, json)
+func (x *execution) deleteOp(table *tableStore) error {
+	rows, err := x.where(table)
 	for _, row := range rows {
 		x.apply(Change{Old: row})
 	}
@@ -176,17 +178,16 @@ func (x *execution) deleteOp(table *tableStore, json jsonrpc.Value) error {
 	return err
 }
 
-func (x *execution) waitOp(table *tableStore, json jsonrpc.Value) error {
-	rows, err := x.where(table, json)
+func (x *execution) waitOp(table *tableStore) error {
+	rows, err := x.where(table)
 	if err != nil {
 		return err
 	}
-	columns, err := table.ParseColumns(json.Get("columns"))
-	if err != nil {
+	if x.columns, err = table.appendColumns(x.columns[:0], x.member("columns")); err != nil {
 		return err
 	}
 	timeout := Forever
-	if given := json.Get("timeout"); given.Exists() {
+	if given := x.member("timeout"); given.Exists() {
 		ms, _ := given.Float()
 		if ms < 0 {
 			return syntaxError(given, "timeout must be nonnegative")
@@ -194,11 +195,11 @@ func (x *execution) waitOp(table *tableStore, json jsonrpc.Value) error {
 			timeout = time.Duration(ms) * time.Millisecond
 		}
 	}
-	until := json.Get("until")
+	until := x.member("until")
 	if until.Text() != "==" && until.Text() != "!=" {
 		return syntaxError(until, `"until" must be "==" or "!="`)
 	}
-	equal, err := x.sameRows(table.Table, rows, json.Get("rows"), columns)
+	equal, err := x.sameRows(table.Table, rows, x.member("rows"), x.columns)
 	switch waited := x.request.Waited; {
 	case err != nil:
 		return err
@@ -217,15 +218,19 @@ func (x *execution) waitOp(table *tableStore, json jsonrpc.Value) error {
 // sameRows compares two sets of rows on some columns.
 func (x *execution) sameRows(table *Table, actual []*Row, expected jsonrpc.Value, columns []*Column) (bool, error) {
 	have, want := map[string]bool{}, map[string]bool{}
-	for _, row := range actual {
-		have[row.project(columns)] = true
-	}
 	for _, json := range expected.Elements() {
-		row, err := x.parser.row(table, UUID{}, nil, json, false)
-		if err != nil {
+		var err error
+		if x.values, err = x.parser.assignments(x.values[:0], table, json); err != nil {
 			return false, err
 		}
-		want[row.project(columns)] = true
+		x.expected.fields = append(x.expected.fields[:0], table.defaults...)
+		if x.expected.assign(x.values); len(actual) == 1 && !expected.At(1).Exists() {
+			return sameFields(actual[0], &x.expected, columns), nil
+		}
+		want[x.expected.project(columns)] = true
+	}
+	for _, row := range actual {
+		have[row.project(columns)] = true
 	}
 	return maps.Equal(have, want), nil
 }
@@ -236,19 +241,19 @@ func (x *execution) succeed() error {
 }
 
 // commitOp has nothing to do, since every commit is durable.
-func (x *execution) commitOp(*tableStore, jsonrpc.Value) error { return x.succeed() }
+func (x *execution) commitOp(*tableStore) error { return x.succeed() }
 
-func (x *execution) abortOp(*tableStore, jsonrpc.Value) error {
+func (x *execution) abortOp(*tableStore) error {
 	return Errorf("aborted", "aborted by request")
 }
 
-func (x *execution) commentOp(_ *tableStore, json jsonrpc.Value) error {
-	x.Comment(json.Get("comment").Text())
+func (x *execution) commentOp(*tableStore) error {
+	x.Comment(x.member("comment").Text())
 	return x.succeed()
 }
 
-func (x *execution) assertOp(_ *tableStore, json jsonrpc.Value) error {
-	if lock := json.Get("lock").Text(); x.request.Holds == nil || !x.request.Holds(lock) {
+func (x *execution) assertOp(*tableStore) error {
+	if lock := x.member("lock").Text(); x.request.Holds == nil || !x.request.Holds(lock) {
 		return Errorf("not owner", "Asserted lock %s not held.", lock)
 	}
 	return x.succeed()

@@ -14,7 +14,8 @@ import (
 type recordBatch struct {
 	framed  []byte
 	durable bool
-	body    []byte // scratch
+	cluster *cluster // as of the last record; nil for a standalone file
+	body    []byte   // scratch
 }
 
 // add appends a transaction's record, unless only ephemeral columns changed.
@@ -30,8 +31,12 @@ func (b *recordBatch) add(changes []Change, comments []string, lazy bool) {
 	}
 	b.body = AppendByTable(b.body, changes, func(out []byte, c Change) []byte { return appendRowRecord(out, c, isDiff) })
 	b.body = append(b.body, '}')
-	b.framed = journal.AppendRecord(b.framed, b.body)
-	b.durable = b.durable || !lazy
+	if b.durable = b.durable || !lazy; b.cluster == nil {
+		b.framed = journal.Standalone.AppendRecord(b.framed, b.body)
+		return
+	}
+	b.cluster = b.cluster.next()
+	b.framed = journal.Clustered.AppendRecord(b.framed, b.cluster.entry(b.body))
 }
 
 func beginRecord(out []byte, comment string) []byte {
@@ -150,62 +155,22 @@ func (s *store) snapshot() snapshot {
 	return taken
 }
 
-// records returns the contents of a compact file. The rows make one record,
-// since a reader collects garbage after each.
-func (s snapshot) records() [][]byte {
+// contents returns a compact file, standalone if c is nil. The rows make one
+// record, since a reader collects garbage after each.
+func (s snapshot) contents(c *cluster) journal.Contents {
 	var changes []Change
 	for _, rows := range s.tables {
 		for _, row := range rows {
 			changes = append(changes, Change{New: row})
 		}
 	}
-	records := [][]byte{[]byte(s.schema.JSON())}
-	if len(changes) == 0 {
-		return records
-	}
-	body := AppendByTable(beginRecord(nil, journal.SnapshotComment), changes,
+	rows := AppendByTable(beginRecord(nil, journal.SnapshotComment), changes,
 		func(out []byte, c Change) []byte { return appendRowRecord(out, c, false) })
-	return append(records, append(body, '}'))
-}
-
-// replay makes the edits of a file's record.
-func (t *Txn) replay(record jsonrpc.Value) error {
-	if record.Kind() != jsonrpc.Object {
-		return Errorf(TagSyntax, "a transaction must be a JSON object")
+	bodies := [][]byte{[]byte(s.schema.JSON()), append(rows, '}')}
+	if c != nil {
+		return journal.Contents{Format: journal.Clustered, Bodies: [][]byte{c.header(bodies[0], bodies[1])}}
+	} else if len(changes) == 0 {
+		bodies = bodies[:1]
 	}
-	isDiff := record.Get("_is_diff").IsTrue()
-	for name, rows := range record.Members() {
-		if name == "_date" || name == "_comment" || name == "_is_diff" {
-			continue
-		}
-		table := t.table(name)
-		if table == nil || rows.Kind() != jsonrpc.Object {
-			return Errorf("unknown table", "No table named %s, or no rows for it.", name)
-		}
-		for id, row := range rows.Members() {
-			if err := t.replayRow(table, id, row, isDiff); err != nil {
-				return within("table "+name+" row "+id, err)
-			}
-		}
-	}
-	return nil
-}
-
-func (t *Txn) replayRow(table *tableStore, text string, json jsonrpc.Value, isDiff bool) (err error) {
-	id, ok := parseUUID(text)
-	if !ok {
-		return Errorf(TagSyntax, "not a valid UUID")
-	}
-	c := Change{Old: table.get(id)}
-	if json.Kind() != jsonrpc.Null {
-		if c.New, err = t.parser.row(table.Table, id, c.Old, json, isDiff); err != nil {
-			return err
-		} else if c.New.UUID() != id {
-			return Errorf(TagSyntax, "the row gives itself another _uuid")
-		}
-	} else if c.Old == nil {
-		return Errorf(TagSyntax, "the transaction deletes a row that does not exist")
-	}
-	t.apply(c)
-	return nil
+	return journal.Contents{Format: journal.Standalone, Bodies: bodies}
 }

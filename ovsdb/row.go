@@ -85,6 +85,15 @@ func (r *Row) Lookup(column, key string) (string, bool) {
 	return "", false
 }
 
+// Format spells the column of a row for people, as ovs-vsctl does.
+func (c *Column) Format(row *Row) string {
+	d := row.Field(c)
+	if c.Type.Max == 1 && !c.Type.IsMap() && d.packed != "" {
+		return d.list()
+	}
+	return d.String()
+}
+
 // project returns bytes that are equal for two rows exactly if the columns are.
 func (r *Row) project(columns []*Column) string {
 	if len(columns) == 1 {

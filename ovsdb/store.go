@@ -5,7 +5,7 @@ import (
 	"slices"
 )
 
-// store holds the rows of a database. All else in it is a function of the
+// store holds the rows of a database. All else in its tables is a function of the
 // rows, kept so by replace; so replacing the rows back undoes anything. While a
 // transaction runs it may hold dangling references and duplicate keys.
 type store struct {
@@ -13,6 +13,7 @@ type store struct {
 	tables []tableStore // by the table's position
 	// suspects are the rows whose existence or references changed since the last commit.
 	suspects []rowID
+	history  history
 }
 
 type rowID struct {

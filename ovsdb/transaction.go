@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"math"
+	"slices"
 	"time"
 
 	"github.com/dpdkswitchd/dpdkswitchd/ovsdb/jsonrpc"
@@ -14,6 +15,8 @@ const Forever = time.Duration(math.MaxInt64)
 
 // maxResultBytes stops a transaction that selects a large table over and over.
 const maxResultBytes = 1 << 30
+
+const typicalResultBytes = 64
 
 var errBlocked = errors.New("a wait operation's condition does not hold yet")
 
@@ -36,7 +39,9 @@ type Transaction struct {
 
 // Run executes the operations, up to the first that fails.
 func (r *Transaction) Run(txn *Txn) error {
-	x := execution{Txn: txn, request: r, out: append(r.Result[:0], '[')}
+	x := &txn.execution
+	*x = execution{Txn: txn, request: r, out: append(slices.Grow(r.Result[:0], typicalResultBytes), '[')}
+	defer func() { *x = execution{} }()
 	txn.parser.named = x.namedUUID
 	var err error
 	for i, operation := range r.Params.Elements() {
@@ -72,6 +77,29 @@ type execution struct {
 	request *Transaction
 	out     []byte
 	symbols map[string]*symbol
+
+	// The present operation.
+	json    jsonrpc.Value
+	members []member
+	given   [maxMembers]jsonrpc.Value // by position in members
+
+	// Scratch, since a client may guard its transaction with thousands of waits.
+	conditions []condition
+	rows       []*Row
+	columns    []*Column
+	expected   Row
+}
+
+const maxMembers = 7
+
+// member returns a member of the present operation.
+func (x *execution) member(name string) jsonrpc.Value {
+	for i := range x.members {
+		if x.members[i].name == name {
+			return x.given[i]
+		}
+	}
+	return jsonrpc.Value{}
 }
 
 // symbol is a "uuid-name".
@@ -108,7 +136,7 @@ func (x *execution) declareSymbols() {
 
 // operation describes one "op". Its run appends the result to x.out; table is nil if it names none.
 type operation struct {
-	run     func(x *execution, table *tableStore, json jsonrpc.Value) error
+	run     func(x *execution, table *tableStore) error
 	writes  bool
 	members []member
 }
@@ -139,12 +167,13 @@ func (x *execution) execute(number int, json jsonrpc.Value) error {
 	var fault string
 	switch {
 	case name.Kind() != jsonrpc.String:
-		fault = checkMembers(json, required("op", jsonrpc.String))
+		fault = checkMembers(json, nil, required("op", jsonrpc.String))
 	case !known:
 		fault = fmt.Sprintf(`No operation "%s"`, name.Text())
 	default:
-		fault = checkMembers(json, op.members...)
-		if tableName := json.Get("table"); tableName.Exists() {
+		x.json, x.members, x.given = json, op.members, [maxMembers]jsonrpc.Value{}
+		fault = checkMembers(json, x.given[:], op.members...)
+		if tableName := x.member("table"); tableName.Exists() {
 			if table = x.table(tableName.Text()); table == nil && fault == "" {
 				fault = fmt.Sprintf("No table named %s.", tableName.Text())
 			}
@@ -160,5 +189,5 @@ func (x *execution) execute(number int, json jsonrpc.Value) error {
 	case len(x.out) > maxResultBytes:
 		return Errorf(TagResources, "the results exceed %d bytes; split the transaction", maxResultBytes)
 	}
-	return op.run(x, table, json)
+	return op.run(x, table)
 }

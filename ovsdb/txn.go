@@ -43,10 +43,11 @@ type Values map[string]Datum
 // methods fails, that call changed nothing, and the transaction may go on.
 type Txn struct {
 	View
-	changes  ChangeSet
-	comments []string
-	parser   datumParser
-	values   []assignment // scratch
+	changes   ChangeSet
+	comments  []string
+	parser    datumParser
+	values    []assignment // scratch
+	execution execution
 }
 
 func (t *Txn) apply(c Change) {

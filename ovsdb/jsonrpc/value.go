@@ -73,9 +73,9 @@ func index(text string) (Value, error) {
 	if len(text) > math.MaxUint32 {
 		return Value{}, errors.New("JSON text is longer than 4 GiB")
 	}
-	const typicalNodeBytes = 6
-	nodes := make([]node, 0, min(len(text)/typicalNodeBytes+4, 4096))
+	nodes := make([]node, 0, estimateNodes(text))
 	open := make([]int, 0, 16)
+	backslash := -1 // the next one, or the end of the text
 	for i := 0; i < len(text); i++ {
 		n := node{start: uint32(i), size: 1}
 		switch text[i] {
@@ -95,7 +95,12 @@ func index(text string) (Value, error) {
 			}
 		case '"':
 			n.kind = String
-			i, n.escaped = closingQuote(text, i+1)
+			if backslash < i {
+				backslash = nextBackslash(text, i)
+			}
+			if i += 1 + strings.IndexByte(text[i+1:], '"'); backslash < i {
+				i, n.escaped = closingQuote(text, backslash), true
+			}
 		case 'n':
 			n.kind, i = Null, i+len("ull")
 		case 't':
@@ -113,17 +118,31 @@ func index(text string) (Value, error) {
 	return Value{text, nodes}, nil
 }
 
-func closingQuote(text string, from int) (at int, escaped bool) {
-	at = from + strings.IndexByte(text[from:], '"')
-	if strings.IndexByte(text[from:at], '\\') < 0 {
-		return at, false
+// estimateNodes counts what can precede a value, which is exact but for empty containers and punctuation in strings.
+func estimateNodes(text string) int {
+	const denseNodeBytes = 4
+	n := 1
+	for _, mark := range [...]string{",", ":", "[", "{"} {
+		n += strings.Count(text, mark)
 	}
-	for at = from; text[at] != '"'; at++ {
+	return min(n, len(text)/denseNodeBytes+1)
+}
+
+func nextBackslash(text string, from int) int {
+	if at := strings.IndexByte(text[from:], '\\'); at >= 0 {
+		return from + at
+	}
+	return len(text)
+}
+
+// closingQuote finds the end of a string from one of its escapes.
+func closingQuote(text string, at int) int {
+	for ; text[at] != '"'; at++ {
 		if text[at] == '\\' {
 			at++
 		}
 	}
-	return at, true
+	return at
 }
 
 // Kind returns the value's type.

@@ -155,9 +155,9 @@ func (d *database) committed(commit ovsdb.Commit) {
 	if len(d.monitors) == 0 {
 		return
 	}
-	changes, encoded := ovsdb.ByTable(commit.Changes), encodings{}
+	changes, id, encoded := ovsdb.ByTable(commit.Changes), idElement(commit.ID), encodings{}
 	for m := range d.monitors {
-		m.notify(changes, encoded)
+		m.notify(changes, id, encoded)
 	}
 }
 

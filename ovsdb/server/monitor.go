@@ -1,15 +1,18 @@
 package server
 
 import (
+	"fmt"
 	"maps"
 	"slices"
+
+	"github.com/google/uuid"
 
 	"github.com/dpdkswitchd/dpdkswitchd/ovsdb"
 	"github.com/dpdkswitchd/dpdkswitchd/ovsdb/jsonrpc"
 )
 
-// noHistory is the transaction ID of a standalone database, which keeps none.
-const noHistory = `"00000000-0000-0000-0000-000000000000"`
+// idElement is a transaction's ID as it precedes <table-updates2>.
+func idElement(id ovsdb.UUID) []byte { return append(ovsdb.AppendUUID(nil, id), ',') }
 
 var endNotification = []byte("]}")
 
@@ -19,7 +22,8 @@ type monitor struct {
 	db        *database
 	schema    *ovsdb.Schema
 	id        string
-	header    []byte // a notification up to its <table-updates>
+	header    []byte // a notification up to its second parameter
+	lastID    []byte // the idElement of the latest commit
 	selection *selection
 	// pending is what happened since the last notification, while the client is slow or the monitor paused.
 	pending ovsdb.ChangeSet
@@ -30,16 +34,13 @@ type monitor struct {
 
 func (m *monitor) rename(id string) {
 	m.id, m.header = id, []byte(`{"id":null,"method":"`+string(m.selection.format)+`","params":[`+id+",")
-	if m.selection.format == update3 {
-		m.header = append(m.header, noHistory+","...)
-	}
 }
 
 // notify runs under the database's lock.
-func (m *monitor) notify(changes []ovsdb.Change, encoded encodings) {
+func (m *monitor) notify(changes []ovsdb.Change, id []byte, encoded encodings) {
 	m.session.mu.Lock()
 	defer m.session.mu.Unlock()
-	if m.paused || len(m.pending.Changes()) > 0 || m.session.outbox.full() {
+	if m.lastID = id; m.paused || len(m.pending.Changes()) > 0 || m.session.outbox.full() {
 		for _, c := range changes {
 			if _, monitored := m.selection.tables[c.Row().Table()]; monitored {
 				m.pending.Add(c)
@@ -52,18 +53,22 @@ func (m *monitor) notify(changes []ovsdb.Change, encoded encodings) {
 		body = m.selection.encode(changes, inserted)
 		encoded[m.selection.key] = body
 	}
-	m.send(body)
+	m.send(id, body)
 }
 
-func (m *monitor) send(body []byte) {
-	if string(body) != noUpdates {
+func (m *monitor) send(id, body []byte) {
+	switch {
+	case string(body) == noUpdates:
+	case m.selection.format == update3:
+		m.session.send(m.header, id, body, endNotification)
+	default:
 		m.session.send(m.header, body, endNotification)
 	}
 }
 
 func (m *monitor) flush() {
 	if changes := m.pending.Changes(); len(changes) > 0 && !m.paused {
-		m.send(m.selection.encode(ovsdb.ByTable(changes), inserted))
+		m.send(m.lastID, m.selection.encode(ovsdb.ByTable(changes), inserted))
 		m.pending = ovsdb.ChangeSet{}
 	}
 }
@@ -128,7 +133,8 @@ func (c *session) monitor(request *jsonrpc.Message, f format) error {
 		return err
 	}
 	params := request.Params
-	if f == update3 && (params.Len() != 4 || params.At(3).Kind() != jsonrpc.String) || f != update3 && params.Len() != 3 {
+	since, err := uuid.Parse(params.At(3).Text())
+	if f == update3 && (params.Len() != 4 || err != nil) || f != update3 && params.Len() != 3 {
 		return syntaxError(params, "invalid parameters")
 	}
 	m := &monitor{session: c, db: d, schema: d.Schema(), paused: true}
@@ -136,33 +142,56 @@ func (c *session) monitor(request *jsonrpc.Message, f format) error {
 		return err
 	}
 	m.rename(params.At(1).Canonical())
-	var tables [][]*ovsdb.Row
+	var start beginning
 	d.View(func(v ovsdb.View) {
-		if err = m.attach(params.At(1)); err != nil {
-			return
-		}
-		for table, t := range m.selection.tables {
-			if t.selected[initial] {
-				tables = append(tables, v.Rows(table.Name))
-			}
+		if err = m.attach(params.At(1)); err == nil {
+			start = m.selection.begin(v, since)
 		}
 	})
 	if err != nil {
 		return err
 	}
+	head, body, tail := jsonrpc.BeginReply(nil, request.ID), start.encode(m.selection), []byte(nil)
+	if f == update3 {
+		head, tail = fmt.Appendf(head, "[%t,%s", start.found, idElement(start.lastID)), []byte{']'}
+	}
+	m.resume(func() { c.send(head, body, jsonrpc.EndReply(tail)) })
+	return nil
+}
+
+// beginning is what a new monitor is told first: all rows, or what it missed.
+type beginning struct {
+	lastID ovsdb.UUID
+	found  bool
+	missed []ovsdb.Change
+	tables [][]*ovsdb.Row
+}
+
+func (s *selection) begin(v ovsdb.View, since ovsdb.UUID) beginning {
+	b := beginning{lastID: v.LastID()}
+	if b.missed, b.found = v.ChangesSince(since); b.found {
+		return b
+	}
+	for table, t := range s.tables {
+		if t.selected[initial] {
+			b.tables = append(b.tables, v.Rows(table.Name))
+		}
+	}
+	return b
+}
+
+func (b beginning) encode(s *selection) []byte {
+	if b.found {
+		return s.encode(ovsdb.ByTable(b.missed), inserted)
+	}
 	var changes []ovsdb.Change
-	for _, rows := range tables {
+	for _, rows := range b.tables {
 		changes = slices.Grow(changes, len(rows))
 		for _, row := range rows {
 			changes = append(changes, ovsdb.Change{New: row})
 		}
 	}
-	head, body, tail := jsonrpc.BeginReply(nil, request.ID), m.selection.encode(changes, initial), []byte(nil)
-	if f == update3 {
-		head, tail = append(head, "[false,"+noHistory+","...), []byte{']'}
-	}
-	m.resume(func() { c.send(head, body, jsonrpc.EndReply(tail)) })
-	return nil
+	return s.encode(changes, initial)
 }
 
 // attach runs under the database's lock.
@@ -219,11 +248,13 @@ func (c *session) changeMonitor(request *jsonrpc.Message) error {
 	if err != nil {
 		return err
 	}
+	var lastID []byte
 	affected := map[*ovsdb.Table][]*ovsdb.Row{}
 	m.db.View(func(v ovsdb.View) {
 		if err = m.reselect(params.At(1).Canonical(), next); err != nil {
 			return
 		}
+		lastID = idElement(v.LastID())
 		for table, t := range next.tables {
 			if t.where != old.tables[table].where {
 				affected[table] = v.Rows(table.Name)
@@ -235,7 +266,7 @@ func (c *session) changeMonitor(request *jsonrpc.Message) error {
 	}
 	body := encodeReselection(old, next, affected)
 	m.resume(func() {
-		m.send(body)
+		m.send(lastID, body)
 		_ = c.reply(request, "{}")
 	})
 	return nil

@@ -112,7 +112,7 @@ func (t *tableSelection) add(table *ovsdb.Table, request jsonrpc.Value, seen *[]
 	} else if names.Kind() != jsonrpc.Array {
 		return syntaxError(names, "array of column names expected")
 	}
-	if len(columns) < names.Len() || slices.ContainsFunc(columns, func(c *ovsdb.Column) bool { return slices.Contains(*seen, c) }) {
+	if slices.ContainsFunc(columns, func(c *ovsdb.Column) bool { return slices.Contains(*seen, c) }) {
 		return syntaxError(names, "column mentioned more than once")
 	}
 	*seen = append(*seen, columns...)

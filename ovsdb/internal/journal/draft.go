@@ -26,15 +26,15 @@ func draftPath(path string) string {
 	return filepath.Join(dir, "."+name+".~draft~")
 }
 
-func newDraft(path string, bodies [][]byte) (*Draft, error) {
+func newDraft(path string, contents Contents) (*Draft, error) {
 	_ = os.Remove(draftPath(path))
 	file, err := os.OpenFile(draftPath(path), os.O_WRONLY|os.O_CREATE|os.O_EXCL, 0o640)
 	if err != nil {
 		return nil, err
 	}
 	d := &Draft{file: file}
-	for _, body := range bodies {
-		if err := d.write(appendHeader(nil, body), body, []byte{'\n'}); err != nil {
+	for _, body := range contents.Bodies {
+		if err := d.write(contents.Format.appendHeader(nil, body), body, []byte{'\n'}); err != nil {
 			d.Close()
 			return nil, err
 		}
@@ -83,13 +83,13 @@ func (d *Draft) Close() {
 	d.file.Close()
 }
 
-// Draft starts a replacement that has the given bodies, and the file's mode and owner.
-func (j *Journal) Draft(bodies [][]byte) (*Draft, error) {
+// Draft starts a replacement that has the given contents, and the file's mode and owner.
+func (j *Journal) Draft(contents Contents) (*Draft, error) {
 	info, err := os.Stat(j.path)
 	if err != nil {
 		return nil, err
 	}
-	d, err := newDraft(j.path, bodies)
+	d, err := newDraft(j.path, contents)
 	if err != nil {
 		return nil, err
 	}
@@ -118,8 +118,8 @@ func (j *Journal) Adopt(d *Draft) error {
 	return nil
 }
 
-// Create makes a file that has the given bodies, whole or not at all. It fails with fs.ErrExist rather than replace one.
-func Create(path string, bodies [][]byte) error {
+// Create makes a file that has the given contents, whole or not at all. It fails with fs.ErrExist rather than replace one.
+func Create(path string, contents Contents) error {
 	path = followDanglingLink(path)
 	exists := fmt.Errorf("%s: %w; remove it first or choose another name", path, fs.ErrExist)
 	if _, err := os.Lstat(path); err == nil {
@@ -130,7 +130,7 @@ func Create(path string, bodies [][]byte) error {
 		return err
 	}
 	defer held.Close()
-	d, err := newDraft(path, bodies)
+	d, err := newDraft(path, contents)
 	if err != nil {
 		return err
 	}
@@ -143,11 +143,11 @@ func Create(path string, bodies [][]byte) error {
 	return syncDirectory(path)
 }
 
-// Replace gives a file the bodies, whatever it held, unless it is in use.
-func Replace(path string, bodies [][]byte) error {
+// Replace gives a file the contents, whatever it held, unless it is in use.
+func Replace(path string, contents Contents) error {
 	resolved, err := filepath.EvalSymlinks(path)
 	if errors.Is(err, fs.ErrNotExist) {
-		return Create(path, bodies)
+		return Create(path, contents)
 	} else if err != nil {
 		return err
 	}
@@ -156,7 +156,7 @@ func Replace(path string, bodies [][]byte) error {
 		return err
 	}
 	defer held.Close()
-	d, err := (&Journal{path: resolved}).Draft(bodies)
+	d, err := (&Journal{path: resolved}).Draft(contents)
 	if err != nil {
 		return err
 	}

@@ -1,5 +1,5 @@
 // Package journal keeps an append-only file of checksummed records, in the
-// standalone format of ovsdb(5).
+// formats of ovsdb(5).
 //
 // Whatever fails, and whenever the process dies, the file holds every record
 // that a durable Append accepted, followed at worst by records in the making.
@@ -17,45 +17,58 @@ import (
 	"strconv"
 )
 
+// Format is how each header of a file begins.
+type Format string
+
+// The formats, which differ only in what their bodies mean.
 const (
-	magic          = "OVSDB JSON "
-	maxHeaderBytes = 128
+	Standalone Format = "OVSDB JSON "
+	Clustered  Format = "OVSDB CLUSTER "
 )
+
+const maxHeaderBytes = 128
+
+// Contents are a whole file's.
+type Contents struct {
+	Format Format
+	Bodies [][]byte
+}
+
+// A Visitor is given each record's body in turn.
+type Visitor func(format Format, body []byte) error
 
 // SnapshotComment begins the comment of a record that was written by compaction.
 const SnapshotComment = "compacting database"
 
 // No body can contain a header, since JSON strings hold no raw newline.
-var headerPattern = regexp.MustCompile(magic + `\d+ [0-9a-fA-F]{40}\r?\n`)
+var headerPattern = regexp.MustCompile(`OVSDB [A-Z]+ \d+ [0-9a-fA-F]{40}\r?\n`)
 
 // AppendRecord frames a body, which must be one line of JSON without its newline.
-func AppendRecord(out, body []byte) []byte {
-	return append(append(appendHeader(out, body), body...), '\n')
+func (f Format) AppendRecord(out, body []byte) []byte {
+	return append(append(f.appendHeader(out, body), body...), '\n')
 }
 
-func appendHeader(out, body []byte) []byte {
+func (f Format) appendHeader(out, body []byte) []byte {
 	hash := sha1.New()
 	hash.Write(body)
 	hash.Write([]byte{'\n'})
-	out = strconv.AppendInt(append(out, magic...), int64(len(body))+1, 10)
+	out = strconv.AppendInt(append(out, f...), int64(len(body))+1, 10)
 	return append(hex.AppendEncode(append(out, ' '), hash.Sum(make([]byte, 0, sha1.Size))), '\n')
 }
 
 // cutRecord returns the body of the first record, and the record's whole length.
-func cutRecord(data []byte) (body []byte, size int, err error) {
+func (f Format) cutRecord(data []byte) (body []byte, size int, err error) {
 	header, _, whole := bytes.Cut(data[:min(len(data), maxHeaderBytes)], []byte{'\n'})
-	fields, isJSON := bytes.CutPrefix(header, []byte(magic))
+	fields, hasMagic := bytes.CutPrefix(header, []byte(f))
 	digits, digest, _ := bytes.Cut(fields, []byte{' '})
 	length, lengthErr := strconv.ParseUint(string(digits), 10, 63)
 	switch {
-	case bytes.HasPrefix(header, []byte("OVSDB CLUSTER ")):
-		return nil, 0, errors.New("this is a clustered database, which is not supported; convert it with `ovsdb-tool cluster-to-standalone`")
 	case bytes.HasSuffix(header, []byte{'\r'}):
 		return nil, 0, errors.New("lines end in CRLF, which breaks the checksums; convert them back to LF")
 	case bytes.HasPrefix(header, []byte("\uFEFF")):
 		return nil, 0, errors.New("a byte order mark precedes the header; remove it")
-	case !whole || !isJSON || lengthErr != nil:
-		return nil, 0, errors.New(`no "OVSDB JSON" record header`)
+	case !whole || !hasMagic || lengthErr != nil:
+		return nil, 0, fmt.Errorf(`no "%s" record header`, f[:len(f)-1])
 	case length > uint64(len(data)-len(header)-1):
 		return nil, 0, errors.New("the record runs past the end of the file")
 	}
@@ -74,16 +87,20 @@ type Torn struct {
 }
 
 // scan visits each record's body.
-func scan(path string, data []byte, visit func(body []byte) error) (*Torn, error) {
+func scan(path string, data []byte, visit Visitor) (*Torn, error) {
 	if len(data) == 0 {
 		return nil, fmt.Errorf("%s is empty, and a database starts with its schema; remove it or restore a backup", path)
 	}
+	format := Standalone
+	if bytes.HasPrefix(data, []byte(Clustered)) {
+		format = Clustered
+	}
 	for offset, number := 0, 0; offset < len(data); number++ {
-		body, size, err := cutRecord(data[offset:])
+		body, size, err := format.cutRecord(data[offset:])
 		if err != nil && isTorn(data[offset:], number) {
 			return &Torn{int64(offset), int64(len(data) - offset), err.Error()}, nil
 		} else if err == nil {
-			err = visit(body)
+			err = visit(format, body)
 		}
 		if err != nil && number == 0 {
 			return nil, fmt.Errorf("%s is not a usable database file: at offset 0: %w", path, err)
@@ -104,7 +121,7 @@ func isTorn(rest []byte, number int) bool {
 }
 
 // Read visits each record of a file that another process may be writing.
-func Read(path string, visit func(body []byte) error) (*Torn, error) {
+func Read(path string, visit Visitor) (*Torn, error) {
 	data, err := os.ReadFile(path)
 	if err != nil {
 		return nil, err

@@ -30,7 +30,7 @@ type Journal struct {
 }
 
 // Open locks a file and visits each record's body. It moves a torn last record to PATH.torn, and describes it.
-func Open(path string, visit func(body []byte) error) (*Journal, *Torn, error) {
+func Open(path string, visit Visitor) (*Journal, *Torn, error) {
 	resolved, err := filepath.EvalSymlinks(path)
 	if err == nil {
 		resolved, err = filepath.Abs(resolved)
@@ -50,7 +50,7 @@ func Open(path string, visit func(body []byte) error) (*Journal, *Torn, error) {
 	return j, torn, nil
 }
 
-func (j *Journal) load(visit func(body []byte) error) (*Torn, error) {
+func (j *Journal) load(visit Visitor) (*Torn, error) {
 	data, err := os.ReadFile(j.path)
 	if err != nil {
 		return nil, err
