@@ -154,3 +154,13 @@ func TestRequestsAreClaims(t *testing.T) {
 		}
 	}
 }
+
+func FuzzParseClaim(f *testing.F) {
+	f.Add(Request(mac, ip("10.0.0.1"), ip("10.0.0.2")))
+	f.Add(Request(mac, ip("fd00::1"), ip("fd00::2")))
+	f.Fuzz(func(t *testing.T, frame []byte) {
+		if c, ok := ParseClaim(frame); ok && (!c.Addr.IsValid() || c.MAC[0]&1 != 0) {
+			t.Errorf("accepted %v", c)
+		}
+	})
+}
