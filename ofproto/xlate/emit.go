@@ -13,8 +13,9 @@ type wire struct {
 	dirtyWords uint32
 	pending    [flow.WordPriority + 1]pendingWrite
 
-	tagsOwned bool
-	tags      tagStack // if tagsOwned
+	tagsOwned  bool
+	tags       tagStack  // if tagsOwned
+	buriedTags []vlanTag // those behind them, innermost first; never appended to in place
 
 	// rewritten means that NAT or a meter may have changed headers unknown to the key.
 	rewritten bool

@@ -2,6 +2,7 @@ package xlate
 
 import (
 	"cmp"
+	"slices"
 
 	"github.com/dpdkswitchd/dpdkswitchd/internal/datapath"
 	"github.com/dpdkswitchd/dpdkswitchd/internal/flow"
@@ -65,12 +66,19 @@ func (x *translation) pushVLAN(tag vlanTag) {
 	if tags.depth() == len(tags) {
 		// The key has no room for the innermost tag, which stays in the packet.
 		x.flushTags()
-		x.tags[1] = vlanTag{}
+		x.buriedTags, x.tags[1] = append(slices.Clip(x.buriedTags), tags[1]), vlanTag{}
 	}
 	x.setTags(tagStack{tag, tags[0]})
 }
 
-func (x *translation) popVLAN() { x.setTags(tagStack{x.ownTags()[1]}) }
+func (x *translation) popVLAN() {
+	x.setTags(tagStack{x.ownTags()[1]})
+	if last := len(x.buriedTags) - 1; last >= 0 {
+		x.flushTags()
+		x.tags[x.tags.depth()], x.buriedTags = x.buriedTags[last], x.buriedTags[:last]
+		x.setTags(x.tags)
+	}
+}
 
 // setTCI changes some bits of the outer tag.
 func (x *translation) setTCI(value, mask uint16, pushIfNeeded bool) {
