@@ -90,7 +90,11 @@ func (c *conn) useBundle(id uint32, flags openflow.BundleFlags, mustBeOpen bool)
 
 func (c *conn) addToBundle(m *openflow.BundleAdd) error {
 	add := *m // the next Decode reuses m
-	if _, err := c.codec.Decode(add.Message); err != nil {
+	inner, err := c.codec.Decode(add.Message)
+	if m, ok := inner.(*openflow.FlowMod); ok {
+		err = checkFlowMod(m)
+	}
+	if err != nil {
 		return err
 	}
 	if c.bundles[add.ID] == nil {
@@ -173,9 +177,6 @@ func (c *conn) stage(txn *table.Txn, raw []byte) (func() error, error) {
 	message, err := c.codec.Decode(raw)
 	switch m := message.(type) {
 	case *openflow.FlowMod:
-		if err := cmp.Or(err, checkFlowBuffer(m)); err != nil {
-			return nil, err
-		}
 		return nil, txn.FlowMod(m)
 	case *openflow.GroupMod:
 		return func() error {

@@ -183,14 +183,17 @@ func (c *conn) query(message openflow.Message) (openflow.Message, error) {
 }
 
 func (c *conn) flowMod(m *openflow.FlowMod) error {
-	if err := checkFlowBuffer(m); err != nil {
+	if err := checkFlowMod(m); err != nil {
 		return err
 	}
 	return c.b.flowMod(m, c.origin())
 }
 
-// checkFlowBuffer refuses to release a buffered packet, since the switch buffers none.
-func checkFlowBuffer(m *openflow.FlowMod) error {
+// checkFlowMod refuses what can never succeed. The switch buffers no packets, so it has none to release.
+func checkFlowMod(m *openflow.FlowMod) error {
+	if m.Table == openflow.MaxTable {
+		return fmt.Errorf("%w: table %d is reserved", openflow.ErrPermission, m.Table)
+	}
 	if m.BufferID != openflow.NoBuffer && m.Command != openflow.FlowDelete && m.Command != openflow.FlowDeleteStrict {
 		return openflow.ErrBufferUnknown
 	}

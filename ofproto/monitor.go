@@ -22,6 +22,10 @@ type monitors struct {
 	owed map[*table.Rule]openflow.FlowEvent
 }
 
+// monitorOwn asks for a connection's own changes in full. ovs-ofctl sets
+// ONLY_OWN to mean that, and expects the changes of others too.
+const monitorOwn = openflow.MonitorOwn | openflow.MonitorOnlyOwn
+
 var eventFlags = [...]openflow.MonitorFlags{
 	openflow.FlowEventInitial:  openflow.MonitorInitial,
 	openflow.FlowEventAdded:    openflow.MonitorAdd,
@@ -79,11 +83,10 @@ func (c *conn) cancelMonitor(id uint32) error {
 }
 
 // interest merges the flags of the monitors that watch an event. Before is the rule's earlier actions, if any.
-func (m *monitors) interest(r *table.Rule, before *table.Actions, event openflow.FlowEvent, own bool) (flags openflow.MonitorFlags) {
+func (m *monitors) interest(r *table.Rule, before *table.Actions, event openflow.FlowEvent) (flags openflow.MonitorFlags) {
 	for _, monitor := range m.byID {
 		f := &monitor.FlowFilter
-		if monitor.Flags&eventFlags[event] != 0 && (own || monitor.Flags&openflow.MonitorOnlyOwn == 0) &&
-			r.In(f) && (r.Actions.Reach(f) || before != nil && before.Reach(f)) {
+		if monitor.Flags&eventFlags[event] != 0 && r.In(f) && (r.Actions.Reach(f) || before != nil && before.Reach(f)) {
 			flags |= monitor.Flags
 		}
 	}
@@ -135,7 +138,7 @@ func (c *conn) reportChanges(changes []table.RuleChange, by origin) {
 	for i := range changes {
 		change := &changes[i]
 		event, happened := eventOf(change)
-		flags := c.monitors.interest(change.Rule, change.Before.Actions, event, by.conn == c)
+		flags := c.monitors.interest(change.Rule, change.Before.Actions, event)
 		if !happened || flags == 0 {
 			if change.Kind == table.Removed {
 				delete(c.monitors.owed, change.Rule)
@@ -145,7 +148,7 @@ func (c *conn) reportChanges(changes []table.RuleChange, by origin) {
 		switch {
 		case c.monitors.postpone(change.Rule, event, change.Kind != table.Added):
 			continue
-		case by.conn != c || flags&openflow.MonitorOwn != 0:
+		case by.conn != c || flags&monitorOwn != 0:
 			w.AddUpdate(c.update(change.Rule, event, change.Reason, flags))
 		case !abbreviated:
 			w.AddUpdate(&openflow.FlowUpdate{Event: openflow.FlowEventAbbreviated, XID: by.xid})
@@ -171,7 +174,7 @@ func (c *conn) resumeMonitors() {
 	if len(c.monitors.owed) > 0 {
 		w := c.codec.FlowUpdates(c.s.scratch, 0)
 		for r, event := range c.monitors.owed {
-			flags := c.monitors.interest(r, nil, event, true)
+			flags := c.monitors.interest(r, nil, event)
 			w.AddUpdate(c.update(r, event, 0, flags))
 		}
 		c.sendScratch(w.Finish())

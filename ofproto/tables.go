@@ -197,8 +197,8 @@ func (b *Bridge) checkTableChange(change openflow.TableFeaturesChange, changes i
 	case change.Command == openflow.FeaturesEnable:
 	case change.Command == openflow.FeaturesDisable, change.Command == openflow.FeaturesReplace && changes != table.NumTables:
 		return fmt.Errorf("%w: tables cannot be removed", openflow.ErrFeaturesPermission)
-	case change.HasProperties:
-		return fmt.Errorf("%w: every table has all features", openflow.ErrFeaturesBadFeatures)
+	case change.Unsupported:
+		return fmt.Errorf("%w: table %d lacks some of those features", openflow.ErrFeaturesPermission, change.Table)
 	case change.MaxEntries != 0 && change.MaxEntries != b.tableInfo(change.Table).MaxEntries:
 		return fmt.Errorf("%w: the database sets a table's size", openflow.ErrFeaturesBadMaxEntries)
 	case configured != "" && change.Name != "" && change.Name != configured[:min(len(configured), maxTableName)]:

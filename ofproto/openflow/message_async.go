@@ -103,6 +103,7 @@ func decodeSetAsync(r *request, fixed bool) Message {
 		}
 		return m
 	}
+	valid = reasons(V14) // whose form this is
 	for property := range r.properties() {
 		if property >= asyncProperties {
 			r.fail(ErrAsyncUnsupported)

@@ -36,11 +36,11 @@ const (
 
 // TableFeaturesChange is what a peer wants a table to be.
 type TableFeaturesChange struct {
-	Table         uint8
-	Command       TableFeaturesCommand
-	Name          string
-	MaxEntries    uint32
-	HasProperties bool // it lists fields, actions or instructions
+	Table       uint8
+	Command     TableFeaturesCommand
+	Name        string
+	MaxEntries  uint32
+	Unsupported bool // it needs a field, action or instruction that the tables lack
 }
 
 // TableFeaturesRequest asks for the tables' features, after any changes.
@@ -85,10 +85,10 @@ func basicFields(v Version, traits flow.Traits) (set uint64) {
 }
 
 func (m *TableStatsReply) encode(e *encoder) {
-	const instructions = 1<<instructionMeter - 1<<instructionGoto
 	const match11 = wild11All | 0x1f<<10 // and the five members that have masks
 	actions, readable, writable := standardActions(e.version), basicFields(V12, 0), basicFields(V12, flow.Writable)
 	replyWith(e, m.Tables, func(t *TableInfo, e *encoder, _ int) {
+		instructions := uint32(1<<instructionMeter-1<<instructionGoto) &^ bit(t == &m.Tables[len(m.Tables)-1], uint32(1<<instructionGoto))
 		miss := uint32(max(t.Miss, MissController) - MissController)
 		switch e.u8(t.Table).pad(3); e.version {
 		case V10:
@@ -113,7 +113,10 @@ func decodeTableFeatures(r *request) Message {
 		r.skip(4)
 		name, _, _ := bytes.Cut(r.take(tableNameLen), []byte{0})
 		r.skip(8 + 8 + 4) // the metadata bits and capabilities that the peer needs: there are no more to be had
-		c.Name, c.MaxEntries, c.HasProperties = string(name), r.u32(), r.more()
+		c.Name, c.MaxEntries = string(name), r.u32()
+		for property := range r.properties() {
+			c.Unsupported = !r.offers(property) || c.Unsupported
+		}
 		m.Changes = append(m.Changes, c)
 		r.leave(table)
 	}
@@ -131,6 +134,35 @@ const (
 	featureWriteFields
 	featureApplyFields
 )
+
+// offers reads a property, and reports whether the tables have all that it lists.
+func (r *request) offers(property uint16) bool {
+	const forMiss = 1
+	for r.more() {
+		var has bool
+		switch property &^ forMiss {
+		case featureInstructions:
+			kind := r.u32() >> 16
+			has = kind >= instructionGoto && kind <= instructionMeter
+		case featureNextTables:
+			has = r.u8() < MaxTable
+		case featureWriteActions, featureApplyActions:
+			has = standardActions(r.version)>>(r.u32()>>16)&1 != 0
+		case featureMatch, featureWildcards, featureWriteFields, featureApplyFields:
+			header, experimenter := r.u32(), uint32(0)
+			if header>>16 == flow.ClassExperimenter {
+				experimenter = r.u32()
+			}
+			id := flow.FieldByCode(uint16(header>>16), uint8(header>>9), experimenter)
+			has = id != flow.NoField && (property < featureWriteFields || id.Is(flow.Writable))
+		}
+		if !has {
+			r.rest()
+			return false
+		}
+	}
+	return true
+}
 
 func (m *TableFeaturesReply) encode(e *encoder) {
 	common, ids := encoder{version: e.version}, make([]byte, len(m.Tables))

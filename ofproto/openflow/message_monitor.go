@@ -150,7 +150,14 @@ func (w *Multipart) AddUpdate(u *FlowUpdate) {
 			copy(e.b[lengthAt:], e.b[match+2:match+4])
 		}
 	}
-	e.closeFlow(&u.FlowStats, start)
+	stats := &u.FlowStats
+	if e.version == V11 || e.version == V12 {
+		// The extension carries bare actions in these versions too.
+		at, bare := len(e.b), *stats
+		bare.Encoded = append([]byte{}, e.actions(stats.Actions).b[at:]...)
+		e.b, stats = e.b[:at], &bare
+	}
+	e.closeFlow(stats, start)
 }
 
 func (*FlowMonitorPaused) encode(e *encoder)  { e.monitorState(0) }

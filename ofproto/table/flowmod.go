@@ -10,7 +10,7 @@ import (
 // FlowMod adds, modifies or deletes flows.
 func (t *Txn) FlowMod(m *openflow.FlowMod) error {
 	if m.Table == openflow.MaxTable {
-		return fmt.Errorf("%w: table %d is reserved", openflow.ErrPermission, m.Table)
+		return fmt.Errorf("%w: table %d holds no flows", openflow.ErrFlowModBadTable, m.Table)
 	}
 	if m.Command == openflow.FlowDelete || m.Command == openflow.FlowDeleteStrict {
 		t.removeAll(t.targets(m, &m.FlowFilter), openflow.RemovedDelete)
