@@ -192,7 +192,11 @@ func TestRequestedPortNumbers(t *testing.T) {
 	s.Vsctl("del-port", "b")
 	want("1(c) 2(a)")
 	s.Vsctl("set", "Interface", "a", "ofport_request=7")
+	warnings := strings.Count(s.Daemon.Log(), "|WARN|")
 	s.Vsctl("set", "Interface", "a", "ofport_request=1", "--", "set", "Interface", "c", "ofport_request=7")
+	if now := strings.Count(s.Daemon.Log(), "|WARN|"); warnings != 2 || now != 2 {
+		t.Errorf("%d warnings, and %d after a swap; want one for the eviction, one for the clash, and no more", warnings, now)
+	}
 	want("1(a) 7(c)")
 	s.Vsctl("set", "Interface", "c", "ofport_request=1")
 	want("1(a) 7(c)")

@@ -62,6 +62,9 @@ func (s *Switch) apply(p *plan) {
 			i = s.addInterface(spec)
 		}
 		s.notePeer(i)
+		if spec.request != i.ofport {
+			i.owner.ofports.withdraw(i.name, i.ofport) // before anyone else in this batch asks for it
+		}
 		i.interfaceSpec, i.retryGap = spec, 0
 		s.notePeer(i)
 		s.pending.interfaces[i.name] = i

@@ -137,8 +137,10 @@ func (s *Switch) number(i *iface) (followers []*iface, err error) {
 		return nil, errors.New("the bridge has no free port number; set ofport_request to one above 32767")
 	}
 	if evicted := b.interfaces[evictedName]; evicted != nil {
-		s.log.Warn("ofport_request takes another interface's number; flows that name that number now apply to the requester",
-			zap.String("interface", i.name), zap.Uint16("ofport", number), zap.String("renumbered", evictedName))
+		if evicted.request == 0 {
+			s.log.Warn("ofport_request takes another interface's number; flows that name that number now apply to the requester",
+				zap.String("interface", i.name), zap.Uint16("ofport", number), zap.String("renumbered", evictedName))
+		}
 		b.openflow.RemovePort(number)
 		evicted.ofport = 0
 		s.notePort(evicted)

@@ -77,7 +77,8 @@ func init() {
 	unimplemented(switchConfig, "hw-offload", "n-offload-threads", "tc-policy", "offload-rebalance", "enable-statistics")
 	unimplemented(interfaceOptions, "dpdk-vf-mac", "rx-steering", "vhost-max-queue-pairs", "xdp-mode", "use-need-wakeup",
 		"pcap", "rxq_pcap", "tx_pcap", "stream", "pstream", "ifindex", "numa_id")
-	unimplemented(interfaceConfig, "tx-steering", "emc-enable")
+	fixed(interfaceConfig, "tx-steering", "thread")
+	fixed(interfaceConfig, "emc-enable", "true")
 	unimplemented(qosConfig, "eir", "ebs", "max-rate")
 
 	// Other programs keep notes under these keys.

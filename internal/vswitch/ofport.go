@@ -58,3 +58,10 @@ func (o *ofports) release(name string, number uint16) {
 		delete(o.holders, number)
 	}
 }
+
+// withdraw leaves name its number, but no longer defends it against a request.
+func (o *ofports) withdraw(name string, number uint16) {
+	if holder, held := o.holders[number]; held && holder.name == name {
+		o.holders[number] = ofportHolder{name: name}
+	}
+}

@@ -75,13 +75,18 @@ var errNotImplemented = errors.New("not implemented")
 // unimplemented adds keys that ask for a missing feature, unless they are "false".
 func unimplemented(column keyedColumn, keys ...string) {
 	for _, key := range keys {
-		addRule(column, key, keyRule{check: func(value string) error {
-			if strings.EqualFold(value, "false") {
-				return nil
-			}
-			return errNotImplemented
-		}})
+		fixed(column, key, "false")
 	}
+}
+
+// fixed adds a key of which only one value is implemented.
+func fixed(column keyedColumn, key, only string) {
+	addRule(column, key, keyRule{check: func(value string) error {
+		if strings.EqualFold(value, only) {
+			return nil
+		}
+		return errNotImplemented
+	}})
 }
 
 // read returns the zero T for an absent key, and an error for a bad value.
