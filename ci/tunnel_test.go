@@ -108,6 +108,29 @@ func TestBFDWithStockOVSDrivesFailover(t *testing.T) {
 	ours.WaitFor("Interface", "t0", "bfd_status:flap_count", "3")
 }
 
+// The hosts' veths keep their default offloads, so the switches get large segments with partial checksums.
+func TestLargeSegmentsCrossATunnel(t *testing.T) {
+	t.Parallel()
+	peers := [2]*harness.Switch{harness.Start(t), harness.Start(t)}
+	peers[0].Veth("phy", peers[1].Host, "phy")
+	var hosts [2]*harness.Host
+	for i, s := range peers {
+		addUnderlay(s, stationMAC(1+i), fmt.Sprintf("fd00::%d/64", 1+i))
+		s.AddPort("br-phy", "phy", 1)
+		s.AddPort("br0", "t0", 10, "type=geneve", fmt.Sprintf(`options:remote_ip="fd00::%d"`, 2-i))
+		s.AddFlows("br0", "actions=normal")
+		hosts[i] = s.AddHost("br0", "p1", 1, fmt.Sprintf("10.0.0.%d/24", 1+i))
+		hosts[i].IP("link", "set", "eth0", "mtu", "1430")
+	}
+	hosts[1].Start("iperf3", "--server", "--forceflush").WaitForLog("listening")
+	const size = 8 << 20
+	hosts[0].Run("iperf3", "--client", "10.0.0.2", "--bytes", fmt.Sprint(size))
+	in, _ := peers[0].Counters("br0", 1)
+	if _, out := peers[1].Counters("br0", 1); out.Bytes < size/4 || in.Packets >= out.Packets {
+		t.Errorf("%+v went in and %+v came out; want large segments cut into more frames", in, out)
+	}
+}
+
 // wiredTunnel returns a switch that joins a wire to a VXLAN tunnel with the given
 // options, and the wire of the underlay.
 func wiredTunnel(t *testing.T, options ...string) (s *harness.Switch, inside, outside *harness.Wire) {
@@ -216,6 +239,9 @@ func TestTunnelSaysWhyItCannotWork(t *testing.T) {
 		}
 	}
 	nextHop(9)
+	if trace := s.Appctl("ofproto/trace", "br0", "in_port=1"); !strings.Contains(trace, "tunnelled to 198.51.100.7 through br-phy") {
+		t.Errorf("ofproto/trace:\n%s", trace)
+	}
 	s.Appctl("tnl/neigh/set", "br-phy", "192.0.2.253", stationMAC(8))
 	s.Appctl("ovs/route/add", "198.51.100.0/24", "br-phy", "192.0.2.253")
 	nextHop(8)
@@ -225,6 +251,30 @@ func TestTunnelSaysWhyItCannotWork(t *testing.T) {
 	}
 	s.Appctl("ovs/route/del", "198.51.100.0/24")
 	nextHop(9)
+}
+
+func TestTunnelOnItsOwnUnderlayDoesNotLoop(t *testing.T) {
+	t.Parallel()
+	s := harness.Start(t)
+	addUnderlay(s, underlayMAC, "192.0.2.1/24")
+	s.Appctl("tnl/neigh/set", "br-phy", "192.0.2.2", stationMAC(9))
+	inside, outside := s.AddWire("br-phy", "p1", 1), s.AddWire("br-phy", "phy", 2)
+	s.AddPort("br-phy", "t0", 10, "type=vxlan", "options:remote_ip=192.0.2.2")
+	frame := stationFrame(1, broadcastMAC)
+	inside.Send(frame)
+	outside.Expect(frame)
+	if got := outside.Receive(); !slices.Equal(got[vxlanOverhead:], frame) {
+		t.Errorf("got %x, want the frame in one tunnel", got)
+	}
+	outside.ExpectNothing()
+}
+
+func TestTunnelsCanSwapTheirFarEnds(t *testing.T) {
+	s, _, _ := wiredTunnel(t, "options:remote_ip=192.0.2.2")
+	s.AddPort("br0", "t1", 11, "type=vxlan", "options:remote_ip=192.0.2.3")
+	s.Vsctl("set", "Interface", "t0", "options:remote_ip=192.0.2.3", "--", "set", "Interface", "t1", "options:remote_ip=192.0.2.2")
+	s.WaitFor("Interface", "t0", "ofport", "10")
+	s.WaitFor("Interface", "t1", "ofport", "11")
 }
 
 func TestBadTunnelsAreRefused(t *testing.T) {

@@ -31,7 +31,7 @@ func (b *Bridge) SetPort(config PortConfig) error {
 	}
 	b.s.lock()
 	defer b.s.unlock()
-	if err := b.checkTunnel(&config); err != nil {
+	if err := b.s.checkTunnel(&config); err != nil {
 		return err
 	}
 	p := b.ports[number]

@@ -10,7 +10,6 @@ import (
 
 	"github.com/dpdkswitchd/dpdkswitchd/internal/datapath"
 	"github.com/dpdkswitchd/dpdkswitchd/internal/flow"
-	"github.com/dpdkswitchd/dpdkswitchd/ofproto/openflow"
 	"github.com/dpdkswitchd/dpdkswitchd/ofproto/route"
 	"github.com/dpdkswitchd/dpdkswitchd/ofproto/tunnel"
 )
@@ -72,16 +71,21 @@ func (s *Switch) surveyNow() error {
 	return nil
 }
 
-// checkTunnel refuses a tunnel whose packets another port would take.
-func (b *Bridge) checkTunnel(config *PortConfig) error {
+// CheckTunnel returns the error with which SetPort would refuse a tunnel whose packets another port takes.
+func (s *Switch) CheckTunnel(config *PortConfig) error {
+	s.lock()
+	defer s.unlock()
+	return s.checkTunnel(config)
+}
+
+func (s *Switch) checkTunnel(config *PortConfig) error {
 	if config.Tunnel == nil {
 		return nil
 	}
-	holder, taken := b.s.pipeline.Tunnels.Holder(config.Tunnel)
-	if own := b.ports[openflow.Port16(config.Number)]; taken && (own == nil || own.pipeline != holder) {
+	if holder, taken := s.pipeline.Tunnels.Holder(config.Tunnel); taken && holder.Name != config.Name {
 		return fmt.Errorf("tunnel %s has the same type, dst_port, remote_ip, local_ip and in_key; change one of them", holder.Name)
 	}
-	for _, l := range b.s.pipeline.Tunnels.Listeners() {
+	for _, l := range s.pipeline.Tunnels.Listeners() {
 		if l.Port == config.Tunnel.Port && l.Type != config.Tunnel.Type {
 			return fmt.Errorf("UDP port %d is taken by tunnels of another type; choose another options:dst_port", l.Port)
 		}

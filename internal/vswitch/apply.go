@@ -130,6 +130,9 @@ func (s *Switch) settle() {
 		}
 		s.attach(i)
 	}
+	if s.pending.sync {
+		s.retryClashing()
+	}
 	for _, name := range inNaturalOrder(s.pending.ports) {
 		s.placePort(name, s.snapshot.find(portTable, name))
 	}

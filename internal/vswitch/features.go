@@ -12,11 +12,10 @@ import (
 
 // describePort adds to an interface's configuration before ofproto gets it,
 // whenever its Interface or Port row changes. An error fails the interface.
-func (s *Switch) describePort(i *iface, config *ofproto.PortConfig) (err error) {
+func (s *Switch) describePort(i *iface, config *ofproto.PortConfig) error {
 	config.Host = i.device.Type == datapath.Internal || i.device.Type == datapath.Tap
 	config.BFD = bfdConfig(i.row)
-	config.Tunnel, err = tunnelConfig(i.row)
-	return err
+	return s.describeTunnel(i, config)
 }
 
 // portChanged follows a change to a Port row or to its working members.

@@ -58,6 +58,7 @@ type Switch struct {
 	interfaces  map[string]*iface
 	devices     map[datapath.PortID]*iface
 	failed      map[string]*iface // whose device may yet appear
+	clashing    set[*iface]       // tunnels whose packets another takes
 
 	pending     work
 	updates     []update
@@ -87,6 +88,7 @@ func New(options Options) (*Switch, error) {
 		interfaces: map[string]*iface{},
 		devices:    map[datapath.PortID]*iface{},
 		failed:     map[string]*iface{},
+		clashing:   set[*iface]{},
 		pending:    newWork(),
 		baselines:  map[int]datapath.WorkerCounters{},
 	}, nil

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
+	"maps"
 	"math"
 	"net/netip"
 	"slices"
@@ -11,6 +12,7 @@ import (
 	"strings"
 
 	"github.com/dpdkswitchd/dpdkswitchd/internal/flow"
+	"github.com/dpdkswitchd/dpdkswitchd/ofproto"
 	"github.com/dpdkswitchd/dpdkswitchd/ofproto/tunnel"
 )
 
@@ -117,6 +119,29 @@ func strictly[T any](s setting[T], r row, fallback T, errs *[]error) T {
 		return value
 	}
 	return fallback
+}
+
+func (s *Switch) describeTunnel(i *iface, config *ofproto.PortConfig) (err error) {
+	if config.Tunnel, err = tunnelConfig(i.row); err != nil || config.Tunnel == nil {
+		return err
+	}
+	if err = s.OpenFlow.CheckTunnel(config); err != nil {
+		s.clashing[i] = struct{}{}
+	}
+	return err
+}
+
+// retryClashing gives another chance to the tunnels that were refused because of
+// another, which may have changed or gone since.
+func (s *Switch) retryClashing() {
+	clashing := slices.SortedFunc(maps.Keys(s.clashing), func(a, b *iface) int { return naturally(a.name, b.name) })
+	clear(s.clashing)
+	for _, i := range clashing {
+		if s.interfaces[i.name] == i && i.failure != nil {
+			s.open(i)
+			s.attach(i)
+		}
+	}
 }
 
 // tunnelConfig returns nil for an interface of another type.

@@ -62,7 +62,8 @@ type packetState struct {
 	// The words from flow.WordTunID on never do.
 	fixed [flow.WordTunID]uint64
 	wire
-	sizing sizing
+	sizing   sizing
+	wrappers []wrapper // never appended to in place
 
 	stack     *stackEntry
 	actionSet []openflow.Action // as written; never appended to in place

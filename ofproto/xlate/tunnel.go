@@ -3,6 +3,7 @@ package xlate
 import (
 	"cmp"
 	"fmt"
+	"net/netip"
 	"slices"
 	"time"
 
@@ -39,6 +40,12 @@ func (x *translation) drop(reason datapath.DropReason) {
 	x.put(datapath.Drop{Reason: reason})
 }
 
+// wrapper is a tunnel that the packet is inside.
+type wrapper struct {
+	port *Port
+	dst  netip.Addr
+}
+
 // encapsulate sends the packet through a tunnel, and on through the bridge that has the route.
 func (x *translation) encapsulate(port *Port, maxLen uint32) {
 	c := port.Tunnel
@@ -54,6 +61,12 @@ func (x *translation) encapsulate(port *Port, maxLen uint32) {
 		x.drop(datapath.DropNoRoute)
 		return
 	}
+	// A bridge that has both a tunnel and its route floods the outer packet too.
+	if slices.Contains(x.wrappers, wrapper{port, q.Dst}) {
+		x.note("not sent through port %s again", port.Name)
+		return
+	}
+	x.wrappers = append(slices.Clip(x.wrappers), wrapper{port, q.Dst})
 	u, ok := x.findUnderlay(q)
 	if !ok {
 		return
