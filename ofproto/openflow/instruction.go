@@ -3,6 +3,8 @@ package openflow
 import (
 	"slices"
 	"strings"
+
+	"github.com/dpdkswitchd/dpdkswitchd/internal/flow"
 )
 
 // stage is the place of an instruction in a flow's list.
@@ -109,6 +111,13 @@ func (e *encoder) instructions(list []Action) {
 	if e.version == V13 || e.version == V14 {
 		if i := slices.IndexFunc(list, isMeter); i >= 0 {
 			e.u16(instructionMeter).u16(8).u32(list[i].(*Meter).ID)
+		}
+	}
+	if n := len(list); e.version == V10 && n >= 2 {
+		// The goto becomes a resubmit, which no write_metadata may precede.
+		if w, ok := list[n-2].(*WriteMetadata); ok {
+			load := &SetField{Field: flow.FieldMetadata, Value: bigEndian(w.Value&w.Mask, 8), Mask: bigEndian(w.Mask, 8), form: formLoad}
+			list = append(list[:n-2:n-2], load, list[n-1])
 		}
 	}
 	if e.version > V10 && applied > 0 {
