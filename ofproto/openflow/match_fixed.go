@@ -175,7 +175,9 @@ func (d *decoder) match11(m *flow.Match) {
 	m.Normalize(nil)
 }
 
-func (e *encoder) match11(m *flow.Match) {
+// match11 writes nothing, and reports false, unless the fixed match says exactly the same.
+func (e *encoder) match11(m *flow.Match) bool {
+	start := len(e.b)
 	b := e.u16(matchStandard).u16(4 + match11Len).extend(match11Len)
 	wildcards := writeMembers(m, members11, b)
 	switch vlan := (*flow.U16)(b[32:]); {
@@ -192,4 +194,9 @@ func (e *encoder) match11(m *flow.Match) {
 		complement(f.maskIn(b), f.maskIn(b))
 	}
 	(*flow.U32)(b[4:]).Set(wildcards)
+	var read flow.Match // 1.1 knows no IPv6, so a peer would not look at its protocol
+	if (&decoder{b: b}).match11(&read); read != *m || m.Implies(flow.NeedsIPv6) && m.Has(flow.FieldIPProto) {
+		e.b = e.b[:start]
+	}
+	return len(e.b) > start
 }

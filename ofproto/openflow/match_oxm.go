@@ -273,16 +273,16 @@ func (e *encoder) nxMatch(m *flow.Match, lengthAt int) {
 	e.setLength(lengthAt, start).align(start)
 }
 
-// match writes the version's ofp_match. Before 1.2 that leaves out what it cannot hold.
+// match writes the version's ofp_match. That of 1.0 leaves out what it cannot
+// hold; 1.1 falls back on OXM, which Open vSwitch always sends there.
 func (e *encoder) match(m *flow.Match) *encoder {
-	switch e.version {
-	case V10:
+	switch {
+	case e.version == V10:
 		e.match10(m)
-	case V11:
-		e.match11(m)
+	case e.version == V11 && e.match11(m):
 	default:
 		start := e.openTLV(matchOXM)
-		e.fields(m, e.version)
+		e.fields(m, max(e.version, V12))
 		e.closeProperty(start)
 	}
 	return e

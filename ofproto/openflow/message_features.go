@@ -85,7 +85,7 @@ func basicFields(v Version, traits flow.Traits) (set uint64) {
 }
 
 func (m *TableStatsReply) encode(e *encoder) {
-	const match11 = wild11All | 0x1f<<10 // and the five members that have masks
+	const match11 = wild11All | 0x1f<<11 // and the five members that have masks
 	actions, readable, writable := standardActions(e.version), basicFields(V12, 0), basicFields(V12, flow.Writable)
 	replyWith(e, m.Tables, func(t *TableInfo, e *encoder, _ int) {
 		instructions := uint32(1<<instructionMeter-1<<instructionGoto) &^ bit(t == &m.Tables[len(m.Tables)-1], uint32(1<<instructionGoto))

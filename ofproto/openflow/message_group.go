@@ -149,7 +149,6 @@ func (r *request) bucket(m *GroupMod) Bucket {
 		switch kind {
 		case bucketWeight:
 			b.Weight = r.u16()
-			r.skip(min(len(r.b), 2)) // the specification counts this padding, and OVS does not
 		case bucketWatchPort:
 			b.WatchPort = r.port32(ErrBadWatch)
 		case bucketWatchGroup:

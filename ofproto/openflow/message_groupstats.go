@@ -31,7 +31,7 @@ func init() {
 	defineMessage(multipart(6), since(V11), stats)
 	defineMessage(nxst(7), between(V10, V10), stats)
 	defineMessage(multipart(8), since(V12), bare[GroupFeaturesRequest])
-	defineMessage(nxst(9), between(V10, V10), bare[GroupFeaturesRequest])
+	defineMessage(nxst(9), between(V10, V11), bare[GroupFeaturesRequest])
 }
 
 func (e *encoder) counter(c Counter) *encoder { return e.u64(c.Packets).u64(c.Bytes) }

@@ -111,7 +111,7 @@ func (d *decoder) properties() iter.Seq[uint16] {
 			if d.err != nil || !yield(kind) {
 				return
 			}
-			d.require(!d.more(), ErrBadPropertyLen)
+			d.zero(len(d.b), ErrBadPropertyLen) // some senders count their padding
 			d.leave(value)
 			d.skip(min(padding(length), len(d.b)))
 		}
@@ -222,6 +222,6 @@ func (e *encoder) property(kind uint16, value []byte) {
 }
 
 func (e *encoder) property8(kind uint16, n uint8)   { e.u16(kind).u16(5).u8(n).pad(3) }
-func (e *encoder) property16(kind, n uint16)        { e.u16(kind).u16(6).u16(n).pad(2) }
+func (e *encoder) property16(kind, n uint16)        { e.u16(kind).u16(8).u16(n).pad(2) }
 func (e *encoder) property32(kind uint16, n uint32) { e.u16(kind).u16(8).u32(n) }
 func (e *encoder) property64(kind uint16, n uint64) { e.u16(kind).u16(16).pad(4).u64(n) }
