@@ -26,7 +26,7 @@ type Action interface {
 type opcode struct {
 	vendor uint32
 	kind   uint16
-	since  Version // V10 for the standard codes of 1.0 alone, and 0 for vendors'
+	since  Version // a standard code with V10 belongs to 1.0 alone
 }
 
 func of10(kind uint16) opcode               { return opcode{kind: kind, since: V10} }
@@ -35,7 +35,9 @@ func ofSince(v Version, kind uint16) opcode { return opcode{kind: kind, since: v
 func nx(kind uint16) opcode                 { return opcode{vendor: vendorNicira, kind: kind} }
 
 // table returns the key under which the code is defined: 1.1 and later share one numbering.
-func (c opcode) table() opcode { return opcode{c.vendor, c.kind, min(c.since, V11)} }
+func (c opcode) table() opcode {
+	return opcode{c.vendor, c.kind, bit(c.vendor == 0, min(c.since, V11))}
+}
 
 const actionVendor = 0xffff
 
@@ -104,10 +106,16 @@ func (s scalar) defineBare(name string, a Action) {
 }
 
 func (s scalar) code(v Version) opcode {
-	if v == V10 {
+	if v < max(s.v11.since, V11) {
 		return s.v10
 	}
 	return s.v11
+}
+
+// from confines the action to a version after 1.0, and those that follow.
+func (s scalar) from(v Version) scalar {
+	s.v10, s.v11.since = opcode{}, v
+	return s
 }
 
 func (s scalar) encode(e *encoder, operand uint64) {

@@ -24,7 +24,8 @@ type Encap struct{ PacketType uint32 }
 type Decap struct{ PacketType uint32 }
 
 var (
-	opEncap, opDecap = nxScalar(46, 4), nxScalar(47, 4)
+	// Peers know these from 1.3 on, and could read nothing of an earlier dump that held one.
+	opEncap, opDecap = nxScalar(46, 4).from(V13), nxScalar(47, 4).from(V13)
 	encapNames       = []string{"ethernet", "mpls", "mpls_mc"}
 	encapTypes       = []uint32{PacketEthernet, PacketMPLS, PacketMPLSMulticast}
 )

@@ -140,12 +140,7 @@ func init() {
 	defineWord("meter", func(p *parser, arg string) Action { return &Meter{p.u32(arg)} })
 }
 
-func (a *Meter) encode(e *encoder) {
-	if e.version >= V15 {
-		opMeter.encode(e, uint64(a.ID))
-	}
-}
-
+func (a *Meter) encode(e *encoder) { opMeter.encode(e, uint64(a.ID)) }
 func (a *Meter) format(p *printer) { p.f("meter:%d", a.ID) }
 func (a *Meter) check(c *checker)  { c.require(a.ID != 0 && a.ID <= MaxMeter, ErrInvalidMeter) }
 
