@@ -116,7 +116,7 @@ func TestRepliesReadAsOnOVS(t *testing.T) {
 	tw := startTwins(t)
 	for _, version := range corpus.Versions {
 		for _, command := range []string{
-			"mod-port br0 LOCAL no-packet-in", "show br0", "dump-group-features br0", "queue-get-config br0 LOCAL",
+			"mod-port br0 LOCAL no-packet-in", "show br0", "dump-group-features br0", "queue-get-config br0 7",
 			"mod-table br0 1 drop", "mod-table br0 2 vacancy:10,20", "dump-table-desc br0", "set-frags br0 nx-match",
 			"add-tlv-map br0 {class=1,type=2,len=4}->tun_metadata3", "dump-tlv-map br0", "dump-ipfix-bridge br0",
 			"ct-flush br0 zone=3 ct_nw_src=1.1.1.1,ct_nw_proto=6,ct_tp_src=4", "add-flow br0 tun_metadata9=1,actions=drop",

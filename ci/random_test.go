@@ -76,8 +76,8 @@ const (
 
 var protocols = []protocol{
 	{}, {},
-	{"vlan_tci=0/0x1000", "", "push_vlan:0x8100 push_vlan:0x88a8,load:{VID}->vlan_vid[],output:{PORT},pop_vlan"},
-	{"vlan_tci=0x1000/0x1000", "dl_vlan={VID} dl_vlan_pcp={SMALL}", "load:{VID}->vlan_vid[] set_field:{SMALL}->vlan_pcp clone(pop_vlan,NEXT) clone(pop_vlan,output:{PORT})"},
+	{"vlan_tci=0/0x1000", "", "push_vlan:0x8100 push_vlan:0x88a8,load:{VID}->vlan_tci[0..11],output:{PORT},pop_vlan"},
+	{"vlan_tci=0x1000/0x1000", "dl_vlan={VID} dl_vlan_pcp={SMALL}", "load:{VID}->vlan_tci[0..11] set_field:{SMALL}->vlan_pcp clone(pop_vlan,NEXT) clone(pop_vlan,output:{PORT})"},
 	{"ip", v4Fields + "ip_frag=no ip_frag=later ip_frag=yes", v4Actions + "clone(push_mpls:0x8847,set_field:{L4}->mpls_label,output:{PORT})"},
 	{"ipv6", v6Fields, v6Actions},
 	{"tcp", v4Fields + l4Fields + "tcp_flags=+syn tcp_flags=-ack", v4Actions + "set_field:{L4}->tcp_src move:tcp_src->tcp_dst"},

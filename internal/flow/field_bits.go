@@ -127,7 +127,7 @@ func (p place) merge(k *Key, value, mask []byte) {
 // CopyBits copies n bits between big-endian numbers. Offsets count from the
 // least significant bit, and a short source reads as zeros.
 func CopyBits(dst []byte, dstOffset int, src []byte, srcOffset, n int) {
-	if (dstOffset|srcOffset|n)&7 == 0 && srcOffset+n <= 8*len(src) {
+	if (dstOffset|srcOffset|n)&7 == 0 && n > 0 && srcOffset+n <= 8*len(src) {
 		d, s := len(dst)-dstOffset/8, len(src)-srcOffset/8
 		copy(dst[d-n/8:d], src[s-n/8:s])
 		return

@@ -142,6 +142,8 @@ func (a *SetField) encode(e *encoder) {
 	switch {
 	case a.form >= formSetter:
 		a.encodeSetter(e)
+	case e.version >= V15 && a.Field == flow.FieldVLANVID && a.Mask != nil:
+		e.setField(flow.FieldVLANTCI, a.Value, a.Mask) // peers want the bit for "present" in any vlan_vid
 	case e.version >= V15 || e.version >= V12 && a.form == formSetField && a.Mask == nil:
 		e.setField(a.Field, a.Value, a.Mask)
 	case a.form == formLoad || a.Mask != nil || !a.encodeAsSetter(e):
@@ -202,7 +204,7 @@ func (a *SetField) encodeAsSetter(e *encoder) bool {
 }
 
 func (a *SetField) encodeLoads(e *encoder) {
-	if needsLongHeader(a.Field) || a.Field.IsTunMetadata() && a.form != formLoad {
+	if needsLongHeader(a.Field) || a.Field.IsTunMetadata() {
 		start := e.open(opLoad2)
 		e.fieldEntry(a.Field, nxm, a.Value, a.Mask)
 		e.closePadded(start)

@@ -23,6 +23,7 @@ type Codec struct {
 	PacketInFormat PacketInFormat
 
 	decoder   decoder
+	request   request
 	checker   checker
 	flowMod   *FlowMod
 	bundleAdd BundleAdd
@@ -53,7 +54,8 @@ func (c *Codec) Decode(message []byte) (Message, error) {
 	case form.decode == nil || !form.versions.Has(c.Version):
 		return nil, k.unknown()
 	}
-	m := form.decode(&request{d, c, message})
+	c.request = request{d, c, message}
+	m := form.decode(&c.request)
 	if d.require(!d.more(), ErrBadLen); d.err != nil {
 		return nil, d.err
 	}

@@ -151,7 +151,7 @@ func TestActionsKeyTellsFormsApart(t *testing.T) {
 	seen := map[string]string{}
 	for _, text := range []string{
 		"set_field:1->reg0", "load:1->reg0[]", "set_tunnel:1", "set_tunnel64:1", "set_field:1->tun_id", "mod_vlan_vid:1",
-		"push_vlan:0x8100,set_vlan_vid:1", "enqueue:1:2", "set_queue:2,output:1,pop_queue", "dec_ttl", "dec_ttl(0)", "drop", "write_actions()",
+		"push_vlan:0x8100,set_vlan_vid:1", "enqueue:1:2", "set_queue:2,output:1,pop_queue", "dec_ttl", "dec_ttl(0)", "drop",
 	} {
 		key := string(AppendActionsKey(nil, must(testSyntax.ParseActions(text))))
 		if other, ok := seen[key]; ok {

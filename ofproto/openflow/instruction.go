@@ -142,7 +142,11 @@ func init() {
 
 func (a *Meter) encode(e *encoder) { opMeter.encode(e, uint64(a.ID)) }
 func (a *Meter) format(p *printer) { p.f("meter:%d", a.ID) }
-func (a *Meter) check(c *checker)  { c.require(a.ID != 0 && a.ID <= MaxMeter, ErrInvalidMeter) }
+
+func (a *Meter) check(c *checker) {
+	c.require(a.ID != 0 && a.ID <= MaxMeter, ErrInvalidMeter)
+	c.require(c.within == inFlow, ErrUnsupportedInstruction)
+}
 
 // ClearActions empties the action set.
 type ClearActions struct{}
@@ -164,7 +168,7 @@ func (*ClearActions) encode(e *encoder) {
 func (*ClearActions) format(p *printer) { p.s("clear_actions") }
 
 func (a *WriteActions) encode(e *encoder) {
-	if e.version > V10 {
+	if e.version > V10 && len(a.Actions) > 0 {
 		start := e.openTLV(instructionWrite)
 		e.pad(4).actions(a.Actions).closePadded(start)
 	}

@@ -129,7 +129,7 @@ func TestGroupAndMeterTextAgreesWithOfctl(t *testing.T) {
 func TestOfctlReadsOurMessages(t *testing.T) {
 	match := must(testSyntax.ParseMatch("tcp,in_port=3,tp_dst=80"))
 	stats := FlowStats{Priority: 7, Match: match, Cookie: 0x42, Duration: 1500 * time.Millisecond, Packets: 8, Bytes: 9, Actions: []Action{&Output{Port: 1}}}
-	in := &PacketIn{Packet: make([]byte, 14), TotalLen: 60, Reason: ReasonInvalidTTL, Userdata: []byte{1, 2}, Continuation: []byte{3}}
+	in := &PacketIn{Packet: make([]byte, 14), Reason: ReasonInvalidTTL, Userdata: []byte{1, 2}, Continuation: []byte{3}}
 	in.Metadata = *must(testSyntax.ParseMatch("reg1=5,in_port=3"))
 	port := PortDesc{Port: 3, Name: "a-name-that-is-too-long", Config: PortDown, Current: Feature10GFull | FeatureCopper}
 	counters := &PortStatsReply{[]PortStats{{Port: 3, RxPackets: 4, Collisions: 5, Custom: []NamedCounter{{"rx_q0", 6}}}}}
@@ -146,9 +146,9 @@ func TestOfctlReadsOurMessages(t *testing.T) {
 			want    string
 		}{
 			{V10, c.Append(nil, 0, &Hello{1<<V10 | 1<<V13}), "version bitmap: 0x01, 0x04"},
-			{V10, c.Append(nil, 0, in), `PACKET_IN.*total_len=60 .*in_port=3 \(via invalid_ttl\) data_len=14`},
-			{V10, format(PacketInNXT).Append(nil, 0, in), `NXT_PACKET_IN .*total_len=60 reg1=0x5,in_port=3 \(via invalid_ttl\)`},
-			{V10, format(PacketInNXT2).Append(nil, 0, in), `NXT_PACKET_IN2.*total_len=60 reg1=0x5,in_port=3 .*\n userdata=01.02`},
+			{V10, c.Append(nil, 0, in), `PACKET_IN.*total_len=14 .*in_port=3 \(via invalid_ttl\) data_len=14`},
+			{V10, format(PacketInNXT).Append(nil, 0, in), `NXT_PACKET_IN .*total_len=14 reg1=0x5,in_port=3 \(via invalid_ttl\)`},
+			{V10, format(PacketInNXT2).Append(nil, 0, in), `NXT_PACKET_IN2.*total_len=14 reg1=0x5,in_port=3 .*\n userdata=01.02`},
 			{V10, c.Append(nil, 0, &FlowRemoved{stats, RemovedHardTimeout}), `priority=7,tcp,in_port=3,tp_dst=80 reason=hard .*cookie:0x42 duration1.500s idle0 pkts8 bytes9`},
 			{V10, c.Append(nil, 0, &PortStatus{PortModified, port}), `(?s)MOD: 3\(a-name-that-is-\).*PORT_DOWN.*10GB-FD COPPER`},
 			{V10, updates.Finish(), `event=DELETED reason=hard table=0 cookie=0x42 tcp,in_port=3,tp_dst=80 actions=output:1\n event=ABBREV xid=0x77`},

@@ -171,7 +171,10 @@ func (p *printer) plainValue(n flow.Notation, value []byte) *printer {
 
 func (p *printer) flags(names []string, value, mask []byte) *printer {
 	set, given := number(value), number(mask)&(1<<len(names)-1)
-	exact := mask == nil || bits.OnesCount64(given) == len(names)
+	if mask == nil && len(names) == 1 { // tun_flags has bits that no match can name, so it is never exact
+		given, mask = 1, value
+	}
+	exact := mask == nil || bits.OnesCount64(given) == len(names) && len(names) > 1
 	if exact && set == 0 {
 		return p.s("0")
 	}
