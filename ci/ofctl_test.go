@@ -35,7 +35,9 @@ func (tw twins) load(version, command string, lines []string) {
 		if err := os.WriteFile(s.Path("input"), []byte(strings.Join(lines, "\n")+"\n"), 0o600); err != nil {
 			tw.t.Fatal(err)
 		}
-		s.Ofctl("-O", "OpenFlow"+version, "--no-names", command, "br0", s.Path("input"))
+		if _, err := s.TryOfctl("-O", "OpenFlow"+version, "--no-names", command, "br0", s.Path("input")); err != nil {
+			tw.t.Fatalf("%v\nfrom:\n%s", err, strings.Join(lines, "\n"))
+		}
 	}
 }
 

@@ -142,11 +142,7 @@ func init() {
 
 func (a *Meter) encode(e *encoder) { opMeter.encode(e, uint64(a.ID)) }
 func (a *Meter) format(p *printer) { p.f("meter:%d", a.ID) }
-
-func (a *Meter) check(c *checker) {
-	c.require(a.ID != 0 && a.ID <= MaxMeter, ErrInvalidMeter)
-	c.require(c.within == inFlow, ErrUnsupportedInstruction)
-}
+func (a *Meter) check(c *checker)  { c.require(a.ID != 0 && a.ID <= MaxMeter, ErrInvalidMeter) }
 
 // ClearActions empties the action set.
 type ClearActions struct{}
