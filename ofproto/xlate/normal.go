@@ -112,11 +112,11 @@ func (x *translation) learnSource(f switched) flow.MAC {
 func (x *translation) switchUnicast(f switched, dst normal.Station) {
 	sw := x.bridge.Normal
 	x.depend(sw.MACs.DestinationTag(dst))
-	switch out := sw.MACs.Lookup(dst); {
-	case out == nil:
+	switch out := sw.MACs.Lookup(dst); out {
+	case nil:
 		x.note("its destination is not learnt")
 		x.floodVLAN(f, nil)
-	case out == f.in:
+	case f.in:
 		x.note("its destination is behind its input port")
 	default:
 		x.depend(sw.MemberTag(out.Members[0]))

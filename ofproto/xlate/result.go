@@ -107,7 +107,7 @@ func (r *Result) reset(key *flow.Key) {
 func (x *translation) depend(tag Tag) {
 	const recent = 16 // a repeated tag is harmless, so the search for one is short
 	if tags := x.result.Tags; !slices.Contains(tags[max(0, len(tags)-recent):], tag) {
-		x.result.Tags = append(tags, tag)
+		x.result.Tags = append(x.result.Tags, tag)
 	}
 }
 
