@@ -167,7 +167,7 @@ func (t *Txn) emptiedError(c Change, ref *reference) error {
 	// These replies are ovsdb-server's to the letter, its misspelling included, since its test suite compares them.
 	if c.Old.IsDefault(ref.column) {
 		return Errorf(TagConstraint, "Weak reference %s contained all-zeros UUID (probably as the default value for this column) "+
-			"but deleting this value caused a constraint volation because this column is not allowed to be empty.", place) //nolint:misspell // see above
+			"but deleting this value caused a constraint volation because this column is not allowed to be empty.", place)
 	}
 	return Errorf(TagConstraint, "Deletion of %d weak reference(s) to deleted (or never-existing) rows from %s caused this column to become empty, "+
 		"but constraints on this column disallow an empty column.", c.Old.Field(ref.column).Len(), place)

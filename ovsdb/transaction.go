@@ -62,8 +62,8 @@ func (r *Transaction) Run(txn *Txn) error {
 // Done completes Result, with one more element if the commit itself failed.
 func (r *Transaction) Done(err error) {
 	r.Blocked = errors.Is(err, errBlocked)
-	if len(r.Result) == 0 {
-		r.Result = append(r.Result, '[')
+	if errors.Is(err, ErrClosed) { // Run was not called
+		r.Result, r.reported = append(r.Result[:0], '['), nil
 	}
 	if err != nil && r.reported == nil {
 		r.Result = AppendError(jsonrpc.Comma(r.Result), err)

@@ -102,11 +102,11 @@ func index(text string) (Value, error) {
 				i, n.escaped = closingQuote(text, backslash), true
 			}
 		case 'n':
-			n.kind, i = Null, i+len("ull")
+			n.kind, i = Null, i+len("null")-1
 		case 't':
-			n.kind, i = Bool, i+len("rue")
+			n.kind, i = Bool, i+len("true")-1
 		case 'f':
-			n.kind, i = Bool, i+len("alse")
+			n.kind, i = Bool, i+len("false")-1
 		default:
 			for n.kind = Number; i+1 < len(text) && strings.IndexByte("0123456789+-.eE", text[i+1]) >= 0; {
 				i++

@@ -105,11 +105,12 @@ func (t *tableSelection) add(table *ovsdb.Table, request jsonrpc.Value, seen *[]
 	}
 	names, choices := request.Get("columns"), request.Get("select")
 	columns, err := table.ParseColumns(names)
-	if err != nil {
+	switch {
+	case err != nil:
 		return err
-	} else if !names.Exists() {
+	case !names.Exists():
 		columns = columns[1:] // _uuid is the row's name in an update
-	} else if names.Kind() != jsonrpc.Array {
+	case names.Kind() != jsonrpc.Array:
 		return syntaxError(names, "array of column names expected")
 	}
 	if slices.ContainsFunc(columns, func(c *ovsdb.Column) bool { return slices.Contains(*seen, c) }) {

@@ -16,8 +16,10 @@ import (
 	"net"
 	"slices"
 	"sync"
+	"time"
 
 	"go.uber.org/zap"
+	"go.uber.org/zap/zapcore"
 
 	"github.com/dpdkswitchd/dpdkswitchd/internal/stream"
 	"github.com/dpdkswitchd/dpdkswitchd/ovsdb"
@@ -65,7 +67,8 @@ type Server struct {
 func New(options Options) *Server {
 	options.MaxMessageBytes = cmp.Or(options.MaxMessageBytes, DefaultMaxMessageBytes)
 	s := &Server{
-		options: options, log: cmp.Or(options.Log, zap.NewNop()), id: ovsdb.NewUUID(), catalog: ovsdb.New(catalogSchema()),
+		options: options, log: cmp.Or(options.Log, zap.NewNop()).WithOptions(zap.WrapCore(limitRate)),
+		id: ovsdb.NewUUID(), catalog: ovsdb.New(catalogSchema()),
 		locks:   lockTable{queues: map[string][]*claim{}},
 		sources: map[string]source{}, remotes: map[string]*remote{},
 		stale: make(chan struct{}, 1), closing: make(chan struct{}),
@@ -74,6 +77,12 @@ func New(options Options) *Server {
 	s.attach(s.catalog)
 	s.maintaining.Go(s.maintain)
 	return s
+}
+
+// limitRate keeps clients from flooding the log.
+func limitRate(core zapcore.Core) zapcore.Core {
+	const perMinute = 20 // of each message
+	return zapcore.NewSamplerWithOptions(core, time.Minute, perMinute, 0)
 }
 
 // Close ends every remote and connection. The databases stay open: they are the caller's.

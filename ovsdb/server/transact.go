@@ -48,17 +48,20 @@ func (j *job) Run(txn *ovsdb.Txn) error {
 	return err
 }
 
+func (j *job) Done(err error) {
+	if j.Transaction.Done(err); errors.Is(err, ovsdb.ErrClosed) {
+		j.failure = errCanceled
+	}
+}
+
 // transact runs the leading messages that are transactions on one database, and returns how many it answered.
 func (c *session) transact(messages []*jsonrpc.Message) int {
 	name, n := messages[0].Params.At(0).Text(), 0
-	for n < len(messages) && messages[n].Method == "transact" && !messages[n].IsNotification() && messages[n].Params.At(0).Text() == name {
+	b := &batch{db: c.server.database(name)}
+	for b.db != nil && n < len(messages) && messages[n].Method == "transact" && !messages[n].IsNotification() && messages[n].Params.At(0).Text() == name {
 		n++
 	}
 	if n == 0 {
-		return 0
-	}
-	b := &batch{db: c.server.database(name)}
-	if b.db == nil {
 		return 0
 	}
 	jobs, submitted := make([]job, n), make([]ovsdb.Job, n)
