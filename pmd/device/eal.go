@@ -3,7 +3,7 @@ package device
 import (
 	"errors"
 	"fmt"
-	"strings"
+	"regexp"
 	"time"
 
 	"go.uber.org/zap"
@@ -48,12 +48,14 @@ func StartDPDK(settings datapath.EALSettings, log *zap.Logger) (version string, 
 	return dpdk.Version(), nil
 }
 
+// guestIsAway matches what is no fault, and what the port's status tells.
+var guestIsAway = regexp.MustCompile(`VHOST_CONFIG.*(failed to connect|Connection reset by peer|read message failed)`)
+
 // dpdkLogger limits the rate, because a guest can make DPDK complain of every frame.
 func dpdkLogger(log *zap.Logger) dpdk.Logger {
 	complaints := rate.NewLimiter(rate.Every(time.Second), 20)
 	return func(line string, complaint bool) {
-		guestIsAway := strings.Contains(line, "failed to connect") // which the port's status tells
-		if complaint && !guestIsAway && complaints.Allow() {
+		if complaint && !guestIsAway.MatchString(line) && complaints.Allow() {
 			log.Warn("DPDK complains", zap.String("message", line))
 		} else {
 			log.Debug("DPDK says", zap.String("message", line))
