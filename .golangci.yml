@@ -51,6 +51,8 @@ linters:
             - {pkg: C$, desc: only internal/dpdk imports C}
   exclusions:
     presets: [std-error-handling]
+    rules:
+      - {path: internal/dpdk/, text: dupSubExpr} # in the pointer checks that cgo generates
 formatters:
   enable: [gofmt]
 run:

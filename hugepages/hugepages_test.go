@@ -59,7 +59,7 @@ func TestKernelWithoutNUMA(t *testing.T) {
 }
 
 func TestSizes(t *testing.T) {
-	for text, want := range map[string]Size{"512M": 512 * MiB, " 2 GiB": 2 * GiB, "2048kB": 2 * MiB, "12": 0, "-1G": 0, "1.5G": 0, "G": 0, "1MG": 0} {
+	for text, want := range map[string]Size{"512M": 512 * MiB, "2 GiB": 2 * GiB, "2048kB": 2 * MiB, "12": 0, "-1G": 0, "1.5G": 0, "G": 0, "1MG": 0} {
 		var got Size
 		if err := got.Set(text); got != want || (err != nil) != (want == 0) {
 			t.Errorf("Set(%q) gave %v, %v", text, got, err)

@@ -6,11 +6,13 @@
 // polling thread, and neither allocate nor enter the Go scheduler.
 package dpdk
 
+// The filter leaves out compiler flags that cgo refuses, such as -mrtm.
+
 /*
-#cgo pkg-config: --fragment-filter=I libdpdk
+#cgo pkg-config: --fragment-filter=ILl libdpdk
 #cgo CFLAGS: -O3 -D_GNU_SOURCE -include rte_config.h
 #cgo amd64 CFLAGS: -march=corei7
-#cgo LDFLAGS: -lrte_vhost -lrte_ethdev -lrte_net -lrte_mbuf -lrte_mempool -lrte_ring -lrte_eal
+#cgo LDFLAGS: -Wl,--as-needed
 #include "shim.h"
 */
 import "C"
