@@ -3,7 +3,7 @@ package vswitch
 import (
 	"math"
 
-	"github.com/dpdkswitchd/dpdkswitchd/internal/datapath"
+	"github.com/dpdkswitchd/dpdkswitchd/ofproto/megaflow"
 )
 
 const maxQueues = 1024
@@ -27,7 +27,7 @@ var (
 	keyIsolate        = declare(switchConfig, "pmd-rxq-isolate", boolean)
 	keyEMCInsertion   = declare(switchConfig, "emc-insert-inv-prob", between(0, math.MaxUint32))
 	keyVLANLimit      = declare(switchConfig, "vlan-limit", between(0, math.MaxInt32))
-	keyFlowLimit      = declare(switchConfig, "flow-limit", between(1, datapath.MaxFlows))
+	keyFlowLimit      = declare(switchConfig, "flow-limit", between(1, megaflow.MostFlows))
 	keyMaxIdle        = declare(switchConfig, "max-idle", between(1, math.MaxInt32))
 	keyRestoreWait    = declare(switchConfig, "flow-restore-wait", boolean)
 	keyBundleTimeout  = declare(switchConfig, "bundle-idle-timeout", between(0, math.MaxInt32))

@@ -23,6 +23,9 @@ const (
 	DefaultMaxIdle  = 10 * time.Second
 )
 
+// MostFlows bounds Limits.MaxFlows. It leaves IDs for megaflows that are being replaced.
+const MostFlows = datapath.MaxFlows / 4
+
 // Limits bound the cache. Zero values mean the defaults.
 type Limits struct {
 	MaxFlows int           // past it, packets are handled one by one
@@ -79,8 +82,7 @@ func (c *Cache) SetLimits(limits Limits) {
 	if limits.MaxIdle <= 0 {
 		limits.MaxIdle = DefaultMaxIdle
 	}
-	// A megaflow has two IDs while it is being replaced.
-	limits.MaxFlows = min(limits.MaxFlows, datapath.MaxFlows/4)
+	limits.MaxFlows = min(limits.MaxFlows, MostFlows)
 	c.limits = limits
 }
 
