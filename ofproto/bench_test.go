@@ -3,11 +3,13 @@ package ofproto
 import (
 	"bufio"
 	"context"
+	"encoding/binary"
+	"encoding/hex"
 	"fmt"
-	"math/rand/v2"
 	"net"
 	"path/filepath"
 	"runtime"
+	"strings"
 	"testing"
 
 	"go.uber.org/zap"
@@ -78,18 +80,37 @@ func (c *client) exchange(messages []byte) {
 	}
 }
 
-// routes returns flow mods for distinct random /24 networks.
+// routes returns flow mods for scattered /24 networks.
 func routes(n int) (messages []byte) {
 	m := &openflow.FlowMod{FlowFilter: *table.Everything(), BufferID: openflow.NoBuffer}
 	m.Table = 0
 	m.Match.SetUint(flow.FieldEthType, 0x0800)
 	m.Match.Mask.IPv4Dst = flow.IPv4{255, 255, 255}
-	for _, network := range rand.New(rand.NewPCG(1, 2)).Perm(1 << 24)[:n] {
+	for i := range n {
+		network := i * 0x9e3779 // odd, so that no two agree in the low 24 bits
 		m.Match.Key.IPv4Dst = flow.IPv4{byte(network >> 16), byte(network >> 8), byte(network)}
-		m.Actions = []openflow.Action{&openflow.Output{Port: openflow.Port(1 + network%64)}}
+		m.Actions = []openflow.Action{&openflow.Output{Port: openflow.Port(1 + i/1000%64)}}
 		messages = codec13.Append(messages, 0, m)
 	}
 	return messages
+}
+
+func unhex(text string) []byte {
+	data, _ := hex.DecodeString(strings.ReplaceAll(text, " ", ""))
+	return data
+}
+
+var dumpRequest = unhex("04120038 00000000 00010000 00000000 ff000000 ffffffff ffffffff" + strings.Repeat("00", 20) + "00010004 00000000")
+
+// bundled wraps messages in one of ONF's bundles, and commits it.
+func bundled(messages []byte) (wrapped []byte) {
+	add := unhex("04040000 00000000 4f4e4600 000008fd 00000001 00000001")
+	for len(messages) > 0 {
+		n := openflow.MessageLen(messages)
+		binary.BigEndian.PutUint16(add[2:], uint16(len(add)+n))
+		wrapped, messages = append(append(wrapped, add...), messages[:n]...), messages[n:]
+	}
+	return append(wrapped, unhex("04040018 00000000 4f4e4600 000008fc 00000001 00040001")...)
 }
 
 func liveHeap() float64 {
@@ -104,26 +125,29 @@ func BenchmarkFlows(b *testing.B) {
 	for _, n := range []int{100_000, 1_000_000} {
 		messages := routes(n)
 		perFlow := func(b *testing.B) { b.ReportMetric(float64(b.Elapsed())/float64(b.N*n), "ns/flow") }
-		b.Run(fmt.Sprint("add/", n), func(b *testing.B) {
-			for range b.N {
-				b.StopTimer()
-				c := newClient(b)
-				before := liveHeap()
-				b.StartTimer()
-				c.exchange(messages)
-				b.StopTimer()
-				b.ReportMetric((liveHeap()-before)/float64(n), "B/flow")
-				c.close()
+		load := func(messages []byte) func(*testing.B) {
+			return func(b *testing.B) {
+				for range b.N {
+					b.StopTimer()
+					c := newClient(b)
+					before := liveHeap()
+					b.StartTimer()
+					c.exchange(messages)
+					b.StopTimer()
+					b.ReportMetric((liveHeap()-before)/float64(n), "B/flow")
+					c.close()
+				}
+				perFlow(b)
 			}
-			perFlow(b)
-		})
+		}
+		b.Run(fmt.Sprint("add/", n), load(messages))
+		b.Run(fmt.Sprint("bundle/", n), load(bundled(messages)))
 		b.Run(fmt.Sprint("dump/", n), func(b *testing.B) {
 			c := newClient(b)
 			defer c.close()
 			c.exchange(messages)
-			request := codec13.Append(nil, 0, &openflow.FlowStatsRequest{FlowFilter: *table.Everything()})
 			for b.Loop() {
-				c.exchange(request)
+				c.exchange(dumpRequest)
 			}
 			perFlow(b)
 		})

@@ -20,12 +20,12 @@ const (
 
 // bundle holds messages as they arrived, which is their most compact form.
 type bundle struct {
-	flags   openflow.BundleFlags
-	closed  bool
-	used    time.Time
-	opening []byte // the request that a timeout is reported against
-	chunks  [][]byte
-	size    int
+	flags       openflow.BundleFlags
+	closed      bool
+	used        time.Time
+	opening     []byte // the request that a timeout is reported against
+	chunks      [][]byte
+	count, size int
 }
 
 func (u *bundle) add(message []byte) {
@@ -34,6 +34,7 @@ func (u *bundle) add(message []byte) {
 	} else {
 		u.chunks = append(u.chunks, append(make([]byte, 0, min(u.size, keptBuffer)+len(message)), message...))
 	}
+	u.count++
 	u.size += len(message)
 }
 
@@ -150,6 +151,7 @@ func (c *conn) commitBundle(u *bundle) error {
 	}
 	var steps []step
 	txn := c.b.tables.Begin(c.s.now())
+	txn.Expect(u.count)
 	for raw := range u.messages() {
 		run, err := c.stage(txn, raw)
 		if err != nil {

@@ -12,6 +12,8 @@ import (
 // dumpSlice is how many flows a dump encodes in one hold of the lock.
 const dumpSlice = 1024
 
+const typicalFlowLen = 128
+
 func (b *Bridge) describe() *openflow.DescReply {
 	d := b.config.Description
 	return &openflow.DescReply{
@@ -35,7 +37,7 @@ func (c *conn) dumpFlows(filter *openflow.FlowFilter) {
 	for r := range c.b.tables.Select(filter) {
 		flows = append(flows, snapshot{r, r.Actions})
 	}
-	w := c.codec.FlowStatsReply(nil, c.request)
+	w := c.codec.FlowStatsReply(make([]byte, 0, min(len(flows), 2*dumpSlice)*typicalFlowLen), c.request)
 	stats, encode := openflow.FlowStats{Match: new(flow.Match)}, c.codec.AppendInstructions
 	for slice := range slices.Chunk(flows, dumpSlice) {
 		for _, f := range slice {
@@ -43,7 +45,7 @@ func (c *conn) dumpFlows(filter *openflow.FlowFilter) {
 			stats.Actions, stats.Encoded = f.actions.List, f.actions.Encoded(c.codec.Version, encode)
 			w.AddFlow(&stats)
 		}
-		if c.send(w.Take()); !c.waitForPeer() {
+		if w.Flush(func(parts []byte) { c.send(parts) }); !c.waitForPeer() {
 			return
 		}
 	}

@@ -181,7 +181,7 @@ func TestLongRepliesAreSplit(t *testing.T) {
 		var wire []byte
 		for range flows {
 			w.AddFlow(&FlowStats{Match: &fm.Match, Actions: fm.Actions})
-			wire = append(wire, w.Take()...)
+			w.Flush(func(parts []byte) { wire = append(wire, parts...) })
 		}
 		w.AddFlow(&FlowStats{Match: &fm.Match, Actions: slices.Repeat(fm.Actions, 9000)})
 		wire = append(wire, w.Finish()...)

@@ -198,6 +198,14 @@ func (e *encoder) fieldEntry(id flow.FieldID, version Version, value, mask []byt
 
 // fields writes a match as NXM or OXM, prerequisites first.
 func (e *encoder) fields(m *flow.Match, version Version) {
+	if e.template != nil {
+		e.template.write(e, m, version)
+	} else {
+		e.eachField(m, version)
+	}
+}
+
+func (e *encoder) eachField(m *flow.Match, version Version) {
 	tuple, lastXReg := false, flow.NoField
 	for id := range m.Fields() {
 		switch {
@@ -234,6 +242,7 @@ func (e *encoder) field(m *flow.Match, id flow.FieldID, version Version) {
 	}
 	if m.Exact(id, e.tlv) {
 		id.Read(&m.Key, e.tlv, e.fieldHeader(code, false, size).extend(size))
+		e.template.note(id, len(e.b)-size, size)
 		return
 	}
 	if id.IsTunMetadata() && allZero(e.tlv.Data(&m.Mask, uint8(id-flow.FieldTunMetadata0))) {
@@ -243,6 +252,7 @@ func (e *encoder) field(m *flow.Match, id flow.FieldID, version Version) {
 	payload := e.fieldHeader(code, true, 2*size).extend(2 * size)
 	id.Read(&m.Key, e.tlv, payload[:size])
 	id.Read(&m.Mask, e.tlv, payload[size:])
+	e.template.note(id, len(e.b)-2*size, size)
 }
 
 // The parts of a TCI in a key.

@@ -94,22 +94,19 @@ type Multipart struct{ e encoder }
 // FlowStatsReply starts, after dst, the reply to a FlowStatsRequest.
 func (c *Codec) FlowStatsReply(dst, request []byte) *Multipart {
 	w := &Multipart{c.replyEncoder(dst, request)}
-	w.e.startReply()
+	w.e.startReply().template = new(matchTemplate)
 	return w
 }
 
-// Take returns dst and the parts that are complete, which are the caller's from then on. It may return nothing.
-func (w *Multipart) Take() []byte {
-	e := &w.e
-	if e.message == 0 {
-		return nil
+// Flush lends dst and the parts that are complete, if any, to send, and then forgets them.
+func (w *Multipart) Flush(send func([]byte)) {
+	if e := &w.e; e.message > 0 {
+		send(e.b[:e.message])
+		e.b, e.message = append(e.b[:0], e.b[e.message:]...), 0
 	}
-	done := e.b[:e.message:e.message]
-	e.b, e.message = append(make([]byte, 0, MaxMessageLen+4096), e.b[e.message:]...), 0
-	return done
 }
 
-// Finish ends the reply, and returns all of it that Take has not.
+// Finish ends the reply, and returns all of it that was not flushed.
 func (w *Multipart) Finish() []byte {
 	w.e.finish()
 	return w.e.b

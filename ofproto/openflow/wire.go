@@ -152,10 +152,11 @@ func bit[T ~uint8 | ~uint16 | ~uint32](on bool, value T) T {
 
 // encoder appends big-endian values.
 type encoder struct {
-	b       []byte
-	version Version
-	tlv     *flow.TLVMap
-	forKey  bool // the output identifies actions, and is not for a peer
+	template *matchTemplate // in a long list of matches
+	b        []byte
+	version  Version
+	tlv      *flow.TLVMap
+	forKey   bool // the output identifies actions, and is not for a peer
 
 	codec   *Codec
 	kind    kind // of the message being written

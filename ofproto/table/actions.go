@@ -2,6 +2,7 @@ package table
 
 import (
 	"fmt"
+	"slices"
 
 	"github.com/dpdkswitchd/dpdkswitchd/ofproto/classifier"
 	"github.com/dpdkswitchd/dpdkswitchd/ofproto/openflow"
@@ -109,17 +110,24 @@ func (a *Actions) Encoded(version openflow.Version, encode func([]byte, []openfl
 
 // actionPool holds each list that some flow has.
 type actionPool struct {
-	lists   map[string]*Actions
-	scratch []byte
+	lists map[string]*Actions
+
+	// Flows that arrive together often bring the very same actions.
+	latest     *Actions
+	latestList []openflow.Action
+	scratch    []byte
 }
 
 // intern returns the shared form of a list. It stays in the pool only once retained.
 func (p *actionPool) intern(list []openflow.Action) *Actions {
-	p.scratch = openflow.AppendActionsKey(p.scratch[:0], list)
-	if a := p.lists[string(p.scratch)]; a != nil {
-		return a
+	if p.latest != nil && p.latest.users > 0 && slices.Equal(list, p.latestList) {
+		return p.latest
 	}
-	return &Actions{List: list, key: string(p.scratch), refs: findReferences(list)}
+	p.scratch = openflow.AppendActionsKey(p.scratch[:0], list)
+	if p.latest, p.latestList = p.lists[string(p.scratch)], list; p.latest == nil {
+		p.latest = &Actions{List: list, key: string(p.scratch), refs: findReferences(list)}
+	}
+	return p.latest
 }
 
 func (p *actionPool) retain(a *Actions) {

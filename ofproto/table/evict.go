@@ -102,7 +102,7 @@ func (t *Txn) Configure(id uint8, config Config) {
 		table.evictor = nil
 		if config.Evict {
 			table.evictor = &evictor{fields: config.EvictionGroups, groups: map[string]*evictionGroup{}}
-			for r := range table.rules.All() {
+			for _, r := range table.list {
 				if r.timer != nil {
 					table.evictor.add(r)
 				}

@@ -79,7 +79,7 @@ func (t *Txn) add(m *openflow.FlowMod, actions *Actions) error {
 	if old != nil && !old.Inserted() {
 		r = old
 	}
-	if existing := table.rules.Insert(r); existing != nil {
+	if existing := table.insert(r); existing != nil {
 		t.update(existing, settings, reset).Replaced = true
 		existing.ages = ages{t.now, t.now, t.now}
 		return nil

@@ -20,6 +20,7 @@ type Rule struct {
 	timer                  *timer // if it has a timeout
 	prevCookie, nextCookie *Rule
 	logged                 int32 // its place in the open transaction's log, from 1
+	listed                 int32 // its place in its table's list
 	table                  uint8
 }
 

@@ -3,6 +3,7 @@ package table
 import (
 	"iter"
 	"math"
+	"slices"
 
 	"github.com/dpdkswitchd/dpdkswitchd/internal/flow"
 	"github.com/dpdkswitchd/dpdkswitchd/ofproto/classifier"
@@ -21,6 +22,7 @@ type Table struct {
 	Lookups, Matches uint64
 
 	rules       *classifier.Classifier[Rule]
+	list        []*Rule               // mostly in the order of arrival, and so of memory, which makes a scan fast
 	cookies     map[uint64]cookieList // of the rules whose cookie is not zero
 	withCookies int
 	evictor     *evictor // while Evict is set
@@ -63,7 +65,10 @@ func (t *Table) CountCookie(cookie uint64) int {
 
 // candidates yields the rules within a filter's match, or at least those with its cookie.
 func (t *Table) candidates(f *openflow.FlowFilter) iter.Seq[*Rule] {
-	if f.CookieMask != math.MaxUint64 || f.Cookie == 0 {
+	switch byCookie := f.CookieMask == math.MaxUint64 && f.Cookie != 0; {
+	case !byCookie && f.Match.Mask == flow.Key{}:
+		return slices.Values(t.list)
+	case !byCookie:
 		return t.rules.Within(&f.Match.Key, &f.Match.Mask)
 	}
 	return func(yield func(*Rule) bool) {
@@ -72,6 +77,25 @@ func (t *Table) candidates(f *openflow.FlowFilter) iter.Seq[*Rule] {
 				return
 			}
 		}
+	}
+}
+
+// insert adds a rule, unless one has its match and priority, which it returns.
+func (t *Table) insert(r *Rule) (existing *Rule) {
+	if existing = t.rules.Insert(r); existing == nil {
+		r.listed, t.list = int32(len(t.list)), append(t.list, r)
+	}
+	return existing
+}
+
+func (t *Table) remove(r *Rule) {
+	t.rules.Remove(r)
+	end := len(t.list) - 1
+	last := t.list[end]
+	last.listed, t.list[r.listed] = r.listed, last
+	t.list[end], t.list = nil, t.list[:end]
+	if end < cap(t.list)/8 {
+		t.list = slices.Clone(t.list)
 	}
 }
 

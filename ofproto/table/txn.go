@@ -66,13 +66,13 @@ const keptLog = 1024
 // Begin opens the set's one transaction.
 func (s *Set) Begin(now time.Time) *Txn {
 	t := &s.txn
-	if cap(t.log) > keptLog {
-		t.log = nil
-	}
 	clear(t.log)
 	*t = Txn{set: s, now: instantOf(now), log: t.log[:0], scratch: t.scratch}
 	return t
 }
+
+// Expect makes room for changes to about so many rules.
+func (t *Txn) Expect(rules int) { t.log = slices.Grow(t.log, rules) }
 
 // touch logs a rule's state ahead of its first change.
 func (t *Txn) touch(r *Rule, existed bool) *RuleChange {
@@ -96,7 +96,7 @@ func (t *Txn) update(r *Rule, settings Settings, reset bool) *RuleChange {
 func (t *Txn) remove(r *Rule, reason openflow.FlowRemovedReason) {
 	change := t.touch(r, true)
 	change.Reason = reason
-	t.set.Tables[r.table].rules.Remove(r)
+	t.set.Tables[r.table].remove(r)
 	t.set.unindex(r)
 	if change.existed && r.Flags&openflow.FlowSendRemoved == 0 {
 		t.removed = append(t.removed, r)
@@ -104,7 +104,7 @@ func (t *Txn) remove(r *Rule, reason openflow.FlowRemovedReason) {
 }
 
 func (t *Txn) removeAll(rules []*Rule, reason openflow.FlowRemovedReason) {
-	t.log = slices.Grow(t.log, len(rules))
+	t.Expect(len(rules))
 	for _, r := range rules {
 		t.remove(r, reason)
 	}
@@ -185,7 +185,7 @@ func (t *Txn) Abort() {
 	// All go out before any comes back, since a new rule may stand in an old one's place.
 	for _, change := range t.log {
 		if r := change.Rule; r.Inserted() {
-			s.Tables[r.table].rules.Remove(r)
+			s.Tables[r.table].remove(r)
 			s.unindex(r)
 		}
 	}
@@ -194,7 +194,7 @@ func (t *Txn) Abort() {
 		if r.logged = 0; change.existed {
 			r.Settings, r.ages = change.Before, change.ages
 			s.Tables[r.table].rules.SetClauses(r, nil)
-			s.Tables[r.table].rules.Insert(r)
+			s.Tables[r.table].insert(r)
 			s.index(r)
 		}
 	}
