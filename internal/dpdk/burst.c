@@ -41,6 +41,9 @@ BURST_FUNC(burst_alloc) {
 	return 0;
 }
 
+// a is the pool.
+BURST_FUNC(burst_alloc_many) { return rte_pktmbuf_alloc_bulk((struct rte_mempool *)a, mbufs, count) == 0; }
+
 BURST_FUNC(burst_free) {
 	rte_pktmbuf_free_bulk(mbufs, count);
 	return 0;

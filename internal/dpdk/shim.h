@@ -50,6 +50,7 @@ extern const struct rte_vhost_device_ops shim_vhost_ops;
 // The packet path. Each function is a ccall.Func.
 #define BURST_FUNC(name) uintptr_t name(struct rte_mbuf **mbufs, uintptr_t count, uintptr_t a, uintptr_t b)
 BURST_FUNC(burst_alloc);
+BURST_FUNC(burst_alloc_many);
 BURST_FUNC(burst_free);
 BURST_FUNC(burst_linearize);
 BURST_FUNC(burst_receive);

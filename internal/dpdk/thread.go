@@ -18,7 +18,7 @@ type Thread struct {
 	node  int
 
 	// Naming a C function costs a lookup, so it is done once.
-	alloc, free, linearize, receive, prepare, send, dequeue, enqueue ccall.Func
+	alloc, allocMany, free, linearize, receive, prepare, send, dequeue, enqueue ccall.Func
 }
 
 // RegisterThread introduces the calling thread, which must be locked to its
@@ -33,7 +33,8 @@ func RegisterThread() (*Thread, error) {
 	}
 	return &Thread{
 		stack: stack, node: int(int32(C.rte_socket_id())),
-		alloc: ccall.Func(C.burst_alloc), free: ccall.Func(C.burst_free), linearize: ccall.Func(C.burst_linearize),
+		alloc: ccall.Func(C.burst_alloc), allocMany: ccall.Func(C.burst_alloc_many),
+		free: ccall.Func(C.burst_free), linearize: ccall.Func(C.burst_linearize),
 		receive: ccall.Func(C.burst_receive), prepare: ccall.Func(C.burst_prepare), send: ccall.Func(C.burst_send),
 		dequeue: ccall.Func(C.burst_dequeue), enqueue: ccall.Func(C.burst_enqueue),
 	}, nil
@@ -58,6 +59,11 @@ func (t *Thread) Alloc(pool *Pool, length int) *packet.Buffer {
 	var one [1]*packet.Buffer
 	t.call(t.alloc, one[:], pool.address(), uintptr(length))
 	return one[0]
+}
+
+// AllocMany fills into with empty buffers, or else takes none and reports false.
+func (t *Thread) AllocMany(pool *Pool, into []*packet.Buffer) bool {
+	return t.call(t.allocMany, into, pool.address(), 0) != 0
 }
 
 // Free returns buffers to their pools.

@@ -3,13 +3,10 @@ package device
 import (
 	"errors"
 	"fmt"
-	"io"
-	"os"
 	"regexp"
 	"strings"
 
-	"github.com/gopacket/gopacket"
-	"github.com/gopacket/gopacket/pcapgo"
+	"github.com/dpdkswitchd/dpdkswitchd/internal/pcapfile"
 )
 
 // devargs is DPDK's description of a device: a name, then key=value pairs.
@@ -74,32 +71,9 @@ func (a devargs) replays() (*replay, error) {
 	}
 	r := new(replay)
 	for _, path := range a.values("rx_pcap") {
-		if err := r.add(path); err != nil {
-			return nil, fmt.Errorf("read %q: %w; rx_pcap must name a pcap or pcapng file", path, err)
+		if err := pcapfile.Read(path, func(frame []byte) { r.frames, r.longest = r.frames+1, max(r.longest, len(frame)) }); err != nil {
+			return nil, fmt.Errorf("rx_pcap: %w", err)
 		}
 	}
 	return r, nil
-}
-
-func (r *replay) add(path string) error {
-	file, err := os.Open(path)
-	if err != nil {
-		return errors.Unwrap(err)
-	}
-	defer file.Close()
-	var frames gopacket.ZeroCopyPacketDataSource
-	if frames, err = pcapgo.NewReader(file); err != nil {
-		if frames, err = pcapgo.NewNgReader(io.NewSectionReader(file, 0, 1<<62), pcapgo.DefaultNgReaderOptions); err != nil {
-			return errors.New("it is no capture file")
-		}
-	}
-	for {
-		frame, _, err := frames.ZeroCopyReadPacketData()
-		if errors.Is(err, io.EOF) || errors.Is(err, io.ErrUnexpectedEOF) { // libpcap too keeps what comes before a torn frame
-			return nil
-		} else if err != nil {
-			return err
-		}
-		r.frames, r.longest = r.frames+1, max(r.longest, len(frame))
-	}
 }

@@ -4,16 +4,14 @@ import (
 	"net"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 	"testing"
-
-	"github.com/gopacket/gopacket"
-	"github.com/gopacket/gopacket/layers"
-	"github.com/gopacket/gopacket/pcapgo"
 
 	"github.com/dpdkswitchd/dpdkswitchd/internal/datapath"
 	"github.com/dpdkswitchd/dpdkswitchd/internal/dpdk"
 	"github.com/dpdkswitchd/dpdkswitchd/internal/packet"
+	"github.com/dpdkswitchd/dpdkswitchd/internal/pcapfile"
 )
 
 func dpdkPort(args string) datapath.PortConfig {
@@ -21,15 +19,9 @@ func dpdkPort(args string) datapath.PortConfig {
 }
 
 func writePcap(t testing.TB, count, length int) string {
-	file, err := os.Create(filepath.Join(t.TempDir(), "in.pcap"))
-	must(t, err)
-	defer file.Close()
-	w, frame := pcapgo.NewWriter(file), tcpFrame(length)
-	must(t, w.WriteFileHeader(0xffff, layers.LinkTypeEthernet))
-	for range count {
-		must(t, w.WritePacket(gopacket.CaptureInfo{CaptureLength: length, Length: length}, frame))
-	}
-	return file.Name()
+	path := filepath.Join(t.TempDir(), "in.pcap")
+	must(t, pcapfile.Write(path, slices.Repeat([][]byte{tcpFrame(length)}, count)))
+	return path
 }
 
 func TestNetTapKeepsItsDeviceWhenReconfigured(t *testing.T) {

@@ -11,7 +11,7 @@ import (
 
 // The kernel worker's buffers. Only those that get used take memory.
 const (
-	smallFrame, smallBuffers = 2048, 1 << 16
+	smallFrame, smallBuffers = StandardFrame, 1 << 16
 	largeFrame, largeBuffers = 1<<16 + 128, 1 << 12
 )
 

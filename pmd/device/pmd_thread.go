@@ -5,6 +5,16 @@ import (
 	"github.com/dpdkswitchd/dpdkswitchd/internal/packet"
 )
 
+// StandardFrame is the longest frame that any buffer has room for.
+const StandardFrame = 2048
+
+// PMDThread is a Thread that can also make traffic.
+type PMDThread interface {
+	Thread
+	// AllocBurst fills into with empty buffers, or else takes none and reports false.
+	AllocBurst(into []*packet.Buffer) bool
+}
+
 type pmdThread struct {
 	dpdk.Thread
 	buffers *family
@@ -12,7 +22,7 @@ type pmdThread struct {
 
 // NewPMDThread introduces the calling thread to DPDK. It must be locked to its
 // goroutine and pinned to its core.
-func NewPMDThread() (Thread, error) {
+func NewPMDThread() (PMDThread, error) {
 	thread, err := dpdk.RegisterThread()
 	if err != nil {
 		return nil, err
@@ -28,6 +38,10 @@ func NewPMDThread() (Thread, error) {
 
 func (t *pmdThread) Alloc(length int) *packet.Buffer {
 	return t.Thread.Alloc(t.buffers.roomy.Load(), length)
+}
+
+func (t *pmdThread) AllocBurst(into []*packet.Buffer) bool {
+	return t.AllocMany(t.buffers.roomy.Load(), into)
 }
 
 func (t *pmdThread) Close() {
