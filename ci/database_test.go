@@ -110,7 +110,7 @@ func TestDatabaseManagerOverTLS(t *testing.T) {
 		return []string{"ovs-vsctl", "--db=ssl:127.0.0.1:6640", "-p", who + "-privkey.pem", "-c", who + "-cert.pem", "-C", ca, "get-manager"}
 	}
 	s.Vsctl("set-ssl", s.Path("friend-privkey.pem"), s.Path("friend-cert.pem"), ca, "--", "set-manager", "pssl:6640:127.0.0.1")
-	s.WaitFor("Manager", "pssl:6640:127.0.0.1", "status:bound_port", `"6640"`)
+	s.WaitFor("Manager", "pssl:6640:127.0.0.1", "status:bound_port", "6640")
 	dbExpect(t, s.Run(as("friend")...), "pssl:6640")
 	dbRefuses(t, s.Host, "connection failed", as("stranger")...)
 	s.Run(dbCommand(s.Host, "backup", "ssl:127.0.0.1", "backup", "--private-key=friend-privkey.pem", "--certificate=friend-cert.pem", "--ca-cert="+ca)...)
