@@ -111,7 +111,7 @@ type request struct {
 
 type reply struct {
 	ID     jsontext.Value `json:"id"`
-	Result *string        `json:"result"`
+	Result any            `json:"result"`
 	Error  *string        `json:"error"`
 }
 
@@ -119,32 +119,50 @@ func (e *Endpoint) answer(conn net.Conn) error {
 	<-e.ready
 	limited := &io.LimitedReader{R: conn}
 	decoder := jsontext.NewDecoder(limited, jsontext.AllowInvalidUTF8(true))
-	for {
+	for asJSON := false; ; {
 		limited.N = maxRequestBytes
 		var req request
 		if err := json.UnmarshalDecode(decoder, &req); err != nil {
 			return err
 		}
-		if err := e.reply(conn, req); err != nil {
+		if err := e.reply(conn, req, &asJSON); err != nil {
 			return err
 		}
 	}
 }
 
-func (e *Endpoint) reply(conn net.Conn, req request) error {
+// setOptions is how ovs-appctl 3.4 and later choose a format for the rest of a connection.
+const setOptions = "set-options"
+
+func (e *Endpoint) run(req request, asJSON *bool) (result any, err error) {
+	switch {
+	case req.Method == setOptions:
+		option := strings.ToLower(strings.ReplaceAll(strings.Join(req.Params, " "), "=", " "))
+		if option != "--format json" && option != "--format text" {
+			return nil, errors.New("the only option is --format, which is text or json")
+		}
+		*asJSON = option == "--format json"
+		return "", nil
+	case *asJSON:
+		return e.registry.report(req.Method, req.Params)
+	}
+	return e.registry.Run(req.Method, req.Params...)
+}
+
+func (e *Endpoint) reply(conn net.Conn, req request, asJSON *bool) error {
 	e.replying.RLock()
 	defer e.replying.RUnlock()
 	if e.closed {
 		return net.ErrClosed
 	}
-	text, err := e.registry.Run(req.Method, req.Params...)
-	message := reply{ID: req.ID, Result: &text}
+	result, err := e.run(req, asJSON)
+	message := reply{ID: req.ID, Result: result}
 	if err != nil {
-		text = strings.TrimSuffix(err.Error(), "\n") + "\n"
+		text := strings.TrimSuffix(err.Error(), "\n") + "\n"
 		message.Result, message.Error = nil, &text
 	}
 	if err := conn.SetWriteDeadline(time.Now().Add(replyTimeout)); err != nil {
 		return err
 	}
-	return json.MarshalWrite(conn, message, jsontext.AllowInvalidUTF8(true))
+	return json.MarshalWrite(conn, message, jsontext.AllowInvalidUTF8(true), json.Deterministic(true))
 }

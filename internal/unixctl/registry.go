@@ -25,6 +25,9 @@ type Command struct {
 	// Run returns the text to print. An error's text goes to the client's
 	// stderr instead, and makes it exit with status 2.
 	Run func(args []string) (string, error)
+	// Report takes the place of Run in a command that has a JSON form: its
+	// result is either printed or marshalled.
+	Report func(args []string) (fmt.Stringer, error)
 }
 
 // Registry is a set of commands.
@@ -52,20 +55,39 @@ func (r *Registry) Register(commands ...Command) {
 	}
 }
 
+// plain is the JSON form of a command that has only text, as Open vSwitch gives it.
+type plain struct {
+	Format string `json:"reply-format"`
+	Text   string `json:"reply"`
+}
+
+func (p plain) String() string { return p.Text }
+
 // Run checks the number of arguments and runs the named command.
 func (r *Registry) Run(name string, args ...string) (string, error) {
+	report, err := r.report(name, args)
+	if err != nil {
+		return "", err
+	}
+	return report.String(), nil
+}
+
+func (r *Registry) report(name string, args []string) (fmt.Stringer, error) {
 	r.mu.RLock()
 	command, known := r.commands[name]
 	r.mu.RUnlock()
 	switch {
 	case !known:
-		return "", fmt.Errorf(`%q is not a valid command (use "list-commands" to see a list of valid commands)`, name)
+		return nil, fmt.Errorf(`%q is not a valid command (use "list-commands" to see a list of valid commands)`, name)
 	case len(args) < command.MinArgs:
-		return "", fmt.Errorf("%q command requires at least %d arguments", name, command.MinArgs)
+		return nil, fmt.Errorf("%q command requires at least %d arguments", name, command.MinArgs)
 	case len(args) > command.MaxArgs:
-		return "", fmt.Errorf("%q command takes at most %d arguments", name, command.MaxArgs)
+		return nil, fmt.Errorf("%q command takes at most %d arguments", name, command.MaxArgs)
+	case command.Report != nil:
+		return command.Report(args)
 	}
-	return command.Run(args)
+	text, err := command.Run(args)
+	return plain{"plain", text}, err
 }
 
 func (r *Registry) list([]string) (string, error) {
