@@ -12,6 +12,7 @@
 package emc
 
 import (
+	"encoding/binary"
 	"math/rand/v2"
 	"unsafe"
 
@@ -36,43 +37,48 @@ type Cache struct {
 	places  uintptr // the byte offsets that an entry can have, as a mask
 	stride  uintptr // bytes in an entry
 	words   int     // in a key, padded with empty masks to at least narrowWords
-	secret  [3]uint64
-	probes  [maxWords + 1]probe
+	secret  [2]uint64
+	probes  [maxWords]probe
 	sizing
 }
 
+// probe reads eight bytes of a key, wherever they begin.
 type probe struct {
 	offset uintptr // in a flow.Packet
 	mask   uint64
 }
 
-func (p *probe) read(pkt *flow.Packet) uint64 {
-	return *(*uint64)(unsafe.Add(unsafe.Pointer(pkt), p.offset)) & p.mask
-}
+// A row is a packet's entry-to-be, with its place instead of a value. The rows
+// of a burst lie in Memory, a stride apart. Only its first words belong to a row.
+type row = [maxWords + 1]uint64
+
+func rowAt(base unsafe.Pointer, offset uintptr) *row { return (*row)(unsafe.Add(base, offset)) }
 
 // SetMask makes the cache tell packets apart by the bits of mask. If those are
 // not the bits that it had, the cache is emptied.
 func (c *Cache) SetMask(memory *Memory, mask *flow.Key) {
-	var probes [flow.NumWords]probe
-	words := 0
-	for word, bits := range mask.Words() {
-		if bits != 0 {
-			probes[words] = probe{unsafe.Offsetof(flow.Packet{}.Key) + uintptr(word)*8, bits}
-			words++
+	var probes [maxWords]probe
+	words, bytes := 0, mask.Bytes()
+	for at := 0; at < flow.DatapathWords*8; at++ {
+		if bytes[at] == 0 {
+			continue
 		}
+		if words == maxWords {
+			c.Close(memory)
+			return
+		}
+		probes[words] = probe{unsafe.Offsetof(flow.Packet{}.Key) + uintptr(at), binary.NativeEndian.Uint64(bytes[at:])}
+		words, at = words+1, at+7
 	}
-	if c.stride != 0 && c.probes == [maxWords + 1]probe(probes[:]) {
+	if c.stride != 0 && c.probes == probes {
 		return
 	}
-	if c.Close(memory); words > maxWords {
-		return
-	}
-	copy(c.probes[:], probes[:])
-	c.words, c.stride = max(words, narrowWords), (narrowWords+1)*8
+	c.Close(memory)
+	c.probes, c.words, c.stride = probes, max(words, narrowWords), (narrowWords+1)*8
 	for c.stride < uintptr(c.words+1)*8 {
 		c.stride *= 2
 	}
-	c.secret = [3]uint64{rand.Uint64(), rand.Uint64(), rand.Uint64() | 1}
+	c.secret = [2]uint64{rand.Uint64(), rand.Uint64() | 1}
 }
 
 // Close frees the cache's memory.
@@ -83,96 +89,85 @@ func (c *Cache) Close(memory *Memory) {
 }
 
 // Lookup stores the value for each packet, or zero, in values.
-func (c *Cache) Lookup(packets []*flow.Packet, values []uint64) {
+func (c *Cache) Lookup(memory *Memory, packets []*flow.Packet, values []uint64) {
 	c.lookups += len(packets)
-	if c.entries == nil {
-		clear(values[:len(packets)])
+	if values = values[:len(packets)]; c.entries == nil {
+		clear(values)
 		return
 	}
-	var room [MaxBurst]uintptr
-	places := room[:len(packets)]
+	rows := c.gather(memory, packets)
 	if c.words == narrowWords {
-		c.placeNarrow(packets, places)
-	} else {
-		c.placeWide(packets, places)
-	}
-	const fitsFirstLevelCache = 16 << 10
-	if c.places > fitsFirstLevelCache {
-		prefetch.Lines(unsafe.Pointer(&c.entries[0]), places)
-	}
-	if c.words == narrowWords {
-		c.findNarrow(packets, places, values)
+		findNarrow(unsafe.Pointer(&c.entries[0]), (*[MaxBurst][narrowWords + 1]uint64)(rows), values)
 		return
 	}
-	for i, pkt := range packets {
+	for i := range values {
 		values[i] = 0
-		if entry, found := c.find(pkt, places[i]); found {
+		if entry, found := c.find(rowAt(rows, uintptr(i)*c.stride)); found {
 			values[i] = entry[0]
 		}
 	}
 }
 
-func (c *Cache) placeNarrow(packets []*flow.Packet, places []uintptr) {
-	places = places[:len(packets)]
-	for i, pkt := range packets {
-		hash := flow.Mix(c.probes[0].read(pkt)^c.secret[0], c.probes[1].read(pkt)^c.secret[1])
-		places[i] = uintptr(flow.Mix(hash^c.probes[2].read(pkt), c.secret[2])) & c.places
+// gather makes the rows of the packets, and prefetches their places.
+func (c *Cache) gather(memory *Memory, packets []*flow.Packet) (rows unsafe.Pointer) {
+	rows = unsafe.Pointer(&memory.rows)
+	if !useKernel {
+		c.gatherPortable(packets, rows)
+	} else if c.words == narrowWords {
+		gatherNarrow(c, packets, rows)
+	} else {
+		gatherWide(c, packets, rows)
 	}
+	return rows
 }
 
-// placeWide gives a narrow key the same place as placeNarrow does.
-func (c *Cache) placeWide(packets []*flow.Packet, places []uintptr) {
-	places = places[:len(packets)]
+func (c *Cache) gatherPortable(packets []*flow.Packet, rows unsafe.Pointer) {
+	var places [MaxBurst]uintptr
 	for i, pkt := range packets {
-		places[i] = uintptr(flow.Mix(c.probes[0].read(pkt)^c.secret[0], c.probes[1].read(pkt)^c.secret[1]))
-	}
-	for word := 2; word < c.words; word++ {
-		probe, secret := c.probes[word], c.secret[2]
-		for i, pkt := range packets {
-			places[i] = uintptr(flow.Mix(uint64(places[i])^probe.read(pkt), secret))
+		r, hash := rowAt(rows, uintptr(i)*c.stride), c.secret[0]
+		for word, probe := range c.probes[:c.words] {
+			r[word+1] = binary.NativeEndian.Uint64((*[8]byte)(unsafe.Add(unsafe.Pointer(pkt), probe.offset))[:]) & probe.mask
+			hash = flow.Mix(hash^r[word+1], c.secret[1])
 		}
+		places[i] = uintptr(hash) & c.places
+		r[0] = uint64(places[i])
 	}
-	for i := range places {
-		places[i] &= c.places
-	}
+	prefetch.Lines(unsafe.Pointer(&c.entries[0]), places[:len(packets)])
 }
 
-type entry = [maxWords + 1]uint64
-
-// at views the entry at a byte offset. Only its first words belong to it.
-func (c *Cache) at(place uintptr) *entry {
-	return (*entry)(unsafe.Add(unsafe.Pointer(unsafe.SliceData(c.entries)), place))
-}
-
-func (c *Cache) findNarrow(packets []*flow.Packet, places []uintptr, values []uint64) {
+func findNarrow(entries unsafe.Pointer, rows *[MaxBurst][narrowWords + 1]uint64, values []uint64) {
 	const stride = (narrowWords + 1) * 8
-	places, values = places[:len(packets)], values[:len(packets)]
-	for i, pkt := range packets {
-		first, second, third := c.probes[0].read(pkt), c.probes[1].read(pkt), c.probes[2].read(pkt)
-		value := uint64(0)
-		for place, end := places[i], places[i]+window*stride; place != end; place += stride {
-			// An empty place may pass for a key of zeroes; its value is a miss.
-			if e := c.at(place); (e[1]^first)|(e[2]^second)|(e[3]^third) == 0 {
-				value = e[0]
+	values = values[:min(len(values), MaxBurst)]
+	for i := range values {
+		r := &rows[i]
+		// An empty place may pass for a key of zeroes; its value is a miss.
+		e := rowAt(entries, uintptr(r[0]))
+		if e[1] == r[1] && e[2] == r[2] && e[3] == r[3] {
+			values[i] = e[0]
+			continue
+		}
+		values[i] = 0
+		for step := uintptr(stride); step < window*stride && e[0] != 0; step += stride {
+			if e = rowAt(entries, uintptr(r[0])+step); e[1] == r[1] && e[2] == r[2] && e[3] == r[3] {
+				values[i] = e[0]
 				break
 			}
 		}
-		values[i] = value
 	}
 }
 
-// find returns the packet's entry, else the first empty place in its window, else nil.
-func (c *Cache) find(pkt *flow.Packet, place uintptr) (e *entry, found bool) {
-	probes := c.probes[:c.words]
+// find returns the row's entry, else the first empty place in its window, else nil.
+func (c *Cache) find(r *row) (e *row, found bool) {
+	place, words := uintptr(r[0]), min(c.words, maxWords)
 	for range window {
-		if e = c.at(place); e[0] == 0 {
+		if e = rowAt(unsafe.Pointer(&c.entries[0]), place); e[0] == 0 {
 			return e, false
 		}
-		differs, key := uint64(0), e[1:][:len(probes)]
-		for word := range probes {
-			differs |= key[word] ^ probes[word].read(pkt)
+		word := 1
+		for word <= words && e[word] == r[word] {
+			word++
 		}
-		if differs == 0 {
+		if word > words {
 			return e, true
 		}
 		place += c.stride
@@ -186,24 +181,19 @@ func (c *Cache) Insert(memory *Memory, packets []*flow.Packet, values []uint64, 
 	if !c.adapt(memory, len(packets), now) {
 		return
 	}
-	var room [MaxBurst]uintptr
-	places := room[:len(packets)]
-	c.placeWide(packets, places)
-	for i, pkt := range packets {
-		if values[i] == 0 {
+	rows := c.gather(memory, packets)
+	for i, value := range values[:len(packets)] {
+		if value == 0 {
 			continue
 		}
-		e, found := c.find(pkt, places[i])
-		switch {
-		case e == nil:
-			e = c.at(places[i] + uintptr(c.misses+i)%window*c.stride)
-			c.filled++
-		case !found:
-			c.filled++
+		r := rowAt(rows, uintptr(i)*c.stride)
+		e, found := c.find(r)
+		if e == nil {
+			e = rowAt(unsafe.Pointer(&c.entries[0]), uintptr(r[0])+uintptr(c.misses+i)%window*c.stride)
 		}
-		e[0] = values[i]
-		for word := range c.words {
-			e[word+1] = c.probes[word].read(pkt)
+		if e[0] = value; !found {
+			copy(e[1:c.words+1], r[1:])
+			c.filled++
 		}
 	}
 }

@@ -36,7 +36,7 @@ func (r *rig) burst(t *testing.T, truth func(*flow.Packet) uint64) (hits int) {
 	var values [MaxBurst]uint64
 	var missed []*flow.Packet
 	var answers []uint64
-	r.Lookup(r.packets, values[:])
+	r.Lookup(&r.memory, r.packets, values[:])
 	for i, pkt := range r.packets {
 		switch want := truth(pkt); values[i] {
 		case want:
@@ -54,11 +54,14 @@ func (r *rig) burst(t *testing.T, truth func(*flow.Packet) uint64) (hits int) {
 }
 
 func TestHitsAgreeWithAMap(t *testing.T) {
-	for seed := range uint64(40) {
+	hasKernel := useKernel
+	defer func() { useKernel = hasKernel }()
+	for seed := range uint64(80) {
+		useKernel = hasKernel && seed%2 == 0
 		rng := rand.New(rand.NewPCG(seed, 0))
 		var mask flow.Key
-		for range 1 + seed {
-			mask.Words()[rng.IntN(flow.DatapathWords)] = rng.Uint64() & rng.Uint64()
+		for range 1 + seed/2 {
+			mask.Words()[rng.IntN(flow.DatapathWords)] = rng.Uint64() & rng.Uint64() << (8 * rng.IntN(8))
 		}
 		r, known, hits := newRig(t, 1<<(16+seed%6), &mask), map[flow.Key]uint64{}, 0
 		truth := func(pkt *flow.Packet) uint64 {

@@ -27,6 +27,8 @@ type Memory struct {
 	Arena *offheap.Arena
 	// Budget is the bytes that are left. One cache takes at most half.
 	Budget int
+
+	rows [MaxBurst]row
 }
 
 func (m *Memory) release(entries []uint64) {
@@ -68,7 +70,7 @@ func (c *Cache) adapt(memory *Memory, misses int, now int64) bool {
 
 // prepare allocates the coming entries, if the budget allows.
 func (c *Cache) prepare(memory *Memory, capacity int) bool {
-	// The last windows run past the end, and at views more words than an entry has.
+	// The last windows run past the end, and a row views more words than an entry has.
 	words := (capacity+window)*int(c.stride/8) + maxWords
 	if words*8 > (memory.Budget+len(c.entries)*8)/2 {
 		return false

@@ -34,7 +34,9 @@ func (k *Key) extract(frame []byte, vlans int) (layers packet.Layers, r Residue)
 		l4 = k.extractIPv4(l3)
 	case packet.EthIPv6:
 		l4 = k.extractIPv6(l3)
-		r |= ResidueIPv6
+		if l4 != noL3 {
+			r |= ResidueIPv6
+		}
 		if k.IPProto == packet.ProtoICMPv6 {
 			r |= ResidueHeaders
 		}

@@ -2,6 +2,7 @@ package flow
 
 import (
 	"encoding/hex"
+	"runtime"
 	"strings"
 	"testing"
 
@@ -100,11 +101,17 @@ func FuzzExtract(f *testing.F) {
 		frame = frame[:min(len(frame), 0xffff)]
 		layers := want.Extract(frame, MaxVLANs)
 		group := []*Packet{new(Packet)}
-		Admit(group, []*packet.Buffer{packet.NewBuffer(before)}, 0, MaxVLANs)
-		Admit(group, []*packet.Buffer{packet.NewBuffer(frame)}, 0, MaxVLANs)
+		buffers := []*packet.Buffer{packet.NewBuffer(before), packet.NewBuffer(frame)}
+		defer runtime.KeepAlive(buffers)
+		Admit(group, buffers[:1], 0, MaxVLANs)
+		Admit(group, buffers[1:], 0, MaxVLANs)
 		got := group[0]
 		if got.Key != want || got.Buf.Layers != layers {
 			t.Fatalf("layers %v, want %v; key (-want +got):\n%s", got.Buf.Layers, layers, cmp.Diff(want, got.Key))
+		}
+		twin := &Packet{Buf: got.Buf}
+		if n := parsePlainPortable([]*Packet{twin}, 0); n != parsePlain([]*Packet{{Buf: got.Buf}}, 0) || n == 1 && twin.Key != want {
+			t.Fatalf("the portable parser took %d packets, unlike the kernel, or gave %+v", n, twin.Key)
 		}
 		if layers.L4 != 0 && len(got.Buf.Segment()) > len(frame) {
 			t.Fatal("the segment is longer than the frame")

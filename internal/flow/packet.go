@@ -1,9 +1,7 @@
 package flow
 
 import (
-	"encoding/binary"
 	"math/bits"
-	"unsafe"
 
 	"github.com/dpdkswitchd/dpdkswitchd/internal/packet"
 )
@@ -79,11 +77,12 @@ func Origin(inPort, recircID uint32) uint64 {
 	return uint64(bits.ReverseBytes32(inPort)) | uint64(bits.ReverseBytes32(recircID))<<32
 }
 
-// Admit starts a packet for each frame, with no metadata but its origin, and parses it.
+// Admit starts a packet for each frame, with no metadata but its origin, and
+// parses it.
 func Admit(packets []*Packet, frames []*packet.Buffer, origin uint64, vlans int) {
 	frames = frames[:len(packets)]
 	for i, p := range packets {
-		p.Buf = frames[i]
+		packet.Store(&p.Buf, frames[i])
 		p.Words()[WordInPort] = origin
 	}
 	parse(packets, vlans, ResidueAll)
@@ -94,66 +93,31 @@ func Admit(packets []*Packet, frames []*packet.Buffer, origin uint64, vlans int)
 func Parse(packets []*Packet, vlans int) { parse(packets, vlans, ResidueIPv6|ResidueHeaders) }
 
 func parse(packets []*Packet, vlans int, stale Residue) {
+	// Old IPv6 addresses are left for now: new ones are likely to replace them.
+	if len(packets) > 0 && packets[0].Residue&stale&^ResidueIPv6 != 0 {
+		for _, p := range packets {
+			p.Clear(stale &^ ResidueIPv6)
+		}
+	}
 	for len(packets) > 0 {
-		// The inner loop makes no calls, so that its variables stay in registers.
 		packets = packets[parsePlain(packets, stale):]
-		if len(packets) == 0 {
-			return
-		}
-		p := packets[0]
-		if p.Residue&stale != 0 {
-			for _, next := range packets {
-				next.Clear(stale)
-			}
-			continue
-		}
-		var left Residue
-		p.Buf.Layers, left = p.extract(p.Buf.Bytes(), vlans)
-		p.Residue |= left
-		packets = packets[1:]
+		packets = packets[parseOthers(packets, vlans, stale):]
 	}
 }
 
-// parsePlain parses the commonest frames: untagged, unfragmented TCP or UDP over
-// IPv4 without options. It returns the index of the first packet that is
-// anything else, or has stale residue.
-func parsePlain(packets []*Packet, stale Residue) int {
-	const l3, l4 = packet.EthernetLen, packet.EthernetLen + packet.IPv4Len
-	const plainLen = l4 + packet.TCPLen
+// parseOthers parses packets of any kind until one looks plain, and returns their number.
+func parseOthers(packets []*Packet, vlans int, stale Residue) int {
 	for i, p := range packets {
-		b := p.Buf
-		length, frame := b.Len(), (*[plainLen]byte)(b.Data())
-		if length < plainLen || p.Residue&stale != 0 {
-			return i
+		if p.Residue&stale&^ResidueIPv6 != 0 {
+			p.Clear(stale &^ ResidueIPv6)
 		}
-		second := binary.LittleEndian.Uint64(frame[8:])
-		total := int(binary.BigEndian.Uint16(frame[l3+2:]))
-		rest := binary.LittleEndian.Uint32(frame[l3+6:]) // fragment, TTL, protocol
-		// A table instead of branches, as traffic mixes the two protocols at random.
-		l4Shape := &plainL4[rest>>24]
-		if second<<8>>40 != 0x450008 || rest&0xff3f != 0 || total+l3 > length || total < int(l4Shape.leastTotal) {
-			return i
+		layers, left := p.extract(p.Buf.Bytes(), vlans)
+		if p.Buf.Layers = layers; p.Residue&^left&ResidueIPv6 != 0 {
+			p.Clear(ResidueIPv6)
 		}
-		words := p.Words()
-		words[WordEthDst] = binary.LittleEndian.Uint64(frame[:])
-		words[WordEthType] = second << 16 >> 16
-		words[WordIP] = uint64(rest>>24|rest&0xff0000) | second>>56<<8
-		words[WordIPv4] = binary.LittleEndian.Uint64(frame[l3+12:])
-		words[WordL4] = uint64(binary.LittleEndian.Uint32(frame[l4:])) | uint64(binary.LittleEndian.Uint32(frame[l4+12:])&l4Shape.flags)<<32
-		*(*uint32)(unsafe.Pointer(&b.Layers)) = l3 | l4<<16
+		if p.Residue |= left; layers.L4 == plainL4 {
+			return i + 1
+		}
 	}
 	return len(packets)
 }
-
-var plainL4 = func() (shapes [256]struct{ leastTotal, flags uint32 }) {
-	for proto := range shapes {
-		shapes[proto].leastTotal = 1 << 16
-	}
-	shapes[packet.ProtoUDP].leastTotal = packet.IPv4Len + packet.UDPLen
-	shapes[packet.ProtoTCP].leastTotal = packet.IPv4Len + packet.TCPLen
-	shapes[packet.ProtoTCP].flags = tcpFlagBits
-	return shapes
-}()
-
-// tcpFlagBits selects the flags from TCP's seventh 16-bit word, as the machine loads it.
-const tcpFlagBits = 0xff0f

@@ -36,6 +36,16 @@ type Buffer struct {
 	offload   Offload // in the last of the dynamic fields
 }
 
+// Offsets in a Buffer, for assembly. The address of its memory comes first.
+const (
+	StartOffset = unsafe.Offsetof(Buffer{}.start)
+	LenOffset   = unsafe.Offsetof(Buffer{}.frameLen)
+)
+
+// Store is *slot = b without the collector's write barrier, for the packet path,
+// whose buffers lie outside the Go heap or are kept alive by their owner.
+func Store(slot **Buffer, b *Buffer) { *(*uintptr)(unsafe.Pointer(slot)) = uintptr(unsafe.Pointer(b)) }
+
 // Layers says where the headers of a parsed frame begin. An offset of zero
 // means that the header is absent, cut short or malformed; one that is not zero
 // promises that the header's fixed part lies within the frame.

@@ -1,94 +1,10 @@
 package pipeline
 
 import (
-	"encoding/binary"
-
 	"github.com/dpdkswitchd/dpdkswitchd/internal/datapath"
 	"github.com/dpdkswitchd/dpdkswitchd/internal/flow"
 	"github.com/dpdkswitchd/dpdkswitchd/internal/packet"
 )
-
-// execute runs each parsed packet's program, and takes the packets. Packets with
-// the same program keep their order.
-func (p *Pipeline) execute(group []*flow.Packet, programs []datapath.ProgramRef) {
-	for len(group) > 0 {
-		done := runSimple(p.memory.Shared, (*[datapath.MaxPorts]queue)(p.outputs.queues), group, programs)
-		if group, programs = group[done:], programs[done:]; len(group) == 0 {
-			return
-		}
-		program := p.memory.Program(programs[0])
-		if program.Shape != datapath.ShapeGeneral {
-			p.queueWithRoom(program.Port)
-			continue
-		}
-		same := gather(group, programs)
-		p.runProgram(program, group[:same])
-		group, programs = group[same:], programs[same:]
-	}
-}
-
-// runSimple forwards packets whose programs need no interpreter. It returns the
-// index of the first that does, or whose queue is not ready. It makes no calls,
-// so that its variables stay in registers.
-func runSimple(shared *datapath.Shared, queues *[datapath.MaxPorts]queue, group []*flow.Packet, programs []datapath.ProgramRef) int {
-	programs = programs[:len(group)]
-	for i, pkt := range group {
-		program := shared.Program(programs[i])
-		q := &queues[program.Port%datapath.MaxPorts]
-		if program.Shape == datapath.ShapeGeneral || !q.listed || q.count >= MaxBurst {
-			return i
-		}
-		b := pkt.Buf
-		q.add(b)
-		if program.Shape == datapath.ShapeOutput {
-			continue
-		}
-		addresses := (*[12]byte)(b.Data())
-		binary.LittleEndian.PutUint64(addresses[:], binary.LittleEndian.Uint64(addresses[:])&program.KeepLow|program.StoreLow)
-		binary.LittleEndian.PutUint32(addresses[8:], binary.LittleEndian.Uint32(addresses[8:])&program.KeepHigh|program.StoreHigh)
-		if program.Shape != datapath.ShapeRoute || b.Layers.L3 == 0 {
-			continue
-		}
-		switch pkt.EthType.Get() {
-		case packet.EthIPv4:
-			b.IPv4().SetTTL(program.TTL)
-		case packet.EthIPv6:
-			b.IPv6().SetHopLimit(program.TTL)
-		}
-	}
-	return len(group)
-}
-
-// gather moves the packets that have the first one's program to the front, and
-// returns their number. No packet passes one with the same program.
-func gather(group []*flow.Packet, programs []datapath.ProgramRef) int {
-	program, same := programs[0], 1
-	for same < len(group) && programs[same] == program {
-		same++
-	}
-	if same == len(group) {
-		return same
-	}
-	var others [MaxBurst]*flow.Packet
-	var otherPrograms [MaxBurst]datapath.ProgramRef
-	rest := 0
-	for i := same; i < len(group); i++ {
-		if programs[i] == program {
-			group[same] = group[i]
-			same++
-		} else {
-			others[rest], otherPrograms[rest] = group[i], programs[i]
-			rest++
-		}
-	}
-	copy(group[same:], others[:rest])
-	copy(programs[same:], otherPrograms[:rest])
-	return same
-}
-
-func (p *Pipeline) runProgram(program *datapath.Program, group []*flow.Packet) {
-	p.run(program.Ops(), group, progress{parsed: true})
-}
 
 // progress is what a list of ops knows about its packets.
 type progress struct {

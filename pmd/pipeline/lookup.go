@@ -1,6 +1,8 @@
 package pipeline
 
 import (
+	"unsafe"
+
 	"github.com/dpdkswitchd/dpdkswitchd/dpcls"
 	"github.com/dpdkswitchd/dpdkswitchd/emc"
 	"github.com/dpdkswitchd/dpdkswitchd/internal/datapath"
@@ -40,7 +42,7 @@ func (p *Pipeline) forward(classifier *dpcls.Classifier[cache], group []*flow.Pa
 			values[i] = constant
 		}
 	} else if !p.DisableEMC {
-		p.exactCache(classifier).Lookup(group, values)
+		p.exactCache(classifier).Lookup(&p.caches, group, values)
 	}
 	missed := credit(&p.shared.Flows, group, values, programs)
 	p.shared.Counters.EMCHits += uint64(len(group) - missed)
@@ -68,8 +70,8 @@ func credit(records *[datapath.MaxFlows]datapath.FlowRecord, group []*flow.Packe
 	values, programs = values[:len(group)], programs[:len(group)]
 	for i, pkt := range group {
 		value := values[i]
-		record := &records[value%datapath.MaxFlows]
-		if value == 0 || record.Live != serialOf(value) {
+		record := (*datapath.FlowRecord)(unsafe.Add(unsafe.Pointer(records), uintptr(uint32(value))*unsafe.Sizeof(records[0])))
+		if record.Live != serialOf(value) {
 			programs[i] = noProgram
 			missed++
 			continue

@@ -9,9 +9,9 @@ import (
 // queue gathers the frames of a burst that go to one place.
 type queue struct {
 	count  int
+	room   int    // MaxBurst while the queue is listed for the next flush, else zero
 	next   *queue // among those that are waiting
 	port   datapath.PortID
-	listed bool
 	frames [MaxBurst]*packet.Buffer
 }
 
@@ -26,8 +26,8 @@ func newOutputs() outputs { return outputs{queues: offheap.Make[queue](datapath.
 // queueWithRoom returns a port's queue, listed for the next flush and not full.
 func (p *Pipeline) queueWithRoom(port datapath.PortID) *queue {
 	q := &p.outputs.queues[port]
-	if !q.listed {
-		q.port, q.listed, q.next, p.outputs.waiting = port, true, p.outputs.waiting, q
+	if q.room == 0 {
+		q.port, q.room, q.next, p.outputs.waiting = port, MaxBurst, p.outputs.waiting, q
 	}
 	if q.count == MaxBurst {
 		p.io.Send(port, q.frames[:])
@@ -37,7 +37,7 @@ func (p *Pipeline) queueWithRoom(port datapath.PortID) *queue {
 }
 
 func (q *queue) add(b *packet.Buffer) {
-	q.frames[uint(q.count)%MaxBurst] = b
+	packet.Store(&q.frames[uint(q.count)%MaxBurst], b)
 	q.count++
 }
 
@@ -56,7 +56,7 @@ func (p *Pipeline) flush() {
 		if q.count > 0 {
 			p.io.Send(q.port, q.frames[:q.count])
 		}
-		q.count, q.listed = 0, false
+		q.count, q.room = 0, 0
 	}
 	p.outputs.waiting = nil
 	if q := &p.outputs.garbage; q.count > 0 {

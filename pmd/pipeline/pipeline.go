@@ -85,6 +85,7 @@ func New(memory *datapath.Memory, connections *conntrack.Table, number int, io I
 		outputs:   newOutputs(),
 		parked:    newParking(shared.OldestParked.Load()),
 	}
+	shared.Flows[0].Live = 1 // so that the value zero, a miss, never passes for a live megaflow
 	p.table = dpcls.New[cache](&p.arena)
 	p.caches = emc.Memory{Arena: &p.arena, Budget: emc.DefaultBudget}
 	p.pieces.bind(p)
@@ -114,20 +115,21 @@ func (p *Pipeline) SetTime(now int64) { p.now = now }
 // Receive takes a burst of frames that came in on a port. Each is sent, dropped
 // or parked by the time it returns.
 func (p *Pipeline) Receive(port datapath.PortID, frames []*packet.Buffer) {
-	bytes, shortest := measure(frames)
-	received := datapath.Counters{Packets: uint64(len(frames)), Bytes: bytes}
-	p.shared.Ports[port].Rx.Add(received)
-	p.shared.Counters.Packets += received.Packets
-	p.shared.Counters.Bursts++
-	p.shared.Counters.BurstSizes[bits.Len(uint(len(frames)-1))]++
+	counters, origin := &p.shared.Counters, flow.Origin(uint32(port), 0)
+	received := datapath.Counters{Packets: uint64(len(frames))}
+	counters.Packets += received.Packets
+	counters.Bursts++
+	counters.BurstSizes[bits.Len(uint(len(frames)-1))]++
 
-	origin := flow.Origin(uint32(port), 0)
 	classifier := p.table.Classifier(origin)
-	if shortest < packet.EthernetLen {
+	bytes, hasRunts := measure(frames)
+	received.Bytes = bytes
+	p.shared.Ports[port].Rx.Add(received)
+	if hasRunts {
 		frames = p.dropRunts(port, frames)
 	} else if record := p.wire(classifier); record != nil {
 		record.Add(received)
-		p.shared.Counters.EMCHits += received.Packets
+		counters.EMCHits += received.Packets
 		p.io.Send(p.memory.Program(record.Program).Port, frames)
 		return
 	}
@@ -152,15 +154,13 @@ func (p *Pipeline) wire(classifier *dpcls.Classifier[cache]) *datapath.FlowRecor
 	return nil
 }
 
-func measure(frames []*packet.Buffer) (bytes uint64, shortest int) {
-	shortest = packet.EthernetLen
+func measure(frames []*packet.Buffer) (bytes uint64, hasRunts bool) {
+	var spare int // negative once any frame is too short
 	for _, b := range frames {
 		bytes += uint64(b.Len())
-		if b.Len() < shortest {
-			shortest = b.Len()
-		}
+		spare |= b.Len() - packet.EthernetLen
 	}
-	return bytes, shortest
+	return bytes, spare < 0
 }
 
 func (p *Pipeline) dropRunts(port datapath.PortID, frames []*packet.Buffer) []*packet.Buffer {

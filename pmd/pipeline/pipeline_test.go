@@ -106,7 +106,7 @@ func TestASpawnedPipelineHasTheMegaflows(t *testing.T) {
 	child := r.Spawn(1, r)
 	defer child.Close()
 	r.inUse++
-	child.Receive(inPort, []*packet.Buffer{packet.NewBuffer(frame)})
+	child.Receive(inPort, []*packet.Buffer{r.keep(packet.NewBuffer(frame))})
 	r.expect(outPort, frame)
 	if counted := r.memory.Workers[1].Flows[id].Packets; counted != 1 {
 		t.Errorf("the new worker counted %d packets", counted)

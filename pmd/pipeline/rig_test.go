@@ -26,6 +26,7 @@ type rig struct {
 	sent     map[datapath.PortID][][]byte // nil discards
 	spare    []*packet.Buffer
 	inUse    int
+	kept     []*packet.Buffer
 }
 
 func newRig(t testing.TB) *rig {
@@ -54,14 +55,20 @@ func newRig(t testing.TB) *rig {
 func (r *rig) Alloc(length int) (b *packet.Buffer) {
 	const small = 256
 	if r.inUse++; length > small {
-		return packet.NewBuffer(make([]byte, length))
+		return r.keep(packet.NewBuffer(make([]byte, length)))
 	}
 	if len(r.spare) == 0 {
-		r.spare = append(r.spare, packet.NewBuffer(make([]byte, small)))
+		r.spare = append(r.spare, r.keep(packet.NewBuffer(make([]byte, small))))
 	}
 	b, r.spare = r.spare[len(r.spare)-1], r.spare[:len(r.spare)-1]
 	b.SetLen(length)
 	b.SetOffload(packet.Offload{})
+	return b
+}
+
+// keep holds on to a buffer, as the collector does not see the pipeline's memory.
+func (r *rig) keep(b *packet.Buffer) *packet.Buffer {
+	r.kept = append(r.kept, b)
 	return b
 }
 

@@ -1,0 +1,19 @@
+package emc
+
+import (
+	"unsafe"
+
+	"golang.org/x/sys/cpu"
+
+	"github.com/dpdkswitchd/dpdkswitchd/internal/flow"
+)
+
+// The kernels hash with CRC32C, whose collisions a sender can choose. That costs
+// it only its own hits: a lookup ends with its window, and dpcls has a keyed hash.
+var useKernel = cpu.X86.HasSSE42
+
+//go:noescape
+func gatherNarrow(c *Cache, packets []*flow.Packet, rows unsafe.Pointer)
+
+//go:noescape
+func gatherWide(c *Cache, packets []*flow.Packet, rows unsafe.Pointer)

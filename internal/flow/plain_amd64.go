@@ -1,0 +1,28 @@
+package flow
+
+import (
+	"unsafe"
+
+	"golang.org/x/sys/cpu"
+
+	"github.com/dpdkswitchd/dpdkswitchd/internal/packet"
+)
+
+var useKernel = cpu.X86.HasAVX2
+
+// Offsets for the kernel.
+const (
+	bufferStart  = packet.StartOffset
+	bufferLen    = packet.LenOffset
+	bufferLayers = unsafe.Offsetof(packet.Buffer{}.Layers)
+)
+
+func parsePlain(packets []*Packet, stale Residue) int {
+	if useKernel {
+		return parsePlainAVX2(packets, stale)
+	}
+	return parsePlainPortable(packets, stale)
+}
+
+//go:noescape
+func parsePlainAVX2(packets []*Packet, stale Residue) int
