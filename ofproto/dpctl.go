@@ -6,16 +6,20 @@ import (
 	"strings"
 
 	"github.com/dpdkswitchd/dpdkswitchd/internal/datapath"
+	"github.com/dpdkswitchd/dpdkswitchd/internal/flow"
 	"github.com/dpdkswitchd/dpdkswitchd/internal/unixctl"
+	"github.com/dpdkswitchd/dpdkswitchd/ofproto/openflow"
 	"github.com/dpdkswitchd/dpdkswitchd/ofproto/probe"
 )
 
 // cacheCommands lists the ovs-appctl commands about megaflows. They run under the lock.
 func (s *Switch) cacheCommands() []unixctl.Command {
 	return []unixctl.Command{
-		{Name: "dpctl/dump-flows", Usage: "[-m] [--names | --no-names] [dp]", MaxArgs: 4, Run: s.dumpAllMegaflows},
+		{Name: "dpctl/dump-flows", Usage: "[-m] [--names | --no-names] [dp] [filter=flow]", MaxArgs: 5, Run: s.dumpAllMegaflows},
 		{Name: "dpif/dump-flows", Usage: "[-m] [--names | --no-names] bridge", MinArgs: 1, MaxArgs: 3, Run: s.dumpBridgeMegaflows},
 		{Name: "dpctl/del-flows", Usage: "[dp]", MaxArgs: 1, Run: s.purgeMegaflows},
+		{Name: "dpif/show-dp-features", Usage: "bridge", MinArgs: 1, MaxArgs: 1, Run: s.showFeatures},
+		{Name: "dpif/set-dp-features", Usage: "bridge [feature [true | false]]", MinArgs: 1, MaxArgs: 3, Run: s.setFeature},
 		{Name: "revalidator/purge", Run: s.purgeMegaflows},
 		{Name: "revalidator/wait", Run: s.settleMegaflows},
 		{Name: "upcall/show", Run: s.showCache},
@@ -41,11 +45,29 @@ func dumpOptions(args []string) (names bool, rest []string, err error) {
 }
 
 func (s *Switch) dumpAllMegaflows(args []string) (string, error) {
+	filter := new(flow.Match)
+	if last := len(args) - 1; last >= 0 && strings.HasPrefix(args[last], "filter=") {
+		var err error
+		if filter, err = (openflow.Syntax{PortByName: s.deviceByName}).ParseMatch(strings.TrimPrefix(args[last], "filter=")); err != nil {
+			return "", fmt.Errorf("the filter: %w", err)
+		}
+		args = args[:last]
+	}
 	names, _, err := dumpOptions(args)
 	if err != nil {
 		return "", err
 	}
-	return s.dumpMegaflows(nil, names), nil
+	return s.dumpMegaflows(nil, filter, names), nil
+}
+
+// deviceByName gives a datapath port's number, as in_port means it in a filter.
+func (s *Switch) deviceByName(name string) (openflow.Port, bool) {
+	for id, port := range s.pipeline.Devices() {
+		if port.Name == name {
+			return openflow.Port(id), true
+		}
+	}
+	return 0, false
 }
 
 func (s *Switch) dumpBridgeMegaflows(args []string) (string, error) {
@@ -57,11 +79,12 @@ func (s *Switch) dumpBridgeMegaflows(args []string) (string, error) {
 	if err != nil {
 		return "", err
 	}
-	return s.dumpMegaflows(b, names), nil
+	return s.dumpMegaflows(b, new(flow.Match), names), nil
 }
 
-// dumpMegaflows describes the megaflows of one bridge's devices, or with nil all.
-func (s *Switch) dumpMegaflows(only *Bridge, names bool) string {
+// dumpMegaflows describes the megaflows of one bridge's devices, or with nil all,
+// as far as the packets that made them pass a filter.
+func (s *Switch) dumpMegaflows(only *Bridge, filter *flow.Match, names bool) string {
 	s.credit()
 	now, flows := s.now(), s.cache.Snapshot()
 	ports := map[datapath.PortID]string{}
@@ -76,7 +99,7 @@ func (s *Switch) dumpMegaflows(only *Bridge, names bool) string {
 	var text strings.Builder
 	s.unlocked(func() {
 		for f := range flows {
-			if only != nil && !wanted[datapath.PortID(f.Key.InPort.Get())] {
+			if only != nil && !wanted[datapath.PortID(f.Key.InPort.Get())] || !filter.Matches(f.Key) {
 				continue
 			}
 			used := "never"

@@ -84,6 +84,7 @@ func New(options Options) *Switch {
 	s.cache = megaflow.New(s.flows, s.pipeline)
 	s.heldSince = s.clock.read()
 	s.startFeatures(ctx)
+	s.logFeatures()
 	s.running.Go(func() { s.serveForwarder(ctx) })
 	s.running.Go(func() { s.keepTime(ctx) })
 	return s

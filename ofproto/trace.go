@@ -53,6 +53,9 @@ func (s *Switch) trace(args []string) (string, error) {
 	}
 	fmt.Fprintf(&text, "\nFinal flow: %s\nMegaflow: recirc_id=0,%s\nDatapath actions: %s\n",
 		final, syntax.FormatMatch(&megaflow), probe.Formatter{}.Actions(key, result.Actions))
+	if result.Withheld {
+		text.WriteString("This flow is handled by the userspace slow path because it:\n  - Uses action(s) not supported by datapath.\n")
+	}
 	if frame != nil {
 		s.cache.Account(result, len(frame), s.now())
 	}

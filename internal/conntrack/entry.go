@@ -146,12 +146,13 @@ func (t *Table) Dump(f *Filter, from Cursor, room []Entry) (entries []Entry, nex
 	return entries, next
 }
 
-// Flush removes the selected connections.
+// Flush removes the selected connections. A whole original tuple selects the
+// connection that has it in either direction.
 func (t *Table) Flush(f *Filter) {
 	if key, ok := f.wholeTuple(); ok {
 		t.writer.lock()
 		defer t.writer.unlock()
-		if s, d := t.find(&key); s != 0 && d == original {
+		if s, _ := t.find(&key); s != 0 {
 			t.remove(s)
 		}
 		return

@@ -216,7 +216,7 @@ func TestFlushSelects(t *testing.T) {
 		"zone":          {Filter{InZone: true, Zone: 1}, 3},
 		"protocol":      {Filter{Proto: 17}, 1},
 		"whole tuple":   {Filter{InZone: true, Proto: 17, Original: TupleFilter{Src: a, Dst: b, SrcPort: 1, DstPort: 2}}, 3},
-		"wrong way":     {Filter{InZone: true, Proto: 17, Original: TupleFilter{Src: b, Dst: a, SrcPort: 2, DstPort: 1}}, 4},
+		"reversed":      {Filter{InZone: true, Proto: 17, Original: TupleFilter{Src: b, Dst: a, SrcPort: 2, DstPort: 1}}, 3},
 		"reply address": {Filter{Reply: TupleFilter{Dst: a}}, 1},
 		"ICMP":          {Filter{Proto: 1, Reply: TupleFilter{ICMPID: 7, HasID: true, HasType: true}}, 3},
 	} {

@@ -4,13 +4,12 @@ import (
 	"maps"
 	"reflect"
 	"slices"
-	"strconv"
 
 	"go.uber.org/zap"
 
 	"github.com/dpdkswitchd/dpdkswitchd/internal/conntrack"
-	"github.com/dpdkswitchd/dpdkswitchd/internal/flow"
 	"github.com/dpdkswitchd/dpdkswitchd/internal/forwarder"
+	"github.com/dpdkswitchd/dpdkswitchd/ofproto"
 	"github.com/dpdkswitchd/dpdkswitchd/ofproto/openflow"
 	"github.com/dpdkswitchd/dpdkswitchd/ovsdb"
 )
@@ -22,20 +21,7 @@ const (
 )
 
 // capabilities tell a controller what its flows may use.
-var capabilities = func() map[string]string {
-	all := map[string]string{
-		"max_hash_alg": "1", "max_vlan_headers": strconv.Itoa(flow.MaxVLANs), "max_mpls_depth": strconv.Itoa(flow.MaxLabels),
-		"sample_nesting": "0", "ufid": "false", "nd_ext": "false", "lb_output_action": "false", "ct_eventmask": "false",
-	}
-	for _, name := range []string{
-		"add_mpls", "check_pkt_len", "clone", "explicit_drop_action", "masked_set_action", "recirc", "tnl_push_pop", "trunc",
-		"ct_clear", "ct_flush", "ct_label", "ct_mark", "ct_orig_tuple", "ct_orig_tuple6", "ct_state", "ct_state_nat",
-		"ct_timeout", "ct_zero_snat", "ct_zone",
-	} {
-		all[name] = "true"
-	}
-	return all
-}()
+var capabilities = ofproto.Capabilities()
 
 // followDatapaths reports the capabilities in each Datapath row, and applies its zones.
 func (s *Switch) followDatapaths(changes []ovsdb.Change) {

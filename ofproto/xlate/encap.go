@@ -31,6 +31,7 @@ func (x *translation) wrapFrame() {
 		x.flush()
 		x.replacePayload(packet.EthBridging)
 	}
+	x.uses(WithheldEncap)
 	x.emit(datapath.PushEthernet{})
 	ethType := read(x, &x.key.EthType)
 	x.fixWords(flow.WordEthDst, flow.WordEthType+1)
@@ -48,6 +49,7 @@ func (x *translation) decap(inner uint32) {
 		x.fail(datapath.DropPacketType)
 	case inner == openflow.PacketEthernet:
 		x.popMPLS(packet.EthBridging)
+		x.uses(WithheldEncap)
 		x.emit(datapath.PopEthernet{})
 		x.bare = false
 		x.freeze(x.recirculate) // the key has none of the frame's headers

@@ -92,6 +92,7 @@ func (x *translation) outputAtMost(port *Port, maxLen uint32) {
 
 func (x *translation) outputTruncated(number openflow.Port, maxLen uint32) {
 	if port := x.destination(number); port != nil {
+		x.uses(WithheldTruncate)
 		x.outputAtMost(port, maxLen)
 	}
 }

@@ -18,6 +18,8 @@ type Result struct {
 	Actions []datapath.Action
 	// Uncacheable says that they suit this packet alone.
 	Uncacheable bool
+	// Withheld says that this is because they use a feature of Datapath.Withheld.
+	Withheld bool
 
 	// The result holds until one of these changes.
 	Lookups []Lookup
@@ -98,7 +100,7 @@ func (r *Result) Clone() *Result {
 }
 
 func (r *Result) reset(key *flow.Key) {
-	r.Key, r.Mask, r.Uncacheable = key, flow.Key{}, false
+	r.Key, r.Mask, r.Uncacheable, r.Withheld = key, flow.Key{}, false, false
 	r.Actions, r.Lookups, r.Tags, r.States = r.Actions[:0], r.Lookups[:0], r.Tags[:0], r.States[:0]
 	r.Effects, r.Changes, r.terms = r.Effects[:0], r.Changes[:0], r.terms[:0]
 }

@@ -30,6 +30,9 @@ type Datapath struct {
 	// Neighbors must be set before a tunnel port is added.
 	Neighbors *route.Neighbors
 
+	// After changing Withheld, call InvalidateAll.
+	Withheld Withheld
+
 	invalid    []Tag
 	allInvalid bool
 
