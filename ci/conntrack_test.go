@@ -44,7 +44,7 @@ func TestFirewallSharesConnectionsBetweenWorkers(t *testing.T) {
 		}
 		const connection = "udp,orig=(src=10.0.0.1,dst=10.0.0.2,sport=1000,dport=2000),reply=(src=10.0.0.2,dst=192.0.2.7,sport=2000,dport=4000),zone=1,mark=5"
 		s.Ofctl("ct-flush-zone", "br0", "2")
-		s.Ofctl("ct-flush", "br0", "ct_nw_src=10.0.0.1")
+		s.Ofctl("ct-flush", "br0", "ct_nw_src=10.0.0.2")
 		s.Appctl("dpctl/flush-conntrack", "zone=1", "ct_nw_proto=17,ct_tp_src=9")
 		expectConnections(s, connection)
 		s.Ofctl("ct-flush", "br0", "zone=1", "", "ct_nw_dst=192.0.2.7")

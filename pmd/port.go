@@ -34,7 +34,7 @@ type link struct {
 }
 
 func (m *manager) open(id datapath.PortID, config datapath.PortConfig) (datapath.PortStatus, error) {
-	if id < datapath.FirstDevice || id >= datapath.MaxPorts {
+	if id < datapath.FirstDevice || id >= datapath.TunnelPort {
 		return datapath.PortStatus{}, fmt.Errorf("%d is not the number of a port", id)
 	}
 	p := m.ports[id]

@@ -147,7 +147,7 @@ func (t *Table) Dump(f *Filter, from Cursor, room []Entry) (entries []Entry, nex
 }
 
 // Flush removes the selected connections. A whole original tuple selects the
-// connection that has it in either direction.
+// connection that has it in either direction, in zone 0 unless another is given.
 func (t *Table) Flush(f *Filter) {
 	if key, ok := f.wholeTuple(); ok {
 		t.writer.lock()
@@ -172,7 +172,7 @@ func (f *Filter) wholeTuple() (t tuple, ok bool) {
 	t.port, t.class = [2]uint16{o.SrcPort, o.DstPort}, classOf(f.Zone, f.Proto, o.Src.Is6())
 	copy(t.addr[src][:], o.Src.AsSlice())
 	copy(t.addr[dst][:], o.Dst.AsSlice())
-	return t, f.InZone && t.class.hasPorts() && f.Reply == TupleFilter{} &&
+	return t, t.class.hasPorts() && f.Reply == TupleFilter{} &&
 		o.Src.IsValid() && o.Src.BitLen() == o.Dst.BitLen() && o.SrcPort != 0 && o.DstPort != 0
 }
 

@@ -125,7 +125,6 @@ func (f *Filter) ParseTuples(forward, back string) error {
 			}
 		}
 	}
-	f.ScopeTuples()
 	families := map[bool]bool{}
 	for _, t := range []*TupleFilter{&f.Original, &f.Reply} {
 		for _, a := range []netip.Addr{t.Src, t.Dst} {
@@ -145,9 +144,6 @@ func (f *Filter) ParseTuples(forward, back string) error {
 	}
 	return nil
 }
-
-// ScopeTuples confines a filter that has a tuple, and no zone, to zone 0.
-func (f *Filter) ScopeTuples() { f.InZone = *f != Filter{} }
 
 func (f *Filter) parseField(t *TupleFilter, name, value string) (err error) {
 	switch name {

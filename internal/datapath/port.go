@@ -8,8 +8,8 @@ type PortID uint32
 // Ports that have no device, and the range of those that have one.
 const (
 	NoPort      PortID = 0 // the InPort of a packet that the control process made
-	TunnelPort  PortID = 1 // the InPort of a packet that left a tunnel
-	FirstDevice PortID = 2
+	FirstDevice PortID = 1
+	TunnelPort  PortID = MaxPorts - 1 // the InPort of a packet that left a tunnel; behind the last device
 	MaxPorts           = 8192
 )
 

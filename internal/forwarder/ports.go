@@ -31,11 +31,11 @@ func (f *Forwarder) forget(p *port) {
 // freeID goes round, so that packets and megaflows of a closed port are long gone when its ID comes up again.
 func (f *Forwarder) freeID() (datapath.PortID, error) {
 	for range datapath.MaxPorts {
-		if f.lastID = max((f.lastID+1)%datapath.MaxPorts, datapath.FirstDevice); f.byID[f.lastID] == nil {
+		if f.lastID = max((f.lastID+1)%datapath.TunnelPort, datapath.FirstDevice); f.byID[f.lastID] == nil {
 			return f.lastID, nil
 		}
 	}
-	return 0, fmt.Errorf("the switch has its limit of %d devices; remove a port", datapath.MaxPorts-datapath.FirstDevice)
+	return 0, fmt.Errorf("the switch has its limit of %d devices; remove a port", datapath.TunnelPort-datapath.FirstDevice)
 }
 
 // OpenPort opens the port of that name, or reconfigures it if it is open. After

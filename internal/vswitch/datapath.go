@@ -83,12 +83,13 @@ func ConntrackFlusher(f *forwarder.Forwarder) func(*openflow.CTFlush) error {
 	tuple := func(t openflow.CTTuple) conntrack.TupleFilter {
 		return conntrack.TupleFilter{
 			Src: t.Src, Dst: t.Dst, SrcPort: t.SrcPort, DstPort: t.DstPort,
-			ICMPID: t.ICMPID, ICMPType: t.ICMPType, ICMPCode: t.ICMPCode, HasID: t.HasICMPID, HasType: t.HasICMPType, HasCode: t.HasICMPCode,
+			ICMPID: t.ICMPID, ICMPType: t.ICMPType, ICMPCode: t.ICMPCode,
+			// ovs-ofctl sends zeros for the ICMP fields that were not given.
+			HasID: t.ICMPID != 0, HasType: t.ICMPType != 0, HasCode: t.ICMPCode != 0,
 		}
 	}
 	return func(m *openflow.CTFlush) error {
 		filter := conntrack.Filter{Zone: m.Zone, InZone: m.HasZone, Proto: m.Proto, Original: tuple(m.Orig), Reply: tuple(m.Reply)}
-		filter.ScopeTuples()
 		return f.FlushConnections(filter)
 	}
 }

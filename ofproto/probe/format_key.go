@@ -54,7 +54,7 @@ var attributes = []attribute{
 		raw("geneve", func(k *flow.Key) []byte { return k.TunOpts[:] }),
 	}},
 	{"ct_state", flow.NeedsNothing, []member{field("", flow.FieldCTState)}},
-	{"ct_zone", flow.NeedsNothing, []member{field("", flow.FieldCTZone)}},
+	{"ct_zone", flow.NeedsNothing, []member{raw("", func(k *flow.Key) []byte { return append([]byte{0, 0}, k.CTZone[:]...) })}},
 	{"ct_mark", flow.NeedsNothing, []member{field("", flow.FieldCTMark)}},
 	{"ct_label", flow.NeedsNothing, []member{field("", flow.FieldCTLabel)}},
 	{"ct_tuple4", flow.NeedsIPv4, slices.Concat(pair("src", "dst", flow.FieldCTIPv4Src),
@@ -150,6 +150,9 @@ func (m member) format(key, masks *flow.Key) string {
 	if m.style == flow.FragmentName && (whole || value[0] == 0 && mask[0] == flow.FragAny) {
 		return [...]string{"no", "first", "later", "later"}[value[0]]
 	}
+	if m.style == flow.CTStateFlags {
+		return formatConnectionState(value[len(value)-1], mask[len(mask)-1])
+	}
 	if whole {
 		return formatValue(value, m.style)
 	}
@@ -157,6 +160,15 @@ func (m member) format(key, masks *flow.Key) string {
 		return formatValue(value, m.style) + "/" + formatValue(mask, flow.Hex)
 	}
 	return formatValue(value, m.style) + "/" + formatValue(mask, m.style)
+}
+
+func formatConnectionState(state, mask uint8) (text string) {
+	for bit, name := range []string{"new", "est", "rel", "rpl", "inv", "trk", "snat", "dnat"} {
+		if mask>>bit&1 != 0 {
+			text += []string{"-", "+"}[state>>bit&1] + name
+		}
+	}
+	return text
 }
 
 func formatValue(value []byte, style flow.Notation) string {
