@@ -139,6 +139,15 @@ type TunnelTemplate struct {
 	_        uint32
 }
 
+// TemplateTail is the size of what Tail returns.
+const TemplateTail = 64
+
+// Tail returns the bytes that end with the outer headers. Before shorter headers
+// lies more of the program.
+func (t *TunnelTemplate) Tail() *[TemplateTail]byte {
+	return (*[TemplateTail]byte)(unsafe.Add(unsafe.Pointer(t), int(unsafe.Sizeof(*t))+int(t.Len)-TemplateTail))
+}
+
 // Header returns the outer headers.
 func (t *TunnelTemplate) Header() []byte {
 	return unsafe.Slice((*byte)(unsafe.Add(unsafe.Pointer(t), unsafe.Sizeof(*t))), t.Len)

@@ -83,14 +83,25 @@ func (b *Buffer) Bytes() []byte {
 	return (*[1 << 32]byte)(b.Data())[:b.frameLen:b.frameLen]
 }
 
-// Push extends the frame by n bytes at its front, moving it if the headroom is
-// spent. It reports false if the buffer is too small.
-func (b *Buffer) Push(n int) bool {
-	if n > int(b.start) && !b.makeHeadroom(n) {
-		return false
-	}
+// Headroom returns how many bytes fit in front of the frame where it lies.
+func (b *Buffer) Headroom() int { return int(b.start) }
+
+// Reserve moves the frame, if need be, so that it has n bytes of headroom. It
+// reports false if the buffer is too small.
+func (b *Buffer) Reserve(n int) bool { return n <= b.Headroom() || b.makeHeadroom(n) }
+
+// Prepend extends the frame by n bytes of its headroom.
+func (b *Buffer) Prepend(n int) {
 	b.start -= uint16(n)
 	b.SetLen(b.Len() + n)
+}
+
+// Push is Reserve and then Prepend.
+func (b *Buffer) Push(n int) bool {
+	if !b.Reserve(n) {
+		return false
+	}
+	b.Prepend(n)
 	return true
 }
 

@@ -79,6 +79,11 @@ func (h *IPv4) Dst() *[4]byte       { return (*[4]byte)(h[16:]) }
 // Addresses returns the source and the destination, as a pseudo-header has them.
 func (h *IPv4) Addresses() []byte { return h[12:] }
 
+// Sum sums the header, without its options.
+func (h *IPv4) Sum() Sum {
+	return Sum(binary.LittleEndian.Uint32(h[16:])).Add(binary.LittleEndian.Uint64(h[:])).Add(binary.LittleEndian.Uint64(h[8:]))
+}
+
 // IPv6 is a view of an IPv6 header.
 type IPv6 [IPv6Len]byte
 

@@ -2,7 +2,6 @@ package pipeline
 
 import (
 	"encoding/binary"
-	"unsafe"
 
 	"github.com/dpdkswitchd/dpdkswitchd/internal/datapath"
 	"github.com/dpdkswitchd/dpdkswitchd/internal/flow"
@@ -196,41 +195,4 @@ func (p *Pipeline) editTags(op *datapath.Op, group []*flow.Packet) []*flow.Packe
 		}
 	}
 	return kept
-}
-
-func setHash(group []*flow.Packet, basis uint32, symmetric bool) {
-	for _, pkt := range group {
-		pkt.DPHash.Set(max(connectionHash(pkt, basis, symmetric), 1))
-		pkt.Residue |= flow.ResidueMetadata
-	}
-}
-
-// connectionHash is the same on every worker and after a restart, so that a
-// connection keeps its bucket, bond member and tunnel source port.
-func connectionHash(pkt *flow.Packet, basis uint32, symmetric bool) uint32 {
-	const a, b, c = 0x9e3779b97f4a7c15, 0xc2b2ae3d27d4eb4f, 0x165667b19e3779f9
-	words := pkt.Words()
-	src, dst := words[flow.WordIPv4]&0xffffffff, words[flow.WordIPv4]>>32
-	switch network(pkt) {
-	case packet.EthIPv4:
-	case packet.EthIPv6:
-		src = flow.Mix(words[flow.WordIPv6Src]^a, words[flow.WordIPv6Src+1]^b)
-		dst = flow.Mix(words[flow.WordIPv6Dst]^a, words[flow.WordIPv6Dst+1]^b)
-	default:
-		src, dst = *(*uint64)(unsafe.Pointer(&pkt.EthSrc))<<16>>16, words[flow.WordEthDst]<<16>>16
-	}
-	proto := uint64(0)
-	if pkt.IPFrag == 0 && pkt.Buf.Layers.L4 != 0 {
-		if proto = uint64(pkt.IPProto); hasPorts(pkt.IPProto) {
-			src, dst = src^words[flow.WordL4]<<48, dst^words[flow.WordL4]>>16<<48
-		}
-	}
-	if symmetric {
-		src, dst = min(src, dst), max(src, dst)
-	}
-	return uint32(flow.Mix(flow.Mix(src^a, dst^b)^uint64(basis)<<8^proto, c))
-}
-
-func hasPorts(proto uint8) bool {
-	return proto == packet.ProtoTCP || proto == packet.ProtoUDP || proto == packet.ProtoSCTP
 }

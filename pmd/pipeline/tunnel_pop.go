@@ -19,57 +19,7 @@ const (
 	greHasChecksum = 0x8000
 	greHasKey      = 0x2000
 	greHasSequence = 0x1000
-
-	// RFC 7348 recommends source ports from the dynamic range.
-	firstDynamicPort = 0xc000
 )
-
-// pushTunnel encapsulates parsed packets, and returns those that had room.
-func (p *Pipeline) pushTunnel(t *datapath.TunnelTemplate, group []*flow.Packet) []*flow.Packet {
-	header, kept := t.Header(), group[:0]
-	for _, pkt := range group {
-		b, entropy := pkt.Buf, uint16(connectionHash(pkt, 0, false))
-		if b.Offloaded() && !p.finish(pkt) {
-			p.free(b)
-			continue
-		}
-		if t.MaxLen != 0 {
-			b.SetLen(min(b.Len(), max(int(t.MaxLen), packet.EthernetLen)))
-		}
-		if b.Len()+len(header) > 0xffff || !b.Push(len(header)) {
-			p.drop(datapath.DropNoHeadroom, pkt)
-			continue
-		}
-		frame := b.Bytes()
-		copy(frame, header)
-		l3, segment := frame[packet.EthernetLen:], frame[t.L4:]
-		var addresses []byte
-		if t.IPv6 {
-			ip := (*packet.IPv6)(l3)
-			ip.SetPayloadLen(len(segment))
-			addresses = ip.Addresses()
-		} else {
-			ip := (*packet.IPv4)(l3)
-			ip.SetTotalLen(len(l3))
-			ip.Checksum().Set(t.IPSum.AddUint16(uint16(len(l3))))
-			addresses = ip.Addresses()
-		}
-		if t.Type != flow.GRE {
-			binary.BigEndian.PutUint16(segment, entropy|firstDynamicPort)
-			binary.BigEndian.PutUint32(segment[4:], uint32(len(segment))<<16)
-			if t.Checksum {
-				(*packet.Checksum)(segment[6:]).SetUDP(packet.PseudoHeader(addresses, packet.ProtoUDP, len(segment)).AddBytes(segment))
-			}
-		} else if binary.BigEndian.Uint16(segment)&greHasChecksum != 0 {
-			(*packet.Checksum)(segment[greLen:]).Set(packet.Sum(0).AddBytes(segment))
-		}
-		if pkt.Residue&flow.ResidueMetadata != 0 {
-			pkt.ClearConntrack()
-		}
-		kept = append(kept, pkt)
-	}
-	return kept
-}
 
 // popTunnel decapsulates parsed packets, and returns the sound ones, parsed again.
 func (p *Pipeline) popTunnel(kind flow.TunnelType, group []*flow.Packet) []*flow.Packet {
@@ -103,7 +53,11 @@ func decapsulate(kind flow.TunnelType, pkt *flow.Packet) bool {
 		pkt.TunIPv6Src, pkt.TunIPv6Dst, addresses = pkt.IPv6Src, pkt.IPv6Dst, b.IPv6().Addresses()
 	} else {
 		ip := b.IPv4()
-		if !packet.Sum(0).AddBytes(b.Bytes()[b.Layers.L3:b.Layers.L4]).Valid() {
+		sum := ip.Sum()
+		if ip.HeaderLen() > packet.IPv4Len {
+			sum = sum.AddBytes(b.Bytes()[b.Layers.L3+packet.IPv4Len : b.Layers.L4])
+		}
+		if !sum.Valid() {
 			return false
 		}
 		pkt.TunIPv4Src, pkt.TunIPv4Dst, addresses = pkt.IPv4Src, pkt.IPv4Dst, ip.Addresses()

@@ -1,0 +1,106 @@
+package pipeline
+
+import (
+	"encoding/binary"
+	"unsafe"
+
+	"github.com/dpdkswitchd/dpdkswitchd/internal/datapath"
+	"github.com/dpdkswitchd/dpdkswitchd/internal/flow"
+	"github.com/dpdkswitchd/dpdkswitchd/internal/packet"
+)
+
+const (
+	// RFC 7348 recommends source ports from the dynamic range.
+	firstDynamicPort = 0xc000
+	// Outer headers up to this long are copied in one move of this size, which
+	// spills into the headroom.
+	shortHeader = datapath.TemplateTail
+)
+
+// pushTunnel encapsulates parsed packets, and returns those that had room.
+func (p *Pipeline) pushTunnel(t *datapath.TunnelTemplate, group []*flow.Packet) []*flow.Packet {
+	var hashes [MaxBurst]uint32
+	group = p.makeRoom(t, group)
+	hashConnections(group, hashes[:], 0, false)
+	header := t.Header()
+	if t.Len > shortHeader {
+		for _, pkt := range group {
+			copy(unsafe.Slice((*byte)(unsafe.Add(pkt.Buf.Data(), -len(header))), len(header)), header)
+		}
+	}
+	encapsulate(t, group, &hashes)
+	if t.Type == flow.GRE && binary.BigEndian.Uint16(header[t.L4:])&greHasChecksum != 0 {
+		for _, pkt := range group {
+			segment := pkt.Buf.Bytes()[t.L4:]
+			(*packet.Checksum)(segment[greLen:]).Set(packet.Sum(0).AddBytes(segment))
+		}
+	} else if t.Type != flow.GRE && t.Checksum {
+		// Either kind of IP header ends with its addresses.
+		addresses := header[t.L4-2*uint16(len(flow.IPv4{})) : t.L4]
+		if t.IPv6 {
+			addresses = header[t.L4-2*uint16(len(flow.IPv6{})) : t.L4]
+		}
+		pseudo := packet.PseudoHeader(addresses, packet.ProtoUDP, 0)
+		for _, pkt := range group {
+			segment := pkt.Buf.Bytes()[t.L4:]
+			(*packet.Checksum)(segment[6:]).SetUDP(pseudo.AddUint16(uint16(len(segment))).AddBytes(segment))
+		}
+	}
+	return group
+}
+
+// makeRoom finishes the inner frames and gives them headroom. It returns those for which that worked.
+func (p *Pipeline) makeRoom(t *datapath.TunnelTemplate, group []*flow.Packet) []*flow.Packet {
+	room, longest := max(int(t.Len), shortHeader), 0xffff-int(t.Len)
+	if t.MaxLen != 0 {
+		longest = min(longest, max(int(t.MaxLen), packet.EthernetLen))
+	}
+	ready := func(pkt *flow.Packet) bool {
+		return pkt.Buf.Headroom() >= room && pkt.Buf.Len() <= longest && !pkt.Buf.Offloaded() && pkt.Residue&flow.ResidueMetadata == 0
+	}
+	kept := 0
+	for kept < len(group) && ready(group[kept]) {
+		kept++
+	}
+	for _, pkt := range group[kept:] {
+		b := pkt.Buf
+		if !p.finish(pkt) {
+			p.free(b)
+			continue
+		}
+		if t.MaxLen != 0 {
+			b.SetLen(min(b.Len(), longest))
+		}
+		if b.Len() > longest || !b.Reserve(room) {
+			p.drop(datapath.DropNoHeadroom, pkt)
+			continue
+		}
+		pkt.ClearConntrack()
+		group[kept] = pkt
+		kept++
+	}
+	return group[:kept]
+}
+
+// encapsulate puts the last shortHeader bytes of the outer headers, or all, in
+// front of frames that have room, and fills in all but L4 checksums.
+func encapsulate(t *datapath.TunnelTemplate, group []*flow.Packet, hashes *[MaxBurst]uint32) {
+	template := t.Tail()
+	for i, pkt := range group {
+		b := pkt.Buf
+		*(*[shortHeader]byte)(unsafe.Add(b.Data(), -shortHeader)) = *template
+		b.Prepend(int(t.Len))
+		l3, l3Len, l4Len := unsafe.Add(b.Data(), packet.EthernetLen), b.Len()-packet.EthernetLen, b.Len()-int(t.L4)
+		if t.IPv6 {
+			(*packet.IPv6)(l3).SetPayloadLen(l4Len)
+		} else {
+			(*packet.IPv4)(l3).SetTotalLen(l3Len)
+			(*packet.IPv4)(l3).Checksum().Set(t.IPSum.AddUint16(uint16(l3Len)))
+		}
+		if t.Type != flow.GRE {
+			udp := (*[packet.UDPLen]byte)(unsafe.Add(b.Data(), t.L4))
+			binary.BigEndian.PutUint16(udp[:], uint16(hashes[i%MaxBurst])|firstDynamicPort)
+			binary.BigEndian.PutUint32(udp[4:], uint32(l4Len)<<16)
+		}
+	}
+}
