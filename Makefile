@@ -4,11 +4,23 @@
 SUDO := $(if $(filter 0,$(shell id -u)),,sudo)
 BINARY := bin/dpdkswitchd
 
-.PHONY: build test lint demo clean
+.PHONY: build package cross fuzz test lint demo clean
 
 build:
 	@ci/install-packages build
 	go build -o $(BINARY) ./cmd/dpdkswitchd
+
+package: build
+	@ci/install-packages package
+	packaging/build-deb $(BINARY)
+
+# The packages that need no cgo, and their tests, must compile for arm64 too.
+cross:
+	ci/cross arm64
+
+FUZZTIME ?= 10s
+fuzz:
+	ci/fuzz $(FUZZTIME) '$(FUZZ)'
 
 test: build
 	@ci/install-packages demo test

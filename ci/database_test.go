@@ -29,7 +29,7 @@ func dbRefuses(t *testing.T, h *harness.Host, want string, argv ...string) {
 	}
 }
 
-func dbWrite(t *testing.T, path, text string) {
+func dbWrite(t testing.TB, path, text string) {
 	t.Helper()
 	if err := os.WriteFile(path, []byte(text), 0o600); err != nil {
 		t.Fatal(err)

@@ -87,7 +87,7 @@ func (b *Bridge) listen() (err error) {
 		if parseErr != nil {
 			return parseErr
 		}
-		socket := stream.Start(target, stream.Options{}, handler)
+		socket := stream.Start(target, stream.Options{Log: b.s.peerLog}, handler)
 		b.sockets = append(b.sockets, socket)
 		err = errors.Join(err, socket.Status().LastError)
 	}

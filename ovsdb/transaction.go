@@ -14,7 +14,7 @@ import (
 const Forever = time.Duration(math.MaxInt64)
 
 // maxResultBytes stops a transaction that selects a large table over and over.
-const maxResultBytes = 1 << 30
+const maxResultBytes = 512 << 20
 
 const typicalResultBytes = 64
 

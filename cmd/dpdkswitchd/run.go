@@ -40,6 +40,8 @@ type daemon struct {
 	commands *unixctl.Registry
 	cleanup  atomic.Bool // remove the kernel devices on the way out
 	closers  []func()    // called last to first
+	// vitalLocks each take and release a lock without which the daemon is as good as dead.
+	vitalLocks []func()
 }
 
 func defaultRunDir() string { return cmp.Or(os.Getenv("OVS_RUNDIR"), "/var/run/openvswitch") }
@@ -69,6 +71,8 @@ SIGTERM, SIGINT and "ovs-appctl exit" stop it.`,
 }
 
 func (d *daemon) run(ctx context.Context) error {
+	// Nothing that the daemon or DPDK creates is open to other users, whatever mask it was given.
+	syscall.Umask(syscall.Umask(0o077) | 0o007)
 	signal.Ignore(syscall.SIGPIPE) // the log may lose its reader
 	ctx, stop := signal.NotifyContext(ctx, syscall.SIGTERM, syscall.SIGINT)
 	defer func() {
@@ -88,7 +92,7 @@ func (d *daemon) run(ctx context.Context) error {
 	if err := d.start(ctx); err != nil {
 		return err
 	}
-	<-ctx.Done()
+	d.reportToSystemd(ctx)
 	log.Info("stopping")
 	return nil
 }
@@ -179,6 +183,7 @@ func (d *daemon) newSwitch(db *ovsdb.Database, databases *dbservice.Service) (*v
 		Log: d.log.Named("ofproto"), RunDir: d.runDir, Version: version(),
 	})
 	d.onStop(openflow.Close)
+	d.vitalLocks = append(d.vitalLocks, func() { openflow.Megaflows() }, func() { db.View(func(ovsdb.View) {}) })
 	openflow.Register(d.commands)
 
 	sw, err := vswitch.New(vswitch.Options{DB: db, Forwarder: packets, OpenFlow: openflow, TLS: databases.TLS(), RunDir: d.runDir, Log: d.log})

@@ -5,12 +5,14 @@ import (
 	"runtime/debug"
 
 	"github.com/spf13/cobra"
+
+	"github.com/dpdkswitchd/dpdkswitchd/internal/dpdk"
 )
 
 func init() {
 	root.AddCommand(&cobra.Command{
 		Use:   "version",
-		Short: "Print the version",
+		Short: "Print the version, and DPDK's",
 		Args:  cobra.NoArgs,
 		Run:   func(cmd *cobra.Command, _ []string) { fmt.Fprint(cmd.OutOrStdout(), versionText()) },
 	})
@@ -22,4 +24,4 @@ func version() string {
 	return info.Main.Version
 }
 
-func versionText() string { return "dpdkswitchd " + version() + "\n" }
+func versionText() string { return "dpdkswitchd " + version() + "\n" + dpdk.Version() + "\n" }

@@ -5,6 +5,7 @@ import (
 	"context"
 	"crypto/tls"
 	"errors"
+	"fmt"
 	"io"
 	"net"
 	"strconv"
@@ -13,6 +14,7 @@ import (
 
 	"github.com/cenkalti/backoff/v5"
 	"go.uber.org/zap"
+	"golang.org/x/sync/semaphore"
 )
 
 const (
@@ -21,6 +23,11 @@ const (
 	connectTimeout    = 10 * time.Second // also for a peer to finish its TLS handshake
 	acceptPause       = 100 * time.Millisecond
 )
+
+// MaxConnections is how many peers one listener serves at a time.
+const MaxConnections = 4096
+
+var errCrowded = fmt.Errorf("a listener serves at most %d connections; close some, or add another listener", MaxConnections)
 
 // State is what a remote is doing, as the status columns spell it.
 type State string
@@ -205,11 +212,18 @@ func (r *Remote) accept(ctx context.Context, listener net.Listener) {
 		<-ctx.Done()
 		listener.Close()
 	})
+	seats := semaphore.NewWeighted(MaxConnections)
 	for {
 		conn, err := listener.Accept()
 		switch {
+		case err == nil && seats.TryAcquire(1):
+			r.running.Go(func() {
+				defer seats.Release(1)
+				r.serve(ctx, conn)
+			})
 		case err == nil:
-			r.running.Go(func() { r.serve(ctx, conn) })
+			conn.Close()
+			r.fail(r.log.Warn, "refusing a connection", errCrowded)
 		case ctx.Err() != nil:
 			return
 		default: // out of descriptors, most likely, which passes

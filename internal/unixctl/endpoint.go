@@ -122,7 +122,10 @@ func (e *Endpoint) answer(conn net.Conn) error {
 	for asJSON := false; ; {
 		limited.N = maxRequestBytes
 		var req request
-		if err := json.UnmarshalDecode(decoder, &req); err != nil {
+		if err := json.UnmarshalDecode(decoder, &req); limited.N == 0 {
+			tooLong := fmt.Sprintf("a request may have at most %d bytes\n", maxRequestBytes)
+			return send(conn, reply{ID: req.ID, Error: &tooLong})
+		} else if err != nil {
 			return err
 		}
 		if err := e.reply(conn, req, &asJSON); err != nil {
@@ -161,6 +164,10 @@ func (e *Endpoint) reply(conn net.Conn, req request, asJSON *bool) error {
 		text := strings.TrimSuffix(err.Error(), "\n") + "\n"
 		message.Result, message.Error = nil, &text
 	}
+	return send(conn, message)
+}
+
+func send(conn net.Conn, message reply) error {
 	if err := conn.SetWriteDeadline(time.Now().Add(replyTimeout)); err != nil {
 		return err
 	}

@@ -1,0 +1,38 @@
+package main
+
+import (
+	"context"
+	"time"
+
+	systemd "github.com/coreos/go-systemd/v22/daemon"
+	"go.uber.org/zap"
+)
+
+// reportToSystemd says that the daemon is ready, feeds the watchdog, and returns
+// when ctx ends. Outside systemd it only waits. It leaves the environment as
+// it is, since a restart in place must report again.
+func (d *daemon) reportToSystemd(ctx context.Context) {
+	notify := func(state string) {
+		if _, err := systemd.SdNotify(false, state); err != nil {
+			d.log.Warn("cannot reach systemd", zap.Error(err))
+		}
+	}
+	notify(systemd.SdNotifyReady)
+	timeout, err := systemd.SdWatchdogEnabled(false)
+	if err != nil {
+		d.log.Warn("systemd's watchdog is not fed", zap.Error(err))
+	}
+	const feedsPerTimeout = 3
+	feed := time.Tick(timeout / feedsPerTimeout) // never, without a watchdog
+	for {
+		select {
+		case <-ctx.Done():
+			return
+		case <-feed:
+			for _, takeLock := range d.vitalLocks {
+				takeLock()
+			}
+			notify(systemd.SdNotifyWatchdog)
+		}
+	}
+}
