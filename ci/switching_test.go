@@ -207,3 +207,12 @@ func TestMulticastGoesWhereItIsWanted(t *testing.T) {
 	listed(`5 +0 +239.0.0.5`, true)
 	listed(`5 +0 +ff02::1:ff01:5`, true)
 }
+
+func TestAFrameToItsOwnSourceIsFloodedOnlyAsAPacketOut(t *testing.T) {
+	s, w := learningSwitch(t, "", "")
+	w[1].Send(stationFrame(0xa, stationMAC(0xa)))
+	injected := stationFrame(0xb, stationMAC(0xb))
+	s.Ofctl("packet-out", "br0", fmt.Sprintf("in_port=1 packet=%x actions=NORMAL", injected))
+	w[2].Expect(injected)
+	expectSilence(w[1:]...)
+}

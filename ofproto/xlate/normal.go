@@ -61,7 +61,8 @@ func (x *translation) normal() {
 		return
 	}
 	learns := !sw.FloodVLANs.Has(f.VLAN)
-	if learns && in != nowhere && x.learnSource(f) == dst && !normal.IsMulticast(dst) {
+	// As in Open vSwitch, a frame's source is learnt before the lookup, but a packet-out's after it.
+	if learns && in != nowhere && x.learnSource(f) == dst && !normal.IsMulticast(dst) && !x.injected {
 		x.note("it is addressed to its own source")
 		return
 	}

@@ -37,6 +37,7 @@ type translation struct {
 	trace  *Trace // usually nil
 
 	packetState
+	injected bool // by a packet-out
 	exited   bool
 	freezing *freezer // set while the lists of actions that are running unwind
 
@@ -97,7 +98,7 @@ func (dp *Datapath) Translate(key *flow.Key, now time.Time) *Result {
 // frame's headers, and the pipeline fields that the controller gave.
 func (b *Bridge) PacketOut(key *flow.Key, actions []openflow.Action, now time.Time) *Result {
 	x := b.dp.beginOwn(b, key, now, nil)
-	x.reason = openflow.ReasonPacketOut
+	x.reason, x.injected = openflow.ReasonPacketOut, true
 	x.run(actions)
 	x.finishPipeline()
 	return x.end()
@@ -109,7 +110,7 @@ func (dp *Datapath) begin(key *flow.Key, now time.Time, trace *Trace) *translati
 	x.result.reset(key)
 	x.packetState = packetState{}
 	x.position = position{cookie: openflow.NoCookie, reason: openflow.ReasonAction}
-	x.exited, x.freezing, x.failed = false, nil, false
+	x.injected, x.exited, x.freezing, x.failed = false, false, nil, false
 	x.depth, x.lookups, x.steps, x.emitted = 0, 0, 0, 0
 	copy(x.key.Words()[:flow.WordTunID], key.Words()[:])
 	x.key.ActsetOutput.Set(uint32(openflow.PortUnset))
