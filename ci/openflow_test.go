@@ -115,6 +115,8 @@ func dummyBridge(t *testing.T) *harness.Switch {
 
 var dummyFrame = hex.EncodeToString(harness.UDP{}.Frame())
 
+var dumpAllFlows = "0001 0000 00000000 ff000000 ffffffff ffffffff" + strings.Repeat("00", 20) + "00010004 00000000"
+
 func ofctlFile(s *harness.Switch, command string, lines ...string) (string, error) {
 	if err := os.WriteFile(s.Path("input"), []byte(strings.Join(lines, "\n")), 0o600); err != nil {
 		return "", err
@@ -199,7 +201,7 @@ func TestPeerThatStopsReadingDelaysNobody(t *testing.T) {
 	healthy.listen()
 	const dumps = 5
 	for range dumps {
-		stuck.send(ofMultipart, "0001 0000 00000000 ff000000 ffffffff ffffffff"+strings.Repeat("00", 20)+"00010004 00000000")
+		stuck.send(ofMultipart, dumpAllFlows)
 	}
 	s.Appctl("netdev-dummy/receive", "p1", dummyFrame)
 	healthy.await(ofPacketIn)

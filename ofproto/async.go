@@ -36,18 +36,10 @@ func (b *Bridge) sendFlowRemoved(r *table.Rule, reason openflow.FlowRemovedReaso
 	m := &openflow.FlowRemoved{FlowStats: openflow.FlowStats{Match: &b.s.match}, Reason: reason}
 	r.Describe(&m.FlowStats, b.s.now())
 	for c := range b.conns {
-		if c.wants(openflow.AsyncFlowRemoved, uint8(removalReasonFor(c.codec.Version, reason))) {
+		if c.wants(openflow.AsyncFlowRemoved, uint8(reason.For(c.codec.Version))) {
 			c.notify(m)
 		}
 	}
-}
-
-// removalReasonFor returns the reason under which a version's masks know a removal.
-func removalReasonFor(version openflow.Version, reason openflow.FlowRemovedReason) openflow.FlowRemovedReason {
-	if reason > openflow.RemovedGroupDelete && version < openflow.V14 || reason == openflow.RemovedGroupDelete && version < openflow.V13 {
-		return openflow.RemovedDelete
-	}
-	return reason
 }
 
 // forward tells the other controllers of a request.
@@ -120,6 +112,16 @@ func (c *conn) getConfig() *openflow.GetConfigReply {
 	}
 }
 
+func (c *conn) setRole(role openflow.Role) {
+	if role == openflow.RoleSecondary {
+		c.standDown()
+	}
+	promoted := c.role == openflow.RoleSecondary && role != openflow.RoleSecondary
+	if c.role = role; promoted {
+		c.takeCharge()
+	}
+}
+
 func (c *conn) roleRequest(m *openflow.RoleRequest) error {
 	b := c.b
 	if m.HasGeneration && (m.Role == openflow.RolePrimary || m.Role == openflow.RoleSecondary) {
@@ -134,11 +136,11 @@ func (c *conn) roleRequest(m *openflow.RoleRequest) error {
 	}
 	for other := range b.conns {
 		if m.Role == openflow.RolePrimary && other != c && other.role == openflow.RolePrimary {
-			other.role = openflow.RoleSecondary
+			other.setRole(openflow.RoleSecondary)
 			other.notify(&openflow.RoleStatus{Role: other.role, Reason: openflow.RolePrimaryRequest, Generation: generation})
 		}
 	}
-	c.role = cmp.Or(m.Role, c.role)
+	c.setRole(cmp.Or(m.Role, c.role))
 	c.reply(&openflow.RoleReply{Role: c.role, HasGeneration: b.hasGeneration, Generation: generation})
 	return nil
 }

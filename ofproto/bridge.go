@@ -42,6 +42,8 @@ type Bridge struct {
 	generation    uint64 // of the latest role request, if hasGeneration
 	hasGeneration bool
 
+	relay relay
+
 	lastContact time.Time // with a primary controller
 	failedOpen  bool
 	bridgeFeatures

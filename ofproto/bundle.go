@@ -8,7 +8,6 @@ import (
 	"time"
 
 	"github.com/dpdkswitchd/dpdkswitchd/ofproto/openflow"
-	"github.com/dpdkswitchd/dpdkswitchd/ofproto/table"
 )
 
 // Limits of a connection's unfinished bundles.
@@ -38,12 +37,12 @@ func (u *bundle) add(message []byte) {
 	u.size += len(message)
 }
 
-func (u *bundle) messages() iter.Seq[[]byte] {
-	return func(yield func([]byte) bool) {
+func (u *bundle) requests() iter.Seq[request] {
+	return func(yield func(request) bool) {
 		for _, chunk := range u.chunks {
 			for len(chunk) > 0 {
 				n := openflow.MessageLen(chunk)
-				if !yield(chunk[:n]) {
+				if !yield(request{raw: chunk[:n]}) {
 					return
 				}
 				chunk = chunk[n:]
@@ -127,7 +126,9 @@ func (c *conn) controlBundle(m *openflow.BundleControl) (err error) {
 	case openflow.BundleCommitRequest:
 		if u, err = c.useBundle(m.ID, m.Flags, false); err == nil {
 			c.dropBundle(m.ID)
-			err = c.commitBundle(u)
+			if c.transact(u.requests(), u.count, u.size) != nil {
+				return openflow.ErrBundleMessageFailed
+			}
 		}
 	case openflow.BundleDiscardRequest:
 		if c.bundles[m.ID] == nil {
@@ -138,65 +139,15 @@ func (c *conn) controlBundle(m *openflow.BundleControl) (err error) {
 		return openflow.ErrBadBundleType
 	}
 	if err == nil {
-		c.reply(&openflow.BundleControl{ID: m.ID, Type: m.Type + 1})
+		c.replyOncePublished(&openflow.BundleControl{ID: m.ID, Type: m.Type + 1})
 	}
 	return err
-}
-
-// commitBundle applies all of a bundle or none. What cannot be undone waits for the commit.
-func (c *conn) commitBundle(u *bundle) error {
-	type step struct {
-		request []byte
-		run     func() error
-	}
-	var steps []step
-	txn := c.b.tables.Begin(c.s.now())
-	txn.Expect(u.count)
-	for raw := range u.messages() {
-		run, err := c.stage(txn, raw)
-		if err != nil {
-			txn.Abort()
-			c.refuse(raw, err)
-			return openflow.ErrBundleMessageFailed
-		}
-		if run != nil {
-			steps = append(steps, step{raw, run})
-		}
-	}
-	c.b.commit(txn, c.origin())
-	c.s.publish()
-	for _, step := range steps {
-		if err := step.run(); err != nil {
-			c.refuse(step.request, err)
-		}
-	}
-	c.s.sync()
-	return nil
-}
-
-// stage applies a bundled message to a transaction, and returns what is left to do after the commit.
-func (c *conn) stage(txn *table.Txn, raw []byte) (func() error, error) {
-	message, err := c.codec.Decode(raw)
-	switch m := message.(type) {
-	case *openflow.FlowMod:
-		return nil, txn.FlowMod(m)
-	case *openflow.GroupMod:
-		return func() error {
-			c.forward(openflow.XID(raw), openflow.ForwardGroupMod, m)
-			return nil
-		}, txn.GroupMod(m)
-	case *openflow.PortMod:
-		_, err := c.b.checkPortMod(m)
-		return func() error { return c.portMod(m) }, err
-	case *openflow.PacketOut:
-		return c.stagePacketOut(m)
-	}
-	return nil, cmp.Or[error](err, openflow.ErrBundleMessageUnsupported)
 }
 
 func (c *conn) expireBundles() {
 	for id, u := range c.bundles {
 		if c.s.now().Sub(u.used) >= cmp.Or(c.b.config.BundleIdleTimeout, defaultBundleTimeout) {
+			c.s.transactions.Dropped++
 			c.refuse(u.opening, openflow.ErrBundleTimeout)
 			c.dropBundle(id)
 		}

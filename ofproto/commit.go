@@ -7,8 +7,10 @@ import (
 
 // origin is the request that caused a change. It is zero for the switch's own changes.
 type origin struct {
-	conn *conn
-	xid  uint32
+	conn   *conn
+	xid    uint32
+	bytes  int // of the transaction's requests
+	learnt bool
 }
 
 // unsettled is a rule whose change is finished only once the megaflows have
@@ -23,20 +25,15 @@ type unsettled struct {
 // flowMod applies a transaction of one flow mod.
 func (b *Bridge) flowMod(m *openflow.FlowMod, by origin) error {
 	txn := b.tables.Begin(b.s.now())
-	return b.finish(txn, txn.FlowMod(m), by)
-}
-
-func (b *Bridge) learn(m *openflow.FlowMod) error { return b.flowMod(m, origin{}) }
-
-// finish commits a transaction, or undoes it if err is not nil.
-func (b *Bridge) finish(txn *table.Txn, err error, by origin) error {
-	if err != nil {
+	if err := txn.FlowMod(m); err != nil {
 		txn.Abort()
-	} else {
-		b.commit(txn, by)
+		return err
 	}
-	return err
+	b.commit(txn, by)
+	return nil
 }
+
+func (b *Bridge) learn(m *openflow.FlowMod) error { return b.flowMod(m, origin{learnt: true}) }
 
 // commit ends a transaction, and passes its net difference to all that depend on the tables.
 func (b *Bridge) commit(txn *table.Txn, by origin) {
@@ -52,12 +49,13 @@ func (b *Bridge) commit(txn *table.Txn, by origin) {
 		}
 		b.checkVacancy(r.Table())
 	}
-	for _, id := range diff.Groups {
+	for id := range diff.Groups {
 		b.pipeline.GroupChanged(id)
 	}
-	for _, m := range diff.Meters {
-		b.releaseMeter(m)
+	for id, old := range diff.Meters {
+		b.meterChanged(id, old)
 	}
+	s.join(b, &diff, by)
 	for c := range b.monitoring {
 		c.reportChanges(diff.Rules, by)
 	}
@@ -65,8 +63,7 @@ func (b *Bridge) commit(txn *table.Txn, by origin) {
 
 // publish sends the forwarder the effect of all commits so far.
 func (s *Switch) publish() {
-	if len(s.unsettled)+len(s.deadMeters) == 0 {
-		s.cache.Revalidate(s.now())
+	if s.revalidate(); len(s.unsettled)+len(s.deadMeters) == 0 {
 		return
 	}
 	s.cache.Sync(s.now())

@@ -65,6 +65,8 @@ type ControllerConfig struct {
 	MaxBackoff time.Duration
 	// InactivityProbe is the silence after which an echo request is sent; negative never sends one.
 	InactivityProbe time.Duration
+	// BarrierTransactions stages the controller's changes until its next barrier.
+	BarrierTransactions bool
 	// NoAsync starts each connection with all asynchronous messages off.
 	NoAsync bool
 	// RateLimit caps packet-ins a second, and BurstLimit those that wait for their turn.

@@ -39,7 +39,9 @@ type conn struct {
 
 	codec    openflow.Codec
 	request  []byte // the message being handled
+	owed     []byte // replies that wait for publication
 	admitted bool
+	hungUp   bool
 	probing  bool
 
 	role         openflow.Role
@@ -52,6 +54,7 @@ type conn struct {
 
 	bundles       map[uint32]*bundle
 	bundledBytes  int
+	staging       staging
 	monitors      monitors
 	tableFeatures []openflow.TableFeaturesChange // parts of an unfinished request
 }
@@ -60,6 +63,7 @@ func (c *conn) primary() bool { return c.controller.primary() }
 
 // hangUp ends the connection without waiting. An active one is dialled again.
 func (c *conn) hangUp() {
+	c.hungUp = true
 	c.out.close()
 	c.s.running.Go(func() { c.socket.Close() }) // closing TLS writes to the peer
 }
@@ -153,7 +157,7 @@ func (c *conn) join() error {
 	if c.s.restoring && c.controller.config.Target != "" {
 		return errRestoring
 	}
-	c.codec.TLV = c.b.tlv
+	c.codec.TLV, c.staging.seen = c.b.tlv, c.b.relay.total
 	if !c.controller.config.NoAsync {
 		c.async = openflow.DefaultAsync(c.codec.Version)
 	}
@@ -173,12 +177,16 @@ func (c *conn) reconfigure(old ControllerConfig) {
 		c.missLimiter = newLimiter(config.RateLimit, config.BurstLimit)
 		c.actionLimiter = newLimiter(config.RateLimit, config.BurstLimit)
 	}
+	if old.BarrierTransactions && !config.BarrierTransactions {
+		c.hangUp() // the rest of a staged transaction must not apply by itself
+	}
 	c.armProbe()
 }
 
 func (c *conn) leave() {
 	c.s.lock()
 	defer c.s.unlock()
+	c.standDown()
 	delete(c.b.conns, c)
 	delete(c.b.monitoring, c)
 	if c.admitted {
@@ -199,7 +207,7 @@ func (c *conn) armProbe() {
 func (c *conn) readMessages() error {
 	for {
 		message, err := peekMessage(c.in)
-		c.s.lock()
+		c.s.lockBatch()
 		switch {
 		case err == nil:
 			c.probing = false
@@ -209,11 +217,11 @@ func (c *conn) readMessages() error {
 		case errors.Is(err, os.ErrDeadlineExceeded):
 			err = c.probe()
 		}
-		if err == nil && !c.waitForPeer() {
+		if err == nil && (c.hungUp || !c.waitForPeer()) {
 			err = net.ErrClosed
 		}
 		c.armProbe()
-		c.s.unlock()
+		c.s.unlockBatch()
 		if err != nil {
 			return err
 		}
@@ -233,7 +241,7 @@ func (c *conn) probe() error {
 func (c *conn) handleBuffered() {
 	data, _ := c.in.Peek(c.in.Buffered())
 	rest := data
-	for len(rest) >= openflow.HeaderLen && !c.behind() {
+	for len(rest) >= openflow.HeaderLen && !c.behind() && !c.hungUp {
 		n := openflow.MessageLen(rest)
 		if n < openflow.HeaderLen || n > len(rest) {
 			break
@@ -241,6 +249,7 @@ func (c *conn) handleBuffered() {
 		c.handle(rest[:n])
 		rest = rest[n:]
 	}
+	c.settle()
 	_, _ = c.in.Discard(len(data) - len(rest)) // it was peeked
 }
 
@@ -262,6 +271,7 @@ func (c *conn) tick() {
 	c.missLimiter.release(c.s.now(), c.queuePacketIn)
 	c.actionLimiter.release(c.s.now(), c.queuePacketIn)
 	c.expireBundles()
+	c.expireStaged()
 	c.resumeMonitors()
 	if backlog := c.out.backlog(); backlog > maxBacklog {
 		c.b.log.Warn("dropping a controller that does not read", zap.Int("backlog", backlog))
@@ -292,6 +302,7 @@ func (c *conn) reply(m openflow.Message) {
 func (c *conn) notify(m openflow.Message) { c.sendScratch(c.codec.Append(c.s.scratch, 0, m)) }
 
 func (c *conn) refuse(request []byte, err error) {
+	c.settle()
 	c.s.peerLog.Info("refused an OpenFlow request", zap.String("bridge", c.b.name), zap.Error(err))
 	codec := &c.codec
 	if version := openflow.Version(request[0]); errors.Is(err, openflow.ErrBadVersion) && openflow.AllVersions.Has(version) {

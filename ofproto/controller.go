@@ -4,8 +4,6 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
-	"path/filepath"
-	"strings"
 	"time"
 
 	"github.com/dpdkswitchd/dpdkswitchd/internal/stream"
@@ -55,9 +53,6 @@ func (b *Bridge) setControllers(configs []ControllerConfig) (err error) {
 		c := b.controllers[config.Target]
 		if c == nil {
 			target, parseErr := stream.Parse(config.Target, stream.OpenFlowPort, b.s.options.RunDir)
-			if parseErr == nil {
-				parseErr = b.checkSocketPath(target)
-			}
 			if parseErr != nil {
 				err = errors.Join(err, fmt.Errorf("controller %q: %w", config.Target, parseErr))
 				continue
@@ -74,22 +69,6 @@ func (b *Bridge) setControllers(configs []ControllerConfig) (err error) {
 		}
 	}
 	return err
-}
-
-// checkSocketPath keeps whoever can write the database from reaching, or
-// replacing, Unix sockets that are not the switch's business.
-func (b *Bridge) checkSocketPath(t stream.Target) error {
-	if t.Transport != stream.Unix {
-		return nil
-	}
-	dir, name := filepath.Split(filepath.Clean(t.Address))
-	if filepath.Clean(dir) != filepath.Clean(b.s.options.RunDir) {
-		return fmt.Errorf("a Unix socket must be in %s", b.s.options.RunDir)
-	}
-	if t.Passive && (!strings.HasPrefix(name, b.name+".") || name == b.name+".mgmt" || name == b.name+".snoop") {
-		return fmt.Errorf("a listening socket must be named %s.SUFFIX, with a suffix other than mgmt and snoop", b.name)
-	}
-	return nil
 }
 
 // startControllers opens and closes remotes. Closing lets go of the lock, which their handlers take.

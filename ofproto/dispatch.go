@@ -17,34 +17,54 @@ func (c *conn) handle(raw []byte) {
 	m, err := c.codec.Decode(raw)
 	if err == nil {
 		err = c.dispatch(m)
+	} else if c.staged() && openflow.IsChange(raw) {
+		c.spoil(fmt.Errorf("a part of it was refused with %w", err))
 	}
 	if err != nil {
 		c.refuse(raw, err)
 	}
+	if c.s.batch.full() {
+		c.s.publish()
+	}
 }
 
-func (c *conn) origin() origin { return origin{c, openflow.XID(c.request)} }
+func (c *conn) origin() origin {
+	return origin{conn: c, xid: openflow.XID(c.request), bytes: len(c.request)}
+}
 
 func (c *conn) dispatch(message openflow.Message) error {
-	if c.role == openflow.RoleSecondary && changesSwitch(message) {
-		return openflow.ErrIsSecondary
-	}
 	if !c.admitted && !isGreeting(message) {
 		c.admitted = true
 		c.controller.admitted++
 		c.b.applyFailMode()
 	}
+	if c.staged() && openflow.IsChange(c.request) {
+		return c.stageChange(message)
+	}
+	if c.role == openflow.RoleSecondary && changesSwitch(message) {
+		return openflow.ErrIsSecondary
+	}
 	// Runs of these are published together.
 	switch m := message.(type) {
 	case *openflow.FlowMod:
 		return c.flowMod(m)
-	case *openflow.GroupMod:
-		return c.groupMod(m)
+	case *openflow.GroupMod, *openflow.MeterMod:
+		c.transactAlone()
 	case *openflow.BundleAdd:
 		return c.addToBundle(m)
+	case *openflow.BundleControl:
+		return c.controlBundle(m)
+	case *openflow.BarrierRequest:
+		if c.staged() {
+			c.endTransaction()
+		}
+		c.replyOncePublished(&openflow.BarrierReply{})
+	default:
+		c.settle()
+		c.s.publish()
+		return c.command(message)
 	}
-	c.s.publish()
-	return c.command(message)
+	return nil
 }
 
 func changesSwitch(message openflow.Message) bool {
@@ -77,17 +97,10 @@ func (c *conn) command(message openflow.Message) error {
 	case *openflow.ErrorMessage:
 		c.s.peerLog.Info("a controller sent an error",
 			zap.String("bridge", c.b.name), zap.Uint16("type", m.Type), zap.Uint16("code", m.Code))
-	case *openflow.BarrierRequest:
-		c.s.sync()
-		c.reply(&openflow.BarrierReply{})
 	case *openflow.PacketOut:
 		return c.packetOut(m)
 	case *openflow.Resume:
 		return c.resume(m)
-	case *openflow.BundleControl:
-		return c.controlBundle(m)
-	case *openflow.MeterMod:
-		return c.meterMod(m)
 	case *openflow.PortMod:
 		return c.portMod(m)
 	case *openflow.TableMod:
@@ -197,15 +210,6 @@ func checkFlowMod(m *openflow.FlowMod) error {
 	if m.BufferID != openflow.NoBuffer && m.Command != openflow.FlowDelete && m.Command != openflow.FlowDeleteStrict {
 		return openflow.ErrBufferUnknown
 	}
-	return nil
-}
-
-func (c *conn) groupMod(m *openflow.GroupMod) error {
-	txn := c.b.tables.Begin(c.s.now())
-	if err := c.b.finish(txn, txn.GroupMod(m), c.origin()); err != nil {
-		return err
-	}
-	c.forward(openflow.XID(c.request), openflow.ForwardGroupMod, m)
 	return nil
 }
 

@@ -28,22 +28,16 @@ func (ids *meterIDs) take() (id datapath.MeterID, ok bool) {
 	return ids.next - 1, true
 }
 
-func (c *conn) meterMod(m *openflow.MeterMod) error {
-	b := c.b
-	if m.Command == openflow.MeterDelete {
-		txn := b.tables.Begin(c.s.now())
-		txn.DeleteMeter(m.ID)
-		b.commit(txn, c.origin())
-	} else if err := b.setMeter(m); err != nil {
-		return err
-	}
-	c.forward(openflow.XID(c.request), openflow.ForwardMeterMod, m)
-	return nil
-}
+func (ids *meterIDs) put(id datapath.MeterID) { ids.free = append(ids.free, id) }
 
-func (b *Bridge) setMeter(m *openflow.MeterMod) error {
+func (t *transaction) meterMod(r request, m *openflow.MeterMod) error {
+	s, tables := t.conn.s, t.conn.b.tables
+	if m.Command == openflow.MeterDelete {
+		t.DeleteMeter(m.ID)
+		return nil
+	}
 	config, err := datapathMeter(&m.MeterConfig)
-	meter, old := &table.Meter{MeterConfig: m.MeterConfig, Created: b.s.now()}, b.tables.Meters[m.ID]
+	meter, old := &table.Meter{MeterConfig: m.MeterConfig, Created: s.now()}, tables.Meters[m.ID]
 	var ok bool
 	switch {
 	case err != nil:
@@ -55,20 +49,18 @@ func (b *Bridge) setMeter(m *openflow.MeterMod) error {
 	case old != nil:
 		meter.Datapath = old.Datapath
 	default:
-		if meter.Datapath, ok = b.s.meterIDs.take(); !ok {
+		if meter.Datapath, ok = s.meterIDs.take(); !ok {
 			return fmt.Errorf("%w: the switch has %d", openflow.ErrOutOfMeters, datapath.MaxMeters)
 		}
+		t.meters = append(t.meters, meter)
 	}
-	if err := b.s.flows.SetMeter(meter.Datapath, config); err != nil {
-		if old == nil {
-			b.s.meterIDs.free = append(b.s.meterIDs.free, meter.Datapath)
+	t.SetMeter(meter)
+	t.notices = append(t.notices, followUp{r.raw, func() error {
+		if final := tables.Meters[m.ID]; old == nil && (final == nil || final.Datapath != meter.Datapath) {
+			s.deadMeters = append(s.deadMeters, meter.Datapath) // the same transaction deleted it
 		}
-		return fmt.Errorf("%w: %w", openflow.ErrOutOfMeters, err)
-	}
-	b.tables.SetMeter(meter)
-	if old == nil {
-		b.pipeline.MeterChanged(m.ID)
-	}
+		return s.flows.SetMeter(meter.Datapath, config)
+	}})
 	return nil
 }
 
@@ -99,10 +91,14 @@ func datapathMeter(m *openflow.MeterConfig) (datapath.MeterConfig, error) {
 	return config, nil
 }
 
-// releaseMeter frees a deleted meter behind the megaflows that used it.
-func (b *Bridge) releaseMeter(m *table.Meter) {
-	b.pipeline.MeterChanged(m.ID)
-	b.s.deadMeters = append(b.s.deadMeters, m.Datapath)
+// meterChanged frees a deleted meter behind the megaflows that used it.
+func (b *Bridge) meterChanged(id uint32, old *table.Meter) {
+	if m := b.tables.Meters[id]; m != nil && old != nil && m.Datapath == old.Datapath {
+		return
+	}
+	if b.pipeline.MeterChanged(id); old != nil {
+		b.s.deadMeters = append(b.s.deadMeters, old.Datapath)
+	}
 }
 
 func (s *Switch) freeDeadMeters() {

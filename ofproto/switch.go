@@ -51,17 +51,19 @@ type Switch struct {
 
 	mu sync.Mutex // guards the rest, and all that it leads to
 
-	clock      clock
-	heldSince  time.Time
-	bridges    map[string]*Bridge
-	pipeline   *xlate.Datapath
-	cache      *megaflow.Cache
-	meterIDs   meterIDs
-	deadMeters []datapath.MeterID // deleted, but perhaps still in megaflows
-	unsettled  []unsettled
-	restoring  bool
-	injected   bool // a packet-out may still be on its way through the forwarder
-	vlans      int
+	clock        clock
+	heldSince    time.Time
+	bridges      map[string]*Bridge
+	pipeline     *xlate.Datapath
+	cache        *megaflow.Cache
+	meterIDs     meterIDs
+	batch        batch
+	transactions TransactionStats
+	deadMeters   []datapath.MeterID // deleted, but perhaps still in megaflows
+	unsettled    []unsettled
+	restoring    bool
+	injected     bool // a packet-out may still be on its way through the forwarder
+	vlans        int
 
 	// Space for reuse.
 	scratch []byte
@@ -137,8 +139,9 @@ func (s *Switch) Megaflows() int {
 }
 
 func (s *Switch) lock() {
-	s.mu.Lock()
-	s.heldSince = s.clock.read()
+	if s.lockBatch(); s.batch.transactions > 0 {
+		s.publish()
+	}
 }
 
 // unlock publishes what changed during the hold.
@@ -236,6 +239,7 @@ func (s *Switch) tick() {
 	for _, b := range s.bridges {
 		b.expireFlows()
 		b.applyFailMode()
+		b.expireRelay()
 		for c := range b.conns {
 			c.tick()
 		}

@@ -5,12 +5,10 @@ import (
 	"runtime"
 	"sync/atomic"
 	"time"
-	"unsafe"
-
-	"golang.org/x/sys/unix"
 
 	"github.com/dpdkswitchd/dpdkswitchd/internal/datapath"
 	"github.com/dpdkswitchd/dpdkswitchd/pmd/device"
+	"github.com/dpdkswitchd/dpdkswitchd/pmd/pipeline"
 )
 
 // A PMD that has found nothing for spinTime sleeps between polls, a little
@@ -95,7 +93,7 @@ func (w *pmd) run(ready chan<- error) {
 		counters.IdleNanos += w.tick()
 		if w.maxSleep > 0 && w.now-lastWork > spinTime {
 			sleep = min(sleep+sleepStep, w.maxSleep)
-			nap(sleep)
+			pipeline.Nap(sleep)
 			slept := w.tick()
 			counters.IdleNanos += slept
 			counters.SleepNanos += slept
@@ -151,10 +149,4 @@ func (w *pmd) passOn(q *rxQueue) bool {
 	}
 	q.owner.Store(q.wanted.Load())
 	return true
-}
-
-// nap sleeps without telling the Go scheduler.
-func nap(d time.Duration) {
-	interval := unix.NsecToTimespec(int64(d))
-	_, _, _ = unix.RawSyscall(unix.SYS_NANOSLEEP, uintptr(unsafe.Pointer(&interval)), 0, 0) // waking early does no harm
 }

@@ -12,8 +12,10 @@ const (
 	KindResend  // repeats the miss of every parked packet; has no body
 	KindExecute // a PacketMessage, for the kernel-port worker
 	KindMeter
-	KindMiss   // followed by the used words of the key
-	KindUpcall // a PacketMessage
+	KindPause   // stops the intake of packets; has no body
+	KindProceed // undoes KindPause; has no body
+	KindMiss    // followed by the used words of the key
+	KindUpcall  // a PacketMessage
 )
 
 // ProgramRef is the index of a program's first word in Shared.Programs.

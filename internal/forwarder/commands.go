@@ -14,6 +14,11 @@ type commands struct {
 	session *session
 	writer  datapath.Writer
 	reached uint64 // every worker has read this far, at least
+
+	// While deferring, commands wait here.
+	deferring     bool
+	deferred      []deferredCommand
+	deferredWords []uint64
 }
 
 func newCommands(s *session) commands {
@@ -37,6 +42,9 @@ func (c *commands) look() {
 
 // reserve returns room for a command of that many words, waiting for the workers if the ring is full.
 func (c *commands) reserve(kind datapath.Kind, words int) []uint64 {
+	if c.deferring {
+		return c.reserveDeferred(kind, words)
+	}
 	for looked := false; ; looked = true {
 		if message := c.writer.Reserve(kind, words, c.reached); message != nil {
 			return message

@@ -41,6 +41,7 @@ func (f *flows) attach(s *session) {
 	f.commands, f.programs, f.inbox = newCommands(s), newPrograms(&s.memory.Programs), inbox{}
 	f.megaflows, f.freeIDs = make([]megaflow, 1), nil
 	f.attached.Store(s)
+	f.reserve(datapath.KindProceed, 0) // an earlier control process may have died during a pause
 	for id, config := range f.meters {
 		f.sendMeter(id, config)
 	}

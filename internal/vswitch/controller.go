@@ -28,16 +28,17 @@ func (s *Switch) controllerConfigs(b *bridge) (configs []ofproto.ControllerConfi
 			continue
 		}
 		config := ofproto.ControllerConfig{
-			Target:          target,
-			Type:            controllerTypes[r.Text("type")],
-			TLS:             s.TLS,
-			MaxBackoff:      milliseconds(r, "max_backoff"),
-			InactivityProbe: milliseconds(r, "inactivity_probe"),
-			NoAsync:         isSet(r, "enable_async_messages") && !r.Bool("enable_async_messages"),
-			RateLimit:       integer(r, "controller_rate_limit"),
-			BurstLimit:      integer(r, "controller_burst_limit"),
-			QueueSize:       cmp.Or(integer(r, "controller_queue_size"), keyQueueSize.of(b.row)),
-			DSCP:            uint8(keyControllerDSCP.or(r, networkControlDSCP)),
+			Target:              target,
+			Type:                controllerTypes[r.Text("type")],
+			TLS:                 s.TLS,
+			MaxBackoff:          milliseconds(r, "max_backoff"),
+			InactivityProbe:     milliseconds(r, "inactivity_probe"),
+			NoAsync:             isSet(r, "enable_async_messages") && !r.Bool("enable_async_messages"),
+			RateLimit:           integer(r, "controller_rate_limit"),
+			BurstLimit:          integer(r, "controller_burst_limit"),
+			QueueSize:           cmp.Or(integer(r, "controller_queue_size"), keyQueueSize.of(b.row)),
+			BarrierTransactions: keyBarrierTransactions.of(r),
+			DSCP:                uint8(keyControllerDSCP.or(r, networkControlDSCP)),
 		}
 		if isSet(r, "inactivity_probe") && config.InactivityProbe == 0 {
 			config.InactivityProbe = -1

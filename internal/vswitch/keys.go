@@ -36,12 +36,13 @@ var (
 
 // The settings of bridges and controllers.
 var (
-	keyBridgeMAC      = declare(bridgeConfig, "hwaddr", unicastMAC)
-	keyDatapathID     = declare(bridgeConfig, "datapath-id", datapathID)
-	keyDescription    = declare(bridgeConfig, "dp-desc", anyText)
-	keySerial         = declare(bridgeConfig, "dp-sn", anyText)
-	keyQueueSize      = declare(bridgeConfig, "controller-queue-size", between(1, 512))
-	keyControllerDSCP = declare(controllerConfig, "dscp", between(0, 63))
+	keyBridgeMAC           = declare(bridgeConfig, "hwaddr", unicastMAC)
+	keyDatapathID          = declare(bridgeConfig, "datapath-id", datapathID)
+	keyDescription         = declare(bridgeConfig, "dp-desc", anyText)
+	keySerial              = declare(bridgeConfig, "dp-sn", anyText)
+	keyQueueSize           = declare(bridgeConfig, "controller-queue-size", between(1, 512))
+	keyBarrierTransactions = declare(controllerConfig, "barrier-transactions", boolean)
+	keyControllerDSCP      = declare(controllerConfig, "dscp", between(0, 63))
 )
 
 // The settings of interfaces and their policers.

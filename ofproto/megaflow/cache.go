@@ -41,6 +41,7 @@ type Stats struct {
 	Revalidated uint64 // translations of installed megaflows
 	Replaced    uint64 // of those, the ones that changed or removed the megaflow
 	Expired     uint64
+	Pauses      uint64 // of the workers, by RevalidateAtOnce
 }
 
 // Cache is the control process's record of the megaflows.
@@ -55,10 +56,11 @@ type Cache struct {
 	partitions map[uint64]*partition
 	index      index
 
-	marked  []*dependency // scratch of findStale
-	stale   []*entry      // to be translated again
-	retired []*entry      // removed from the forwarder, but not yet counted to the end
-	busy    bool          // a translation's result is in use
+	marked   []*dependency // scratch of findStale
+	stale    []*entry      // to be translated again
+	retired  []*entry      // removed from the forwarder, but not yet counted to the end
+	underWay bool          // see noteUnderWay
+	busy     bool          // a translation's result is in use
 
 	sweepAt   int // entries below it are still to be visited in this round
 	nextSweep time.Time
@@ -158,6 +160,7 @@ func (c *Cache) Execute(result *xlate.Result, frame []byte, now time.Time) error
 
 // Account counts a packet that no megaflow did, and lets it change the pipeline.
 func (c *Cache) Account(result *xlate.Result, length int, now time.Time) {
+	c.noteUnderWay(result.States)
 	result.Credit(1, uint64(length), now)
 	c.apply(result, now)
 }

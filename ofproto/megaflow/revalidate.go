@@ -121,6 +121,7 @@ func (c *Cache) retranslate(e *entry, now time.Time) {
 		return
 	}
 	c.stats.Replaced++
+	c.noteUnderWay(e.states)
 	var successor *entry
 	if cacheable {
 		mask := e.mask

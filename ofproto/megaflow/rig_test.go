@@ -59,6 +59,8 @@ func (l *listFlows) Does(id datapath.FlowID, actions []datapath.Action) bool {
 	return slices.EqualFunc(l.flows[id].actions, actions, func(a, b datapath.Action) bool { return reflect.DeepEqual(a, b) })
 }
 
+func (l *listFlows) Atomically(change func() bool, _ datapath.Handler) { change() }
+
 func (l *listFlows) AnswerOnce(_ datapath.Ticket, actions []datapath.Action) {
 	l.answered = slices.Clone(actions)
 }
@@ -106,7 +108,7 @@ func (r *rig) transact(change func(*table.Txn) error) error {
 	for _, c := range diff.Rules {
 		r.RuleChanged(&r.bridge.Set.Tables[c.Rule.Table()], c.Rule)
 	}
-	for _, id := range diff.Groups {
+	for id := range diff.Groups {
 		r.bridge.GroupChanged(id)
 	}
 	return nil

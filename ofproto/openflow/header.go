@@ -45,6 +45,16 @@ func nxst(subtype uint32) kind { return vendorMultipart(vendorNicira, subtype) }
 
 var kindHello, kindError = standard(0), standard(1)
 
+// IsChange reports whether a message, sound or not, claims to be a flow, group, meter or port mod.
+func IsChange(message []byte) bool {
+	d := decoder{b: message, tooShort: ErrBadLen}
+	switch d.header() {
+	case kindFlowMod, kindFlowModNX, kindGroupMod, kindGroupModNX, kindMeterMod, kindPortMod:
+		return true
+	}
+	return false
+}
+
 func (k kind) isMultipart() bool {
 	return k.message == typeMultipartRequest || k.message == typeMultipartReply
 }

@@ -93,7 +93,7 @@ func (t *Txn) GroupMod(m *openflow.GroupMod) error {
 	if g.Type == openflow.GroupTypeIndirect && len(g.Buckets) > 1 {
 		return fmt.Errorf("%w: an indirect group has one bucket", openflow.ErrInvalidGroup)
 	}
-	t.touchGroup(m.ID)
+	remember(&t.groups, t.set.Groups, m.ID)
 	t.set.Groups[m.ID] = g
 	return nil
 }
@@ -155,33 +155,21 @@ func (g *Group) withoutBucket(id uint32) (*Group, error) {
 func (t *Txn) deleteGroups(id uint32) {
 	for _, g := range t.set.SelectGroups(id) {
 		t.removeAll(slices.Collect(maps.Keys(t.set.groupUsers[g.ID])), openflow.RemovedGroupDelete)
-		t.touchGroup(g.ID)
+		remember(&t.groups, t.set.Groups, g.ID)
 		delete(t.set.Groups, g.ID)
 	}
 }
 
-// touchGroup logs a group, or its absence, ahead of its first change.
-func (t *Txn) touchGroup(id uint32) {
-	if t.groups == nil {
-		t.groups = map[uint32]*Group{}
-	}
-	if _, logged := t.groups[id]; !logged {
-		t.groups[id] = t.set.Groups[id]
-	}
-}
-
-// changedGroups lists the groups that differ from before, and restores those that do not.
-func (t *Txn) changedGroups() (ids []uint32) {
+// keepEqualGroups restores the groups that do not differ from before, and leaves only the others in the log.
+func (t *Txn) keepEqualGroups() {
 	for id, old := range t.groups {
-		switch g := t.set.Groups[id]; {
-		case g == old:
-		case g != nil && old != nil && g.equal(old):
+		if g := t.set.Groups[id]; g != nil && old != nil && g.equal(old) {
 			t.set.Groups[id] = old
-		default:
-			ids = append(ids, id)
+		}
+		if t.set.Groups[id] == old {
+			delete(t.groups, id)
 		}
 	}
-	return ids
 }
 
 func (g *Group) equal(other *Group) bool {

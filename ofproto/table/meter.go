@@ -16,8 +16,11 @@ type Meter struct {
 	Created  time.Time
 }
 
-// SetMeter adds or replaces a meter. No flow changes, so it needs no transaction.
-func (s *Set) SetMeter(m *Meter) { s.Meters[m.ID] = m }
+// SetMeter adds or replaces a meter.
+func (t *Txn) SetMeter(m *Meter) {
+	remember(&t.meters, t.set.Meters, m.ID)
+	t.set.Meters[m.ID] = m
+}
 
 // SelectMeters returns one meter, or all in order for openflow.MeterAll.
 func (s *Set) SelectMeters(id uint32) []*Meter { return selectByID(s.Meters, id, openflow.MeterAll) }
@@ -29,7 +32,7 @@ func (s *Set) MeterFlows(id uint32) int { return len(s.meterUsers[id]) }
 func (t *Txn) DeleteMeter(id uint32) {
 	for _, m := range t.set.SelectMeters(id) {
 		t.removeAll(slices.Collect(maps.Keys(t.set.meterUsers[m.ID])), openflow.RemovedMeterDelete)
-		t.meters = append(t.meters, m)
+		remember(&t.meters, t.set.Meters, m.ID)
 		delete(t.set.Meters, m.ID)
 	}
 }

@@ -93,7 +93,7 @@ func (m model) check(t *testing.T, s *Set) {
 		users[value.group]++
 		timers += int(value.timeout)
 	}
-	if !maps.Equal(got, m.flows) || len(s.Groups) != len(m.groups) {
+	if !maps.Equal(got, m.flows) || !maps.Equal(got, classified(s)) || len(s.Groups) != len(m.groups) {
 		t.Fatalf("flows %v and groups %v, want %v", got, s.Groups, m)
 	}
 	for i := range uint64(6) {
@@ -104,6 +104,18 @@ func (m model) check(t *testing.T, s *Set) {
 	if len(s.groupUsers[0]) != users[0] || len(s.groupUsers[1]) != users[1] || len(s.timers) != timers || len(s.actions.lists) > len(users) {
 		t.Fatalf("an index is out of step: %v, %d timers, %d action lists", s.groupUsers, len(s.timers), len(s.actions.lists))
 	}
+}
+
+// classified returns the flows that lookups can find.
+func classified(s *Set) map[modelKey]modelFlow {
+	flows := map[modelKey]modelFlow{}
+	for id := range 2 {
+		for r := range s.Tables[id].rules.All() {
+			key, value := describe(r, r.Settings)
+			flows[key] = value
+		}
+	}
+	return flows
 }
 
 // replay applies a difference to the flows that it started from.
@@ -124,7 +136,12 @@ func TestTransactionsAgreeWithModel(t *testing.T) {
 	for seed := range uint64(100) {
 		rng := rand.New(rand.NewPCG(seed, 0))
 		s, state := NewSet(), model{map[modelKey]modelFlow{}, map[uint32]bool{}}
-		for range 60 {
+		var history History
+		var past map[modelKey]modelFlow
+		for step := range 60 {
+			if step%4 == 0 {
+				history, past = History{}, maps.Clone(state.flows)
+			}
 			next, txn, ok := model{maps.Clone(state.flows), maps.Clone(state.groups)}, s.Begin(epoch), true
 			for n := rng.IntN(10); ok && n >= 0; n-- {
 				ok = next.edit(t, rng, txn)
@@ -132,11 +149,18 @@ func TestTransactionsAgreeWithModel(t *testing.T) {
 			if !ok || rng.IntN(5) == 0 {
 				txn.Abort()
 			} else {
-				if replay(state.flows, txn.Commit()); !maps.Equal(state.flows, next.flows) {
+				diff := txn.Commit()
+				history.Record(s, &diff)
+				if replay(state.flows, diff); !maps.Equal(state.flows, next.flows) {
 					t.Fatalf("seed %d: the difference leads to %v, want %v", seed, state.flows, next.flows)
 				}
 				state = next
 			}
+			history.Flip(func(*Set, uint32) {})
+			if got := classified(s); !maps.Equal(got, past) {
+				t.Fatalf("seed %d: the past is %v, want %v", seed, got, past)
+			}
+			history.Flip(func(*Set, uint32) {})
 			state.check(t, s)
 		}
 	}

@@ -102,8 +102,8 @@ func (s *Set) index(r *Rule) {
 	t := &s.Tables[r.table]
 	s.actions.retain(r.Actions)
 	t.linkCookie(r)
+	s.setClauses(r)
 	if refs := r.Actions.refs; refs != nil {
-		t.rules.SetClauses(r, refs.clauses)
 		for _, id := range refs.groups {
 			s.groupUsers.add(id, r)
 		}
@@ -115,6 +115,14 @@ func (s *Set) index(r *Rule) {
 		}
 	}
 	s.startTimer(r)
+}
+
+func (s *Set) setClauses(r *Rule) {
+	var clauses []classifier.Clause
+	if refs := r.Actions.refs; refs != nil {
+		clauses = refs.clauses
+	}
+	s.Tables[r.table].rules.SetClauses(r, clauses)
 }
 
 func (s *Set) unindex(r *Rule) {

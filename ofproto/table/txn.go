@@ -1,7 +1,6 @@
 package table
 
 import (
-	"maps"
 	"math"
 	"slices"
 	"time"
@@ -16,10 +15,10 @@ type Txn struct {
 	now instant
 
 	log      []RuleChange
-	removed  []*Rule          // not yet in graves
-	graves   map[string]*Rule // removed rules that an add may bring back, by identity
-	groups   map[uint32]*Group
-	meters   []*Meter
+	removed  []*Rule           // not yet in graves
+	graves   map[string]*Rule  // removed rules that an add may bring back, by identity
+	groups   map[uint32]*Group // as they were
+	meters   map[uint32]*Meter
 	orphaned []learnTarget
 	scratch  []byte
 }
@@ -27,10 +26,11 @@ type Txn struct {
 // Diff is the net effect of a transaction. It is valid until the next Begin.
 type Diff struct {
 	Rules []RuleChange
-	// Groups lists those that were added, changed or deleted.
-	Groups []uint32
-	// Meters lists those that were deleted.
-	Meters []*Meter
+	// Groups and Meters hold what the changed ones were before: nil if they are new.
+	Groups map[uint32]*Group
+	Meters map[uint32]*Meter
+	// Changes counts the rules and groups that differ, and Redundant those that were written to no effect.
+	Changes, Redundant int
 }
 
 // ChangeKind is what happened to a rule.
@@ -88,7 +88,6 @@ func (t *Txn) update(r *Rule, settings Settings, reset bool) *RuleChange {
 	change.Reset = change.Reset || reset
 	t.set.unindex(r)
 	r.Settings, r.modified = settings, t.now
-	t.set.Tables[r.table].rules.SetClauses(r, nil)
 	t.set.index(r)
 	return change
 }
@@ -133,13 +132,17 @@ func (t *Txn) exhume(r *Rule) *Rule {
 // Commit ends the transaction, and returns its net effect.
 func (t *Txn) Commit() Diff {
 	t.deleteOrphans()
-	net := t.log[:0]
+	net, changes, touched := t.log[:0], 0, len(t.log)+len(t.groups)
 	for _, change := range t.log {
 		if change.Rule.logged = 0; change.classify() {
-			net = append(net, change)
+			if net = append(net, change); change.Kind != Rewritten {
+				changes++
+			}
 		}
 	}
-	diff := Diff{Rules: net, Groups: t.changedGroups(), Meters: t.meters}
+	t.keepEqualGroups()
+	changes += len(t.groups)
+	diff := Diff{Rules: net, Groups: t.groups, Meters: t.meters, Changes: changes, Redundant: touched - changes}
 	t.removed, t.graves = nil, nil
 	if cap(t.log) > keptLog {
 		t.log = nil
@@ -193,19 +196,11 @@ func (t *Txn) Abort() {
 		r := change.Rule
 		if r.logged = 0; change.existed {
 			r.Settings, r.ages = change.Before, change.ages
-			s.Tables[r.table].rules.SetClauses(r, nil)
 			s.Tables[r.table].insert(r)
 			s.index(r)
 		}
 	}
-	maps.Copy(s.Groups, t.groups)
-	for id, old := range t.groups {
-		if old == nil {
-			delete(s.Groups, id)
-		}
-	}
-	for _, m := range t.meters {
-		s.Meters[m.ID] = m
-	}
+	swapAll(s.Groups, t.groups)
+	swapAll(s.Meters, t.meters)
 	*t = Txn{}
 }

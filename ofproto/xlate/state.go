@@ -142,6 +142,9 @@ func (s *State) overlay(key *flow.Key) {
 	}
 }
 
+// Recirculates reports whether the state is that of a packet that the forwarder looks up again.
+func (s *State) Recirculates() bool { return s.packetIn == nil }
+
 // Hold keeps states, and their IDs, until Release.
 func (dp *Datapath) Hold(states []*State) {
 	for _, s := range states {

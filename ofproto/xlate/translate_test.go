@@ -33,7 +33,7 @@ func newTwoBridges(t testing.TB, lines string) *twoBridges {
 	}
 	s.br0.SetPort(&xlate.Port{Number: 9, Name: "a", Peer: "b"})
 	s.br1.SetPort(&xlate.Port{Number: 9, Name: "b", Peer: "a"})
-	s.br0.Set.SetMeter(&table.Meter{MeterConfig: openflow.MeterConfig{ID: 1}, Datapath: 7})
+	s.br0.Set.Meters[1] = &table.Meter{MeterConfig: openflow.MeterConfig{ID: 1}, Datapath: 7}
 	for line := range strings.SplitSeq(lines, "; ") {
 		b := s.br0
 		if rest, ok := strings.CutPrefix(line, "br1 "); ok {

@@ -18,6 +18,12 @@ func (p *Pipeline) ApplyCommands() {
 	if p.now < p.parked.restUntil {
 		return
 	}
+	if p.applySlice(); p.paused {
+		p.servePause()
+	}
+}
+
+func (p *Pipeline) applySlice() {
 	for n := 0; n < commandSlice && p.commands.Ready(); n++ {
 		p.apply(p.commands.Next())
 	}
@@ -48,6 +54,8 @@ func (p *Pipeline) apply(kind datapath.Kind, message []uint64) {
 		if p.number == datapath.KernelWorker {
 			p.executeMessage(message)
 		}
+	case datapath.KindPause, datapath.KindProceed:
+		p.paused = kind == datapath.KindPause
 	case datapath.KindMeter:
 		meter, _ := datapath.Split[datapath.MeterMessage](message)
 		p.setMeter(meter)

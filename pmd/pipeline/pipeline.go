@@ -55,6 +55,7 @@ type Pipeline struct {
 	commands datapath.Reader
 	misses   datapath.Writer
 	upcalls  datapath.Writer
+	paused   bool // see servePause
 	sentUp   bool
 
 	packets  []flow.Packet // a stack: the burst, then copies

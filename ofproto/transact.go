@@ -1,0 +1,101 @@
+package ofproto
+
+import (
+	"cmp"
+	"iter"
+
+	"github.com/dpdkswitchd/dpdkswitchd/ofproto/openflow"
+	"github.com/dpdkswitchd/dpdkswitchd/ofproto/table"
+)
+
+// request is a message that was checked on arrival, and kept as it came.
+type request struct {
+	raw []byte
+	// tableID says that the sender had let its OpenFlow 1.0 flow mods name a table.
+	tableID bool
+}
+
+// transaction is several requests that apply together.
+type transaction struct {
+	*table.Txn
+	conn  *conn
+	codec openflow.Codec
+	// What cannot be undone waits for the commit: effects for the publication too, and notices not.
+	effects, notices []followUp
+	meters           []*table.Meter // that have taken one of the forwarder's
+}
+
+type followUp struct {
+	request []byte
+	run     func() error
+}
+
+// transact applies all of the requests, or refuses the first that fails and applies none.
+func (c *conn) transact(requests iter.Seq[request], count, bytes int) error {
+	t := &transaction{Txn: c.b.tables.Begin(c.s.now()), conn: c, codec: openflow.Codec{TLV: c.b.tlv}}
+	t.Expect(count)
+	for r := range requests {
+		if err := t.apply(r); err != nil {
+			t.Abort()
+			for _, m := range t.meters {
+				c.s.meterIDs.put(m.Datapath)
+			}
+			c.refuse(r.raw, err)
+			return err
+		}
+	}
+	c.b.commit(t.Txn, origin{conn: c, xid: openflow.XID(c.request), bytes: bytes})
+	c.runAll(t.notices)
+	if len(t.effects) > 0 {
+		c.s.publish()
+		c.runAll(t.effects)
+	}
+	return nil
+}
+
+func (c *conn) runAll(steps []followUp) {
+	for _, step := range steps {
+		if err := step.run(); err != nil {
+			c.refuse(step.request, err)
+		}
+	}
+}
+
+func (t *transaction) apply(r request) error {
+	c := t.conn
+	t.codec.Version, t.codec.FlowModTableID = openflow.Version(r.raw[0]), r.tableID
+	message, err := t.codec.Decode(r.raw)
+	var run func() error
+	switch m := message.(type) {
+	case *openflow.FlowMod:
+		return t.FlowMod(m)
+	case *openflow.GroupMod:
+		t.forward(r, openflow.ForwardGroupMod, m)
+		return t.GroupMod(m)
+	case *openflow.MeterMod:
+		t.forward(r, openflow.ForwardMeterMod, m)
+		return t.meterMod(r, m)
+	case *openflow.PortMod:
+		_, err = c.b.checkPortMod(m)
+		run = func() error { return c.portMod(m) }
+	case *openflow.PacketOut:
+		run, err = c.stagePacketOut(m)
+	default:
+		return cmp.Or[error](err, openflow.ErrBundleMessageUnsupported)
+	}
+	t.effects = append(t.effects, followUp{r.raw, run})
+	return err
+}
+
+func (t *transaction) forward(r request, reason openflow.ForwardReason, m openflow.Message) {
+	t.notices = append(t.notices, followUp{r.raw, func() error {
+		t.conn.forward(openflow.XID(r.raw), reason, m)
+		return nil
+	}})
+}
+
+// transactAlone applies the request that is being handled as a transaction of one.
+func (c *conn) transactAlone() {
+	alone := func(yield func(request) bool) { yield(request{raw: c.request}) }
+	_ = c.transact(alone, 0, len(c.request)) // it has refused the request itself
+}
