@@ -17,7 +17,7 @@ import (
 )
 
 // limitMemory is all that the control process may use while its limits are tried.
-const limitMemory = 3 << 30
+const limitMemory = 2 << 30
 
 // limitCase goes just past a limit of docs/limits.md, and returns what the switch said of it.
 type limitCase struct {
@@ -116,13 +116,13 @@ func TestLimitsOfTheDatabase(t *testing.T) {
 		{"locks", "a connection may have at most 1000 locks", limitRequests(1001, "lock", `"lock%[1]d"`)},
 		{"waits", "a connection may have at most 1000 waiting transactions",
 			limitRequests(1001, "transact", `"Open_vSwitch",{"op":"wait","table":"Bridge","where":[],"until":"==","rows":[]}`)},
-		{"results", "the results exceed 536870912 bytes; split the transaction", func(s *harness.Switch) string {
+		{"results", "the results exceed 134217728 bytes; split the transaction", func(s *harness.Switch) string {
 			conn := limitDial(s, "db.sock")
 			defer conn.Close()
 			fmt.Fprintf(conn, `{"id":1,"method":"transact","params":["Open_vSwitch",{"op":"insert","table":"Queue","row":{"external_ids":["map",[["k",%q]]]}}%s]}`,
-				strings.Repeat("x", 1<<20), strings.Repeat(`,{"op":"select","table":"Queue","where":[]}`, 513))
+				strings.Repeat("x", 1<<20), strings.Repeat(`,{"op":"select","table":"Queue","where":[]}`, 130))
 			reply, err := jsonrpc.NewReader(conn, math.MaxInt32).Read()
-			return fmt.Sprint(reply.Result.At(513).Raw(), err)
+			return fmt.Sprint(reply.Result.At(130).Raw(), err)
 		}},
 		{"control-request", "a request may have at most 16777216 bytes", func(s *harness.Switch) string {
 			return limitLongRequest(s, fmt.Sprintf("ovs-vswitchd.%d.ctl", s.Daemon.Pid), 16)

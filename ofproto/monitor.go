@@ -2,7 +2,6 @@ package ofproto
 
 import (
 	"fmt"
-	"maps"
 
 	"github.com/dpdkswitchd/dpdkswitchd/ofproto/openflow"
 	"github.com/dpdkswitchd/dpdkswitchd/ofproto/table"
@@ -34,24 +33,36 @@ var eventFlags = [...]openflow.MonitorFlags{
 }
 
 func (c *conn) monitorRequest(request *openflow.FlowMonitorRequest) error {
-	byID := map[uint32]*openflow.FlowMonitor{}
-	maps.Copy(byID, c.monitors.byID)
+	staged, count := map[uint32]*openflow.FlowMonitor{}, len(c.monitors.byID) // nil stands for a deletion
 	for _, m := range request.Monitors {
-		switch exists := byID[m.ID] != nil; {
+		present, changed := staged[m.ID]
+		if !changed {
+			present = c.monitors.byID[m.ID]
+		}
+		switch exists := present != nil; {
 		case m.Command == openflow.MonitorCommandAdd && exists:
 			return openflow.ErrMonitorExists
 		case m.Command != openflow.MonitorCommandAdd && !exists:
 			return openflow.ErrUnknownMonitor
 		case m.Command == openflow.MonitorCommandDelete:
-			delete(byID, m.ID)
+			staged[m.ID], count = nil, count-1
+		case m.Command == openflow.MonitorCommandAdd:
+			staged[m.ID], count = &m, count+1
 		default:
-			byID[m.ID] = &m
+			staged[m.ID] = &m
 		}
 	}
-	if len(byID) > maxMonitors {
+	if count > maxMonitors {
 		return fmt.Errorf("%w: a connection may have %d monitors", openflow.ErrPermission, maxMonitors)
 	}
-	c.monitors.byID, c.b.monitoring[c] = byID, struct{}{}
+	if c.b.monitoring[c] = struct{}{}; c.monitors.byID == nil {
+		c.monitors.byID = map[uint32]*openflow.FlowMonitor{}
+	}
+	for id, m := range staged {
+		if c.monitors.byID[id] = m; m == nil {
+			delete(c.monitors.byID, id)
+		}
+	}
 
 	initial := map[*table.Rule]openflow.MonitorFlags{}
 	var order []*table.Rule

@@ -79,6 +79,11 @@ func (t *Table) appendColumns(columns []*Column, json jsonrpc.Value) ([]*Column,
 }
 
 func (x *execution) selectOp(table *tableStore) error {
+	if slices.Contains(x.lastSelected, table) {
+		return Errorf(TagResources, "the results exceed %d bytes; split the transaction", maxResultBytes)
+	} else if len(x.out) > maxResultBytes {
+		x.lastSelected = append(x.lastSelected, table)
+	}
 	rows, err := x.where(table)
 	if err != nil {
 		return err

@@ -13,8 +13,9 @@ import (
 // Forever is the Remaining time of a wait without a timeout.
 const Forever = time.Duration(math.MaxInt64)
 
-// maxResultBytes stops a transaction that selects a large table over and over.
-const maxResultBytes = 512 << 20
+// Past maxResultBytes a transaction may select each table only once more. So a
+// backup of any size works, but selecting one table over and over does not.
+const maxResultBytes = 128 << 20
 
 const typicalResultBytes = 64
 
@@ -74,9 +75,10 @@ func (r *Transaction) Done(err error) {
 // execution is one attempt at a Transaction.
 type execution struct {
 	*Txn
-	request *Transaction
-	out     []byte
-	symbols map[string]*symbol
+	request      *Transaction
+	out          []byte
+	symbols      map[string]*symbol
+	lastSelected []*tableStore // since the results passed maxResultBytes
 
 	// The present operation.
 	json    jsonrpc.Value
@@ -186,8 +188,6 @@ func (x *execution) execute(number int, json jsonrpc.Value) error {
 		return Errorf("not allowed", "%s operation not allowed when database server is in read only mode", name.Text())
 	case op.writes && x.Schema().Name[0] == '_':
 		return Errorf("not allowed", "%s operation not allowed on table in reserved database %s", name.Text(), x.Schema().Name)
-	case len(x.out) > maxResultBytes:
-		return Errorf(TagResources, "the results exceed %d bytes; split the transaction", maxResultBytes)
 	}
 	return op.run(x, table)
 }

@@ -19,10 +19,8 @@ func (s *Service) commands() []unixctl.Command {
 		listing("list-dbs", s.server.Databases),
 		{Name: "ovsdb-server/compact", Usage: "[DB]", MaxArgs: 1, Run: s.compact},
 		{Name: "ovsdb-server/get-db-storage-status", Usage: "DB", MinArgs: 1, MaxArgs: 1, Run: s.storageStatus},
-		{Name: "ovsdb-server/reconnect", Run: func([]string) (string, error) {
-			s.server.Reconnect()
-			return "", nil
-		}},
+		trigger("reconnect", s.server.Reconnect),
+		trigger("disable-monitor-cond", s.server.DisableConditionalMonitors),
 		// OVN's and OpenStack's health checks ask whether this is the active server of a pair. It always is.
 		{Name: "ovsdb-server/sync-status", Run: func([]string) (string, error) { return "state: active\n", nil }},
 	}
@@ -31,6 +29,13 @@ func (s *Service) commands() []unixctl.Command {
 func action(name, argument string, act func(string) error) unixctl.Command {
 	return unixctl.Command{Name: "ovsdb-server/" + name, Usage: argument, MinArgs: 1, MaxArgs: 1,
 		Run: func(args []string) (string, error) { return "", act(args[0]) }}
+}
+
+func trigger(name string, act func()) unixctl.Command {
+	return unixctl.Command{Name: "ovsdb-server/" + name, Run: func([]string) (string, error) {
+		act()
+		return "", nil
+	}}
 }
 
 func listing(name string, list func() []string) unixctl.Command {

@@ -128,6 +128,9 @@ func (m *monitor) announceCancellation() {
 func (m *monitor) detach() { m.db.View(func(ovsdb.View) { delete(m.db.monitors, m) }) }
 
 func (c *session) monitor(request *jsonrpc.Message, f format) error {
+	if f != update && c.server.plainMonitorsOnly.Load() {
+		return errUnknownMethod
+	}
 	d, err := c.databaseOf(request)
 	if err != nil {
 		return err

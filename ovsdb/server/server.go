@@ -16,6 +16,7 @@ import (
 	"net"
 	"slices"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"go.uber.org/zap"
@@ -46,6 +47,8 @@ type Server struct {
 	catalog *ovsdb.Database // _Server
 	locks   lockTable
 	keys    stream.TLS
+
+	plainMonitorsOnly atomic.Bool
 
 	configuring sync.Mutex // guards the next three, and orders additions and removals of databases
 	sources     map[string]source
@@ -157,6 +160,13 @@ func (s *Server) disconnect(which func(*session) bool) {
 
 // Reconnect ends every connection, so that clients connect again.
 func (s *Server) Reconnect() { s.hangUp(func(*session) bool { return true }) }
+
+// DisableConditionalMonitors makes the server look like one from before
+// monitor_cond, for testing how clients fall back. It ends every connection.
+func (s *Server) DisableConditionalMonitors() {
+	s.plainMonitorsOnly.Store(true)
+	s.Reconnect()
+}
 
 // Sessions counts the connections.
 func (s *Server) Sessions() int {
