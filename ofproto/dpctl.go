@@ -23,7 +23,7 @@ func (s *Switch) cacheCommands() []unixctl.Command {
 		{Name: "revalidator/purge", Run: s.purgeMegaflows},
 		{Name: "revalidator/wait", Run: s.settleMegaflows},
 		{Name: "upcall/show", Run: s.showCache},
-		{Name: "ofproto/trace", Usage: "bridge flow [--generate | packet]", MinArgs: 2, MaxArgs: 3, Run: s.trace},
+		{Name: "ofproto/trace", Usage: traceUsage, MinArgs: 1, MaxArgs: 6, Run: s.trace},
 	}
 }
 

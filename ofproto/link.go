@@ -42,6 +42,7 @@ type bridgeLinks struct {
 type portLink struct {
 	bridge      *Bridge
 	serial      uint32
+	watchers    int // captures
 	aggregate   *aggregate
 	lacpCurrent bool
 
@@ -168,7 +169,7 @@ func (b *Bridge) removeLink(p *port) {
 // refreshLink tells the pipeline what has changed about the protocols of a port.
 func (b *Bridge) refreshLink(p *port) {
 	link := xlate.Link{
-		Serial: p.serial, MAC: p.config.Status.MAC, Host: p.config.Host,
+		Serial: p.serial, MAC: p.config.Status.MAC, Host: p.config.Host, Watched: p.watchers > 0,
 		LACP: p.aggregate != nil && p.aggregate.lacp != nil, BFD: p.session, Tunnel: p.tunnel,
 	}
 	if link != p.pipeline.Link {

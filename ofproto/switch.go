@@ -34,6 +34,8 @@ type Options struct {
 	RunDir string
 	// Version is the default software description.
 	Version string
+	// Rehearse lets traces run actions. It is called with the lock.
+	Rehearse func(vlans int, madeUp bool) (datapath.Rehearsal, error)
 	// FlushConntrack serves a controller's request to forget connections. It is
 	// called without the lock.
 	FlushConntrack func(*openflow.CTFlush) error

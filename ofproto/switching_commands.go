@@ -93,11 +93,13 @@ func parseStation(vlan, mac string) (normal.Station, error) {
 }
 
 // portLabel names a port by the number of its first interface.
-func portLabel(p *normal.Port) string {
-	if p.Members[0] == LocalPort {
+func portLabel(p *normal.Port) string { return numberLabel(p.Members[0]) }
+
+func numberLabel(number uint16) string {
+	if number == LocalPort {
 		return "LOCAL"
 	}
-	return strconv.Itoa(int(p.Members[0]))
+	return strconv.Itoa(int(number))
 }
 
 func (s *Switch) ageText(seen time.Time) string {

@@ -2,75 +2,190 @@ package ofproto
 
 import (
 	"encoding/hex"
+	"errors"
 	"fmt"
+	"slices"
 	"strings"
 
+	"github.com/dpdkswitchd/dpdkswitchd/internal/datapath"
 	"github.com/dpdkswitchd/dpdkswitchd/internal/flow"
+	"github.com/dpdkswitchd/dpdkswitchd/internal/packet"
 	"github.com/dpdkswitchd/dpdkswitchd/ofproto/openflow"
 	"github.com/dpdkswitchd/dpdkswitchd/ofproto/probe"
 	"github.com/dpdkswitchd/dpdkswitchd/ofproto/xlate"
 )
 
+const (
+	traceUsage = "[--brief] [--read-only] {bridge flow | datapath_flow} [--generate | packet]"
+	// maxTracePasses bounds the lookups that are followed, which clones can multiply.
+	maxTracePasses = 100
+
+	tcpSYN, tcpACK = 0x02, 0x10
+)
+
+// traceRequest is a packet to trace.
+type traceRequest struct {
+	bridge *Bridge
+	key    flow.Key // as the pipeline sees it
+	frame  []byte   // nil to make one up
+	// flagless says that it is TCP, and that nothing says what it means to its connection.
+	flagless        bool
+	brief, accounts bool
+}
+
 // trace serves ofproto/trace. Given a frame, or told to make one, it also lets
 // the pipeline count it and learn from it. It never sends the frame.
 func (s *Switch) trace(args []string) (string, error) {
-	b, err := s.bridgeNamed(args[0])
+	request, err := s.parseTrace(args)
 	if err != nil {
 		return "", err
 	}
-	syntax := openflow.Syntax{TLV: b.tlv, PortByName: b.portByName}
-	match, err := syntax.ParseMatch(args[1])
-	if err != nil {
-		return "", fmt.Errorf("the flow to trace: %w", err)
-	}
-	key := &match.Key
-	if !match.Has(flow.FieldInPort) {
-		key.InPort.Set(uint32(openflow.PortAny))
-	}
-	var frame []byte
-	if len(args) == 3 {
-		if frame, err = traceFrame(key, args[2]); err != nil {
-			return "", err
+	t, err := s.follow(request)
+	if err == nil && request.flagless && t.tracked {
+		flags, meaning := uint16(tcpSYN), "syn, as it has no connection"
+		if t.connected {
+			flags, meaning = tcpACK, "ack, as it has a connection"
 		}
-		key.Extract(frame, s.vlans)
+		request.key.TCPFlags.Set(flags)
+		if t, err = s.follow(request); err == nil {
+			t.remarks = append(t.remarks, "tcp_flags is taken to be "+meaning)
+		}
 	}
-	result, trace := b.pipeline.Trace(key, s.now())
-
-	var text strings.Builder
-	fmt.Fprintf(&text, "Flow: %s\n", describeKey(syntax, key))
-	for _, step := range trace.Steps {
-		writeTraceStep(&text, step)
+	if err != nil {
+		return "", err
 	}
-	final := describeKey(syntax, &trace.Final)
-	if final == describeKey(syntax, key) {
-		final = "unchanged"
+	if request.accounts {
+		result, _ := request.bridge.pipeline.Trace(&request.key, s.now())
+		s.cache.Account(result, len(t.frame), s.now())
 	}
-	megaflow := flow.Match{Key: *key, Mask: result.Mask}
-	megaflow.Mask.EthType.Set(0xffff)
-	megaflow.Mask.InPort.Set(0xffffffff)
-	for w, bits := range megaflow.Mask.Words() {
-		megaflow.Key.Words()[w] &= bits
+	if request.brief {
+		return t.verdict(), nil
 	}
-	fmt.Fprintf(&text, "\nFinal flow: %s\nMegaflow: recirc_id=0,%s\nDatapath actions: %s\n",
-		final, syntax.FormatMatch(&megaflow), probe.Formatter{}.Actions(key, result.Actions))
-	if result.Withheld {
-		text.WriteString("This flow is handled by the userspace slow path because it:\n  - Uses action(s) not supported by datapath.\n")
-	}
-	if frame != nil {
-		s.cache.Account(result, len(frame), s.now())
-	}
-	return text.String(), nil
+	return t.verdict() + "\n" + t.story.String(), nil
 }
 
-func traceFrame(key *flow.Key, arg string) ([]byte, error) {
-	if arg == "--generate" || arg == "-generate" {
-		return key.Frame(0), nil
+func (s *Switch) parseTrace(args []string) (r *traceRequest, err error) {
+	r = new(traceRequest)
+	readOnly := false
+	var words []string
+	for _, arg := range args {
+		switch {
+		case arg == "--brief":
+			r.brief = true
+		case arg == "--read-only":
+			readOnly = true
+		case arg == "--generate" || arg == "-generate":
+			r.accounts = true
+		case strings.HasPrefix(arg, "--"):
+			return nil, fmt.Errorf("%.40q is not implemented; the arguments are %s", arg, traceUsage)
+		default:
+			words = append(words, arg)
+		}
 	}
-	frame, err := hex.DecodeString(arg)
+	var given flow.Key
+	if at := slices.IndexFunc(words, probe.IsDatapathKey); at >= 0 && s.bridges[words[0]] == nil {
+		words, err = words[at+1:], s.parseDatapathFlow(r, words[at])
+	} else if len(words) < 2 {
+		err = errors.New("the arguments are " + traceUsage)
+	} else {
+		given, err = s.parseBridgeFlow(r, words[0], words[1])
+		words = words[2:]
+	}
+	if err == nil && len(words) > 0 {
+		if r.frame, err = hex.DecodeString(strings.Join(strings.Fields(strings.Join(words, "")), "")); err != nil || len(r.frame) < packet.EthernetLen {
+			return nil, fmt.Errorf("%.40q is not an Ethernet frame in hexadecimal", words[0])
+		}
+		r.key.Extract(r.frame, s.vlans)
+		r.accounts = true
+	}
+	r.accounts = r.accounts && !readOnly
+	r.flagless = r.frame == nil && flow.NeedsTCP.Holds(&r.key, nil) && r.key.TCPFlags == given.TCPFlags && given.TCPFlags == flow.U16{}
+	return r, err
+}
+
+// parseBridgeFlow returns the mask of the fields that were given.
+func (s *Switch) parseBridgeFlow(r *traceRequest, bridge, text string) (given flow.Key, err error) {
+	if r.bridge, err = s.bridgeNamed(bridge); err != nil {
+		return given, err
+	}
+	match, err := openflow.Syntax{TLV: r.bridge.tlv, PortByName: r.bridge.portByName}.ParseMatch(text)
 	if err != nil {
-		return nil, fmt.Errorf("%.40q is neither --generate nor a frame in hexadecimal", arg)
+		return given, fmt.Errorf("the flow to trace: %w", err)
 	}
-	return frame, nil
+	if r.key = match.Key; !match.Has(flow.FieldInPort) {
+		r.key.InPort.Set(uint32(openflow.PortAny))
+	}
+	return match.Mask, nil
+}
+
+func (s *Switch) parseDatapathFlow(r *traceRequest, text string) error {
+	key, err := probe.Parse(text)
+	if err != nil {
+		return fmt.Errorf("the flow to trace: %w", err)
+	}
+	port := s.pipeline.Device(datapath.PortID(key.InPort.Get()))
+	if port == nil {
+		return fmt.Errorf("the datapath has no port %d; dpctl/show lists them", key.InPort.Get())
+	}
+	r.bridge, r.key = s.bridges[port.Bridge().Name], *key
+	r.key.InPort.Set(uint32(port.Number))
+	return nil
+}
+
+// tracer follows one packet, and every copy of it, to the end.
+type tracer struct {
+	s         *Switch
+	rehearsal datapath.Rehearsal
+	frame     []byte // as it arrived
+	passes    int
+
+	story              strings.Builder
+	ends, remarks      []string
+	tracked, connected bool
+}
+
+func (s *Switch) follow(r *traceRequest) (t *tracer, err error) {
+	t = &tracer{s: s, frame: r.frame}
+	if r.frame == nil {
+		t.frame = r.key.Frame(0)
+	}
+	if t.rehearsal, err = s.options.Rehearse(s.vlans, r.frame == nil); err != nil {
+		return nil, err
+	}
+	defer t.rehearsal.Close()
+	result, trace := r.bridge.pipeline.Trace(&r.key, s.now())
+	fmt.Fprintf(&t.story, "Flow: %s\n", describeKey(openflow.Syntax{TLV: r.bridge.tlv}, &r.key))
+	err = t.pass(&r.key, result, trace, t.frame, 0)
+	t.tracked, t.connected = t.rehearsal.Tracking()
+	return t, err
+}
+
+// pass tells of one lookup, which began with key, and goes on with what its actions leave.
+func (t *tracer) pass(key *flow.Key, result *xlate.Result, trace *xlate.Trace, frame []byte, depth int) error {
+	t.passes++
+	t.tell(key, result, trace)
+	fates, err := t.rehearsal.Run(result.Key, frame, depth, result.Actions)
+	if err != nil {
+		return err
+	}
+	if len(fates) == 0 {
+		t.ends = append(t.ends, "held by the connection tracker until its datagram is whole")
+	}
+	for _, fate := range fates {
+		switch {
+		case fate.Outcome != datapath.LookedUpAgain:
+			t.ends = append(t.ends, t.describeEnd(&fate, trace))
+		case t.passes >= maxTracePasses:
+			t.ends = append(t.ends, fmt.Sprintf("not followed beyond %d lookups", maxTracePasses))
+		default:
+			result, trace := t.s.pipeline.Trace(fate.Key, t.s.now())
+			t.tellResumption(fate.Key)
+			if err := t.pass(fate.Key, result, trace, fate.Frame, depth+1); err != nil {
+				return err
+			}
+		}
+	}
+	return nil
 }
 
 func (b *Bridge) portByName(name string) (openflow.Port, bool) {
@@ -80,40 +195,4 @@ func (b *Bridge) portByName(name string) (openflow.Port, bool) {
 		}
 	}
 	return 0, false
-}
-
-// describeKey writes a packet's headers, and the pipeline fields that are not zero.
-func describeKey(syntax openflow.Syntax, key *flow.Key) string {
-	var m flow.Match
-	m.SetMetadata(key, syntax.TLV)
-	var buffer [flow.MaxFieldBytes]byte
-	for id := flow.NoField + 1; id < flow.NumFields; id++ {
-		if f := id.Field(); f.Traits&(flow.Pipeline|flow.View) == 0 && f.Needs.Holds(key, nil) {
-			id.Read(key, nil, buffer[:f.Bytes])
-			m.Set(id, nil, buffer[:f.Bytes], nil)
-		}
-	}
-	return syntax.FormatMatch(&m)
-}
-
-func writeTraceStep(text *strings.Builder, step xlate.TraceStep) {
-	indent := strings.Repeat("    ", step.Nesting)
-	switch t, rule := step.Visit.Table, step.Visit.Rule; {
-	case step.Note != "":
-		fmt.Fprintf(text, "%s -> %s\n", indent, step.Note)
-	case t == nil:
-		title := fmt.Sprintf("bridge(%q)", step.Bridge.Name)
-		fmt.Fprintf(text, "\n%s%s\n%[1]s%[3]s\n", indent, title, strings.Repeat("-", len(title)))
-	case rule == nil:
-		fmt.Fprintf(text, "%s%2d. No match.\n", indent, t.ID)
-	default:
-		var m flow.Match
-		rule.Match(&m.Key, &m.Mask)
-		syntax := openflow.Syntax{TLV: step.Bridge.TLV}
-		head := strings.TrimPrefix(fmt.Sprintf("%s, priority %d", syntax.FormatMatch(&m), rule.Priority()), ", ")
-		if rule.Cookie != 0 {
-			head += fmt.Sprintf(", cookie %#x", rule.Cookie)
-		}
-		fmt.Fprintf(text, "%s%2d. %s\n%[1]s    %[4]s\n", indent, t.ID, head, syntax.FormatActions(rule.Actions.List))
-	}
 }

@@ -44,6 +44,12 @@ func (s *Service) ZoneCounts(zones []uint16, counts *[]uint32) error {
 	return nil
 }
 
+// LendConnections returns copies of a packet's connections, for a rehearsal.
+func (s *Service) LendConnections(request datapath.LoanRequest, lent *[]byte) error {
+	*lent = s.m.connections.Lend(request.Zone, request.Packet, request.IPv6)
+	return nil
+}
+
 // FlushConnections removes the selected connections.
 func (s *Service) FlushConnections(filter conntrack.Filter, _ *datapath.None) error {
 	s.m.connections.Flush(&filter)

@@ -46,7 +46,7 @@ func (w *worker) handOff(l *link, frames []*packet.Buffer) {
 	for _, b := range frames {
 		message := h.writer.Reserve(kindFrame, datapath.WordsOf[handedFrame](1)+datapath.WordsOf[byte](b.Len()), tail)
 		if message == nil {
-			w.shared.Ports[l.id].Drops[datapath.DropTxQueueFull]++
+			w.memory.CountDrops(w.shared, l.id, datapath.DropTxQueueFull, b)
 			continue
 		}
 		header, rest := datapath.Split[handedFrame](message)

@@ -62,7 +62,7 @@ func (w *worker) adapt(l *link, b *packet.Buffer) {
 		w.dropOne(l.id, b, datapath.DropOverMTU)
 	case b.IsLargeSegment() && (!l.shape.Segments || !b.Plain()):
 		if !b.Cut(w.staging.alloc, w.staging.add) {
-			w.shared.Ports[l.id].Drops[datapath.DropBadOffload]++
+			w.memory.CountDrops(w.shared, l.id, datapath.DropBadOffload, b)
 		}
 		w.single[0] = b
 		w.Free(w.single[:])
@@ -105,6 +105,9 @@ func (w *worker) transmit(l *link, frames []*packet.Buffer, bytes uint64) {
 	}
 	if len(frames) == 0 {
 		return
+	}
+	if w.memory.Capturing() { // now, as the device may free them
+		w.shared.Capture(w.memory.Shared, datapath.Place(l.id), datapath.Leaves, 0, frames...)
 	}
 	var sent int
 	if l.polled {

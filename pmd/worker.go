@@ -131,6 +131,9 @@ func (w *worker) poll(l *link, queue int) bool {
 }
 
 func (w *worker) receive(l *link, frames []*packet.Buffer) {
+	if w.memory.Capturing() {
+		w.shared.Capture(w.memory.Shared, datapath.Place(l.id), datapath.Arrives, 0, frames...)
+	}
 	if l.ingress != nil {
 		all := measure(frames)
 		frames = w.police(l.ingress, l, frames, datapath.DropIngressPolicer)
@@ -151,7 +154,7 @@ func measure(frames []*packet.Buffer) datapath.Counters {
 }
 
 func (w *worker) drop(port datapath.PortID, frames []*packet.Buffer, reason datapath.DropReason) {
-	w.shared.Ports[port].Drops[reason] += uint64(len(frames))
+	w.memory.CountDrops(w.shared, port, reason, frames...)
 	w.Free(frames)
 }
 

@@ -179,7 +179,7 @@ func (d *daemon) newSwitch(db *ovsdb.Database, databases *dbservice.Service) (*v
 	d.onStop(func() { packets.Stop(d.cleanup.Load()) })
 
 	openflow := ofproto.New(ofproto.Options{
-		Flows: packets.Flows(), FlushConntrack: vswitch.ConntrackFlusher(packets),
+		Flows: packets.Flows(), Rehearse: packets.Rehearse, FlushConntrack: vswitch.ConntrackFlusher(packets),
 		Log: d.log.Named("ofproto"), RunDir: d.runDir, Version: version(),
 	})
 	d.onStop(openflow.Close)

@@ -16,6 +16,7 @@ const (
 	KindProceed // undoes KindPause; has no body
 	KindMiss    // followed by the used words of the key
 	KindUpcall  // a PacketMessage
+	KindCapture
 )
 
 // ProgramRef is the index of a program's first word in Shared.Programs.

@@ -100,6 +100,7 @@ const (
 	OpTunnelPop
 	OpConntrack
 	OpConntrackClear
+	OpCapture
 	OpDrop
 )
 

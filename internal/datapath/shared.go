@@ -30,6 +30,7 @@ type Shared struct {
 	// Control writes these.
 	CommandHead Position
 	Serial      Position // of the newest megaflow
+	Captures    Captures
 	Commands    [commandWords]uint64
 	Programs    [ProgramWords]uint64
 
@@ -54,10 +55,11 @@ type WorkerShared struct {
 	Counters               WorkerCounters
 	_                      [cacheLine - unsafe.Sizeof(WorkerCounters{})%cacheLine]byte
 
-	Flows   [MaxFlows]FlowRecord
-	Ports   [MaxPorts]PortCounters
-	Misses  [missWords]uint64
-	Upcalls [upcallWords]uint64
+	Flows    [MaxFlows]FlowRecord
+	Ports    [MaxPorts]PortCounters
+	Misses   [missWords]uint64
+	Upcalls  [upcallWords]uint64
+	Captures [MaxCaptures]CaptureRing
 }
 
 const cacheLine = 64
@@ -80,6 +82,7 @@ type WorkerCounters struct {
 	DpclsHits      uint64
 	SubtableVisits uint64
 	Misses         uint64
+	Upcalls        uint64 // packets that an action sent to the control process
 	BusyNanos      uint64 // in rounds that moved packets
 	IdleNanos      uint64
 	SleepNanos     uint64 // a part of IdleNanos

@@ -75,6 +75,7 @@ func Start(options Options) (*Forwarder, error) {
 	for id, config := range state.Ports {
 		f.remember(&port{id: id, config: config})
 	}
+	s.memory.Captures.Active.Store(0) // their readers died with the last control process
 	f.current.Store(s)
 	f.flows = newFlows(&f.current)
 	if adopted {

@@ -107,6 +107,7 @@ func (s *Switch) Run(ctx context.Context) {
 
 	s.step(func() { s.reconcile(watcher.Take()) })
 	s.logFailure("cannot close a device that the database no longer names", s.Forwarder.CloseUnclaimedPorts())
+	defer s.serveCaptures().Close()
 	close(s.ready)
 	for {
 		select {

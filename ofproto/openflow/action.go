@@ -232,26 +232,26 @@ func walk(list []Action, yield func(Action) bool) bool {
 	return true
 }
 
+// OutputPort returns the one port that an action sends to, if it names one.
+func OutputPort(a Action) (port Port, outputs bool) {
+	switch a := a.(type) {
+	case *Output:
+		return a.Port, true
+	case *OutputTrunc:
+		return a.Port, true
+	case *Enqueue:
+		return a.Port, true
+	case *Controller:
+		return PortController, true
+	}
+	return 0, false
+}
+
 // OutputsTo reports whether the list passes a filter on the output port.
 func OutputsTo(list []Action, port Port) bool {
 	for a := range Walk(list) {
-		switch a := a.(type) {
-		case *Output:
-			if a.Port == port {
-				return true
-			}
-		case *OutputTrunc:
-			if a.Port == port {
-				return true
-			}
-		case *Enqueue:
-			if a.Port == port {
-				return true
-			}
-		case *Controller:
-			if port == PortController {
-				return true
-			}
+		if to, outputs := OutputPort(a); outputs && to == port {
+			return true
 		}
 	}
 	return port == PortAny

@@ -87,6 +87,8 @@ func (f Formatter) action(headers *flow.Key, action datapath.Action) string {
 		return "tnl_pop(" + tunnelNames[a.Type] + ")"
 	case datapath.Conntrack:
 		return formatConntrack(&a.Request)
+	case datapath.Capture:
+		return "capture"
 	case datapath.ConntrackClear:
 		return "ct_clear"
 	case datapath.Drop:

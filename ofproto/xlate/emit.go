@@ -128,7 +128,7 @@ func (x *translation) nested(part func()) []datapath.Action {
 func affectsRest(action datapath.Action) bool {
 	switch action.(type) {
 	case datapath.Output, datapath.Upcall, datapath.Recirculate, datapath.Clone, datapath.CheckLength,
-		datapath.TunnelPop, datapath.Hash:
+		datapath.TunnelPop, datapath.Hash, datapath.Capture:
 		return false
 	}
 	return true

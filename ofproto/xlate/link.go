@@ -19,8 +19,10 @@ type Link struct {
 	MAC    flow.MAC
 	// Host says that the host's IP stack is behind the port, as a device of the same name.
 	Host bool
-	LACP bool
-	BFD  *bfd.Session
+	// Watched shows captures what crosses a port that has no device.
+	Watched bool
+	LACP    bool
+	BFD     *bfd.Session
 	// Tunnel makes it a tunnel port. It must be in Datapath.Tunnels too.
 	Tunnel *tunnel.Config
 }
@@ -47,6 +49,15 @@ func SplitCookie(cookie uint64) (kind Trap, serial uint32, argument uint16) {
 func (x *translation) trap(kind Trap, port *Port, argument uint16) {
 	if port != nil {
 		x.emit(datapath.Upcall{Cookie: uint64(kind)<<56 | uint64(argument)<<32 | uint64(port.Serial)})
+	}
+}
+
+// Place returns what captures know a port without a device by.
+func (p *Port) Place() datapath.Place { return datapath.FirstVirtualPlace | datapath.Place(p.Serial) }
+
+func (x *translation) capture(port *Port, event datapath.Event) {
+	if port.Watched {
+		x.emit(datapath.Capture{Place: port.Place(), Event: event})
 	}
 }
 

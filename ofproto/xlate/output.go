@@ -112,6 +112,7 @@ func (x *translation) crossPatch(port *Port) {
 		x.note("patch port %s has no peer", port.Name)
 		return
 	}
+	x.capture(port, datapath.Leaves)
 	x.effect((*counter)(&port.Tx))
 	x.effect((*counter)(&peer.Rx))
 	x.onCopy(func() { x.receiveAnew(peer) })

@@ -46,6 +46,9 @@ func NewDatapath() *Datapath {
 	return dp
 }
 
+// Device returns the port that has a port of the forwarder behind it, or nil.
+func (dp *Datapath) Device(id datapath.PortID) *Port { return dp.devices[id] }
+
 // Host returns the port behind which the host has a device of that name, or nil.
 func (dp *Datapath) Host(name string) *Port { return dp.hosts[name] }
 

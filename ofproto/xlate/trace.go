@@ -12,7 +12,8 @@ import (
 // Trace is the story of a translation.
 type Trace struct {
 	Steps []TraceStep
-	// Final is the packet's key at the end of the pipeline.
+	// First is the packet's key as it entered a bridge, if it did; Final is its key at the end.
+	First *flow.Key
 	Final flow.Key
 
 	nesting int
@@ -57,7 +58,12 @@ func (x *translation) traceStep(s TraceStep) {
 	}
 }
 
-func (x *translation) traceBridge() { x.traceStep(TraceStep{}) }
+func (x *translation) traceBridge() {
+	if x.trace != nil && x.trace.First == nil {
+		x.trace.First = new(x.key)
+	}
+	x.traceStep(TraceStep{})
+}
 
 func (x *translation) traceLookup(t *table.Table, rule *table.Rule) {
 	x.traceStep(TraceStep{Visit: Visit{Table: t, Rule: rule}})

@@ -162,7 +162,7 @@ func (x *translation) receive(port *Port) {
 	x.position = position{cookie: openflow.NoCookie, reason: openflow.ReasonAction}
 	x.key.InPort.Set(uint32(port.Number))
 	x.traceBridge()
-	if x.intercept(port) {
+	if x.capture(port, datapath.Arrives); x.intercept(port) {
 		return
 	}
 	if !x.mayReceive(port) {

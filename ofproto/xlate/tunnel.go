@@ -67,6 +67,7 @@ func (x *translation) encapsulate(port *Port, maxLen uint32) {
 		return
 	}
 	x.wrappers = append(slices.Clip(x.wrappers), wrapper{port, q.Dst})
+	x.capture(port, datapath.Leaves)
 	u, ok := x.findUnderlay(q)
 	if !ok {
 		return

@@ -14,12 +14,16 @@ type tracking struct {
 	table    *conntrack.Table
 	worker   *conntrack.Worker
 	nextTick int64
+	borrow   func(zone uint16, pkt *flow.Packet) // set only in a Rehearsal, whose groups have one packet
 }
 
 // track runs an OpConntrack, and returns the number of packets that go on, which
 // it leaves at the front. The fragments of a datagram
 // that became whole run the following ops by themselves.
 func (p *Pipeline) track(op *datapath.Op, group []*flow.Packet, state progress) int {
+	if p.tracking.borrow != nil && group[0].Buf.Layers.L3 != 0 {
+		p.tracking.borrow(datapath.Operand[conntrack.Request](op).Zone, group[0])
+	}
 	refused, fragments := p.tracking.worker.Track(datapath.Operand[conntrack.Request](op), group)
 	if refused|fragments == 0 {
 		return len(group)

@@ -46,6 +46,8 @@ func (p *Pipeline) run(op *datapath.Op, group []*flow.Packet, state progress) (d
 		case datapath.OpUpcall:
 			p.upcall(datapath.Operand[datapath.Upcall](op).Cookie, group)
 			delivered, state.accounted = true, true
+		case datapath.OpCapture:
+			p.capture(datapath.Operand[datapath.Capture](op), group)
 		case datapath.OpDrop:
 			p.drop(datapath.Operand[datapath.Drop](op).Reason, group...)
 			return true
@@ -71,7 +73,7 @@ func (p *Pipeline) run(op *datapath.Op, group []*flow.Packet, state progress) (d
 func needsKeys(code datapath.Opcode) bool {
 	const blind = 1<<datapath.OpOutput | 1<<datapath.OpPushVLAN | 1<<datapath.OpPopVLAN | 1<<datapath.OpPushMPLS |
 		1<<datapath.OpPopMPLS | 1<<datapath.OpPushEthernet | 1<<datapath.OpPopEthernet |
-		1<<datapath.OpClone | 1<<datapath.OpConntrackClear | 1<<datapath.OpDrop
+		1<<datapath.OpClone | 1<<datapath.OpConntrackClear | 1<<datapath.OpCapture | 1<<datapath.OpDrop
 	return blind>>code&1 == 0
 }
 

@@ -118,6 +118,7 @@ func (p *Pipeline) upcall(cookie uint64, group []*flow.Packet) {
 			return
 		}
 		datapath.PutPacket(message, cookie, pkt.Used(), frame)
+		p.shared.Counters.Upcalls++
 		p.sentUp = true
 	}
 	for _, pkt := range group {

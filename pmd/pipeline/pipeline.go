@@ -170,7 +170,7 @@ func (p *Pipeline) dropRunts(port datapath.PortID, frames []*packet.Buffer) []*p
 		if b.Len() >= packet.EthernetLen {
 			kept = append(kept, b)
 		} else {
-			p.shared.Ports[port].Drops[datapath.DropRunt]++
+			p.memory.CountDrops(p.shared, port, datapath.DropRunt, b)
 			p.free(b)
 		}
 	}
@@ -179,7 +179,13 @@ func (p *Pipeline) dropRunts(port datapath.PortID, frames []*packet.Buffer) []*p
 
 // count counts a drop on the port where the packet came in.
 func (p *Pipeline) count(pkt *flow.Packet, reason datapath.DropReason) {
-	p.shared.Ports[pkt.InPort.Get()%datapath.MaxPorts].Drops[reason]++
+	p.memory.CountDrops(p.shared, datapath.PortID(pkt.InPort.Get()), reason, pkt.Buf)
+}
+
+func (p *Pipeline) capture(at *datapath.Capture, group []*flow.Packet) {
+	for _, pkt := range group {
+		p.shared.Capture(p.memory.Shared, at.Place, at.Event, 0, pkt.Buf)
+	}
 }
 
 // drop counts and frees packets.
