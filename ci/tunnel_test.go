@@ -153,6 +153,12 @@ func withTOS(frame []byte, tos uint8) []byte {
 
 const vxlanOverhead = 50
 
+// vxlanFrame wraps a frame as the far end of wiredTunnel would.
+func vxlanFrame(vni uint8, port int, inner []byte) []byte {
+	payload := append([]byte{8, 0, 0, 0, 0, 0, vni, 0}, inner...)
+	return harness.UDP{DstMAC: underlayMAC, Src: "192.0.2.2", Dst: "192.0.2.1", DstPort: port, Payload: payload}.Frame()
+}
+
 func TestFirstPacketWaitsForItsNextHop(t *testing.T) {
 	s, inside, outside := wiredTunnel(t, "options:remote_ip=flow")
 	frames := [][]byte{harness.UDP{SrcPort: 1}.Frame(), harness.UDP{SrcPort: 2}.Frame()}
@@ -198,8 +204,7 @@ func TestTunnelOptionsAndECN(t *testing.T) {
 	}
 
 	arriving := func(vni, outerECN, innerTOS uint8) []byte {
-		payload := append([]byte{8, 0, 0, 0, 0, 0, vni, 0}, withTOS(inner, innerTOS)...)
-		return withTOS(harness.UDP{DstMAC: underlayMAC, Src: "192.0.2.2", Dst: "192.0.2.1", DstPort: 8472, Payload: payload}.Frame(), outerECN)
+		return withTOS(vxlanFrame(vni, 8472, withTOS(inner, innerTOS)), outerECN)
 	}
 	for _, c := range [][3][]byte{
 		{arriving(8, 0, dscp), arriving(7, ect0, dscp|ect0), withTOS(inner, dscp|ect0)},

@@ -20,7 +20,19 @@ type TunnelStatus struct {
 	Carrier bool
 	// Problem says why it cannot work, and what to do.
 	Problem string
+	Fault   TunnelFault
 }
+
+// TunnelFault is the kind of a tunnel's Problem.
+type TunnelFault uint8
+
+// The faults. Zero is none.
+const (
+	NoRoute TunnelFault = iota + 1
+	NotABridge
+	ForeignSource
+	SilentNextHop
+)
 
 type switchTunnels struct {
 	tunnels map[*port]struct{}
@@ -142,13 +154,17 @@ func (s *Switch) reviewTunnel(p *port) {
 	status := TunnelStatus{Egress: u.Device}
 	if err != nil {
 		s.pin(p, route.Hop{})
-		status.Problem = err.Error()
+		if status.Problem, status.Fault = err.Error(), NoRoute; u.Hop.Addr.IsValid() {
+			status.Fault = NotABridge
+		}
 	} else {
 		s.pin(p, u.Hop)
 		status.Carrier = s.bySerial[u.Port.Serial].hasCarrier()
 		if !s.pipeline.Routes.Owns(u.Device, u.Src) {
+			status.Fault = ForeignSource
 			status.Problem = fmt.Sprintf("nothing can arrive, for %v is not an address of %s; add it there, or change options:local_ip", u.Src, u.Device)
 		} else if s.pipeline.Neighbors.Find(u.Hop).Unreachable() {
+			status.Fault = SilentNextHop
 			status.Problem = fmt.Sprintf("the next hop %v does not answer on %s; check that it is up, and that the flows of bridge %s "+
 				"pass ARP and neighbour discovery", u.Hop.Addr, u.Device, u.Port.Bridge().Name)
 		}

@@ -83,6 +83,7 @@ type WorkerCounters struct {
 	SubtableVisits uint64
 	Misses         uint64
 	Upcalls        uint64 // packets that an action sent to the control process
+	Injected       uint64 // packets that the control process sent
 	BusyNanos      uint64 // in rounds that moved packets
 	IdleNanos      uint64
 	SleepNanos     uint64 // a part of IdleNanos

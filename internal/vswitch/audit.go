@@ -16,6 +16,7 @@ import (
 type finding struct {
 	harmless bool
 	text     string
+	fix      string // a command
 }
 
 // audit reports on the settings that a change brought. What the old row
@@ -25,30 +26,30 @@ func audit(c ovsdb.Change) []finding {
 		return nil
 	}
 	var findings []finding
-	report := func(harmless bool, format string, args ...any) {
-		findings = append(findings, finding{harmless, label(c.New) + ": " + fmt.Sprintf(format, args...)})
+	report := func(harmless bool, fix, format string, args ...any) {
+		findings = append(findings, finding{harmless, label(c.New) + ": " + fmt.Sprintf(format, args...), fix})
 	}
 	for column, feature := range missingFeatures[c.Table()] {
 		if isSet(c.New, column) && !isSet(c.Old, column) {
-			report(false, "%s is refused: %s is not implemented", column, feature)
+			report(false, fixColumn(c.New, column), "%s is refused: %s is not implemented", column, feature)
 		}
 	}
 	if c.Touches("connection_mode") && c.New.Text("connection_mode") == "in-band" {
-		report(false, "connection_mode=in-band is refused: in-band control is not implemented; the connection is out-of-band")
+		report(false, fixColumn(c.New, "connection_mode"), "connection_mode=in-band is refused: in-band control is not implemented; the connection is out-of-band")
 	}
 	if kind := c.New.Text("type"); c.Table() == qosTable && c.Touches("type") && !slices.Contains([]string{"", policerQoS, "linux-noop"}, kind) {
-		report(false, "type %q is refused: only %s is implemented", kind, policerQoS)
+		report(false, vsctl("set", c.New, "type=linux-noop"), "type %q is refused: only %s is implemented", kind, policerQoS)
 	}
-	if text := contradiction(c.New); text != "" && text != contradiction(c.Old) {
-		report(false, "%s", text)
+	if found := contradiction(c.New); found.text != "" && found.text != contradiction(c.Old).text {
+		report(false, found.fix, "%s", found.text)
 	}
 	if mac := c.New.Text("mac"); mac != "" && c.Touches("mac") {
 		if _, err := unicastMAC(mac); err != nil {
-			report(false, "mac=%q is refused: %v", mac, err)
+			report(false, fixColumn(c.New, "mac"), "mac=%q is refused: %v", mac, err)
 		}
 	}
 	if mtu := integer(c.New, "mtu_request"); mtu != requestedMTU(c.New) && c.Touches("mtu_request") {
-		report(false, "mtu_request=%d is refused: use %d to %d", mtu, minMTU, maxMTU)
+		report(false, fixColumn(c.New, "mtu_request"), "mtu_request=%d is refused: use %d to %d", mtu, minMTU, maxMTU)
 	}
 	for column, rules := range keyRules {
 		if column.table != c.Table() || !c.Touches(column.name, "type") {
@@ -59,7 +60,7 @@ func audit(c ovsdb.Change) []finding {
 				continue
 			}
 			if harmless, verdict := judge(rules, c.New.Text("type"), key, value); verdict != "" {
-				report(harmless, "%s:%s=%q %s", column.name, key, value, verdict)
+				report(harmless, fixKey(c.New, column, key, value), "%s:%s=%q %s", column.name, key, value, verdict)
 			}
 		}
 	}
@@ -99,6 +100,14 @@ func judgeUnknown(rules map[string]keyRule, key string) string {
 
 // suggestion names the candidate that word may be a slip for.
 func suggestion(word string, candidates []string) string {
+	if meant := nearest(word, candidates); meant != "" {
+		return "; did you mean " + meant + "?"
+	}
+	return ""
+}
+
+// nearest returns that candidate, or "".
+func nearest(word string, candidates []string) string {
 	const maxSlips = 3
 	best, fewest := "", min(maxSlips, len(word)/2)+1
 	for _, candidate := range candidates {
@@ -109,8 +118,5 @@ func suggestion(word string, candidates []string) string {
 			best, fewest = candidate, slips
 		}
 	}
-	if best == "" {
-		return ""
-	}
-	return "; did you mean " + best + "?"
+	return best
 }

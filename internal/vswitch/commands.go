@@ -17,6 +17,7 @@ const datapathName = "netdev@ovs-netdev"
 // Register adds the commands that show ports and PMDs, and drive dummy ports.
 func (s *Switch) Register(registry *unixctl.Registry) {
 	trackerCommands{s.Forwarder}.register(registry)
+	registry.Register(unixctl.Command{Name: "switch/doctor", Report: s.examine})
 	const workerUsage = "[-pmd core] [dp]"
 	for _, command := range []unixctl.Command{
 		{Name: "dpctl/dump-dps", Run: func([]string) (string, error) { return datapathName + "\n", nil }},

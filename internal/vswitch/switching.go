@@ -142,20 +142,26 @@ func (s *Switch) configureSwitchPort(b *bridge, port row, members []*iface) {
 }
 
 // contradiction says why the columns of a Port or Mirror row do not do what they seem to.
-func contradiction(r row) string {
+func contradiction(r row) finding {
 	switch tableOf(r) {
 	case "Mirror":
 		if isSet(r, "output_port") == isSet(r, "output_vlan") {
-			return "it copies nothing: set either output_port or output_vlan"
+			return finding{text: "it copies nothing: set either output_port or output_vlan", fix: vsctl("set", r, "output_port=PORT_UUID", "output_vlan=[]")}
 		}
 	case portTable:
 		mode := vlanMode(r)
 		if isSet(r, "trunks") && (mode == normal.Access || mode == normal.Dot1QTunnel) {
-			return "trunks is refused: the port carries only the VLAN of its tag; set vlan_mode=native-untagged to have both"
+			return finding{
+				text: "trunks is refused: the port carries only the VLAN of its tag; set vlan_mode=native-untagged to have both",
+				fix:  vsctl("clear", r, "trunks"),
+			}
 		}
 		if r.Text("bond_mode") == "balance-tcp" && cmp.Or(r.Text("lacp"), "off") == "off" && r.Get("interfaces").Len() > 1 {
-			return "the bond carries nothing: balance-tcp needs LACP; set lacp=active, or bond_mode=balance-slb"
+			return finding{
+				text: "the bond carries nothing: balance-tcp needs LACP; set lacp=active, or bond_mode=balance-slb",
+				fix:  vsctl("set", r, "lacp=active"),
+			}
 		}
 	}
-	return ""
+	return finding{}
 }

@@ -97,8 +97,9 @@ func (p *Pipeline) executeMessage(message []uint64) {
 	pkt := group[0]
 	program, frame := datapath.GetPacket(message, &pkt.Key)
 	pkt.Residue = flow.ResidueAll
+	p.shared.Counters.Injected++
 	if pkt.Buf = p.io.Alloc(len(frame)); pkt.Buf == nil {
-		p.count(pkt, datapath.DropNoBuffer)
+		p.shared.Ports[pkt.InPort.Get()%datapath.MaxPorts].Drops[datapath.DropNoBuffer]++ // there is no buffer to capture
 		return
 	}
 	copy(pkt.Buf.Bytes(), frame)
