@@ -43,7 +43,7 @@ func TestTraceFollowsRealConnectionsAndChangesNothing(t *testing.T) {
 	if got := trace(request); !strings.HasPrefix(got, "Verdict: sent to p2 (port 2 of br0) with nw_src=192.0.2.1\n") {
 		t.Errorf("the verdict does not come first:\n%s", got)
 	} else {
-		expectText(t, got, "taken to be syn", "looked up again with ct_state=+new+trk+snat", " 1. ct_state=-inv+trk,in_port=1", "Datapath actions: ct(")
+		expectText(t, got, "taken to be syn", "looked up again with ct_state=new|trk|snat", " 1. ct_state=-inv+trk,in_port=1", "Datapath actions: ct(")
 	}
 	expectText(t, trace("--brief", reply), "Verdict: dropped (rule)", "bridge br0, table 1: priority 1, cookie 0xbad")
 	if connections := s.Appctl("dpctl/dump-conntrack"); connections != "" {

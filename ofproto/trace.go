@@ -42,14 +42,7 @@ func (s *Switch) trace(args []string) (string, error) {
 	}
 	t, err := s.follow(request)
 	if err == nil && request.flagless && t.tracked {
-		flags, meaning := uint16(tcpSYN), "syn, as it has no connection"
-		if t.connected {
-			flags, meaning = tcpACK, "ack, as it has a connection"
-		}
-		request.key.TCPFlags.Set(flags)
-		if t, err = s.follow(request); err == nil {
-			t.remarks = append(t.remarks, "tcp_flags is taken to be "+meaning)
-		}
+		t, err = s.followWithFlags(request)
 	}
 	if err != nil {
 		return "", err
@@ -62,6 +55,22 @@ func (s *Switch) trace(args []string) (string, error) {
 		return t.verdict(), nil
 	}
 	return t.verdict() + "\n" + t.story.String(), nil
+}
+
+// followWithFlags follows a TCP packet as a part of its connection, or else as the start of one.
+func (s *Switch) followWithFlags(r *traceRequest) (*tracer, error) {
+	r.key.TCPFlags.Set(tcpACK)
+	t, err := s.follow(r)
+	meaning := "ack, as it has a connection"
+	if err == nil && !t.connected {
+		r.key.TCPFlags.Set(tcpSYN)
+		t, err = s.follow(r)
+		meaning = "syn, as it has no connection"
+	}
+	if err == nil {
+		t.remarks = append(t.remarks, "tcp_flags is taken to be "+meaning)
+	}
+	return t, err
 }
 
 func (s *Switch) parseTrace(args []string) (r *traceRequest, err error) {
@@ -99,7 +108,7 @@ func (s *Switch) parseTrace(args []string) (r *traceRequest, err error) {
 		r.accounts = true
 	}
 	r.accounts = r.accounts && !readOnly
-	r.flagless = r.frame == nil && flow.NeedsTCP.Holds(&r.key, nil) && r.key.TCPFlags == given.TCPFlags && given.TCPFlags == flow.U16{}
+	r.flagless = r.frame == nil && flow.NeedsTCP.Holds(&r.key, nil) && r.key.TCPFlags.Get()|given.TCPFlags.Get() == 0
 	return r, err
 }
 
