@@ -7,7 +7,7 @@ import (
 	"github.com/dpdkswitchd/dpdkswitchd/internal/packet"
 )
 
-// visit is one packet's way through the tracker, for any packet. burst.go has a
+// visit is one packet's way through the tracker, for any packet. settled.go has a
 // short cut for the commonest.
 type visit struct {
 	*Table

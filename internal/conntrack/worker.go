@@ -4,6 +4,7 @@ import (
 	"math/rand/v2"
 	"slices"
 	"sync/atomic"
+	"unsafe"
 
 	"github.com/dpdkswitchd/dpdkswitchd/internal/flow"
 	"github.com/dpdkswitchd/dpdkswitchd/internal/offheap"
@@ -19,17 +20,18 @@ type Worker struct {
 	entered atomic.Uint64 // the epoch in which the present call began; zero between calls
 	random  rand.PCG
 
-	hashes  [MaxBurst]uint32
-	offsets [MaxBurst]uintptr
-	visit   visit
-	text    [maxAnnouncement]byte
-	whole   []byte // a reassembled datagram
+	hashes   [MaxBurst]uint32
+	shortcut shortcut
+	visit    visit
+	text     [maxAnnouncement]byte
+	whole    []byte // a reassembled datagram
 }
 
 // NewWorker returns a handle for one more thread.
 func (t *Table) NewWorker() *Worker {
 	w := &Worker{table: t, random: *rand.NewPCG(rand.Uint64(), rand.Uint64()), whole: offheap.Make[byte](maxDatagram)}
 	w.visit.Table, w.visit.worker = t, w
+	w.shortcut.table, w.shortcut.connections = t, unsafe.Pointer(&t.connections[0])
 	t.editWorkers(func(workers []*Worker) []*Worker { return append(workers, w) })
 	return w
 }
@@ -67,9 +69,13 @@ func (w *Worker) Track(r *Request, packets []*flow.Packet) (refused, fragments u
 	v.request, v.now = r, tick(t.now.Load())
 	w.prefetch(r.Zone, packets)
 	plain := !r.Force && r.Helper == 0 && !r.annotates()
+	if plain {
+		w.shortcut.prepare(r, v.now)
+		screen(packets, w.shortcut.offsets[:])
+	}
 	for i := 0; i < len(packets); i++ {
 		if plain {
-			if i = w.trackSettled(packets, i); i == len(packets) {
+			if i = w.shortcut.trackSettled(packets, i); i == len(packets) {
 				break
 			}
 		}

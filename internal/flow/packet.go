@@ -40,8 +40,7 @@ func (p *Packet) Clear(parts Residue) {
 		*(*[WordPriority - WordVLANTPID]uint64)(words[WordVLANTPID:]) = [WordPriority - WordVLANTPID]uint64{}
 	}
 	if parts&ResidueMetadata != 0 {
-		words[WordCT], words[WordPktMark] = 0, 0
-		*(*[WordTunID - WordPriority]uint64)(words[WordPriority:]) = [WordTunID - WordPriority]uint64{}
+		p.clearMetadata()
 	}
 	if parts&ResidueTunnel != 0 {
 		if p.TunOptsLen != 0 {
@@ -49,6 +48,12 @@ func (p *Packet) Clear(parts Residue) {
 		}
 		*(*[WordTunOpts - WordTunID]uint64)(words[WordTunID:]) = [WordTunOpts - WordTunID]uint64{}
 	}
+}
+
+func (p *Packet) clearMetadata() {
+	words := p.Words()
+	words[WordCT], words[WordPktMark] = 0, 0
+	*(*[WordTunID - WordPriority]uint64)(words[WordPriority:]) = [WordTunID - WordPriority]uint64{}
 }
 
 // CopyKey gives p the key of another packet.
@@ -96,7 +101,12 @@ func parse(packets []*Packet, vlans int, stale Residue) {
 	// Old IPv6 addresses are left for now: new ones are likely to replace them.
 	if len(packets) > 0 && packets[0].Residue&stale&^ResidueIPv6 != 0 {
 		for _, p := range packets {
-			p.Clear(stale &^ ResidueIPv6)
+			if p.Residue&stale&^ResidueIPv6 == ResidueMetadata { // as after conntrack; this spares a call
+				p.Residue &^= ResidueMetadata
+				p.clearMetadata()
+			} else {
+				p.Clear(stale &^ ResidueIPv6)
+			}
 		}
 	}
 	for len(packets) > 0 {

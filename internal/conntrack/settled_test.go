@@ -1,0 +1,53 @@
+package conntrack
+
+import (
+	"bytes"
+	"math/rand/v2"
+	"testing"
+
+	"github.com/dpdkswitchd/dpdkswitchd/internal/flow"
+)
+
+// A request that sets a mark always goes by a visit, so it is the short cut's twin.
+func TestShortCutAgreesWithVisit(t *testing.T) {
+	rng := rand.New(rand.NewPCG(1, 0))
+	fast, slow := newRig(t), newRig(t)
+	inner, outer := between("10.0.0.1:1000", "10.0.0.2:80"), between("10.0.0.1:1000", "192.0.2.1:8080")
+	for _, r := range []*rig{fast, slow} {
+		open := commitNAT(NATDestination, "192.0.2.1", "192.0.2.1", 8080, 0)
+		open.Label[3], open.LabelMask[3], open.Mark, open.MarkMask = 9, 0xff, 0x100, 0x100
+		for _, frame := range [][]byte{inner.udp(""), outer.back().udp(""), inner.tcp("S", 0, 0, ""), outer.back().tcp("SA", 0, 1, ""), inner.tcp("A", 1, 1, "")} {
+			r.pass(open, parsed(frame))
+		}
+	}
+	for step := range 20_000 {
+		p, payload := []path{inner, outer.back()}[rng.IntN(2)], make([]byte, rng.IntN(100))
+		for i := range payload {
+			payload[i] = []byte{0, 0xff, byte(rng.Uint32())}[rng.IntN(3)]
+		}
+		frame := p.udp(string(payload))
+		if rng.IntN(2) == 0 {
+			frame = p.tcp("A", uint32(rng.IntN(1500)), 1, string(payload))
+		}
+		if rng.IntN(4) == 0 {
+			frame[rng.IntN(len(frame))] ^= 1 << rng.IntN(8)
+		}
+		request := Request{NAT: NAT{Mode: NATMode(rng.IntN(2))}}
+		got, want := parsed(frame), parsed(frame)
+		fast.worker.Track(&request, []*flow.Packet{got})
+		request.MarkMask = 1
+		slow.worker.Track(&request, []*flow.Packet{want})
+		if got.Key != want.Key || !bytes.Equal(got.Buf.Bytes(), want.Buf.Bytes()) {
+			t.Fatalf("step %d: %x gives %s %x, want %s %x", step, frame, stateOf(got), got.Buf.Bytes(), stateOf(want), want.Buf.Bytes())
+		}
+	}
+}
+
+func TestIntactPacketsOfAnyLengthPassTheScreen(t *testing.T) {
+	for length := range 100 {
+		offsets := []uintptr{lineSize}
+		if screen([]*flow.Packet{parsed(bench4.udp(long[:length]))}, offsets); offsets[0] == 0 {
+			t.Errorf("a payload of %d bytes is turned away", length)
+		}
+	}
+}
