@@ -140,6 +140,9 @@ func (c *conn) roleRequest(m *openflow.RoleRequest) error {
 			other.notify(&openflow.RoleStatus{Role: other.role, Reason: openflow.RolePrimaryRequest, Generation: generation})
 		}
 	}
+	if m.Role == openflow.RolePrimary {
+		b.demoteInheritedPrimary()
+	}
 	c.setRole(cmp.Or(m.Role, c.role))
 	c.reply(&openflow.RoleReply{Role: c.role, HasGeneration: b.hasGeneration, Generation: generation})
 	return nil

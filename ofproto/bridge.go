@@ -47,6 +47,7 @@ type Bridge struct {
 	lastContact time.Time // with a primary controller
 	failedOpen  bool
 	bridgeFeatures
+	bridgeJournal
 }
 
 // AddBridge creates a bridge. If some of the settings are refused, it returns
@@ -78,6 +79,7 @@ func (b *Bridge) register() error {
 	b.pipeline = s.pipeline.AddBridge(b.name, b.tables)
 	b.pipeline.Learn = b.learn
 	b.added()
+	b.recordAll()
 	return nil
 }
 
@@ -152,6 +154,7 @@ func (b *Bridge) Delete() {
 	txn.Flush()
 	b.commit(txn, origin{})
 	b.removed()
+	b.recordRemoval()
 	b.pipeline.Remove()
 	delete(s.bridges, b.name)
 }

@@ -38,6 +38,9 @@ func (b *Bridge) learn(m *openflow.FlowMod) error { return b.flowMod(m, origin{l
 // commit ends a transaction, and passes its net difference to all that depend on the tables.
 func (b *Bridge) commit(txn *table.Txn, by origin) {
 	s, diff := b.s, txn.Commit()
+	if s.journal != nil {
+		s.journal.Change(b.tables, &diff)
+	}
 	for i := range diff.Rules {
 		change := &diff.Rules[i]
 		r, removed := change.Rule, change.Kind == table.Removed
@@ -71,7 +74,7 @@ func (s *Switch) publish() {
 		if u.removed {
 			u.bridge.sendFlowRemoved(u.rule, u.reason)
 		} else {
-			u.rule.ResetCounters()
+			s.resetCounters(u.rule)
 		}
 	}
 	s.unsettled = nil

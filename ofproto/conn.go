@@ -152,12 +152,16 @@ func versionNames(versions openflow.Versions) string {
 }
 
 func (c *conn) join() error {
+	if !c.s.awaitRecovery() {
+		return net.ErrClosed
+	}
 	c.s.lock()
 	defer c.s.unlock()
 	if c.s.restoring && c.controller.config.Target != "" {
 		return errRestoring
 	}
 	c.codec.TLV, c.staging.seen = c.b.tlv, c.b.relay.total
+	c.inheritRole()
 	if !c.controller.config.NoAsync {
 		c.async = openflow.DefaultAsync(c.codec.Version)
 	}

@@ -62,6 +62,7 @@ func (c *conn) dispatch(message openflow.Message) error {
 	default:
 		c.settle()
 		c.s.publish()
+		defer c.b.recordSettingsAfter(message)
 		return c.command(message)
 	}
 	return nil

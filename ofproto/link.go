@@ -25,7 +25,6 @@ const (
 
 type switchLinks struct {
 	bySerial     map[uint32]*port
-	lastSerial   uint32
 	changedLinks map[string]struct{}
 	nextAgeing   time.Time
 
@@ -132,8 +131,10 @@ func (s *Switch) tickLinks() {
 }
 
 func (b *Bridge) addLink(p *port) {
-	b.s.lastSerial++
-	p.bridge, p.serial = b, b.s.lastSerial
+	// The megaflows of an earlier control process name the port by the same number.
+	for p.bridge, p.serial = b, xlate.StableID(b.name, p.config.Name); b.s.bySerial[p.serial] != nil; {
+		p.serial++
+	}
 	b.s.bySerial[p.serial] = p
 	b.changeLink(p)
 }
@@ -224,6 +225,9 @@ func (s *Switch) ownKey(frame []byte) *flow.Key {
 }
 
 func (s *Switch) executeOwn(result *xlate.Result, frame []byte) {
+	if s.inheritance != nil { // the protocols have yet to be told where they stood
+		return
+	}
 	if err := s.cache.Execute(result, frame, s.now()); err != nil {
 		s.peerLog.Info("cannot send one of the switch's own frames", zap.Error(err))
 	}

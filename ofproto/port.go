@@ -46,6 +46,7 @@ func (b *Bridge) SetPort(config PortConfig) error {
 	}
 	p = &port{config: config, pipeline: &xlate.Port{Number: number, Name: config.Name}, created: b.s.now()}
 	b.ports[number] = p
+	b.recordPort(p)
 	b.portAdded(p)
 	b.refreshPort(p)
 	return nil

@@ -29,7 +29,9 @@ const (
 // Options connect a Switch to the rest of the program.
 type Options struct {
 	Flows datapath.Flows
-	Log   *zap.Logger
+	// Legacy, if it is set, makes the switch keep a journal, and go on from an earlier one.
+	Legacy datapath.Legacy
+	Log    *zap.Logger
 	// RunDir holds each bridge's sockets.
 	RunDir string
 	// Version is the default software description.
@@ -73,6 +75,7 @@ type Switch struct {
 	packet  xlate.PacketIn
 
 	switchFeatures
+	switchJournal
 }
 
 // New starts a switch with no bridges.
@@ -88,6 +91,9 @@ func New(options Options) *Switch {
 	s.cache = megaflow.New(s.flows, s.pipeline)
 	s.heldSince = s.clock.read()
 	s.startFeatures(ctx)
+	s.lock()
+	s.inherit()
+	s.unlock()
 	s.logFeatures()
 	s.running.Go(func() { s.serveForwarder(ctx) })
 	s.running.Go(func() { s.keepTime(ctx) })
@@ -96,6 +102,7 @@ func New(options Options) *Switch {
 
 // Close ends every connection and goroutine. It leaves the megaflows in the forwarder.
 func (s *Switch) Close() {
+	close(s.closing)
 	s.lock()
 	bridges := s.sortedBridges()
 	s.unlock()
@@ -104,6 +111,9 @@ func (s *Switch) Close() {
 	}
 	s.stop()
 	s.running.Wait()
+	s.lock()
+	defer s.unlock()
+	s.closeJournal()
 }
 
 // Sync returns once packets see every change so far, and the slow path has
@@ -173,7 +183,7 @@ func (s *Switch) sortedBridges() (bridges []*Bridge) {
 func (s *Switch) sync() {
 	s.publish()
 	s.cache.Sync(s.now())
-	for round := 0; s.injected && round < maxDrainRounds && s.flows.Poll(slowPath{s}, pollBatch) > 0; round++ {
+	for round := 0; s.injected && s.inheritance == nil && round < maxDrainRounds && s.flows.Poll(slowPath{s}, pollBatch) > 0; round++ {
 		s.publish()
 		s.cache.Sync(s.now())
 	}
@@ -195,7 +205,7 @@ func (s *Switch) credit() {
 }
 
 func (s *Switch) serveForwarder(ctx context.Context) {
-	for s.flows.Wait(ctx) == nil {
+	for s.awaitRecovery() && s.flows.Wait(ctx) == nil {
 		for more := true; more && ctx.Err() == nil; {
 			s.lock()
 			more = s.flows.Poll(slowPath{s}, pollBatch) == pollBatch
@@ -235,6 +245,9 @@ func (s *Switch) keepTime(ctx context.Context) {
 
 // tick does all that time causes. It lets go of the lock between slices of the cache's sweep.
 func (s *Switch) tick() {
+	if s.inheritance != nil {
+		return
+	}
 	for s.cache.Tick(s.now()) {
 		s.unlocked(runtime.Gosched)
 	}
@@ -247,4 +260,5 @@ func (s *Switch) tick() {
 		}
 	}
 	s.tickFeatures()
+	s.tickJournal()
 }

@@ -36,10 +36,12 @@ type daemon struct {
 	remotes dbservice.Flags
 	verbose []string
 
-	log      *zap.Logger
-	commands *unixctl.Registry
-	cleanup  atomic.Bool // remove the kernel devices on the way out
-	closers  []func()    // called last to first
+	log        *zap.Logger
+	commands   *unixctl.Registry
+	cleanup    atomic.Bool // remove the kernel devices on the way out
+	restarting atomic.Bool // leave the forwarder and the journal to a new control process
+	started    bool
+	closers    []func() // called last to first
 	// vitalLocks each take and release a lock without which the daemon is as good as dead.
 	vitalLocks []func()
 }
@@ -58,9 +60,14 @@ func init() {
 		Long: `Run the switch and its database in the foreground, logging to standard error.
 
 The switch's settings live in the database: change them with ovs-vsctl.
-SIGTERM, SIGINT and "ovs-appctl exit" stop it.`,
+SIGTERM, SIGINT and "ovs-appctl exit" stop it. SIGHUP restarts it, as "dpdkswitchd restart" does.`,
 		Args: cobra.NoArgs,
-		RunE: func(cmd *cobra.Command, _ []string) error { return d.run(cmd.Context()) },
+		RunE: func(cmd *cobra.Command, _ []string) error {
+			if err := d.run(cmd.Context()); err != nil || !d.restarting.Load() {
+				return err
+			}
+			return d.execute()
+		},
 	}
 	flags := cmd.Flags()
 	flags.StringVar(&d.runDir, "rundir", defaultRunDir(), "the `directory` of the sockets and pid files, $OVS_RUNDIR by default")
@@ -89,9 +96,11 @@ func (d *daemon) run(ctx context.Context) error {
 	d.log, d.commands = log, unixctl.NewRegistry()
 	d.commands.Register(logCommands(levels)...)
 	d.commands.Register(d.lifeCommands(stop)...)
+	d.offerRestart(ctx, stop)
 	if err := d.start(ctx); err != nil {
 		return err
 	}
+	d.started = true
 	d.reportToSystemd(ctx)
 	log.Info("stopping")
 	return nil
@@ -176,13 +185,26 @@ func (d *daemon) newSwitch(db *ovsdb.Database, databases *dbservice.Service) (*v
 	if err != nil {
 		return nil, err
 	}
-	d.onStop(func() { packets.Stop(d.cleanup.Load()) })
+	// A start that fails must not end the traffic that an earlier one set up.
+	handOver := func() bool { return d.restarting.Load() || !d.started && packets.Adopted() }
+	d.onStop(func() {
+		if handOver() {
+			packets.Leave()
+		} else {
+			packets.Stop(d.cleanup.Load())
+		}
+	})
 
 	openflow := ofproto.New(ofproto.Options{
-		Flows: packets.Flows(), Rehearse: packets.Rehearse, FlushConntrack: vswitch.ConntrackFlusher(packets),
+		Flows: packets.Flows(), Legacy: packets.Legacy(), Rehearse: packets.Rehearse, FlushConntrack: vswitch.ConntrackFlusher(packets),
 		Log: d.log.Named("ofproto"), RunDir: d.runDir, Version: version(),
 	})
-	d.onStop(openflow.Close)
+	d.onStop(func() {
+		if handOver() {
+			openflow.HandOver()
+		}
+		openflow.Close()
+	})
 	d.vitalLocks = append(d.vitalLocks, func() { openflow.Megaflows() }, func() { db.View(func(ovsdb.View) {}) })
 	openflow.Register(d.commands)
 

@@ -7,9 +7,8 @@ import "github.com/dpdkswitchd/dpdkswitchd/internal/flow"
 const (
 	KindInstall Kind = iota + 1 // followed by flow.Terms
 	KindRemove
-	KindClear // removes every megaflow; has no body
 	KindAnswer
-	KindResend  // repeats the miss of every parked packet; has no body
+	KindResend  // replaces the unread misses with those of all parked packets; has no body
 	KindExecute // a PacketMessage, for the kernel-port worker
 	KindMeter
 	KindPause   // stops the intake of packets; has no body

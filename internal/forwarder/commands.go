@@ -11,9 +11,10 @@ import (
 // commands writes the ring that all workers read. What is sent to a dead
 // forwarder is discarded: its successor starts afresh.
 type commands struct {
-	session *session
-	writer  datapath.Writer
-	reached uint64 // every worker has read this far, at least
+	session     *session
+	writer      datapath.Writer
+	reached     uint64 // every worker has read this far, at least
+	beforeFlush func() // may be nil
 
 	// While deferring, commands wait here.
 	deferring     bool
@@ -21,8 +22,8 @@ type commands struct {
 	deferredWords []uint64
 }
 
-func newCommands(s *session) commands {
-	c := commands{session: s, writer: datapath.NewWriter(s.memory.Commands[:], &s.memory.CommandHead)}
+func newCommands(s *session, beforeFlush func()) commands {
+	c := commands{session: s, beforeFlush: beforeFlush, writer: datapath.NewWriter(s.memory.Commands[:], &s.memory.CommandHead)}
 	c.look()
 	return c
 }
@@ -65,6 +66,9 @@ func send[T any](c *commands, kind datapath.Kind, command T) {
 }
 
 func (c *commands) flush() {
+	if c.beforeFlush != nil {
+		c.beforeFlush()
+	}
 	if c.writer.Publish() {
 		c.session.memory.KernelBell.Ring()
 	}

@@ -2,6 +2,7 @@ package forwarder
 
 import (
 	"fmt"
+	"slices"
 	"sync/atomic"
 
 	"github.com/dpdkswitchd/dpdkswitchd/internal/datapath"
@@ -20,6 +21,7 @@ type flows struct {
 	serial    uint32
 	meters    map[datapath.MeterID]datapath.MeterConfig
 	inbox     inbox
+	inherited []uint64 // see takeOver
 
 	terms []flow.Term
 	key   flow.Packet
@@ -38,7 +40,7 @@ func newFlows(current *atomic.Pointer[session]) *flows {
 }
 
 func (f *flows) attach(s *session) {
-	f.commands, f.programs, f.inbox = newCommands(s), newPrograms(&s.memory.Programs), inbox{}
+	f.commands, f.programs, f.inbox = newCommands(s, f.beforeFlush), newPrograms(&s.memory.Programs), inbox{}
 	f.megaflows, f.freeIDs = make([]megaflow, 1), nil
 	f.attached.Store(s)
 	f.reserve(datapath.KindProceed, 0) // an earlier control process may have died during a pause
@@ -46,16 +48,6 @@ func (f *flows) attach(s *session) {
 		f.sendMeter(id, config)
 	}
 	f.flush()
-}
-
-// takeOver empties the tables of a forwarder that another control process filled,
-// and asks again for the packets that wait there.
-func (f *flows) takeOver() {
-	f.reserve(datapath.KindClear, 0)
-	f.reserve(datapath.KindResend, 0)
-	f.sync()
-	// Serials must go on growing, or the workers would credit new megaflows with old counts.
-	f.serial = uint32(f.session.memory.Serial.Load())
 }
 
 func (f *flows) Install(key, mask *flow.Key, actions []datapath.Action) (datapath.FlowID, error) {
@@ -111,7 +103,12 @@ func (f *flows) Actions(id datapath.FlowID) []datapath.Action { return f.megaflo
 
 func (f *flows) Does(id datapath.FlowID, actions []datapath.Action) bool {
 	code, err := f.programs.compile(actions)
-	return err == nil && string(code) == f.megaflows[id].program.code
+	p := f.megaflows[id].program
+	same := err == nil && string(code) == p.code
+	if same && p.actions == nil { // it was inherited
+		p.actions = slices.Clone(actions)
+	}
+	return same
 }
 
 func (f *flows) Answer(ticket datapath.Ticket, id datapath.FlowID) {

@@ -30,6 +30,7 @@ type Options struct {
 // Forwarder supervises the forwarder of one run directory.
 type Forwarder struct {
 	options Options
+	adopted bool
 	flows   *flows
 	current atomic.Pointer[session] // written under mu
 	changed chan struct{}
@@ -67,7 +68,7 @@ func Start(options Options) (*Forwarder, error) {
 		return nil, err
 	}
 	f := &Forwarder{
-		options: options, changed: make(chan struct{}, 1), stopped: make(chan struct{}),
+		options: options, adopted: adopted, changed: make(chan struct{}, 1), stopped: make(chan struct{}),
 		settings: state.Settings, dpdk: state.DPDK, ports: map[string]*port{},
 		changes: map[datapath.PortID]datapath.PortStatus{}, past: map[datapath.PortID]datapath.PortCounters{},
 	}
@@ -80,7 +81,10 @@ func Start(options Options) (*Forwarder, error) {
 	f.flows = newFlows(&f.current)
 	if adopted {
 		options.Log.Info("adopted the running forwarder", zap.Int("pid", s.process.Pid), zap.Int("ports", len(state.Ports)))
-		f.flows.takeOver()
+		if err := f.flows.takeOver(); err != nil {
+			return nil, fmt.Errorf("take over the forwarder's megaflows: %w", err)
+		}
+		go s.process.Wait() //nolint:errcheck // after a restart in place it is our child, and else this fails
 	}
 	go f.supervise()
 	return f, nil

@@ -63,10 +63,12 @@ func (ps *programs) acquire(actions []datapath.Action) (*program, error) {
 			return nil, err
 		}
 		copy(ps.room[ref:], ps.scratch)
-		p = &program{code: string(code), actions: slices.Clone(actions), ref: ref}
+		p = &program{code: string(code), ref: ref}
 		ps.byCode[p.code] = p
 	}
-	p.users++
+	if p.users++; p.actions == nil { // it may have been inherited
+		p.actions = slices.Clone(actions)
+	}
 	return p, nil
 }
 

@@ -105,7 +105,11 @@ func (s *Switch) Run(ctx context.Context) {
 	ticker := time.NewTicker(tick)
 	defer ticker.Stop()
 
-	s.step(func() { s.reconcile(watcher.Take()) })
+	s.step(func() {
+		s.reconcile(watcher.Take())
+		s.settle()
+		s.OpenFlow.Recover()
+	})
 	s.logFailure("cannot close a device that the database no longer names", s.Forwarder.CloseUnclaimedPorts())
 	defer s.serveCaptures().Close()
 	close(s.ready)

@@ -14,6 +14,7 @@ import (
 
 	"github.com/dpdkswitchd/dpdkswitchd/internal/datapath"
 	"github.com/dpdkswitchd/dpdkswitchd/internal/flow"
+	"github.com/dpdkswitchd/dpdkswitchd/ofproto/table"
 	"github.com/dpdkswitchd/dpdkswitchd/ofproto/xlate"
 )
 
@@ -48,6 +49,7 @@ type Stats struct {
 type Cache struct {
 	flows    datapath.Flows
 	pipeline *xlate.Datapath
+	journal  *table.Journal // may be nil
 	limits   Limits
 	stats    Stats
 
@@ -102,7 +104,7 @@ func (c *Cache) Stats() Stats {
 func (c *Cache) Reset(now time.Time) {
 	c.Credit(now)
 	for _, e := range append(c.entries, c.retired...) {
-		c.pipeline.Release(e.states)
+		c.forget(e)
 	}
 	c.entries, c.stale, c.retired, c.sweepAt, c.stats.Masks = nil, nil, nil, 0, 0
 	c.byMatch, c.partitions, c.index = chainTable[entry]{}, map[uint64]*partition{}, newIndex()
@@ -162,5 +164,6 @@ func (c *Cache) Execute(result *xlate.Result, frame []byte, now time.Time) error
 func (c *Cache) Account(result *xlate.Result, length int, now time.Time) {
 	c.noteUnderWay(result.States)
 	result.Credit(1, uint64(length), now)
+	c.recordOnce(result, length)
 	c.apply(result, now)
 }

@@ -13,11 +13,12 @@ import (
 
 // entry is one megaflow.
 type entry struct {
-	id      datapath.FlowID
-	at      int32 // in Cache.entries; negative once retired
-	counted datapath.Counters
-	used    int64 // in Unix nanoseconds: when counted last grew, or else the installation
-	stale   bool
+	id       datapath.FlowID
+	at       int32 // in Cache.entries; negative once retired
+	counted  datapath.Counters
+	recorded datapath.Counters // the part of counted that the journal has
+	used     int64             // in Unix nanoseconds: when counted last grew, or else the installation
+	stale    bool
 
 	mask   *mask
 	sample sample
@@ -85,12 +86,18 @@ func (c *Cache) install(m *mask, key *flow.Key, result *xlate.Result, now time.T
 	if err != nil {
 		return nil
 	}
+	e := c.enter(id, m, key, now)
+	c.adopt(e, result)
+	return e
+}
+
+// enter notes a megaflow that the forwarder has.
+func (c *Cache) enter(id datapath.FlowID, m *mask, key *flow.Key, now time.Time) *entry {
 	e := &entry{id: id, at: int32(len(c.entries)), used: now.UnixNano(), mask: m}
 	e.sample, e.edges = sampleOf(key, e.sampleRoom[:]), e.edgeRoom[:0]
 	c.byMatch.add(&e.link, e, m.hash(key))
 	c.entries = push(c.entries, e)
 	c.holdMask(m)
-	c.adopt(e, result)
 	return e
 }
 

@@ -112,7 +112,11 @@ func (c *Cache) chooseMask(key, needed *flow.Key) *mask {
 	if at := slices.IndexFunc(masks, func(m *mask) bool { return m.key == c.mask }); at >= 0 {
 		return masks[at]
 	}
-	return &mask{key: c.mask, words: appendWords(nil, &c.mask), origin: origin, seed: rand.Uint64()}
+	return newMask(origin, &c.mask)
+}
+
+func newMask(origin uint64, bits *flow.Key) *mask {
+	return &mask{key: *bits, words: appendWords(nil, bits), origin: origin, seed: rand.Uint64()}
 }
 
 // nearest returns the mask with the least excess among those that cover some words.

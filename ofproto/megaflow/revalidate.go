@@ -3,8 +3,10 @@ package megaflow
 import (
 	"time"
 
+	"github.com/dpdkswitchd/dpdkswitchd/internal/datapath"
 	"github.com/dpdkswitchd/dpdkswitchd/ofproto/classifier"
 	"github.com/dpdkswitchd/dpdkswitchd/ofproto/table"
+	"github.com/dpdkswitchd/dpdkswitchd/ofproto/xlate"
 )
 
 // Testing a rule against a lookup is about this many times cheaper than a
@@ -39,10 +41,17 @@ func (c *Cache) Sync(now time.Time) {
 	c.flows.Sync()
 	for _, e := range c.retired {
 		c.credit(e, now)
+		c.forget(e)
 		c.flows.Release(e.id)
-		c.pipeline.Release(e.states)
 	}
 	c.retired = nil
+}
+
+// forget lets go of a megaflow whose last packets have been credited.
+func (c *Cache) forget(e *entry) {
+	c.record(e)
+	c.setRecorded(e, datapath.Counters{})
+	c.pipeline.Release(e.states)
 }
 
 func (c *Cache) revalidate(now time.Time) {
@@ -104,14 +113,18 @@ func (c *Cache) mark(entries []*entry) {
 	}
 }
 
-// retranslate keeps, replaces or removes a megaflow. A successor is installed
-// before its predecessor goes, so that a busy flow never misses.
 func (c *Cache) retranslate(e *entry, now time.Time) {
-	c.stats.Revalidated++
 	c.credit(e, now)
-	key := &c.key
-	e.sample.expand(key)
-	result := c.pipeline.Translate(key, now)
+	c.record(e)
+	e.sample.expand(&c.key)
+	c.reconcile(e, c.pipeline.Translate(&c.key, now), now)
+}
+
+// reconcile keeps, replaces or removes a megaflow. A successor is installed
+// before its predecessor goes, so that a busy flow never misses.
+func (c *Cache) reconcile(e *entry, result *xlate.Result, now time.Time) {
+	c.stats.Revalidated++
+	key := result.Key
 	var buffer [16]classifier.Bits
 	fits := e.mask.covers(appendWords(buffer[:0], &result.Mask))
 	// Only a real packet may change the pipeline, so the next one has to miss.

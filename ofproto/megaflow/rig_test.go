@@ -105,6 +105,9 @@ func (r *rig) transact(change func(*table.Txn) error) error {
 		return err
 	}
 	diff := txn.Commit()
+	if r.journal != nil {
+		r.journal.Change(r.bridge.Set, &diff)
+	}
 	for _, c := range diff.Rules {
 		r.RuleChanged(&r.bridge.Set.Tables[c.Rule.Table()], c.Rule)
 	}

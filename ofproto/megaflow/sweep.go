@@ -40,7 +40,11 @@ func (c *Cache) Tick(now time.Time) (more bool) {
 		c.sweepAt--
 		e := c.entries[c.sweepAt]
 		c.credit(e, now)
-		if time.Duration(now.UnixNano()-e.used) >= maxIdle || len(c.entries) > c.limits.MaxFlows {
+		idle := time.Duration(now.UnixNano() - e.used)
+		if idle >= min(restAfter, maxIdle) {
+			c.record(e)
+		}
+		if idle >= maxIdle || len(c.entries) > c.limits.MaxFlows {
 			c.stats.Expired++
 			c.remove(e)
 		}

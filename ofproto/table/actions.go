@@ -12,9 +12,10 @@ import (
 type Actions struct {
 	List []openflow.Action
 
-	key   string      // the same for equal lists
-	refs  *references // nil if there are none
-	users int
+	key        string      // the same for equal lists
+	refs       *references // nil if there are none
+	users      int
+	journalled *Journal // the latest that has the list
 
 	encoded []byte
 	version openflow.Version // of encoded

@@ -19,8 +19,9 @@ type frame struct {
 
 // step is work that no OpenFlow action describes. Steps with equal ids must do the same.
 type step struct {
-	id  Tag
-	run func(*translation)
+	id   Tag
+	name uint64 // like id, but the same in every process
+	run  func(*translation)
 }
 
 type freezer struct {

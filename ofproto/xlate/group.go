@@ -140,7 +140,7 @@ func (x *translation) selectAfterHash(g *table.Group) {
 		hash = datapath.Hash{Basis: uint32(g.Selection.Param), Symmetric: g.Selection.Param>>32 == symmetricL4}
 	}
 	id := g.ID
-	x.afterHash(hash, step{x.bridge.tag(tagGroup, id), func(x *translation) {
+	x.afterHash(hash, step{x.bridge.tag(tagGroup, id), uint64(id) + 1, func(x *translation) {
 		if g := x.findGroup(id); g != nil && g.Type == openflow.GroupTypeSelect {
 			x.selectBucket(g, true)
 		} else {

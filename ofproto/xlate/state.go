@@ -2,6 +2,7 @@ package xlate
 
 import (
 	"encoding/binary"
+	"fmt"
 	"math/rand/v2"
 	"slices"
 	"unsafe"
@@ -12,7 +13,8 @@ import (
 
 // State is what the pipeline knows of a packet that the forwarder does not. Its
 // ID is a recirculation ID, or the cookie of an upcall. Equal states are one, so
-// translating again gives the same actions.
+// translating again gives the same actions. The ID is a hash of the state, so that
+// holds for the next control process too.
 type State struct {
 	stateKey
 	id       uint32
@@ -31,17 +33,17 @@ type stateKey struct {
 	bridge  *Bridge
 	inPort  flow.U32
 	carried carried
+	step    Tag    // of the first frame; no other has one
 	rest    string // see appendIdentity
 }
 
 // stateTable holds the states. One that nothing holds lingers for some rounds,
 // for the packets that are still on their way with its ID.
 type stateTable struct {
-	byKey  map[stateKey]*State
-	byID   map[uint32]*State
-	lastID uint32
-	idle   []*State
-	round  uint64
+	byKey map[stateKey]*State
+	byID  map[uint32]*State
+	idle  []*State
+	round uint64
 
 	secret   [12]byte // tells our continuations from those of another process
 	paused   []pause
@@ -71,7 +73,10 @@ func (x *translation) save(frames []frame, in *packetIn) *State {
 	}
 	t := &x.dp.states
 	t.identity = appendIdentity(t.identity[:0], metadata, stack, actionSet, frames, in)
-	key := stateKey{x.bridge, x.key.InPort, x.carried, unsafe.String(unsafe.SliceData(t.identity), len(t.identity))}
+	key := stateKey{bridge: x.bridge, inPort: x.key.InPort, carried: x.carried, rest: unsafe.String(unsafe.SliceData(t.identity), len(t.identity))}
+	if len(frames) > 0 {
+		key.step = frames[0].step.id
+	}
 	s := t.byKey[key]
 	if s == nil {
 		key.rest = string(t.identity)
@@ -83,8 +88,7 @@ func (x *translation) save(frames []frame, in *packetIn) *State {
 	return s
 }
 
-// appendIdentity appends bytes that only states with the same future share. Actions
-// never change, and a state keeps its own alive, so their addresses stand for them.
+// appendIdentity appends bytes that only states with the same future share, in any process.
 func appendIdentity(b []byte, metadata []flow.Term, stack *stackEntry, actionSet []openflow.Action, frames []frame, in *packetIn) []byte {
 	number := func(values ...uint64) {
 		for _, v := range values {
@@ -96,8 +100,10 @@ func appendIdentity(b []byte, metadata []flow.Term, stack *stackEntry, actionSet
 		number(uint64(term.Word), term.Value)
 	}
 	for _, f := range frames {
-		address := uintptr(unsafe.Pointer(unsafe.SliceData(f.actions)))
-		number(f.cookie, uint64(f.table), uint64(f.reason), f.step.id, uint64(address), uint64(len(f.actions)))
+		number(f.cookie, uint64(f.table), uint64(f.reason), f.step.name, uint64(len(f.actions)))
+		if len(f.actions) > 0 {
+			b = openflow.AppendActionsKey(b, f.actions)
+		}
 	}
 	for ; stack != nil; stack = stack.below {
 		number(uint64(1 + len(stack.value)))
@@ -114,10 +120,10 @@ func appendIdentity(b []byte, metadata []flow.Term, stack *stackEntry, actionSet
 }
 
 func (t *stateTable) add(s *State) {
-	for t.lastID++; t.lastID == 0 || t.byID[t.lastID] != nil; {
-		t.lastID++
+	s.id = StableID(s.bridge.Name, fmt.Sprint(s.inPort, s.carried), s.rest)
+	for s.id == 0 || t.byID[s.id] != nil {
+		s.id++
 	}
-	s.id = t.lastID
 	t.byKey[s.stateKey], t.byID[s.id] = s, s
 	t.linger(s)
 }

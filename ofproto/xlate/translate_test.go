@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
+	"regexp"
 	"strings"
 	"testing"
 	"time"
@@ -76,7 +77,15 @@ func (s *twoBridges) packet(text string) *flow.Key {
 func (s *twoBridges) describe(key *flow.Key) (match, actions string) {
 	r := s.Translate(key, time.Time{})
 	_, match, _ = strings.Cut(probe.Formatter{}.Match(key, &r.Mask), "in_port(2)")
-	return strings.TrimPrefix(match, ","), probe.Formatter{}.Actions(key, r.Actions)
+	return strings.TrimPrefix(match, ","), stateID.ReplaceAllString(probe.Formatter{}.Actions(key, r.Actions), "${1}ID")
+}
+
+var stateID = regexp.MustCompile(`(recirc\(|cookie=)0x\w+`)
+
+// recirculate gives a key the ID that its last action recirculates it with.
+func (s *twoBridges) recirculate(key *flow.Key) {
+	actions := s.Translate(key, time.Time{}).Actions
+	key.RecircID.Set(actions[len(actions)-1].(datapath.Recirculate).ID)
 }
 
 func TestTranslations(t *testing.T) {
@@ -101,7 +110,7 @@ func TestTranslations(t *testing.T) {
 		{"move", "udp,actions=move:udp_src[0..7]->udp_dst[8..15],3", "udp,udp_src=1", unchecked, "set(udp(dst=256/0xff00)),3"},
 		{"a header that is not there", "actions=write_actions(mod_tp_dst:1,mod_nw_ttl:3,3)", "arp", "eth_type(0x0806)", "3"},
 		{"TTL", "ip,actions=dec_ttl,3", "ip,nw_ttl=9", ip + ",ipv4(ttl=9)", "set(ipv4(ttl=8)),3"},
-		{"TTL expiry ends one list", "actions=resubmit(,1),4; table=1,ip,actions=dec_ttl,3", "ip,nw_ttl=1", unchecked, "userspace(cookie=0x1),4"},
+		{"TTL expiry ends one list", "actions=resubmit(,1),4; table=1,ip,actions=dec_ttl,3", "ip,nw_ttl=1", unchecked, "userspace(cookie=ID),4"},
 		{"exit keeps the action set", "actions=write_actions(4),goto_table:1; table=1,actions=resubmit(,2),3; table=2,actions=exit", "udp", "", "4"},
 		{"order of the action set", "ip,actions=write_actions(4,mod_vlan_vid:5,3,push_vlan:0x88a8),goto_table:1; table=1,actset_output=3,actions=4",
 			"udp", unchecked, "4,push_vlan(tpid=0x88a8,vid=5,pcp=0),3"},
@@ -115,7 +124,7 @@ func TestTranslations(t *testing.T) {
 		{"untagged is part of the match", "actions=strip_vlan,3", "udp", "vlan(tci=0/0x1000)", "3"},
 		{"MPLS push", "ipv6,actions=push_mpls:0x8847,dec_mpls_ttl,3", "ipv6,nw_ttl=9,nw_tos=12", unchecked,
 			"push_mpls(label=2,tc=3,ttl=9,bos=1,eth_type=0x8847),set(mpls(ttl=8)),3"},
-		{"MPLS pop", "mpls,actions=pop_mpls:0x0800,3,dec_ttl,4", "mpls", "eth_type(0x8847)", "pop_mpls(eth_type=0x800),3,recirc(0x1)"},
+		{"MPLS pop", "mpls,actions=pop_mpls:0x0800,3,dec_ttl,4", "mpls", "eth_type(0x8847)", "pop_mpls(eth_type=0x800),3,recirc(ID)"},
 
 		{"clone", "actions=clone(" + mac + ",load:1->reg0,3),resubmit(,1); table=1,reg0=0,actions=4", "udp", "", "clone(" + setMAC + ",3),4"},
 		{"clones that need no copy", "actions=clone(load:1->reg0,3),clone(" + mac + ",4)", "udp", "", "3," + setMAC + ",4"},
@@ -124,13 +133,13 @@ func TestTranslations(t *testing.T) {
 		{"length check", "actions=check_pkt_larger(100)->reg0[0],resubmit(,1); table=1,reg0=1,actions=3", "udp", "", "check_pkt_len(size=100,gt(3),le(drop))"},
 		{"all group", "group_id=1,type=all,bucket=" + mac + ",3,bucket=4; actions=group:1,3", "udp", "", "clone(" + setMAC + ",3),4,3"},
 		{"failover", "group_id=1,type=ff,bucket=watch_port:4,4; group_id=2,type=ff,bucket=watch_group:1,4,bucket=watch_port:3,3; actions=group:2", "udp", "", "3"},
-		{"select", "group_id=1,type=select,bucket=3,bucket=4; actions=group:1,3", "udp", "", "hash(sym_l4(0)),recirc(0x1)"},
+		{"select", "group_id=1,type=select,bucket=3,bucket=4; actions=group:1,3", "udp", "", "hash(sym_l4(0)),recirc(ID)"},
 		{"a bucket leaves the stack", "group_id=1,type=indirect,bucket=resubmit(,1); table=1,actions=load:3->reg0,push:reg0; actions=group:1,pop:reg1,output:reg1", "udp", "", "3"},
 		{"bundle", "actions=bundle(eth_src,0,active_backup,ofport,members:4,3)", "udp", "", "3"},
 		{"multipath reads what it hashes", "ip,actions=multipath(nw_src,0,hrw,1,0,reg0[0..3]),3", "udp", ip + ",ipv4(src=0.0.0.0)", "3"},
 
 		{"conntrack", "ip,actions=load:5->reg0," + mac + ",ct(commit,zone=reg0[0..15],nat(dst=10.0.0.1:80),exec(load:1->ct_mark[1]),table=1),3",
-			"udp", ip, setMAC + ",ct(commit,zone=5,mark=0x2/0x2,nat(dst=10.0.0.1:80)),recirc(0x1),3"},
+			"udp", ip, setMAC + ",ct(commit,zone=5,mark=0x2/0x2,nat(dst=10.0.0.1:80)),recirc(ID),3"},
 		{"a write after NAT", "ip,nw_dst=10.0.0.1,actions=ct(nat),mod_nw_dst:10.0.0.1,3", "ip,nw_dst=10.0.0.1", unchecked, "ct(nat),set(ipv4(dst=10.0.0.1)),3"},
 		{"fragments have no ports", "udp,tp_dst=0,actions=3", "udp,nw_frag=first,tp_dst=9", ip + ",ipv4(proto=17,frag=0x1/0x1)", "3"},
 
@@ -156,11 +165,11 @@ func TestRecirculationKeepsThePipelineState(t *testing.T) {
 		"table=2,udp,tp_dst=53,actions=pop:reg1,output:reg1")
 	key := s.packet("udp,tp_dst=9,ct_state=+trk+est,ct_nw_proto=17,ct_tp_dst=53")
 	for range 2 {
-		if _, actions := s.describe(key); actions != "ct,recirc(0x1)" {
+		if _, actions := s.describe(key); actions != "ct,recirc(ID)" {
 			t.Fatalf("the first pass gave %s", actions)
 		}
 	}
-	key.RecircID.Set(1)
+	s.recirculate(key)
 	match, actions := s.describe(key)
 	if actions != "3,ct_clear,ct(zone=1)" || !strings.Contains(match, "tp_dst=53") || strings.Contains(match, "udp(") {
 		t.Errorf("the second pass gave %s: %s", match, actions)
@@ -201,8 +210,8 @@ func TestTableMiss(t *testing.T) {
 		controller bool
 		want       string
 	}{
-		{openflow.MissDefault, false, "drop"}, {openflow.MissDefault, true, "userspace(cookie=0x1)"},
-		{openflow.MissController, false, "userspace(cookie=0x1)"}, {openflow.MissDrop, true, "drop"}, {openflow.MissContinue, true, "3"},
+		{openflow.MissDefault, false, "drop"}, {openflow.MissDefault, true, "userspace(cookie=ID)"},
+		{openflow.MissController, false, "userspace(cookie=ID)"}, {openflow.MissDrop, true, "drop"}, {openflow.MissContinue, true, "3"},
 	} {
 		s := newTwoBridges(t, "actions=resubmit(,1),goto_table:1; table=2,actions=3")
 		s.br0.Set.Tables[1].Miss = c.miss
@@ -221,8 +230,7 @@ func choices(t *testing.T, weights map[int]int, order ...int) (chosen []string, 
 	}
 	s := newTwoBridges(t, group+"; actions=group:1")
 	key := s.packet("udp")
-	s.describe(key)
-	key.RecircID.Set(1)
+	s.recirculate(key)
 	shares = map[string]int{}
 	for hash := range uint32(64) {
 		key.DPHash.Set(64 + hash)

@@ -1,8 +1,6 @@
 package pipeline
 
 import (
-	"slices"
-
 	"github.com/dpdkswitchd/dpdkswitchd/internal/datapath"
 	"github.com/dpdkswitchd/dpdkswitchd/internal/flow"
 )
@@ -43,8 +41,6 @@ func (p *Pipeline) apply(kind datapath.Kind, message []uint64) {
 	case datapath.KindRemove:
 		remove, _ := datapath.Split[datapath.RemoveMessage](message)
 		p.remove(remove.ID)
-	case datapath.KindClear:
-		p.clear()
 	case datapath.KindAnswer:
 		answer, _ := datapath.Split[datapath.AnswerMessage](message)
 		p.answer(answer)
@@ -112,14 +108,7 @@ func (p *Pipeline) executeMessage(message []uint64) {
 func (p *Pipeline) Spawn(number int, io IO) *Pipeline {
 	p.memory.Workers[number].CommandTail.Store(p.shared.CommandTail.Load())
 	child := New(p.memory, p.tracking.table, number, io)
-	var terms []flow.Term
-	for id, megaflow := range p.megaflows[:p.highestID+1] {
-		if megaflow != nil {
-			record := &p.shared.Flows[id]
-			terms = slices.AppendSeq(terms[:0], megaflow.Terms())
-			child.install(&datapath.InstallMessage{Origin: megaflow.Origin(), ID: datapath.FlowID(id), Serial: record.Live, Program: record.Program}, terms)
-		}
-	}
+	p.Megaflows(0, datapath.MaxFlows, child.install)
 	child.serial, child.VLANs, child.DisableEMC = p.serial, p.VLANs, p.DisableEMC
 	return child
 }

@@ -190,6 +190,9 @@ func (p *Pipeline) releaseMatching(slots []*slot) {
 
 // resend reports every parked packet again, for a control process that has not heard of it.
 func (p *Pipeline) resend() {
+	// Control reads nothing meanwhile. Left in place, newer misses would be answered first.
+	p.misses.Publish()
+	p.shared.MissTail.Store(p.shared.MissHead.Load())
 	k := &p.parked
 	for n, end := k.oldest, k.next; n < end; n++ {
 		if s := k.slot(n); s.Buf != nil && !p.reportMiss(n, &s.Packet) {

@@ -1,0 +1,37 @@
+package datapath
+
+import (
+	"iter"
+
+	"github.com/dpdkswitchd/dpdkswitchd/internal/flow"
+)
+
+// Legacy is what a forwarder offers so that one control process can follow
+// another. It is bound by the same rules as Flows.
+type Legacy interface {
+	// Inherit yields, once, the megaflows that the forwarder had when this process
+	// met it. The caller then owns their IDs. It must come before any Install.
+	Inherit() iter.Seq[Megaflow]
+	// InheritMeter is SetMeter, but leaves alone a meter that is set so already.
+	InheritMeter(id MeterID, config MeterConfig) error
+	// BeforeFlush has f called whenever commands may be about to reach the
+	// forwarder, so that a journal can always be ahead of it.
+	BeforeFlush(f func())
+}
+
+// Megaflow is an installed megaflow. Key is zero outside Mask, but for InPort and
+// RecircID. Both are valid until the next is yielded.
+type Megaflow struct {
+	ID        FlowID
+	Key, Mask *flow.Key
+}
+
+// Words returns the length of a program.
+func (p *Program) Words() int {
+	words := WordsOf[Program](1)
+	for op := p.Ops(); ; op = op.Next() {
+		if words += int(op.words); op.Code == OpEnd {
+			return words
+		}
+	}
+}

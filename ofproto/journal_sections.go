@@ -1,0 +1,285 @@
+package ofproto
+
+import (
+	"bytes"
+	"cmp"
+	"maps"
+	"slices"
+	"time"
+
+	"github.com/dpdkswitchd/dpdkswitchd/internal/flow"
+	"github.com/dpdkswitchd/dpdkswitchd/internal/journal"
+	"github.com/dpdkswitchd/dpdkswitchd/ofproto/bfd"
+	"github.com/dpdkswitchd/dpdkswitchd/ofproto/bond"
+	"github.com/dpdkswitchd/dpdkswitchd/ofproto/lacp"
+	"github.com/dpdkswitchd/dpdkswitchd/ofproto/normal"
+	"github.com/dpdkswitchd/dpdkswitchd/ofproto/openflow"
+	"github.com/dpdkswitchd/dpdkswitchd/ofproto/route"
+	"github.com/dpdkswitchd/dpdkswitchd/ofproto/table"
+)
+
+// section is a small part of the state, which is journalled whole whenever it is
+// found to differ. So nothing that changes it needs to know of the journal.
+type section[Owner any] struct {
+	name    string
+	save    func(Owner) []byte
+	restore func(Owner, []byte) error
+}
+
+func newSection[Owner, T any](name string, save func(Owner) T, restore func(Owner, T)) section[Owner] {
+	return section[Owner]{name, func(o Owner) []byte {
+		var e journal.Encoder
+		e.Value(new(save(o)))
+		return e.Encoded()
+	}, func(o Owner, encoded []byte) error {
+		var saved T
+		d := journal.NewDecoder(encoded)
+		if d.Value(&saved); d.Err() == nil {
+			restore(o, saved)
+		}
+		return d.Err()
+	}}
+}
+
+const settingsSection = 1
+
+// bridgeSections are restored in their order: a change to a port makes LACP speak.
+func bridgeSections() [3]section[*Bridge] {
+	return [...]section[*Bridge]{
+		newSection("links", (*Bridge).saveLinks, (*Bridge).restoreLinks),
+		settingsSection: newSection("settings", (*Bridge).saveSettings, (*Bridge).restoreSettings),
+		newSection("addresses", func(b *Bridge) normal.Saved { return b.pipeline.Normal.Save() },
+			func(b *Bridge, saved normal.Saved) { b.pipeline.Normal.Restore(saved) }),
+	}
+}
+
+func switchSections() [1]section[*Switch] {
+	return [...]section[*Switch]{newSection("underlay", (*Switch).saveUnderlay, (*Switch).restoreUnderlay)}
+}
+
+// sectionState is a section as the journal has it.
+type sectionState struct {
+	encoded []byte
+	due     time.Time
+}
+
+// A section is looked at so often, or less if that would take more than a share of the time.
+const (
+	sectionGap   = 100 * time.Millisecond
+	sectionShare = 200
+)
+
+func (c section[Owner]) record(j *table.Journal, owner Owner, bridge string, state *sectionState, onlyIfDue bool) {
+	began := time.Now()
+	if j == nil || onlyIfDue && began.Before(state.due) {
+		return
+	}
+	if encoded := c.save(owner); !bytes.Equal(encoded, state.encoded) {
+		state.encoded = encoded
+		j.Uint(recordSection)
+		j.Bytes([]byte(bridge))
+		j.Bytes([]byte(c.name))
+		j.Bytes(encoded)
+		j.Spill()
+	}
+	// The time of a run that was preempted says little, so the size bounds it.
+	cost := min(time.Since(began), time.Duration(len(state.encoded))*100*time.Nanosecond)
+	state.due = began.Add(max(sectionGap, sectionShare*cost))
+}
+
+func (s *Switch) recordSections(onlyIfDue bool) {
+	for i, c := range switchSections() {
+		c.record(s.journal, s, "", &s.sections[i], onlyIfDue)
+	}
+	for i, c := range bridgeSections() {
+		for _, b := range s.bridges {
+			c.record(s.journal, b, b.name, &b.sections[i], onlyIfDue)
+		}
+	}
+}
+
+// recordSettingsAfter journals at once what a message may have set, as a barrier may follow.
+func (b *Bridge) recordSettingsAfter(message openflow.Message) {
+	switch message.(type) {
+	case *openflow.TableMod, *openflow.TableFeaturesRequest, *openflow.PortMod, *openflow.TLVTableMod,
+		*openflow.SetConfig, *openflow.RoleRequest, *openflow.BundleControl:
+		if !b.s.handingOver {
+			bridgeSections()[settingsSection].record(b.s.journal, b, b.name, &b.sections[settingsSection], false)
+		}
+	}
+}
+
+// named is something saved about a port, a bond or a controller.
+type named[T any] struct {
+	name  string
+	value T
+}
+
+func sortedByName[T any](list []named[T]) []named[T] {
+	slices.SortFunc(list, func(a, b named[T]) int { return cmp.Compare(a.name, b.name) })
+	return list
+}
+
+// savedSettings is what controllers have asked of a bridge, beside its flows.
+type savedSettings struct {
+	fragments     openflow.FragMode
+	tlv           *flow.TLVMap
+	tables        []savedTable
+	ports         []named[openflow.PortConfig]
+	roles         []named[openflow.Role]
+	generation    uint64
+	hasGeneration bool
+	failedOpen    bool
+}
+
+type savedTable struct {
+	id       uint8
+	miss     openflow.TableMiss
+	settings tableSettings
+}
+
+func (b *Bridge) saveSettings() savedSettings {
+	saved := savedSettings{
+		fragments: b.pipeline.Fragments, tlv: b.tlv, generation: b.generation, hasGeneration: b.hasGeneration, failedOpen: b.failedOpen,
+	}
+	for id, settings := range &b.settings {
+		if miss := b.tables.Tables[id].Miss; miss != openflow.MissDefault || settings != (tableSettings{}) {
+			saved.tables = append(saved.tables, savedTable{uint8(id), miss, settings})
+		}
+	}
+	for _, p := range b.ports {
+		if p.settings != 0 {
+			saved.ports = append(saved.ports, named[openflow.PortConfig]{p.config.Name, p.settings})
+		}
+	}
+	// Only a controller that the switch dials is known again.
+	roles := map[string]openflow.Role{}
+	maps.Copy(roles, b.inheritedRoles)
+	for c := range b.conns {
+		if target := c.controller.config.Target; target != "" && !c.controller.target.Passive && c.role != openflow.RoleEqual {
+			roles[target] = c.role
+		}
+	}
+	for target, role := range roles {
+		saved.roles = append(saved.roles, named[openflow.Role]{target, role})
+	}
+	saved.ports, saved.roles = sortedByName(saved.ports), sortedByName(saved.roles)
+	return saved
+}
+
+func (b *Bridge) portsByName() map[string]*port {
+	ports := make(map[string]*port, len(b.ports))
+	for _, p := range b.ports {
+		ports[p.config.Name] = p
+	}
+	return ports
+}
+
+func (b *Bridge) restoreSettings(saved savedSettings) {
+	b.pipeline.Fragments, b.pipeline.TLV, b.tlv = saved.fragments, saved.tlv, saved.tlv
+	b.generation, b.hasGeneration = saved.generation, saved.hasGeneration
+	if b.failedOpen = saved.failedOpen; b.failedOpen {
+		b.lastContact = time.Time{}
+	}
+	for _, t := range saved.tables {
+		b.tables.Tables[t.id].Miss, b.settings[t.id] = t.miss, t.settings
+	}
+	ports := b.portsByName()
+	for _, s := range saved.ports {
+		if p := ports[s.name]; p != nil {
+			p.settings = s.value
+			b.portChanged(p)
+			b.refreshPort(p)
+		}
+	}
+	b.inheritedRoles = map[string]openflow.Role{}
+	for _, s := range saved.roles {
+		if b.controllers[s.name] != nil {
+			b.inheritedRoles[s.name] = s.value
+		}
+	}
+}
+
+// inheritRole gives a controller's first connection the role that it had before the restart.
+func (c *conn) inheritRole() {
+	target := c.controller.config.Target
+	if role, had := c.b.inheritedRoles[target]; had {
+		c.role = role
+		delete(c.b.inheritedRoles, target)
+	}
+}
+
+// demoteInheritedPrimary makes way for a new primary controller.
+func (b *Bridge) demoteInheritedPrimary() {
+	for target := range b.inheritedRoles {
+		b.inheritedRoles[target] = openflow.RoleSecondary
+	}
+}
+
+type savedLinks struct {
+	sessions []named[bfd.Saved]
+	groups   []named[lacp.Saved]
+	bonds    []named[bond.Saved]
+}
+
+func (b *Bridge) saveLinks() (saved savedLinks) {
+	for p := range b.s.sessions {
+		if p.bridge == b {
+			saved.sessions = append(saved.sessions, named[bfd.Saved]{p.config.Name, p.session.Save()})
+		}
+	}
+	for name, a := range b.aggregates {
+		if a.lacp != nil {
+			saved.groups = append(saved.groups, named[lacp.Saved]{name, a.lacp.Save()})
+		}
+		if a.bond != nil {
+			saved.bonds = append(saved.bonds, named[bond.Saved]{name, a.bond.Save()})
+		}
+	}
+	return savedLinks{sortedByName(saved.sessions), sortedByName(saved.groups), sortedByName(saved.bonds)}
+}
+
+func (b *Bridge) restoreLinks(saved savedLinks) {
+	now, ports := b.s.now(), b.portsByName()
+	for _, s := range saved.sessions {
+		if p := ports[s.name]; p != nil && p.session != nil {
+			p.session.Restore(s.value, now)
+			p.bfdStatus = p.session.Status()
+			b.s.linkChanged(p)
+			b.s.wakeSession(p)
+			b.refreshPort(p)
+		}
+	}
+	for _, s := range saved.groups {
+		if a := b.aggregates[s.name]; a != nil && a.lacp != nil {
+			a.lacp.Restore(s.value, now)
+		}
+	}
+	for _, s := range saved.bonds {
+		if a := b.aggregates[s.name]; a != nil && a.bond != nil {
+			a.bond.Restore(s.value)
+		}
+	}
+	for _, a := range b.aggregates {
+		b.runAggregate(a)
+	}
+}
+
+type savedUnderlay struct {
+	routes    []route.Entry
+	neighbors []route.SavedNeighbor
+	secret    [12]byte
+}
+
+func (s *Switch) saveUnderlay() savedUnderlay {
+	return savedUnderlay{s.pipeline.Routes.User(), s.pipeline.Neighbors.Save(), *s.pipeline.Secret()}
+}
+
+func (s *Switch) restoreUnderlay(saved savedUnderlay) {
+	for _, e := range saved.routes {
+		s.pipeline.Routes.Add(e)
+	}
+	s.pipeline.Neighbors.Restore(saved.neighbors)
+	*s.pipeline.Secret() = saved.secret
+	s.reviewTunnels()
+}

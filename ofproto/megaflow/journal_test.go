@@ -1,0 +1,119 @@
+package megaflow
+
+import (
+	"fmt"
+	"iter"
+	"path/filepath"
+	"slices"
+	"strings"
+	"testing"
+
+	"github.com/dpdkswitchd/dpdkswitchd/internal/datapath"
+	"github.com/dpdkswitchd/dpdkswitchd/internal/flow"
+	"github.com/dpdkswitchd/dpdkswitchd/internal/flowtest"
+	"github.com/dpdkswitchd/dpdkswitchd/internal/journal"
+	"github.com/dpdkswitchd/dpdkswitchd/ofproto/openflow"
+	"github.com/dpdkswitchd/dpdkswitchd/ofproto/table"
+)
+
+func (l *listFlows) inherit() iter.Seq[datapath.Megaflow] {
+	return func(yield func(datapath.Megaflow) bool) {
+		for id, f := range l.flows {
+			if f == nil || !f.live {
+				l.flows[id] = nil
+				continue
+			}
+			m := datapath.Megaflow{ID: datapath.FlowID(id), Key: new(flow.Key), Mask: new(flow.Key)}
+			m.Key.Words()[flow.WordInPort] = f.origin
+			for _, term := range f.terms {
+				m.Key.Words()[term.Word], m.Mask.Words()[term.Word] = term.Value, term.Mask
+			}
+			if !yield(m) {
+				return
+			}
+		}
+	}
+}
+
+func (r *rig) startJournal(path string) {
+	file, err := journal.Replace(path, "test", func(f *journal.File) {
+		j := &table.Journal{File: f}
+		j.Snapshot("br0", r.bridge.Set)
+		r.SetJournal(j)
+	})
+	r.must(err)
+	r.t.Cleanup(file.Close)
+}
+
+// successor returns the rig of a process that has only the journal and the forwarder.
+func (r *rig) successor(path string) *rig {
+	d, err := journal.Read(path, "test")
+	r.must(err)
+	replay, recorded := table.NewReplay(d), Recorded{}
+	for replay.More() {
+		if kind := replay.Uint(); kind == RecordRecorded {
+			recorded.Read(replay)
+		} else {
+			replay.Record(kind)
+		}
+	}
+	r.must(replay.Err())
+	next := newRig(r.t)
+	next.list, next.flows, next.now, next.bridge.Set = r.list, r.list, r.now, replay.Sets["br0"]
+	next.Inherit(r.list.inherit(), recorded, next.now)
+	return next
+}
+
+// contents describes the tables and groups, with their counters.
+func (r *rig) contents() (lines []string) {
+	set, stats := r.bridge.Set, openflow.FlowStats{Match: new(flow.Match)}
+	for rule := range set.Select(table.Everything()) {
+		rule.Describe(&stats, r.now)
+		lines = append(lines, fmt.Sprint(openflow.Syntax{}.FormatFlow(&stats), stats.Packets, stats.Bytes, stats.Duration))
+	}
+	for _, g := range set.Groups {
+		lines = append(lines, fmt.Sprint(set.GroupStats(g, r.now)))
+	}
+	for id := range 5 {
+		lines = append(lines, fmt.Sprint(id, set.Tables[id].Lookups, set.Tables[id].Matches))
+	}
+	slices.Sort(lines)
+	return lines
+}
+
+func TestSuccessorHasTheSameFlowsCountersAndMegaflows(t *testing.T) {
+	for seed := range uint64(12) {
+		source, r, path := flowtest.New(seed), newRig(t), filepath.Join(t.TempDir(), "journal")
+		r.startJournal(path)
+		for id := 1; id <= flowtest.Groups; id++ {
+			r.edit(source.Group(id))
+		}
+		for step := range 100 {
+			r.edit(strings.Split(source.FlowMod(), "\n")...)
+			if source.IntN(10) == 0 {
+				r.edit(source.Group(1 + source.IntN(flowtest.Groups)))
+			}
+			// A megaflow that nothing leads to any more has rested by then.
+			r.pass(restAfter + SweepInterval)
+			for range 8 {
+				var key flow.Key
+				key.Extract(source.Frame(), flow.MaxVLANs)
+				key.InPort.Set(uint32(11 + source.IntN(flowtest.Ports)))
+				walk(key, 80, func(k *flow.Key) []datapath.Action { return r.lookUp(k, 80) })
+			}
+			if source.IntN(8) != 0 {
+				continue
+			}
+			r.must(r.journal.Commit())
+			r.Credit(r.now)
+			want := r.contents()
+			r = r.successor(path)
+			if got := r.contents(); !slices.Equal(got, want) || r.Stats().Replaced != 0 {
+				t.Fatalf("seed %d, step %d: %+v\n%s\nwant\n%s", seed, step, r.Stats(), strings.Join(got, "\n"), strings.Join(want, "\n"))
+			}
+			r.startJournal(path)
+		}
+		r.Purge(r.now)
+		r.checkEmpty()
+	}
+}

@@ -1,0 +1,183 @@
+package ofproto
+
+import (
+	"errors"
+	"fmt"
+	"os"
+	"slices"
+	"time"
+
+	"go.uber.org/zap"
+
+	"github.com/dpdkswitchd/dpdkswitchd/internal/datapath"
+	"github.com/dpdkswitchd/dpdkswitchd/internal/journal"
+	"github.com/dpdkswitchd/dpdkswitchd/ofproto/megaflow"
+	"github.com/dpdkswitchd/dpdkswitchd/ofproto/openflow"
+	"github.com/dpdkswitchd/dpdkswitchd/ofproto/table"
+)
+
+// inheritance is what the journal of an earlier control process says. While the
+// switch holds one, it leaves the forwarder as it is: it takes no misses, sends no
+// frames and serves no controller.
+type inheritance struct {
+	sets     map[string]*table.Set
+	sections map[string]map[string][]byte // by bridge, or "" for the switch, and then by name
+	ports    map[[2]string]inheritedPort  // by bridge and name
+	recorded megaflow.Recorded
+}
+
+type inheritedPort struct {
+	created time.Time
+	rx, tx  *openflow.Counter
+}
+
+func readJournal(path string) (*inheritance, error) {
+	d, err := journal.Read(path, journalFormat)
+	if err != nil {
+		return nil, err
+	}
+	p := table.NewReplay(d)
+	in := &inheritance{p.Sets, map[string]map[string][]byte{}, map[[2]string]inheritedPort{}, megaflow.Recorded{}}
+	for p.More() {
+		switch kind := p.Uint(); {
+		case kind < table.FirstFreeRecord:
+			p.Record(kind)
+		case kind == megaflow.RecordRecorded:
+			in.recorded.Read(p)
+		case kind == recordSection:
+			bridge, name := string(p.Bytes()), string(p.Bytes())
+			if in.sections[bridge] == nil {
+				in.sections[bridge] = map[string][]byte{}
+			}
+			in.sections[bridge][name] = p.Bytes()
+		case kind == recordPort:
+			created, name := time.Unix(0, int64(p.Uint())), [2]string{string(p.Bytes()), string(p.Bytes())}
+			in.ports[name] = inheritedPort{created, p.Counter(), p.Counter()}
+		case kind == recordNoBridge:
+			name := string(p.Bytes())
+			delete(in.sets, name)
+			delete(in.sections, name)
+		default:
+			p.Fail(fmt.Errorf("the journal has a record of the unknown kind %d", kind))
+		}
+	}
+	return in, p.Err()
+}
+
+// inherit reads the journal, if there is one, and else starts afresh.
+func (s *Switch) inherit() {
+	s.recovered, s.closing = make(chan struct{}), make(chan struct{})
+	legacy := s.options.Legacy
+	if legacy == nil {
+		close(s.recovered)
+		return
+	}
+	legacy.BeforeFlush(s.commitJournal)
+	in, err := readJournal(s.journalPath())
+	switch {
+	case err == nil:
+		s.inheritance = in
+		return
+	case errors.Is(err, journal.ErrForeign):
+		s.log.Info("starting with empty flow tables", zap.Error(err))
+	case !errors.Is(err, os.ErrNotExist):
+		s.log.Warn("cannot recover the flow tables; controllers must fill them again", zap.Error(err))
+	}
+	var orphans []datapath.FlowID
+	for m := range legacy.Inherit() {
+		s.flows.Remove(m.ID)
+		orphans = append(orphans, m.ID)
+	}
+	s.flows.Sync()
+	for _, id := range orphans {
+		s.flows.Release(id)
+	}
+	s.startJournal()
+	close(s.recovered)
+}
+
+// Recover goes on where the last control process stopped, if that left a journal.
+// It must be called once the stored configuration has been applied.
+func (s *Switch) Recover() {
+	s.lock()
+	defer s.unlock()
+	in := s.inheritance
+	if in == nil {
+		return
+	}
+	s.inheritance = nil
+	defer close(s.recovered)
+	flows := 0
+	for _, b := range s.bridges {
+		b.restoreTables(in)
+		flows += b.tables.Len()
+	}
+	s.inheritMeters()
+	// These may send frames, so the tables come first.
+	restoreSections(s, s.log, in.sections[""], new(switchSections())[:])
+	for _, b := range s.bridges {
+		restoreSections(b, b.log, in.sections[b.name], new(bridgeSections())[:])
+		for id := range uint8(table.NumTables) {
+			_ = b.configureTable(id) // Configure has reported what is wrong with the database's part
+		}
+	}
+	s.cache.Revalidate(s.now()) // so that no change so far counts against the inherited megaflows
+	s.cache.Inherit(s.options.Legacy.Inherit(), in.recorded, s.now())
+	s.startJournal()
+	stats := s.cache.Stats()
+	s.log.Info("recovered from the journal", zap.Int("flows", flows), zap.Int("megaflows", stats.Flows), zap.Uint64("replaced", stats.Replaced))
+}
+
+func restoreSections[Owner any](owner Owner, log *zap.Logger, saved map[string][]byte, sections []section[Owner]) {
+	for _, c := range sections {
+		if encoded := saved[c.name]; encoded == nil {
+			continue
+		} else if err := c.restore(owner, encoded); err != nil {
+			log.Warn("cannot recover a part of the journal", zap.String("part", c.name), zap.Error(err))
+		}
+	}
+}
+
+func (b *Bridge) restoreTables(in *inheritance) {
+	set := in.sets[b.name]
+	if set == nil {
+		return
+	}
+	b.tables, b.pipeline.Set = set, set
+	for _, p := range b.ports {
+		if saved, ok := in.ports[[2]string{b.name, p.config.Name}]; ok {
+			p.created, p.pipeline.Rx, p.pipeline.Tx = saved.created, datapath.Counters(*saved.rx), datapath.Counters(*saved.tx)
+		}
+	}
+}
+
+// inheritMeters lets the forwarder keep its meters, with their buckets and counters.
+func (s *Switch) inheritMeters() {
+	var used []datapath.MeterID
+	for _, b := range s.bridges {
+		for _, m := range b.tables.Meters {
+			config, err := datapathMeter(&m.MeterConfig)
+			if err = errors.Join(err, s.options.Legacy.InheritMeter(m.Datapath, config)); err != nil {
+				b.log.Error("cannot recover a meter", zap.Uint32("meter", m.ID), zap.Error(err))
+			}
+			used = append(used, m.Datapath)
+		}
+	}
+	slices.Sort(used)
+	for _, id := range used {
+		for ; s.meterIDs.next < id; s.meterIDs.next++ {
+			s.meterIDs.free = append(s.meterIDs.free, s.meterIDs.next)
+		}
+		s.meterIDs.next = id + 1
+	}
+}
+
+// awaitRecovery reports false if the switch is closed first.
+func (s *Switch) awaitRecovery() bool {
+	select {
+	case <-s.recovered:
+		return true
+	case <-s.closing:
+		return false
+	}
+}

@@ -1,0 +1,35 @@
+package route
+
+import (
+	"time"
+
+	"github.com/dpdkswitchd/dpdkswitchd/internal/flow"
+)
+
+// SavedNeighbor is a resolved neighbour, as another process needs it.
+type SavedNeighbor struct {
+	hop       Hop
+	mac       flow.MAC
+	static    bool
+	confirmed int64 // in Unix seconds
+}
+
+// Save lists the resolved neighbours.
+func (c *Neighbors) Save() (saved []SavedNeighbor) {
+	for _, n := range c.Entries() {
+		saved = append(saved, SavedNeighbor{n.Hop, n.MAC, n.static, n.confirmed.Unix()})
+	}
+	return saved
+}
+
+// Restore enters saved neighbours. Any other next hop is asked at the next Run.
+func (c *Neighbors) Restore(saved []SavedNeighbor) {
+	for _, n := range c.entries {
+		n.probed, n.probes = time.Time{}, 0
+	}
+	for _, s := range saved {
+		n := c.entry(s.hop)
+		n.static = s.static
+		c.resolve(n, s.mac, time.Unix(s.confirmed, 0))
+	}
+}

@@ -1,0 +1,196 @@
+package table
+
+import (
+	"unsafe"
+
+	"github.com/dpdkswitchd/dpdkswitchd/internal/journal"
+	"github.com/dpdkswitchd/dpdkswitchd/ofproto/openflow"
+)
+
+// The kinds of records about sets. Others may follow from FirstFreeRecord on.
+//
+// A record names an object by its address, which is its own for as long as
+// anything can count in it.
+const (
+	recordSet = iota
+	recordUseSet
+	recordActions
+	recordRule
+	recordRemoveRule
+	recordResetRule
+	recordCountRule
+	recordGroup
+	recordRemoveGroup
+	recordMeter
+	recordRemoveMeter
+	recordCountTable
+	recordCount
+	FirstFreeRecord
+)
+
+func init() {
+	journal.Register[openflow.Action](
+		&openflow.Bundle{}, &openflow.CT{}, &openflow.CTClear{}, &openflow.CheckPktLarger{}, &openflow.ClearActions{},
+		&openflow.Clone{}, &openflow.Conjunction{}, &openflow.Controller{}, &openflow.DecMPLSTTL{}, &openflow.DecTTL{},
+		&openflow.Decap{}, &openflow.DeleteField{}, &openflow.Encap{}, &openflow.Enqueue{}, &openflow.Exit{},
+		&openflow.FinTimeout{}, &openflow.GotoTable{}, &openflow.Group{}, &openflow.Learn{}, &openflow.Meter{},
+		&openflow.Move{}, &openflow.Multipath{}, &openflow.NAT{}, &openflow.Note{}, &openflow.Output{},
+		&openflow.OutputReg{}, &openflow.OutputTrunc{}, &openflow.PopMPLS{}, &openflow.PopQueue{}, &openflow.PopVLAN{},
+		&openflow.PushMPLS{}, &openflow.PushVLAN{}, &openflow.Resubmit{}, &openflow.SetField{}, &openflow.SetQueue{},
+		&openflow.SetVLANPCP{}, &openflow.SetVLANVID{}, &openflow.StackPop{}, &openflow.StackPush{},
+		&openflow.WriteActions{}, &openflow.WriteMetadata{},
+	)
+}
+
+func address[T any](object *T) uint64 { return uint64(uintptr(unsafe.Pointer(object))) }
+
+// address differs from that of the set's first table.
+func (s *Set) address() uint64 { return address(&s.txn) }
+
+// Journal writes the records from which Replay makes sets again.
+//
+// Counters are written in full only by Snapshot. After that, each credit must be
+// reported to a Count method, however late, and never twice.
+type Journal struct {
+	*journal.File
+	current *Set // the one that records are about
+}
+
+// Snapshot writes all of a set, which takes the place of any other of its name.
+func (j *Journal) Snapshot(name string, s *Set) {
+	j.current = s
+	j.Uint(recordSet, s.address())
+	j.Bytes([]byte(name))
+	for i := range s.Tables {
+		t := &s.Tables[i]
+		j.Uint(address(t), t.Lookups, t.Matches)
+	}
+	for _, m := range s.Meters {
+		j.meter(m)
+	}
+	for _, g := range s.Groups {
+		j.group(g, true)
+	}
+	for r := range s.Select(Everything()) {
+		j.rule(r, true)
+	}
+}
+
+func (j *Journal) use(s *Set) {
+	if j.current != s {
+		j.current = s
+		j.Uint(recordUseSet, s.address())
+	}
+}
+
+// Change writes what a transaction did.
+func (j *Journal) Change(s *Set, diff *Diff) {
+	j.use(s)
+	for i := range diff.Rules {
+		if change := &diff.Rules[i]; change.Kind == Removed {
+			j.Uint(recordRemoveRule, address(change.Rule))
+			j.Spill()
+		}
+	}
+	for i := range diff.Rules {
+		if change := &diff.Rules[i]; change.Kind != Removed {
+			j.rule(change.Rule, change.Kind == Added)
+		}
+	}
+	for id := range diff.Groups {
+		if g := s.Groups[id]; g != nil {
+			j.group(g, false)
+		} else {
+			j.Uint(recordRemoveGroup, uint64(id))
+		}
+	}
+	for id := range diff.Meters {
+		if m := s.Meters[id]; m != nil {
+			j.meter(m)
+		} else {
+			j.Uint(recordRemoveMeter, uint64(id))
+		}
+	}
+}
+
+func (j *Journal) meter(m *Meter) {
+	j.Uint(recordMeter)
+	j.Value(m)
+}
+
+func (j *Journal) rule(r *Rule, withCounters bool) {
+	if a := r.Actions; a.journalled != j {
+		a.journalled = j
+		j.Uint(recordActions, address(a))
+		j.Value(&a.List)
+	}
+	j.Uint(recordRule, address(r), uint64(r.table), uint64(r.Priority()), uint64(len(r.Mask())))
+	for i, bits := range r.Mask() {
+		j.Uint(uint64(bits.Word))
+		j.Word(bits.Mask)
+		j.Word(r.Values()[i])
+	}
+	j.Uint(address(r.Actions), r.Cookie, uint64(r.Importance), uint64(r.Flags))
+	j.Word(uint64(r.created))
+	j.timeouts(r)
+	j.counters(withCounters, r.Packets, r.Bytes)
+	j.Spill()
+}
+
+func (j *Journal) timeouts(r *Rule) {
+	j.Uint(uint64(r.IdleTimeout), uint64(r.HardTimeout), uint64(r.modified-r.created), uint64(r.used-r.created))
+}
+
+// counters writes a pair of counters, or that the journal's stand.
+func (j *Journal) counters(given bool, packets, bytes uint64) {
+	if given {
+		j.Uint(1, packets, bytes)
+	} else {
+		j.Uint(0)
+	}
+}
+
+func (j *Journal) group(g *Group, withCounters bool) {
+	j.Uint(recordGroup)
+	j.Value(&g.GroupDesc)
+	j.Word(uint64(g.created))
+	for _, c := range append([]*openflow.Counter{g.total}, g.buckets...) {
+		// A changed group keeps some counters of the old one, and has some new ones.
+		j.Counter(c, withCounters || *c == openflow.Counter{})
+	}
+	j.Spill()
+}
+
+// Counter writes, within a record, what Replay.Counter reads.
+func (j *Journal) Counter(c *openflow.Counter, withValue bool) {
+	j.Uint(address(c))
+	j.counters(withValue, c.Packets, c.Bytes)
+}
+
+// Count reports a credit to a counter of a group, or one that Counter wrote.
+func (j *Journal) Count(c *openflow.Counter, packets, bytes uint64) {
+	j.Uint(recordCount, address(c), packets, bytes)
+}
+
+// CountGroup reports a credit to a group and a range of its buckets.
+func (j *Journal) CountGroup(g *Group, begin, end int, packets, bytes uint64) {
+	j.Count(g.total, packets, bytes)
+	for _, c := range g.buckets[begin:end] {
+		j.Count(c, packets, bytes)
+	}
+}
+
+// CountTable reports a Table.Credit.
+func (j *Journal) CountTable(t *Table, lookups, matches uint64) {
+	j.Uint(recordCountTable, address(t), lookups, matches)
+}
+
+// CountRule reports a credit to a rule, and how its timeouts now stand.
+func (j *Journal) CountRule(r *Rule, packets, bytes uint64) {
+	j.Uint(recordCountRule, address(r), packets, bytes)
+	j.timeouts(r)
+	j.Spill()
+}
+
+// ResetRule reports a Rule.ResetCounters.
+func (j *Journal) ResetRule(r *Rule) { j.Uint(recordResetRule, address(r)) }
