@@ -76,10 +76,10 @@ func TestCrashLosesNoStateAndNoPacket(t *testing.T) {
 		parked = append(parked, harness.UDP{Src: "10.0.0.77", Payload: []byte{byte(i)}}.Frame())
 	}
 	in.Send(parked...)
+	pass(cached)
 	for port := range 20 {
 		in.Send(harness.UDP{SrcPort: 1 + port}.Frame())
 	}
-	pass(cached)
 	s.Launch()
 	var late [][]byte
 	for range len(parked) + 20 {
@@ -309,6 +309,8 @@ func TestOVNTrafficSurvivesTwentyKills(t *testing.T) {
 		t.Errorf("the transfer: %v", err)
 	}
 	for _, ping := range pings {
+		before := len(ping.Log())
+		harness.Eventually(t, "replies after the last kill", func() bool { return strings.Count(ping.Log()[before:], "bytes from") > 20 })
 		ping.Signal(syscall.SIGINT)
 		_ = ping.Wait() // the replies tell
 		replies := regexp.MustCompile(`bytes from .* icmp_seq=(\d+)`).FindAllStringSubmatch(ping.Log(), -1)

@@ -19,8 +19,12 @@ type Legacy interface {
 	BeforeFlush(f func())
 }
 
-// Megaflow is an installed megaflow. Key is zero outside Mask, but for InPort and
-// RecircID. Both are valid until the next is yielded.
+// Sample is the common part of the key that a megaflow was installed with. Another
+// key within the megaflow might need more bits to prove the same result.
+type Sample [flow.WordVLANTPID]uint64
+
+// Megaflow is an installed megaflow. Key is its Sample, and beyond that zero outside
+// Mask. Both are valid until the next is yielded.
 type Megaflow struct {
 	ID        FlowID
 	Key, Mask *flow.Key

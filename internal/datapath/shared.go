@@ -33,6 +33,7 @@ type Shared struct {
 	Captures    Captures
 	Commands    [commandWords]uint64
 	Programs    [ProgramWords]uint64
+	Samples     [MaxFlows]Sample // for the next control process
 
 	// Each is set by the thread that is about to sleep on the bell of that name.
 	KernelAsleep, PollAsleep, SyncAsleep Position

@@ -67,6 +67,7 @@ func (f *flows) Install(key, mask *flow.Key, actions []datapath.Action) (datapat
 	f.serial = max(f.serial+1, 1)
 	f.session.memory.Serial.Store(uint64(f.serial))
 	f.megaflows[id] = megaflow{program: p, serial: f.serial}
+	f.session.memory.Samples[id] = datapath.Sample(key.Words()[:])
 
 	f.terms = flow.AppendTerms(f.terms[:0], key, mask)
 	words := datapath.WordsOf[datapath.InstallMessage](1) + datapath.WordsOf[flow.Term](len(f.terms))

@@ -89,9 +89,9 @@ func (f *flows) Inherit() iter.Seq[datapath.Megaflow] {
 		var key, mask flow.Key
 		for message, terms := range installMessages(list) {
 			key, mask = flow.Key{}, flow.Key{}
-			key.Words()[flow.WordInPort] = message.Origin
+			copy(key.Words()[:], f.session.memory.Samples[message.ID][:])
 			for _, term := range terms {
-				key.Words()[term.Word], mask.Words()[term.Word] = term.Value, term.Mask
+				key.Words()[term.Word], mask.Words()[term.Word] = key.Words()[term.Word]|term.Value, term.Mask
 			}
 			if !yield(datapath.Megaflow{ID: message.ID, Key: &key, Mask: &mask}) {
 				return

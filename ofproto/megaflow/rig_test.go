@@ -26,6 +26,7 @@ type listFlows struct {
 
 type listFlow struct {
 	origin   uint64
+	sample   datapath.Sample
 	terms    []flow.Term
 	actions  []datapath.Action
 	live     bool
@@ -39,6 +40,7 @@ func (f *listFlow) matches(key *flow.Key) bool {
 
 func (l *listFlows) Install(key, mask *flow.Key, actions []datapath.Action) (datapath.FlowID, error) {
 	f := &listFlow{origin: key.Words()[flow.WordInPort], terms: flow.AppendTerms(nil, key, mask), actions: slices.Clone(actions), live: true}
+	f.sample = datapath.Sample(key.Words()[:])
 	for _, old := range l.flows {
 		if old.matches(key) && slices.Equal(old.terms, f.terms) {
 			old.live = false
