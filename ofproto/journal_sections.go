@@ -101,11 +101,14 @@ func (s *Switch) recordSections(onlyIfDue bool) {
 // recordSettingsAfter journals at once what a message may have set, as a barrier may follow.
 func (b *Bridge) recordSettingsAfter(message openflow.Message) {
 	switch message.(type) {
-	case *openflow.TableMod, *openflow.TableFeaturesRequest, *openflow.PortMod, *openflow.TLVTableMod,
-		*openflow.SetConfig, *openflow.RoleRequest, *openflow.BundleControl:
-		if !b.s.handingOver {
-			bridgeSections()[settingsSection].record(b.s.journal, b, b.name, &b.sections[settingsSection], false)
-		}
+	case *openflow.TableMod, *openflow.TableFeaturesRequest, *openflow.TLVTableMod, *openflow.SetConfig, *openflow.RoleRequest:
+		b.recordSettings()
+	}
+}
+
+func (b *Bridge) recordSettings() {
+	if !b.s.handingOver {
+		bridgeSections()[settingsSection].record(b.s.journal, b, b.name, &b.sections[settingsSection], false)
 	}
 }
 

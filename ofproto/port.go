@@ -174,6 +174,7 @@ func (b *Bridge) checkPortMod(m *openflow.PortMod) (*port, error) {
 }
 
 func (c *conn) portMod(m *openflow.PortMod) error {
+	defer c.b.recordSettings()
 	p, err := c.b.checkPortMod(m)
 	if err != nil {
 		return err

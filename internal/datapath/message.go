@@ -8,7 +8,8 @@ const (
 	KindInstall Kind = iota + 1 // followed by flow.Terms
 	KindRemove
 	KindAnswer
-	KindResend  // replaces the unread misses with those of all parked packets; has no body
+	KindResend  // repeats the miss of every parked packet; has no body
+	KindGreet   // likewise, in place of the unread misses
 	KindExecute // a PacketMessage, for the kernel-port worker
 	KindMeter
 	KindPause   // stops the intake of packets; has no body

@@ -28,8 +28,7 @@ func (f *Forwarder) Leave() {
 // takeOver learns the megaflows and programs that another control process left
 // in the forwarder, and asks again for the packets that wait there.
 func (f *flows) takeOver() error {
-	f.reserve(datapath.KindProceed, 0) // an earlier control process may have died during a pause
-	f.reserve(datapath.KindResend, 0)
+	f.reserve(datapath.KindGreet, 0)
 	f.sync()
 	// Serials must go on growing, or the workers would credit new megaflows with old counts.
 	f.serial = uint32(f.session.memory.Serial.Load())

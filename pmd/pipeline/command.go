@@ -44,6 +44,8 @@ func (p *Pipeline) apply(kind datapath.Kind, message []uint64) {
 	case datapath.KindAnswer:
 		answer, _ := datapath.Split[datapath.AnswerMessage](message)
 		p.answer(answer)
+	case datapath.KindGreet:
+		p.greet()
 	case datapath.KindResend:
 		p.resend()
 	case datapath.KindExecute:

@@ -188,11 +188,16 @@ func (p *Pipeline) releaseMatching(slots []*slot) {
 	p.used = used
 }
 
-// resend reports every parked packet again, for a control process that has not heard of it.
-func (p *Pipeline) resend() {
-	// Control reads nothing meanwhile. Left in place, newer misses would be answered first.
+// greet starts the misses again for a new control process, which has yet to read
+// any. Left in place, unread ones would be answered ahead of older ones.
+func (p *Pipeline) greet() {
 	p.misses.Publish()
 	p.shared.MissTail.Store(p.shared.MissHead.Load())
+	p.resend()
+}
+
+// resend reports every parked packet again, for a control process that has not heard of it.
+func (p *Pipeline) resend() {
 	k := &p.parked
 	for n, end := k.oldest, k.next; n < end; n++ {
 		if s := k.slot(n); s.Buf != nil && !p.reportMiss(n, &s.Packet) {
