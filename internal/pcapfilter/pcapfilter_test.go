@@ -3,6 +3,7 @@ package pcapfilter_test
 import (
 	"encoding/binary"
 	"math/rand/v2"
+	"slices"
 	"testing"
 
 	"golang.org/x/net/bpf"
@@ -54,7 +55,7 @@ func FuzzMatches(f *testing.F) {
 		if _, err := binary.Decode(code, binary.LittleEndian, program); err != nil {
 			t.Fatal(err)
 		}
-		padded := append(frame[:len(frame):len(frame)], 0xff, 0xff, 0xff, 0xff)
+		padded := slices.Concat(frame, []byte{0xff, 0xff, 0xff, 0xff})
 		if pcapfilter.Matches(program, frame) != pcapfilter.Matches(program, padded[:len(frame)]) {
 			t.Error("the verdict depends on what lies behind the frame")
 		}
