@@ -137,7 +137,9 @@ func (c *conn) roleRequest(m *openflow.RoleRequest) error {
 	for other := range b.conns {
 		if m.Role == openflow.RolePrimary && other != c && other.role == openflow.RolePrimary {
 			other.setRole(openflow.RoleSecondary)
-			other.notify(&openflow.RoleStatus{Role: other.role, Reason: openflow.RolePrimaryRequest, Generation: generation})
+			if !other.choseRoleStatus || other.wants(openflow.AsyncRoleStatus, uint8(openflow.RolePrimaryRequest)) {
+				other.notify(&openflow.RoleStatus{Role: other.role, Reason: openflow.RolePrimaryRequest, Generation: generation})
+			}
 		}
 	}
 	if m.Role == openflow.RolePrimary {

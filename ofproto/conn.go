@@ -48,6 +48,8 @@ type conn struct {
 	controllerID uint16
 	missSendLen  uint16
 	async        openflow.AsyncConfig
+	// Until a connection chooses otherwise, it hears of its demotion whatever its masks say.
+	choseRoleStatus bool
 
 	missLimiter, actionLimiter *limiter
 	packetIns                  []uint64 // where in the outbox the unsent ones end

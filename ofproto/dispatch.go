@@ -136,6 +136,7 @@ func (c *conn) configure(message openflow.Message) error {
 		c.controllerID = m.ID
 	case *openflow.SetAsync:
 		m.Apply(&c.async)
+		c.choseRoleStatus = c.choseRoleStatus || m.Given.Secondary[openflow.AsyncRoleStatus] != 0
 		if !c.primary() {
 			c.missSendLen = cmp.Or(c.missSendLen, defaultMissSendLen)
 		}
