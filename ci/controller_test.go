@@ -10,10 +10,10 @@ import (
 )
 
 // controlledBridge returns a switch whose bridge joins two hosts, and the first of them.
-func controlledBridge(t *testing.T, columns ...string) (*harness.Switch, *harness.Host) {
+func controlledBridge(t *testing.T) (*harness.Switch, *harness.Host) {
 	t.Parallel()
 	s := harness.Start(t)
-	s.AddBridge("br0", columns...)
+	s.AddBridge("br0")
 	s.AddHost("br0", "p2", 2, "10.0.0.2/24")
 	return s, s.AddHost("br0", "p1", 1, "10.0.0.1/24")
 }

@@ -117,26 +117,31 @@ var dummyFrame = hex.EncodeToString(harness.UDP{}.Frame())
 
 var dumpAllFlows = "0001 0000 00000000 ff000000 ffffffff ffffffff" + strings.Repeat("00", 20) + "00010004 00000000"
 
-func ofctlFile(s *harness.Switch, command string, lines ...string) (string, error) {
+func ofctlBundle(s *harness.Switch, lines ...string) error {
 	if err := os.WriteFile(s.Path("input"), []byte(strings.Join(lines, "\n")), 0o600); err != nil {
-		return "", err
+		return err
 	}
-	return s.TryOfctl(command, "br0", s.Path("input"))
+	_, err := s.TryOfctl("bundle", "br0", s.Path("input"))
+	return err
 }
 
 func TestBundlesAreAtomicAndKeepWhatTheyRepeat(t *testing.T) {
 	s := dummyBridge(t)
+	s.Appctl("time/stop")
 	state := []string{"flow delete", "group delete group_id=all", "group add group_id=1,type=all,bucket=2", "flow add in_port=1,actions=group:1"}
 	for range 3 {
-		if _, err := ofctlFile(s, "bundle", state...); err != nil {
+		if err := ofctlBundle(s, state...); err != nil {
 			t.Fatal(err)
 		}
 		s.Appctl("netdev-dummy/receive", "p1", dummyFrame)
 	}
-	if _, err := ofctlFile(s, "bundle", "flow delete", "flow add actions=group:9"); err == nil {
+	if err := ofctlBundle(s, "flow delete", "flow add actions=group:9"); err == nil {
 		t.Error("a bundle that names a missing group was committed")
 	}
 	waitForFlow(s, "n_packets=3,.*group:1")
+	if megaflows := s.Appctl("dpctl/dump-flows"); !strings.Contains(megaflows, "packets:3,") {
+		t.Errorf("one megaflow should have carried all three packets: %s", megaflows)
+	}
 	if groups := s.Ofctl("dump-group-stats", "br0"); !strings.Contains(groups, "ref_count=1,packet_count=3") {
 		t.Errorf("the group has lost its counters: %s", groups)
 	}
@@ -193,7 +198,7 @@ func TestPeerThatStopsReadingDelaysNobody(t *testing.T) {
 	for i := range 10_000 {
 		flows = append(flows, fmt.Sprintf("table=1,reg0=%d,actions=2", i))
 	}
-	if _, err := ofctlFile(s, "bundle", "flow add "+strings.Join(flows, "\nflow add ")); err != nil {
+	if err := ofctlBundle(s, "flow add "+strings.Join(flows, "\nflow add ")); err != nil {
 		t.Fatal(err)
 	}
 	stuck, healthy := dialOpenFlow(s, "br0.mgmt"), dialOpenFlow(s, "br0.mgmt")
