@@ -137,6 +137,10 @@ func TestOVNRunsBesideOpenVSwitch(t *testing.T) {
 	if _, err := dialFrom(far, "tcp", "10.0.1.11:82", harness.Patience); !errors.Is(err, syscall.ECONNREFUSED) {
 		t.Errorf("a rejected connection gives %v", err)
 	}
+	trace := func(flow string) string {
+		return c.ours.Appctl("ofproto/trace", "--brief", "br-int", "in_port=vm11,dl_src=02:00:00:00:01:11,dl_dst=02:00:00:00:01:01,nw_ttl=64,"+flow)
+	}
+	expectText(t, trace("tcp,nw_src=10.0.1.11,nw_dst=203.0.113.9,tp_src=7,tp_dst=80"), "Verdict: sent to uplink", "nw_src=203.0.113.1,")
 	if connections := c.ours.Appctl("dpctl/dump-conntrack"); !strings.Contains(connections, "reply=(src=203.0.113.9,dst=203.0.113.1,") {
 		t.Errorf("the gateway has no translated connection:\n%s", connections)
 	}
