@@ -21,10 +21,10 @@ type ovnCluster struct {
 	outside     *harness.Host // 203.0.113.9
 }
 
-func (c *ovnCluster) nbctl(command string, more ...string) string {
+func (c *ovnCluster) nbctl(command string, more ...string) {
 	c.central.T.Helper()
 	argv := append([]string{"ovn-nbctl", "--timeout=40", "--db=unix:" + c.central.Path("nb.sock")}, strings.Fields(command)...)
-	return c.central.Run(append(argv, more...)...)
+	c.central.Run(append(argv, more...)...)
 }
 
 func startOVN(t *testing.T) *ovnCluster {

@@ -22,7 +22,7 @@ func isIPv6(p *flow.Packet) bool { return binary.LittleEndian.Uint16(p.EthType[:
 // prefetch leaves the offset of each packet's likely connection in the short cut.
 func (w *Worker) prefetch(zone uint16, packets []*flow.Packet) {
 	t := w.table
-	hashes, offsets := w.hashes[:len(packets)], w.shortcut.offsets[:len(packets)]
+	hashes, offsets := w.hashes[:len(packets)], w.shortcut.guesses[:len(packets)]
 	pages, connections := unsafe.Pointer(&t.index.pages[0]), unsafe.Pointer(&t.connections[0])
 
 	t.secret.hashPackets(zone, packets, hashes)

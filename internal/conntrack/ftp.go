@@ -86,13 +86,14 @@ func (v *visit) expectData(port uint16, shared bool) (public uint16) {
 func (v *visit) splice(at, n int, text []byte) bool {
 	growth, length := len(text)-n, len(v.header)+len(v.segment)
 	if growth != 0 {
-		if v.buffer == nil || length+growth > math.MaxUint16 {
+		if v.buffer == nil || v.buffer.IsLargeSegment() || length+growth > math.MaxUint16 {
 			return false
 		}
 		l3 := int(v.buffer.Layers.L3)
 		if l3+length+growth > v.buffer.Len()+v.buffer.Tailroom() {
 			return false
 		}
+		v.buffer.SetOffload(packet.Offload{}) // which measures from the end; the caller computes the checksum
 		tail := v.segment[at+n:]
 		v.buffer.SetLen(l3 + length + growth)
 		v.segment = v.buffer.Bytes()[l3+len(v.header):]

@@ -91,7 +91,8 @@ func stateWord(state uint8, zone uint16, mark uint32) uint64 {
 type shortcut struct {
 	table       *Table
 	connections unsafe.Pointer
-	offsets     [MaxBurst]uintptr // of each packet's likely connection
+	guesses     [MaxBurst]uintptr // the offset of each packet's likely connection
+	offsets     [MaxBurst]uintptr // the same, but only for those that pass the screen
 	zoneWord    uint64            // see stateWord
 	class       class             // without the protocol
 	now         tick
@@ -119,7 +120,7 @@ func (s *shortcut) trackSettled(packets []*flow.Packet, i int) int {
 			c.addrs[d&1] != words[flow.WordIPv4] || c.ports[d&1] != uint32(words[flow.WordL4]) {
 			break
 		}
-		if (c.seen != s.now || p.IPProto != packet.ProtoUDP) && !s.refresh(p, c, d) {
+		if (c.seen != s.now || p.IPProto != packet.ProtoUDP) && !s.refresh(p.IPProto, headersOf(p.Buf).segment(), c, d) {
 			break
 		}
 		state := c.status.state(d) & s.states
@@ -139,18 +140,17 @@ func (s *shortcut) trackSettled(packets []*flow.Packet, i int) int {
 }
 
 // refresh checks and records the time, and TCP's windows.
-func (s *shortcut) refresh(p *flow.Packet, c *connection, d direction) bool {
+func (s *shortcut) refresh(proto uint8, segment tcpSegment, c *connection, d direction) bool {
 	t := s.table
 	if t.timedOut(c, s.class.zone(), s.now) {
 		return false
 	}
-	if p.IPProto == packet.ProtoTCP {
+	if proto == packet.ProtoTCP {
 		stream := (*stream)(unsafe.Add(unsafe.Pointer(unsafe.SliceData(t.streams)), uintptr(unsafe.Pointer(c))-uintptr(s.connections)))
-		segment := tcpSegment(headersOf(p.Buf).segment())
 		if segment.control() != tcpACK || !segment.headerFits() || !stream.carry(segment, d, t.checkSequence.Load()) {
 			return false
 		}
-	} else if p.IPProto != packet.ProtoUDP {
+	} else if proto != packet.ProtoUDP {
 		return false
 	}
 	if c.seen != s.now {

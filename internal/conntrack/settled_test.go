@@ -9,12 +9,14 @@ import (
 )
 
 // A request that sets a mark always goes by a visit, so it is the short cut's twin.
-func TestShortCutAgreesWithVisit(t *testing.T) {
+func TestShortCutAgreesWithVisit(t *testing.T) { inBothFamilies(t, compareWithVisit) }
+
+func compareWithVisit(fast *rig, s site) {
 	rng := rand.New(rand.NewPCG(1, 0))
-	fast, slow := newRig(t), newRig(t)
-	inner, outer := between("10.0.0.1:1000", "10.0.0.2:80"), between("10.0.0.1:1000", "192.0.2.1:8080")
+	slow := newRig(fast.TB)
+	inner, outer := s.path(s.client, 1000, s.server, 80), s.path(s.client, 1000, s.public, 8080)
 	for _, r := range []*rig{fast, slow} {
-		open := commitNAT(NATDestination, "192.0.2.1", "192.0.2.1", 8080, 0)
+		open := s.toPublic(NATDestination, 8080, 0)
 		open.Label[3], open.LabelMask[3], open.Mark, open.MarkMask = 9, 0xff, 0x100, 0x100
 		for _, frame := range [][]byte{inner.udp(""), outer.back().udp(""), inner.tcp("S", 0, 0, ""), outer.back().tcp("SA", 0, 1, ""), inner.tcp("A", 1, 1, "")} {
 			r.pass(open, parsed(frame))
@@ -38,7 +40,7 @@ func TestShortCutAgreesWithVisit(t *testing.T) {
 		request.MarkMask = 1
 		slow.worker.Track(&request, []*flow.Packet{want})
 		if got.Key != want.Key || !bytes.Equal(got.Buf.Bytes(), want.Buf.Bytes()) {
-			t.Fatalf("step %d: %x gives %s %x, want %s %x", step, frame, stateOf(got), got.Buf.Bytes(), stateOf(want), want.Buf.Bytes())
+			fast.Fatalf("step %d: %x gives %s %x, want %s %x", step, frame, stateOf(got), got.Buf.Bytes(), stateOf(want), want.Buf.Bytes())
 		}
 	}
 }

@@ -191,10 +191,10 @@ func (v *visit) nextStatus(s status) status {
 func sctpTimeout(segment []byte, s status) Timeout {
 	const initiate, initiateAck, abort, shutdownComplete = 1, 2, 6, 14
 	if len(segment) > packet.SCTPLen {
-		switch chunk := segment[packet.SCTPLen]; {
-		case chunk == abort || chunk == shutdownComplete:
+		switch segment[packet.SCTPLen] {
+		case abort, shutdownComplete:
 			return sctpClosed
-		case chunk == initiate || chunk == initiateAck:
+		case initiate, initiateAck:
 			if s.timeout() != sctpEstablished {
 				return sctpOpening
 			}

@@ -71,6 +71,7 @@ func (w *Worker) Track(r *Request, packets []*flow.Packet) (refused, fragments u
 	plain := !r.Force && r.Helper == 0 && !r.annotates()
 	if plain {
 		w.shortcut.prepare(r, v.now)
+		w.shortcut.offsets = w.shortcut.guesses
 		screen(packets, w.shortcut.offsets[:])
 	}
 	for i := 0; i < len(packets); i++ {
@@ -86,6 +87,7 @@ func (w *Worker) Track(r *Request, packets []*flow.Packet) (refused, fragments u
 			markInvalid(&p.Key, r.Zone)
 		case p.IPFrag != 0:
 			fragments |= 1 << i
+		case plain && ethType == packet.EthIPv6 && w.shortcut.trackSettled6(p, w.shortcut.guesses[i]):
 		default:
 			v.key, v.buffer = &p.Key, p.Buf
 			if !v.track(p.Buf.Bytes()[p.Buf.Layers.L3:], ethType == packet.EthIPv6) {
