@@ -37,6 +37,7 @@ var placeholders = map[string][]string{
 	"LEN6":  {"16", "48", "127", "128"},
 	"L4":    {"80", "81", "443", "1024"},
 	"VID":   {"1", "2", "4095"},
+	"TAG":   {"0x1000", "0x1001", "0x1fff"},
 	"SMALL": {"0", "1", "2", "3"},
 	"TTL":   {"1", "2", "64"},
 	"PORT":  {"1", "2", "3"},
@@ -62,9 +63,13 @@ const (
 	anyFields = "in_port={PORT} dl_src={MAC} dl_dst={MAC} dl_dst=01:00:00:00:00:00/01:00:00:00:00:00 reg0={SMALL} reg1={SMALL}/1 " +
 		"metadata={SMALL}/2 pkt_mark={SMALL} actset_output={PORT}"
 	settable   = " set_field:{MAC}->eth_src set_field:{MAC}->eth_dst load:{SMALL}->eth_dst[8..9] move:eth_src->eth_dst set_field:{SMALL}->reg0"
-	anyActions = "output:{PORT} output:{PORT} output:{PORT} in_port all output:reg0[0..1] output(port={PORT},max_len=120) group:{GROUP} " +
+	anyActions = "output:{PORT} output:{PORT} output:{PORT} in_port all output:reg0[0..1] group:{GROUP} " +
 		"load:{SMALL}->reg1[0..1] move:eth_src[0..1]->reg0[0..1] move:reg0[0..1]->eth_src[16..17] set_field:{SMALL}->pkt_mark " +
-		"push:eth_src,push:eth_dst,pop:eth_src,pop:eth_dst load:{PORT}->in_port[] check_pkt_larger(110)->reg1[0]" + settable
+		"push:eth_src,push:eth_dst,pop:eth_src,pop:eth_dst load:{PORT}->in_port[]" + settable
+	// The stock switch departs from its manual unless these come first: it skips the action set after
+	// exit, runs it twice after check_pkt_larger, and truncates before an earlier change of VLAN tags.
+	firstActions = "output:{PORT},exit output(port={PORT},max_len=120) check_pkt_larger(110)->reg1[0],load:1->reg1[1],output:reg1[0..1],exit"
+
 	ipFields  = " nw_ttl={TTL} ip_dscp={SMALL} nw_ecn={SMALL} "
 	ipActions = " dec_ttl set_field:{TTL}->nw_ttl set_field:{SMALL}->ip_dscp set_field:{SMALL}->nw_ecn "
 	v4Fields  = ipFields + "nw_src={IP4}/{LEN4} nw_dst={IP4}/{LEN4} nw_dst={IP4}/{LEN4} "
@@ -76,8 +81,8 @@ const (
 
 var protocols = []protocol{
 	{}, {},
-	{"vlan_tci=0/0x1000", "", "push_vlan:0x8100 push_vlan:0x88a8,load:{VID}->vlan_tci[0..11],output:{PORT},pop_vlan"},
-	{"vlan_tci=0x1000/0x1000", "dl_vlan={VID} dl_vlan_pcp={SMALL}", "load:{VID}->vlan_tci[0..11] set_field:{SMALL}->vlan_pcp clone(pop_vlan,NEXT) clone(pop_vlan,output:{PORT})"},
+	{"vlan_tci=0/0x1000", "", "push_vlan:0x8100 push_vlan:0x88a8,set_field:{TAG}->vlan_vid,output:{PORT},pop_vlan"},
+	{"vlan_tci=0x1000/0x1000", "dl_vlan={VID} dl_vlan_pcp={SMALL}", "set_field:{TAG}->vlan_vid set_field:{SMALL}->vlan_pcp clone(pop_vlan,NEXT) clone(pop_vlan,output:{PORT})"},
 	{"ip", v4Fields + "ip_frag=no ip_frag=later ip_frag=yes", v4Actions + "clone(push_mpls:0x8847,set_field:{L4}->mpls_label,output:{PORT})"},
 	{"ipv6", v6Fields, v6Actions},
 	{"tcp", v4Fields + l4Fields + "tcp_flags=+syn tcp_flags=-ack", v4Actions + "set_field:{L4}->tcp_src move:tcp_src->tcp_dst"},
@@ -108,9 +113,12 @@ func (g *generator) actions(table int, p protocol) string {
 	list := slices.Concat(g.some(3, anyActions), g.some(3, p.actions))
 	last := table == randomTables-1
 	if g.IntN(4) == 0 {
-		list = append(list, pick(g, "NEXT", "NEXT", "clone("+g.fill(pick(g, strings.Fields(settable)...))+",NEXT)", "exit"))
+		list = append(list, pick(g, "NEXT", "NEXT", "clone("+g.fill(pick(g, strings.Fields(settable)...))+",NEXT)"))
 	}
 	g.Shuffle(len(list), func(i, j int) { list[i], list[j] = list[j], list[i] })
+	if table == 0 && g.IntN(5) == 0 {
+		list = slices.Insert(list, 0, g.fill(pick(g, strings.Fields(firstActions)...)))
+	}
 	list = append(list, g.some(1, "output:{PORT}")...)
 	list = append(list, g.some(1, "clear_actions note:00 note:01 note:02")...)
 	if g.IntN(3) == 0 {
@@ -210,7 +218,10 @@ func (g *generator) packet(id int) []byte {
 	case 4:
 		v4.Protocol, stack[1] = layers.IPProtocolSCTP, &layers.SCTP{SrcPort: layers.SCTPPort(src), DstPort: layers.SCTPPort(dst)}
 	case 5:
-		v4.Flags, v4.FragOffset = layers.IPv4MoreFragments, uint16(pick(g, 0, 100))
+		if v4.Flags = layers.IPv4MoreFragments; g.IntN(2) == 0 {
+			// Not TCP or UDP: on changing an address, the stock switch updates a checksum that a later fragment lacks.
+			v4.FragOffset, v4.Protocol, stack = 100, layers.IPProtocolGRE, stack[:1]
+		}
 	case 6:
 		eth.EthernetType, stack = layers.EthernetTypeARP, []gopacket.SerializableLayer{&layers.ARP{
 			AddrType: layers.LinkTypeEthernet, Protocol: layers.EthernetTypeIPv4, Operation: uint16(pick(g, 1, 2)),

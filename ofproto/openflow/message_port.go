@@ -238,7 +238,7 @@ func (s *PortStats) writeCustom(e *encoder, item int) {
 		return
 	}
 	start, n := e.openTLV(propertyExperimenter), uint16(0)
-	e.u32(vendorIntel).u32(customStats).u16(0)
+	e.u32(vendorIntel).u32(customStats).pad(4)
 	for _, c := range s.Custom {
 		if len(e.b)-item > maxItemLen-2*longest {
 			break
@@ -247,6 +247,6 @@ func (s *PortStats) writeCustom(e *encoder, item int) {
 		e.u8(uint8(len(name))).bytes([]byte(name)).u64(c.Value)
 		n++
 	}
-	(*flow.U16)(e.b[start+12:]).Set(n)
+	(*flow.U16)(e.b[start+14:]).Set(n)
 	e.closeProperty(start)
 }
