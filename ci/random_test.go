@@ -93,7 +93,7 @@ var protocols = []protocol{
 	{"icmp", "icmp_type=8 icmp_code={SMALL}", "set_field:0->icmp_type set_field:{SMALL}->icmp_code"},
 	{"icmp6,icmp_type=135,icmp_code=0", "nd_target={IP6} nd_sll={MAC}", v6Actions + "set_field:{IP6}->nd_target set_field:{MAC}->nd_sll"},
 	{"arp", "arp_op={SMALL} arp_spa={IP4}/{LEN4} arp_sha={MAC}", "set_field:2->arp_op move:arp_spa->arp_tpa set_field:{MAC}->arp_tha"},
-	{"mpls", "mpls_label={L4} mpls_tc={SMALL} mpls_bos=1", "dec_mpls_ttl set_field:{SMALL}->mpls_tc set_mpls_ttl:{TTL} clone(pop_mpls:0x0800,output:{PORT})"},
+	{"mpls", "mpls_label={L4} mpls_tc={SMALL} mpls_bos=1", "dec_mpls_ttl set_field:{SMALL}->mpls_tc set_mpls_ttl:{TTL}"},
 }
 
 // some draws up to n of the templates.
@@ -116,6 +116,9 @@ func (g *generator) actions(table int, p protocol) string {
 		list = append(list, pick(g, "NEXT", "NEXT", "clone("+g.fill(pick(g, strings.Fields(settable)...))+",NEXT)"))
 	}
 	g.Shuffle(len(list), func(i, j int) { list[i], list[j] = list[j], list[i] })
+	if p.match == "mpls" && g.IntN(2) == 0 {
+		list = append(list, "pop_mpls:0x0800")
+	}
 	if table == 0 && g.IntN(5) == 0 {
 		list = slices.Insert(list, 0, g.fill(pick(g, strings.Fields(firstActions)...)))
 	}

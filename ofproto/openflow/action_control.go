@@ -35,7 +35,7 @@ func parseResubmit(p *parser, arg string) Action {
 		a.InPort = p.port(args[0])
 	}
 	if args[1] != "" {
-		a.Table = p.table(args[1])
+		a.Table = p.u8(args[1])
 	}
 	if a.WithCTOrig = args[2] != ""; a.WithCTOrig {
 		p.choice(args[2], []string{"ct"})

@@ -56,7 +56,7 @@ func parseCT(p *parser, arg string) Action {
 	a := &CT{Table: TableAll}
 	p.options(arg, options{
 		"commit": &a.Commit, "force": &a.Force,
-		"table": func(v string) { a.Table = p.table(v) },
+		"table": &a.Table,
 		"alg":   func(v string) { a.ALG = []uint16{ALGFTP, ALGTFTP}[p.choice(v, []string{"ftp", "tftp"})] },
 		"nat":   func(v string) { a.Actions = append(a.Actions, parseNAT(p, v)) },
 		"exec":  func(v string) { a.Actions = append(a.Actions, p.actions(v)...) },

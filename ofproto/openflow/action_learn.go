@@ -173,7 +173,7 @@ func (a *Learn) encode(e *encoder) {
 func parseLearn(p *parser, arg string) Action {
 	a := &Learn{Table: 1, Priority: DefaultPriority}
 	known := options{
-		"table": func(v string) { a.Table = p.table(v) }, "priority": &a.Priority, "cookie": &a.Cookie,
+		"table": &a.Table, "priority": &a.Priority, "cookie": &a.Cookie,
 		"idle_timeout": &a.IdleTimeout, "hard_timeout": &a.HardTimeout,
 		"fin_idle_timeout": &a.FinIdleTimeout, "fin_hard_timeout": &a.FinHardTimeout,
 		"send_flow_rem": &a.SendFlowRemoved, "delete_learned": &a.DeleteLearned, "limit": &a.Limit,

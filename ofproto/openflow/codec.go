@@ -25,6 +25,7 @@ type Codec struct {
 	decoder   decoder
 	request   request
 	checker   checker
+	unchecked bool
 	flowMod   *FlowMod
 	bundleAdd BundleAdd
 	recent    recentActions
@@ -65,6 +66,18 @@ func (c *Codec) Decode(message []byte) (Message, error) {
 	return m, nil
 }
 
+// DecodeUnchecked is Decode without the check of a flow's actions against its match.
+func (c *Codec) DecodeUnchecked(message []byte) (Message, error) {
+	c.unchecked = true
+	defer func() { c.unchecked = false }()
+	return c.Decode(message)
+}
+
+// Encoded is a whole message that is already encoded. It is sent with a new xid.
+type Encoded []byte
+
+func (m Encoded) encode(e *encoder) { e.bytes(m[:4]).u32(e.xid).bytes(m[HeaderLen:]) }
+
 // request is a message being decoded.
 type request struct {
 	*decoder
@@ -73,6 +86,9 @@ type request struct {
 }
 
 func (r *request) check(list []Action, m *flow.Match, table uint8, within container) {
+	if r.codec.unchecked {
+		return
+	}
 	c := &r.codec.checker
 	*c = checker{match: m, tlv: r.tlv, table: table, strict: r.version > V10, err: r.err}
 	c.list(list, within)

@@ -213,7 +213,7 @@ func (a *WriteMetadata) format(p *printer) {
 type GotoTable struct{ Table uint8 }
 
 func init() {
-	defineWord("goto_table", func(p *parser, arg string) Action { return &GotoTable{p.table(arg)} })
+	defineWord("goto_table", func(p *parser, arg string) Action { return &GotoTable{p.u8(arg)} })
 }
 
 func (a *GotoTable) encode(e *encoder) {

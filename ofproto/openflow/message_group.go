@@ -110,12 +110,19 @@ func (r *request) paddedID() uint32 { return uint32(r.u64() >> 32) }
 
 func decodeGroupMod(r *request) Message {
 	m := &GroupMod{Command: GroupCommand(r.u16()), CommandBucket: BucketAll}
+	r.require(hasBucketIDs(r.version) || !m.editsBuckets(), ErrBadGroupCommand)
+	if r.group(m); r.err == nil {
+		r.fail(m.check(r.tlv))
+	}
+	return m
+}
+
+// group reads all that is left, from the group's type on.
+func (r *request) group(m *GroupMod) {
 	m.Type, m.ID = GroupType(r.u16()>>8), r.u32()
 	length := len(r.b)
 	if hasBucketIDs(r.version) {
 		length, m.CommandBucket = int(r.u32()>>16), r.u32()
-	} else {
-		r.require(!m.editsBuckets(), ErrBadGroupCommand)
 	}
 	buckets := r.enter(length, ErrBadBucket)
 	for r.more() {
@@ -126,10 +133,6 @@ func decodeGroupMod(r *request) Message {
 		r.require(kind == propertyExperimenter, ErrBadPropertyType)
 		m.Selection.decode(r)
 	}
-	if r.err == nil {
-		r.fail(m.check(r.tlv))
-	}
-	return m
 }
 
 func (r *request) bucket(m *GroupMod) Bucket {

@@ -102,14 +102,19 @@ func decodeMeterMod(r *request) Message {
 		m.Flags = 0
 		r.rest()
 	}
+	m.Bands = r.bands()
+	r.fail(m.check())
+	return m
+}
+
+func (r *request) bands() (bands []Band) {
 	for r.more() {
 		kind := BandType(r.u16())
 		r.require(kind == BandDrop || kind == BandDSCPRemark, ErrBadBand)
 		r.require(r.u16() == bandLen, ErrBadLen)
-		m.Bands = append(m.Bands, Band{kind, r.u32(), r.u32(), bit(kind == BandDSCPRemark, uint8(r.u32()>>24))})
+		bands = append(bands, Band{kind, r.u32(), r.u32(), bit(kind == BandDSCPRemark, uint8(r.u32()>>24))})
 	}
-	r.fail(m.check())
-	return m
+	return bands
 }
 
 func (m *MeterMod) check() error {

@@ -2,6 +2,8 @@ package openflow
 
 import (
 	"errors"
+	"iter"
+	"slices"
 
 	"github.com/dpdkswitchd/dpdkswitchd/internal/flow"
 )
@@ -36,14 +38,20 @@ func init() {
 func decodeTLVTableMod(r *request) Message {
 	m := &TLVTableMod{Command: TLVCommand(r.u16())}
 	r.require(m.Command <= TLVClear, ErrBadTLVCommand)
-	for r.skip(6); r.more(); r.skip(2) {
+	r.skip(6)
+	m.TLVs = r.tlvs()
+	return m
+}
+
+func (r *request) tlvs() (list []flow.TLV) {
+	for ; r.more(); r.skip(2) {
 		t, index := flow.TLV{Class: r.u16(), Type: r.u8(), Len: r.u8()}, r.u16()
 		r.require(t.Len%4 == 0 && t.Len > 0 && t.Len <= flow.MaxFieldBytes, ErrBadTLVLen)
 		r.require(index < flow.NumTunMetadata, ErrBadTLVIndex)
 		t.Index = uint8(index)
-		m.TLVs = append(m.TLVs, t)
+		list = append(list, t)
 	}
-	return m
+	return list
 }
 
 // Apply returns the map that the message makes of another.
@@ -70,7 +78,16 @@ func (m *TLVTableMod) Apply(tlv *flow.TLVMap) (_ *flow.TLVMap, err error) {
 
 func (m *TLVTableReply) encode(e *encoder) {
 	e.startReply().u32(uint32(flow.TLVSpace)).u16(flow.NumTunMetadata).pad(10)
-	for t := range m.Map.All() {
+	e.tlvs(m.Map.All())
+}
+
+func (m *TLVTableMod) encode(e *encoder) {
+	e.start(nxt(24)).u16(uint16(m.Command)).pad(6).tlvs(slices.Values(m.TLVs))
+}
+
+// tlvs ends a message with bindings.
+func (e *encoder) tlvs(all iter.Seq[flow.TLV]) {
+	for t := range all {
 		e.u16(t.Class).u8(t.Type).u8(t.Len).u16(uint16(t.Index)).pad(2)
 	}
 	e.finish()

@@ -7,22 +7,21 @@ import (
 	"maps"
 	"math/big"
 	"net/netip"
+	"regexp"
 	"slices"
 	"strconv"
 	"strings"
 
-	"github.com/agnivade/levenshtein"
-
 	"github.com/dpdkswitchd/dpdkswitchd/internal/flow"
+	"github.com/dpdkswitchd/dpdkswitchd/internal/spelling"
 )
 
 // Syntax reads and writes the text of ovs-ofctl. Its zero value knows no names
-// of ports or tables, and no tunnel options.
+// of ports, and no tunnel options.
 type Syntax struct {
-	TLV         *flow.TLVMap
-	PortByName  func(name string) (Port, bool)
-	PortName    func(Port) string // "" for a port that is written as a number
-	TableByName func(name string) (uint8, bool)
+	TLV       *flow.TLVMap
+	Ports     map[string]Port // the names that may be read
+	PortNames map[Port]string // the names that are written
 }
 
 // parser reads text. After the first failure it returns zeros and keeps that error.
@@ -46,15 +45,9 @@ func (p *parser) require(ok bool, format string, args ...any) {
 
 // unknown fails on a word, and suggests the nearest of the valid ones.
 func (p *parser) unknown(what, word string, valid []string) {
-	const longest = 64 // beyond which no word is a slip of the finger
-	if p.err != nil {
-		return
+	if p.err == nil {
+		p.err = spelling.Unknown(word, "a supported "+what, valid)
 	}
-	word = word[:min(len(word), longest)]
-	nearest := slices.MinFunc(valid, func(a, b string) int {
-		return levenshtein.ComputeDistance(word, a) - levenshtein.ComputeDistance(word, b)
-	})
-	p.fail("%q is not a supported %s; the nearest is %q", word, what, nearest)
 }
 
 const separators = ", \t\r\n"
@@ -223,15 +216,6 @@ func unquote(name string) string {
 	return name
 }
 
-func (p *parser) table(text string) uint8 {
-	if _, err := strconv.Atoi(text); err != nil && p.TableByName != nil {
-		table, ok := p.TableByName(unquote(text))
-		p.require(ok, "there is no table named %q", text)
-		return table
-	}
-	return p.u8(text)
-}
-
 var reservedPortNames = []string{"UNSET", "IN_PORT", "TABLE", "NORMAL", "FLOOD", "ALL", "CONTROLLER", "LOCAL", "ANY"}
 
 func (p *parser) lookupPort(text string) (Port, bool) {
@@ -242,15 +226,18 @@ func (p *parser) lookupPort(text string) (Port, bool) {
 	if i := slices.Index(reservedPortNames, upper); i >= 0 {
 		return PortUnset + Port(i), true
 	}
-	if upper == "NONE" || p.PortByName == nil {
-		return PortNone, upper == "NONE"
+	if upper == "NONE" {
+		return PortNone, true
 	}
-	return p.PortByName(unquote(text))
+	port, ok := p.Ports[unquote(text)]
+	return port, ok
 }
 
 func (p *parser) port(text string) Port {
 	port, ok := p.lookupPort(text)
-	p.require(ok, "there is no port %q", text)
+	if !ok && p.err == nil {
+		p.err = spelling.Unknown(text, "a port here", slices.Sorted(maps.Keys(p.Ports)))
+	}
 	return port
 }
 
@@ -305,14 +292,16 @@ func (p *printer) wideHex(value []byte) *printer {
 	return p.s("0x").s(strings.TrimLeft(hex.EncodeToString(value), "0"))
 }
 
+var plainName = regexp.MustCompile(`^[A-Za-z][A-Za-z0-9_]*$`)
+
 func (p *printer) port(port Port) *printer {
-	if p.PortName == nil || port >= MaxPort || p.PortName(port) == "" {
+	name := p.PortNames[port]
+	if name == "" || port >= MaxPort {
 		return p.s(port.String())
 	}
-	name := p.PortName(port)
 	_, reserved := new(parser).lookupPort(name)
 	_, isAction := words[strings.ToLower(name)]
-	if reserved || isAction || isSubfield(name) || strings.ContainsFunc(name, func(c rune) bool { return c < 'A' || c > 'z' || c > 'Z' && c < 'a' }) {
+	if reserved || isAction || isSubfield(name) || !plainName.MatchString(name) {
 		name = strconv.Quote(name)
 	}
 	return p.s(name)

@@ -30,7 +30,7 @@ func (p *parser) actions(text string) (list []Action) {
 		} else if port, ok := p.lookupPort(key); ok && arg == "" {
 			list = append(list, &Output{Port: port})
 		} else {
-			p.unknown("action", key, append(slices.Sorted(maps.Keys(words)), "drop", "normal", "flood", "all", "local", "in_port"))
+			p.unknown("action", key, slices.Concat(slices.Sorted(maps.Keys(words)), slices.Sorted(maps.Keys(p.Ports)), []string{"drop", "normal", "flood", "all", "local", "in_port"}))
 		}
 	}
 	p.require(!drop || len(list) == 0, "drop cannot stand beside other actions")
@@ -79,7 +79,7 @@ func (s Syntax) ParseFlow(text string) (*FlowMod, error) {
 	fm := &FlowMod{Priority: DefaultPriority, BufferID: NoBuffer}
 	fm.OutPort, fm.OutGroup = PortAny, GroupAny
 	known := options{
-		"table": func(v string) { fm.Table = p.table(v) }, "priority": &fm.Priority, "cookie": &fm.NewCookie,
+		"table": &fm.Table, "priority": &fm.Priority, "cookie": &fm.NewCookie,
 		"idle_timeout": &fm.IdleTimeout, "hard_timeout": &fm.HardTimeout, "importance": &fm.Importance,
 	}
 	for i, name := range flowFlagNames {

@@ -2,8 +2,11 @@ package openflow
 
 import (
 	"bytes"
+	"fmt"
 	"slices"
 	"strings"
+
+	"github.com/dpdkswitchd/dpdkswitchd/internal/flow"
 )
 
 // sections splits text before each occurrence of a key, and drops the key.
@@ -166,4 +169,21 @@ func (s Syntax) FormatMeter(m *MeterConfig) string {
 		}
 	}
 	return string(p.b)
+}
+
+// ParseTLV parses a binding as add-tlv-map takes it.
+func ParseTLV(text string) (t flow.TLV, _ error) {
+	p := new(parser)
+	option, field := p.arrow(text)
+	p.options(strings.Trim(option, "{}"), options{"class": &t.Class, "type": &t.Type, "len": &t.Len})
+	id := flow.FieldByName(field)
+	p.require(id.IsTunMetadata(), "%q is not one of tun_metadata0 to tun_metadata63", field)
+	p.require(t.Len%4 == 0 && t.Len > 0 && t.Len <= flow.MaxFieldBytes, "len= must be a multiple of 4, up to %d", flow.MaxFieldBytes)
+	t.Index = uint8(id - flow.FieldTunMetadata0)
+	return t, p.err
+}
+
+// FormatTLV writes what ParseTLV reads.
+func FormatTLV(t flow.TLV) string {
+	return fmt.Sprintf("{class=%#x,type=%#x,len=%d}->%v", t.Class, t.Type, t.Len, flow.FieldTunMetadata0+flow.FieldID(t.Index))
 }
