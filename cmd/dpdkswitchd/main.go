@@ -4,6 +4,7 @@
 package main
 
 import (
+	"errors"
 	"fmt"
 	"os"
 
@@ -19,9 +20,18 @@ var root = &cobra.Command{
 	PersistentPreRun: func(cmd *cobra.Command, _ []string) { cmd.SilenceUsage = true },
 }
 
+// exitError ends the program with a status other than 1.
+type exitError struct {
+	status int
+	error
+}
+
 func main() {
 	if err := root.Execute(); err != nil {
 		fmt.Fprintln(os.Stderr, "dpdkswitchd:", err)
+		if e, ok := errors.AsType[exitError](err); ok {
+			os.Exit(e.status)
+		}
 		os.Exit(1)
 	}
 }

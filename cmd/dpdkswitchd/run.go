@@ -35,12 +35,14 @@ type daemon struct {
 	files   []string
 	remotes dbservice.Flags
 	verbose []string
+	config  string
 
 	log        *zap.Logger
 	commands   *unixctl.Registry
 	cleanup    atomic.Bool // remove the kernel devices on the way out
 	restarting atomic.Bool // leave the forwarder and the journal to a new control process
 	started    bool
+	adopted    bool // the forwarder ran before this process
 	closers    []func() // called last to first
 	// vitalLocks each take and release a lock without which the daemon is as good as dead.
 	vitalLocks []func()
@@ -73,6 +75,7 @@ SIGTERM, SIGINT and "ovs-appctl exit" stop it. SIGHUP restarts it, as "dpdkswitc
 	flags.StringVar(&d.runDir, "rundir", defaultRunDir(), "the `directory` of the sockets and pid files, $OVS_RUNDIR by default")
 	flags.StringArrayVar(&d.files, "db", []string{defaultDatabase()}, "a database `file` to serve; repeatable; the first is created if it is missing")
 	flags.StringArrayVarP(&d.verbose, "verbose", "v", nil, "a log `level`, as [MODULE:]off|err|warn|info|dbg; repeatable")
+	flags.StringVar(&d.config, "config", "", "a `file` to apply at each start, as the apply command does")
 	d.remotes.Register(flags)
 	root.AddCommand(cmd)
 }
@@ -101,6 +104,14 @@ func (d *daemon) run(ctx context.Context) error {
 		return err
 	}
 	d.started = true
+	if d.config != "" {
+		// A mistake in the file must not stop the packets that a running forwarder carries.
+		if err := d.applyConfig(ctx); err != nil && d.adopted {
+			log.Error("the configuration is not applied, and the switch goes on as it was", zap.Error(err))
+		} else if err != nil && ctx.Err() == nil {
+			return err
+		}
+	}
 	d.reportToSystemd(ctx)
 	log.Info("stopping")
 	return nil
@@ -186,7 +197,8 @@ func (d *daemon) newSwitch(db *ovsdb.Database, databases *dbservice.Service) (*v
 		return nil, err
 	}
 	// A start that fails must not end the traffic that an earlier one set up.
-	handOver := func() bool { return d.restarting.Load() || !d.started && packets.Adopted() }
+	d.adopted = packets.Adopted()
+	handOver := func() bool { return d.restarting.Load() || !d.started && d.adopted }
 	d.onStop(func() {
 		if handOver() {
 			packets.Leave()

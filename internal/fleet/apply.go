@@ -4,10 +4,10 @@ import (
 	"context"
 	"fmt"
 	"slices"
-	"strconv"
 	"strings"
 	"sync"
 
+	"github.com/dpdkswitchd/dpdkswitchd/internal/logging"
 	"github.com/dpdkswitchd/dpdkswitchd/internal/manifest"
 )
 
@@ -126,10 +126,4 @@ func (j *job) conclude(success, failure State) {
 	}
 }
 
-// printable quotes text that could disturb a terminal.
-func printable(text string) string {
-	if strings.ContainsFunc(text, func(c rune) bool { return !strconv.IsPrint(c) }) {
-		return strconv.Quote(text)
-	}
-	return text
-}
+var printable = logging.Printable

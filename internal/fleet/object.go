@@ -6,6 +6,7 @@ import (
 	"encoding/base64"
 	"errors"
 	"fmt"
+	"maps"
 	"slices"
 	"strconv"
 	"strings"
@@ -187,9 +188,14 @@ func dump(ctx context.Context, conn *ofclient.Conn) (all contents, err error) {
 // compile turns a bridge's lines into objects, and adds their tunnel options to the codec's.
 func compile(bridge *manifest.Row, c *openflow.Codec, ports map[string]openflow.Port) (objects []*object, err error) {
 	lines := map[string]int{}
+	syntax := openflow.Syntax{Suggestions: slices.Sorted(maps.Keys(ports)), PortByName: func(name string) (openflow.Port, bool) {
+		port, ok := ports[name]
+		return port, ok
+	}}
 	for kind := range manifest.NumKinds {
 		for _, line := range bridge.Objects[kind] {
-			o, err := parse(kind, line.Text, c, openflow.Syntax{TLV: c.TLV, Ports: ports})
+			syntax.TLV = c.TLV
+			o, err := parse(kind, line.Text, c, syntax)
 			switch {
 			case err != nil:
 				return nil, line.Errorf("%w", err)

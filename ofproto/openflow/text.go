@@ -19,9 +19,10 @@ import (
 // Syntax reads and writes the text of ovs-ofctl. Its zero value knows no names
 // of ports, and no tunnel options.
 type Syntax struct {
-	TLV       *flow.TLVMap
-	Ports     map[string]Port // the names that may be read
-	PortNames map[Port]string // the names that are written
+	TLV         *flow.TLVMap
+	PortByName  func(name string) (Port, bool)
+	Suggestions []string        // the names of ports that an error may offer
+	PortNames   map[Port]string // the names that are written
 }
 
 // parser reads text. After the first failure it returns zeros and keeps that error.
@@ -226,17 +227,16 @@ func (p *parser) lookupPort(text string) (Port, bool) {
 	if i := slices.Index(reservedPortNames, upper); i >= 0 {
 		return PortUnset + Port(i), true
 	}
-	if upper == "NONE" {
-		return PortNone, true
+	if upper == "NONE" || p.PortByName == nil {
+		return PortNone, upper == "NONE"
 	}
-	port, ok := p.Ports[unquote(text)]
-	return port, ok
+	return p.PortByName(unquote(text))
 }
 
 func (p *parser) port(text string) Port {
 	port, ok := p.lookupPort(text)
 	if !ok && p.err == nil {
-		p.err = spelling.Unknown(text, "a port here", slices.Sorted(maps.Keys(p.Ports)))
+		p.err = spelling.Unknown(text, "a port here", p.Suggestions)
 	}
 	return port
 }

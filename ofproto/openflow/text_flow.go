@@ -30,7 +30,7 @@ func (p *parser) actions(text string) (list []Action) {
 		} else if port, ok := p.lookupPort(key); ok && arg == "" {
 			list = append(list, &Output{Port: port})
 		} else {
-			p.unknown("action", key, slices.Concat(slices.Sorted(maps.Keys(words)), slices.Sorted(maps.Keys(p.Ports)), []string{"drop", "normal", "flood", "all", "local", "in_port"}))
+			p.unknown("action", key, slices.Concat(slices.Sorted(maps.Keys(words)), p.Suggestions, []string{"drop", "normal", "flood", "all", "local", "in_port"}))
 		}
 	}
 	p.require(!drop || len(list) == 0, "drop cannot stand beside other actions")
