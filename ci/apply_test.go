@@ -83,7 +83,7 @@ func TestApplyChangesOnlyWhatIsItsOwn(t *testing.T) {
 	s.AddFlows("br0", "priority=7,actions=group:2")
 	edited := strings.NewReplacer(", tag: 5", "", "rate=100", "rate=200", "priority=1,", "priority=2,").Replace(declared)
 	apply(edited, "", 0, "applied: ~1 port, -1 flow, +1 flow, ~1 meter")
-	if flows := s.Ofctl("dump-flows", "br0", "in_port=a"); !strings.Contains(flows, "n_packets=1,") || s.Get("Port", "b", "tag") != "" {
+	if flows := s.Ofctl("--names", "--stats", "dump-flows", "br0", "in_port=a"); !strings.Contains(flows, "n_packets=1,") || s.Get("Port", "b", "tag") != "" {
 		t.Errorf("an unchanged flow must keep its counters, and the tag must go: %s", flows)
 	}
 
@@ -128,7 +128,7 @@ func TestExportReadsBack(t *testing.T) {
 	for _, s := range []*harness.Switch{from, to} {
 		declare(s.Host, file)
 	}
-	tool(from.Host, "apply --prune switch.yaml", 0, "up to date")
+	tool(from.Host, "apply --dry-run --prune switch.yaml", 0, "up to date")
 	tool(to.Host, "apply switch.yaml", 0, "applied")
 	if got, want := strings.Count(flowsOf(to), "actions="), len(corpus.Flows("15")); got != want {
 		t.Errorf("got %d flows, want %d", got, want)

@@ -93,6 +93,9 @@ func meterObject(c *openflow.Codec, m *openflow.MeterConfig) *object {
 	message := func(command openflow.MeterCommand, m openflow.MeterConfig) []byte {
 		return c.Append(nil, 0, &openflow.MeterMod{Command: command, MeterConfig: m})
 	}
+	for i := 0; m.Flags&openflow.MeterBurst == 0 && i < len(m.Bands); i++ {
+		m.Bands[i].Burst = 0 // Open vSwitch reports the size that it chose
+	}
 	add := message(openflow.MeterAdd, *m)
 	return &object{
 		kind: manifest.Meter, id: objectID(manifest.Meter, m.ID), rank: m.ID, content: string(add),
