@@ -42,7 +42,7 @@ type daemon struct {
 	cleanup    atomic.Bool // remove the kernel devices on the way out
 	restarting atomic.Bool // leave the forwarder and the journal to a new control process
 	started    bool
-	adopted    bool // the forwarder ran before this process
+	adopted    bool     // the forwarder ran before this process
 	closers    []func() // called last to first
 	// vitalLocks each take and release a lock without which the daemon is as good as dead.
 	vitalLocks []func()

@@ -35,9 +35,14 @@ func objectID(kind manifest.Kind, n uint32) string {
 	return strings.ReplaceAll(kind.String(), " ", "-") + ":" + strconv.FormatUint(uint64(n), 10)
 }
 
-func needsOf(actions []openflow.Action) (ids []string) {
+// settle clears what has no meaning in actions that are not shared, and returns the ids of what they use.
+func settle(actions []openflow.Action) (ids []string) {
 	for a := range openflow.Walk(actions) {
 		switch a := a.(type) {
+		case *openflow.Output:
+			if a.Port != openflow.PortController {
+				a.MaxLen = 0
+			}
 		case *openflow.Group:
 			ids = append(ids, objectID(manifest.Group, a.ID))
 		case *openflow.Meter:
@@ -56,7 +61,7 @@ const lastingFlags = ^(openflow.FlowCheckOverlap | openflow.FlowResetCounts)
 
 // flowObject takes over fm. One that comes from a file gets Cookie, unless it has its own.
 func flowObject(c *openflow.Codec, fm *openflow.FlowMod, fromFile bool) *object {
-	o := &object{kind: manifest.Flow, needs: needsOf(fm.Actions), marked: fm.NewCookie == Cookie || fromFile && fm.NewCookie == 0}
+	o := &object{kind: manifest.Flow, needs: settle(fm.Actions), marked: fm.NewCookie == Cookie || fromFile && fm.NewCookie == 0}
 	if o.marked {
 		fm.NewCookie = Cookie
 	}
@@ -78,12 +83,13 @@ func groupObject(c *openflow.Codec, g *openflow.GroupDesc) *object {
 	message := func(command openflow.GroupCommand, g openflow.GroupDesc) []byte {
 		return c.Append(nil, 0, &openflow.GroupMod{Command: command, GroupDesc: g, CommandBucket: openflow.BucketAll})
 	}
-	o := &object{
-		kind: manifest.Group, id: objectID(manifest.Group, g.ID), rank: g.ID,
-		add: message(openflow.GroupAdd, *g), modify: message(openflow.GroupModify, *g), remove: message(openflow.GroupDelete, openflow.GroupDesc{ID: g.ID}),
-	}
+	var needs []string
 	for _, b := range g.Buckets {
-		o.needs = append(o.needs, needsOf(b.Actions)...)
+		needs = append(needs, settle(b.Actions)...)
+	}
+	o := &object{
+		kind: manifest.Group, needs: needs, id: objectID(manifest.Group, g.ID), rank: g.ID,
+		add: message(openflow.GroupAdd, *g), modify: message(openflow.GroupModify, *g), remove: message(openflow.GroupDelete, openflow.GroupDesc{ID: g.ID}),
 	}
 	o.content = string(o.add)
 	return o

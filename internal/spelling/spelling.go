@@ -15,7 +15,8 @@ func Unknown(word, what string, valid []string) error {
 	word = word[:min(len(word), longest)]
 	hint, fewest := "", math.MaxInt
 	for _, candidate := range valid {
-		if slips := levenshtein.ComputeDistance(word, candidate); slips < fewest {
+		// Of two that are as near, the one of the same length is likelier: two letters were swapped.
+		if slips := 2*levenshtein.ComputeDistance(word, candidate) + min(max(len(word)-len(candidate), len(candidate)-len(word)), 1); slips < fewest {
 			hint, fewest = fmt.Sprintf("; the nearest is %q", candidate), slips
 		}
 	}

@@ -30,7 +30,7 @@ func accepted(rule keyRule) (text string, effective bool) {
 	switch {
 	case rule.moot != "":
 		return "Has no effect: " + rule.moot + ".", false
-	case errors.Is(err, errNotImplemented):
+	case errors.Is(err, errNotImplemented), rule.check == nil && rule.types != nil:
 		return "Only its default is implemented.", false
 	case rule.check == nil:
 		return "Left to other programs.", false
