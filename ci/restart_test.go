@@ -175,19 +175,54 @@ func TestADamagedJournalLeavesNoStaleMegaflow(t *testing.T) {
 	b.wires[2].Expect(frame)
 }
 
+func TestJournalIsCompactedAndNeverLeftStale(t *testing.T) {
+	s := dummyBridge(t)
+	size := func() int64 {
+		info, err := os.Stat(s.Path("switch.journal"))
+		if err != nil {
+			return -1
+		}
+		return info.Size()
+	}
+	churn := func(megabytes int) {
+		var lines []string
+		for i := range 20 * megabytes {
+			lines = append(lines, fmt.Sprintf("table=1,actions=note:%04x%s", i, strings.Repeat("01", 55_000)))
+		}
+		s.AddFlows("br0", lines...)
+	}
+	s.AddFlows("br0", "cookie=0x77,actions=drop")
+	churn(8)
+	harness.Eventually(t, "a compaction", func() bool { return size() < 4<<20 })
+	s.AddFlows("br0", "cookie=0x78,ip,actions=drop")
+	crashAndRestart(s)
+	if flows := s.Ofctl("dump-flows", "br0", "table=0"); strings.Count(flows, "cookie=0x7") != 2 {
+		t.Errorf("after a compaction and a crash:\n%s", flows)
+	}
+
+	s.Run("prlimit", "--fsize=500000", fmt.Sprint("--pid=", s.Daemon.Pid))
+	churn(1)
+	s.Daemon.WaitForLog("cannot write the journal")
+	if size() != -1 {
+		t.Error("a journal that lacks changes was left behind")
+	}
+}
+
+// killForwarder returns once the forwarder has ended. It is the only other process on the host.
+func killForwarder(s *harness.Switch) {
+	for _, pid := range s.Pids() {
+		if pid != s.Daemon.Pid {
+			_ = syscall.Kill(pid, syscall.SIGKILL) // it may have ended already
+			harness.Eventually(s.T, "the forwarder to end", func() bool { return !slices.Contains(s.Pids(), pid) })
+		}
+	}
+}
+
 func TestFlowsOutliveEitherProcessOrBoth(t *testing.T) {
 	t.Parallel()
 	b := newCacheBench(t)
 	b.AddFlows("br0", "actions=output:2")
-	killForwarder := func() {
-		for _, pid := range b.Pids() {
-			if pid != b.Daemon.Pid {
-				_ = syscall.Kill(pid, syscall.SIGKILL) // it is the only other process on the host
-				harness.Eventually(t, "the forwarder to end", func() bool { return !slices.Contains(b.Pids(), pid) })
-			}
-		}
-	}
-	for _, event := range []func(){killForwarder, func() { b.Daemon.Kill(); killForwarder(); b.Launch() }} {
+	for _, event := range []func(){func() { killForwarder(b.Switch) }, func() { b.Daemon.Kill(); killForwarder(b.Switch); b.Launch() }} {
 		began := time.Now()
 		event()
 		harness.Eventually(t, "a frame to pass", func() bool {

@@ -62,28 +62,31 @@ func binary() (string, error) {
 
 // offerRestart lets SIGHUP and a command restart the control process.
 func (d *daemon) offerRestart(ctx context.Context, stop func()) {
-	restart := func([]string) (string, error) {
+	restart := func() error {
 		if err := tryBinary(ctx); err != nil {
-			return "", fmt.Errorf("not restarting, as the binary on disk does not run; install a working one: %w", err)
+			return fmt.Errorf("not restarting, as the binary on disk does not run; install a working one: %w", err)
 		}
 		if ctx.Err() == nil {
 			d.log.Info("restarting")
 			d.restarting.Store(true)
 			stop()
 		}
-		return "", nil
+		return nil
 	}
-	d.commands.Register(unixctl.Command{Name: "restart", Run: restart}, unixctl.Command{Name: "ready", Run: func([]string) (string, error) {
-		if ctx.Err() != nil {
-			return "", errors.New("the switch is stopping")
-		}
-		return "", nil
-	}})
+	d.commands.Register(
+		unixctl.Command{Name: "restart", Run: func([]string) (string, error) { return "", restart() }},
+		unixctl.Command{Name: "ready", Run: func([]string) (string, error) {
+			if ctx.Err() != nil {
+				return "", errors.New("the switch is stopping")
+			}
+			return "", nil
+		}},
+	)
 	hangups := make(chan os.Signal, 1)
 	signal.Notify(hangups, syscall.SIGHUP)
 	go func() {
 		for range hangups {
-			if _, err := restart(nil); err != nil && ctx.Err() == nil {
+			if err := restart(); err != nil && ctx.Err() == nil {
 				d.log.Error("cannot act on SIGHUP", zap.Error(err))
 			}
 		}

@@ -87,7 +87,7 @@ func TestValuesComeBackUnlessTheirTypeChanged(t *testing.T) {
 	if d.Value(got); d.Err() != nil || d.More() || !reflect.DeepEqual(got, want) {
 		t.Errorf("got %+v and %v, want %+v", got, d.Err(), want)
 	}
-	type tree struct{ name string }
+	type tree struct{ Name string }
 	d = NewDecoder(encoded)
 	if d.Value(new(tree)); !errors.Is(d.Err(), errShape) {
 		t.Errorf("a changed type gave %v", d.Err())
