@@ -4,7 +4,7 @@
 SUDO := $(if $(filter 0,$(shell id -u)),,sudo)
 BINARY := bin/dpdkswitchd
 
-.PHONY: build package cross fuzz test lint demo clean
+.PHONY: build bench package cross fuzz test lint demo clean
 
 build:
 	@ci/install-packages build
@@ -33,6 +33,13 @@ lint:
 demo: build
 	@ci/install-packages demo
 	$(SUDO) ci/demo $(BINARY)
+
+BENCHFLAGS ?= all --ovs --runs 3 --html bin/bench.html --json bin/bench.json
+
+bench: build
+	@ci/install-packages bench
+	$(SUDO) $(BINARY) hugepages --reserve --size 2G >/dev/null
+	$(SUDO) $(BINARY) bench $(BENCHFLAGS)
 
 clean:
 	rm -rf bin

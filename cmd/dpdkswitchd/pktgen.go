@@ -42,6 +42,7 @@ func init() {
 	flags, traffic := cmd.Flags(), &f.Traffic
 	flags.StringVar(&f.Tx, "tx", "", "the `device` that sends, as in options:dpdk-devargs")
 	flags.StringVar(&f.Rx, "rx", "", "the `device` that receives (default: the one that sends)")
+	flags.IntVar(&f.RxQueues, "rx-queues", 1, "the `count` of queues to receive on")
 	flags.StringVar(&f.EAL, "eal", "", "further EAL `arguments`, as in other_config:dpdk-extra")
 	flags.IntVar(&f.Core, "core", -1, "the `core` to run on, or -1 for any")
 	flags.DurationVar(&f.trial.Duration, "duration", 5*time.Second, "how long each trial sends")

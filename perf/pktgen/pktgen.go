@@ -25,9 +25,10 @@ import (
 
 // Options describe a Generator.
 type Options struct {
-	Tx, Rx string // DPDK device arguments; with no Rx, frames come back on Tx
-	EAL    string // further EAL arguments
-	Core   int    // negative for any
+	Tx, Rx   string // DPDK device arguments; with no Rx, frames come back on Tx
+	EAL      string // further EAL arguments
+	RxQueues int    // all of which are polled
+	Core     int    // negative for any
 
 	Traffic Traffic
 	// Replay, if there is any, is sent over and over in place of the Traffic.
@@ -45,9 +46,10 @@ type Trial struct {
 
 // Generator is a pair of open devices.
 type Generator struct {
-	thread  device.PMDThread
-	tx, rx  device.Device
-	longest int
+	thread   device.PMDThread
+	tx, rx   device.Device
+	rxQueues int
+	longest  int
 
 	composer    *composer
 	replay      [][]byte
@@ -86,20 +88,21 @@ func Open(ctx context.Context, o Options, log *zap.Logger) (*Generator, error) {
 	if g.thread, err = device.NewPMDThread(); err != nil {
 		return nil, err
 	}
-	if g.tx, err = g.openDevice(ctx, o.Tx); err == nil {
-		if g.rx = g.tx; cmp.Or(o.Rx, o.Tx) != o.Tx {
-			g.rx, err = g.openDevice(ctx, o.Rx)
+	if g.rx, err = g.openDevice(ctx, cmp.Or(o.Rx, o.Tx), o.RxQueues); err == nil {
+		if g.tx = g.rx; cmp.Or(o.Rx, o.Tx) != o.Tx {
+			g.tx, err = g.openDevice(ctx, o.Tx, 1)
 		}
 	}
 	if err != nil {
 		return nil, errors.Join(err, g.Close())
 	}
+	g.rxQueues = g.rx.Shape().RxQueues
 	return g, nil
 }
 
-func (g *Generator) openDevice(ctx context.Context, args string) (device.Device, error) {
+func (g *Generator) openDevice(ctx context.Context, args string, rxQueues int) (device.Device, error) {
 	const standardMTU, patience = 1500, 15 * time.Second
-	config := datapath.PortConfig{Name: args, Type: datapath.DPDK, Devargs: args, MTU: max(standardMTU, g.longest-packet.EthernetLen)}
+	config := datapath.PortConfig{Name: args, Type: datapath.DPDK, Devargs: args, RxQueues: rxQueues, MTU: max(standardMTU, g.longest-packet.EthernetLen)}
 	d, err := device.Open(config, device.Options{})
 	if err != nil {
 		return nil, err
@@ -238,8 +241,16 @@ func (g *Generator) fillReplay(burst []*packet.Buffer) {
 	}
 }
 
-func (g *Generator) receive() int {
-	frames := g.burst[:g.rx.Receive(g.thread, 0, g.burst[:])]
+// receive polls each queue once, and returns the longest burst.
+func (g *Generator) receive() (longest int) {
+	for queue := range g.rxQueues {
+		longest = max(longest, g.receiveFrom(queue))
+	}
+	return longest
+}
+
+func (g *Generator) receiveFrom(queue int) int {
+	frames := g.burst[:g.rx.Receive(g.thread, queue, g.burst[:])]
 	if len(frames) == 0 {
 		return 0
 	}

@@ -1,0 +1,159 @@
+// Package bench measures private switches: this one, and OVS-DPDK beside it.
+//
+// Both are driven the same way, over OVSDB and OpenFlow, and each measurement
+// gets a fresh switch. dpdkswitchd runs on its defaults; Open vSwitch is
+// credited with the best of its cache settings.
+package bench
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"slices"
+	"strconv"
+	"strings"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/dpdkswitchd/dpdkswitchd/hugepages"
+	"github.com/dpdkswitchd/dpdkswitchd/internal/dpdk"
+)
+
+// Options say what to measure.
+type Options struct {
+	Binary, Version string // of dpdkswitchd
+	Workloads       []Workload
+	OVS             bool
+	Runs            int
+	Window          time.Duration // of each measurement
+	Progress        func(done, total int, doing string)
+}
+
+// Workload is one set of rules and traffic.
+type Workload struct {
+	Name, About string
+	Standard    bool
+
+	metrics []Metric
+	alone   bool // it has no counterpart on Open vSwitch
+	// missing returns why the machine cannot run the workload, or "".
+	missing func(machine) string
+	// run returns one value for each metric.
+	run func(*subject) []float64
+}
+
+// Workloads lists them all.
+func Workloads() []Workload {
+	return slices.Concat(replayWorkloads(), systemWorkloads(), loadWorkloads())
+}
+
+// Select finds workloads by name. "all" is all of them, and no name is the standard set.
+func Select(names ...string) (chosen []Workload, err error) {
+	all := Workloads()
+	if len(names) == 0 {
+		return slices.DeleteFunc(all, func(w Workload) bool { return !w.Standard }), nil
+	}
+	if slices.Contains(names, "all") {
+		return all, nil
+	}
+	for _, name := range names {
+		at := slices.IndexFunc(all, func(w Workload) bool { return w.Name == name })
+		if at < 0 {
+			return nil, fmt.Errorf("there is no workload %q; \"dpdkswitchd bench --list\" names them", name)
+		}
+		chosen = append(chosen, all[at])
+	}
+	return chosen, nil
+}
+
+// machine is where the work goes. With two cores, the generator shares control's.
+type machine struct {
+	cores                   []int
+	control, generator, pmd int
+	root                    bool
+}
+
+// claimMachine also moves this process to control's core, which its children inherit.
+func claimMachine() (m machine, err error) {
+	var allowed, control unix.CPUSet
+	if err := unix.SchedGetaffinity(0, &allowed); err != nil {
+		return m, fmt.Errorf("find the usable cores: %w", err)
+	}
+	for core := 0; len(m.cores) < allowed.Count(); core++ {
+		if allowed.IsSet(core) {
+			m.cores = append(m.cores, core)
+		}
+	}
+	last := len(m.cores) - 1
+	m.control, m.generator, m.pmd, m.root = m.cores[0], m.cores[max(last-1, 0)], m.cores[last], os.Geteuid() == 0
+	control.Set(m.control)
+	threads, err := os.ReadDir("/proc/self/task")
+	for _, thread := range threads {
+		id, _ := strconv.Atoi(thread.Name())
+		_ = unix.SchedSetaffinity(id, &control) // the thread may have ended
+	}
+	return m, err
+}
+
+func (m machine) describe() string {
+	model, pages := "unknown processor", "no huge pages"
+	info, _ := os.ReadFile("/proc/cpuinfo") // not every architecture names its model
+	if _, rest, found := strings.Cut(string(info), "model name\t: "); found {
+		model, _, _ = strings.Cut(rest, "\n")
+	}
+	if size := freeHugePages(); size > 0 {
+		pages = size.String() + " of huge pages"
+	}
+	return fmt.Sprintf("%s, %d cores, %s, %s", model, len(m.cores), pages, dpdk.Version())
+}
+
+func freeHugePages() (size hugepages.Size) {
+	pools, _ := hugepages.System.Pools() // none, then
+	for _, pool := range pools {
+		size += pool.FreeSize()
+	}
+	return size
+}
+
+// Run measures the workloads. One that fails says so in its rows, and the others go on.
+func Run(ctx context.Context, o Options) (*Report, error) {
+	m, err := claimMachine()
+	if err != nil {
+		return nil, err
+	}
+	report := &Report{Date: time.Now().UTC().Truncate(time.Second), Machine: m.describe(), Switches: []string{"dpdkswitchd " + o.Version}, Runs: o.Runs}
+	if o.OVS {
+		version, err := ovsVersion(m)
+		if err != nil {
+			return nil, err
+		}
+		report.Switches = append(report.Switches, version)
+	}
+	done, total := 0, len(o.Workloads)*o.Runs*len(report.Switches)
+	for _, w := range o.Workloads {
+		rows := newRows(w, len(report.Switches))
+		for i := range o.Runs * len(report.Switches) { // in turn, so that both meet the same noise
+			which := i % len(report.Switches)
+			o.Progress(done, total, w.Name+" on "+report.Switches[which])
+			done++
+			if w.missing != nil && w.missing(m) != "" {
+				rows.skip(w.missing(m))
+				continue
+			}
+			if w.alone && which > 0 {
+				continue
+			}
+			s := &subject{ctx: ctx, machine: m, binary: o.Binary, stock: which == 1, window: o.Window}
+			values := s.measure(w)
+			if ctx.Err() != nil {
+				return nil, errors.New("interrupted")
+			}
+			rows.record(which, values, s.tuning, s.err)
+		}
+		report.Rows = append(report.Rows, rows...)
+	}
+	o.Progress(total, total, "")
+	return report, nil
+}
