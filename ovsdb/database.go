@@ -26,6 +26,7 @@ type Database struct {
 	txn       Txn        // reused; holds the store
 	file      *file      // nil for a database in memory
 	observers []*func(Commit)
+	commits   uint64
 	closed    bool
 }
 
@@ -96,6 +97,7 @@ func (db *Database) Observe(start func(View), observer func(Commit)) (stop func(
 }
 
 func (db *Database) publish(commit Commit) {
+	db.commits++
 	db.txn.store.history.add(commit)
 	for _, observer := range db.observers {
 		(*observer)(commit)

@@ -87,9 +87,11 @@ func (w *pmd) run(ready chan<- error) {
 	counters, lastWork, sleep := &w.shared.Counters, w.now, time.Duration(0)
 	for !w.stopping {
 		if w.round() {
+			counters.BusyRounds++
 			lastWork, sleep = w.now, 0
 			continue
 		}
+		counters.IdleRounds++
 		counters.IdleNanos += w.tick()
 		if w.maxSleep > 0 && w.now-lastWork > spinTime {
 			sleep = min(sleep+sleepStep, w.maxSleep)

@@ -146,10 +146,10 @@ func (s *Service) Workers(_ datapath.None, workers *[]datapath.WorkerStatus) err
 	return nil
 }
 
-// BuffersInUse counts the DPDK buffers that are out of their pools.
-func (s *Service) BuffersInUse(_ datapath.None, count *int) error {
+// Pools describes DPDK's pools of buffers.
+func (s *Service) Pools(_ datapath.None, pools *[]datapath.PoolStatus) error {
 	defer s.m.lock()()
-	*count = device.BuffersInUse()
+	*pools = device.Pools()
 	return nil
 }
 

@@ -23,6 +23,7 @@ import (
 	"github.com/dpdkswitchd/dpdkswitchd/internal/vswitch"
 	"github.com/dpdkswitchd/dpdkswitchd/ofproto"
 	"github.com/dpdkswitchd/dpdkswitchd/ovsdb"
+	"github.com/dpdkswitchd/dpdkswitchd/perf"
 )
 
 // startupPatience is how long ovs-appctl is kept waiting for the stored
@@ -31,11 +32,12 @@ const startupPatience = 10 * time.Second
 
 // daemon is the control process.
 type daemon struct {
-	runDir  string
-	files   []string
-	remotes dbservice.Flags
-	verbose []string
-	config  string
+	runDir         string
+	files          []string
+	remotes        dbservice.Flags
+	verbose        []string
+	config         string
+	metricsAddress string
 
 	log        *zap.Logger
 	commands   *unixctl.Registry
@@ -76,6 +78,7 @@ SIGTERM, SIGINT and "ovs-appctl exit" stop it. SIGHUP restarts it, as "dpdkswitc
 	flags.StringArrayVar(&d.files, "db", []string{defaultDatabase()}, "a database `file` to serve; repeatable; the first is created if it is missing")
 	flags.StringArrayVarP(&d.verbose, "verbose", "v", nil, "a log `level`, as [MODULE:]off|err|warn|info|dbg; repeatable")
 	flags.StringVar(&d.config, "config", "", "a `file` to apply at each start, as the apply command does")
+	flags.StringVar(&d.metricsAddress, "metrics-listen", "", "serve Prometheus metrics and health checks at this `address`, such as 127.0.0.1:9475")
 	d.remotes.Register(flags)
 	root.AddCommand(cmd)
 }
@@ -143,6 +146,9 @@ func (d *daemon) start(ctx context.Context) error {
 	if db := databases.Database(vswitch.DatabaseName); db == nil {
 		d.log.Info("no database describes a switch, so none runs")
 	} else if sw, err = d.newSwitch(db, databases); err != nil {
+		return err
+	}
+	if err := d.startMonitor(ctx, &perf.Monitor{Version: version(), Databases: databases.Server(), Switch: sw}); err != nil {
 		return err
 	}
 	// The database listens first, so that a setting which hangs a driver can be corrected.

@@ -78,6 +78,15 @@ type PortCounters struct {
 	Drops  [NumDropReasons]uint64
 }
 
+// Add adds other to c.
+func (c *PortCounters) Add(other PortCounters) {
+	c.Rx.Add(other.Rx)
+	c.Tx.Add(other.Tx)
+	for reason, n := range other.Drops {
+		c.Drops[reason] += n
+	}
+}
+
 // Dropped sums the packets that the port lost on the way in and on the way out.
 // Packets that the flow tables or meters chose to drop are not lost.
 func (c *PortCounters) Dropped() (rx, tx uint64) {

@@ -83,3 +83,10 @@ type QueueStatus struct {
 	// Packets counts what the queue has received, under any PMD.
 	Packets uint64
 }
+
+// PoolStatus describes a pool of DPDK's buffers.
+type PoolStatus struct {
+	Number, Node   int // Node is negative if any will do
+	FrameRoom      int
+	Buffers, InUse int
+}

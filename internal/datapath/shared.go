@@ -88,6 +88,8 @@ type WorkerCounters struct {
 	BusyNanos      uint64 // in rounds that moved packets
 	IdleNanos      uint64
 	SleepNanos     uint64 // a part of IdleNanos
+	BusyRounds     uint64 // of a PMD over all its queues
+	IdleRounds     uint64
 	// BurstSizes[i] counts the bursts of more than 1<<(i-1) and at most 1<<i packets.
 	BurstSizes [7]uint64
 	// MissWaits[i] counts the packets that were parked for at most MissWaitBound(i),

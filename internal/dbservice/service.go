@@ -126,6 +126,9 @@ func (s *Service) Listen() error {
 // Database returns the database of that name, or nil.
 func (s *Service) Database(name string) *ovsdb.Database { return s.server.Database(name) }
 
+// Server returns the server of the databases.
+func (s *Service) Server() *server.Server { return s.server }
+
 // TLS returns the keys of the flags or the SSL table, kept up to date.
 func (s *Service) TLS() *stream.TLS { return s.server.TLS() }
 

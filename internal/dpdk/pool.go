@@ -11,16 +11,21 @@ import (
 )
 
 // Pool is a fixed number of buffers.
-type Pool struct{ pool *C.struct_rte_mempool }
+type Pool struct {
+	Number, Count, FrameRoom, Node int // as it was made
+
+	pool *C.struct_rte_mempool
+}
 
 var poolsMade int // belongs to the control thread
 
 // NewPool makes count buffers for frames of up to frameRoom bytes. Each thread
 // keeps up to one and a half times cache of them for itself.
 func NewPool(count, cache, frameRoom, node int) (*Pool, error) {
-	p := new(Pool)
+	p := &Pool{Count: count, FrameRoom: frameRoom, Node: node}
 	err := attempt(fmt.Sprintf("make %d buffers", count), func() C.int {
 		poolsMade++
+		p.Number = poolsMade
 		p.pool = C.shim_pool_create(cString(fmt.Sprint("pool", poolsMade)), C.uint(count), C.uint(cache), C.uint16_t(packet.Headroom+frameRoom), C.int(node))
 		if p.pool == nil {
 			return lastErrno()

@@ -245,8 +245,8 @@ func (f *Forwarder) Workers() ([]datapath.WorkerStatus, error) {
 // Rebalance assigns all receive queues anew, by their load.
 func (f *Forwarder) Rebalance() error { return f.Call("Rebalance", false, nil) }
 
-// BuffersInUse counts the DPDK buffers that are out of their pools.
-func (f *Forwarder) BuffersInUse() (count int, err error) {
-	err = f.Call("BuffersInUse", false, &count)
-	return count, err
+// Pools describes DPDK's pools of buffers.
+func (f *Forwarder) Pools() (pools []datapath.PoolStatus, err error) {
+	err = f.Call("Pools", false, &pools)
+	return pools, err
 }

@@ -160,12 +160,7 @@ func (f *Forwarder) portCounters(id datapath.PortID) datapath.PortCounters {
 	defer runtime.KeepAlive(s)
 	total, workers := f.past[id], s.memory.UsedWorkers()
 	for i := range workers {
-		counters := &workers[i].Ports[id]
-		total.Rx.Add(counters.Rx)
-		total.Tx.Add(counters.Tx)
-		for reason, n := range counters.Drops {
-			total.Drops[reason] += n
-		}
+		total.Add(workers[i].Ports[id])
 	}
 	return total
 }

@@ -3,7 +3,6 @@ package vswitch
 import (
 	"bytes"
 	"encoding/binary"
-	"errors"
 	"fmt"
 	"maps"
 	"slices"
@@ -79,8 +78,7 @@ func (s *Switch) configureBridge(b *bridge) {
 	}
 	b.datapathID = keyDatapathID.or(b.row, binary.BigEndian.Uint64(append([]byte{0, 0}, b.mac[:]...)))
 
-	config, refused := s.bridgeConfig(b)
-	err := errors.Join(refused, s.giveToOpenFlow(b, config))
+	err := s.giveToOpenFlow(b, s.bridgeConfig(b))
 	if err != nil && !sameError(err, b.problem) {
 		s.log.Warn("cannot apply all of a bridge's settings", zap.String("bridge", b.name), zap.Error(err))
 	}
@@ -176,7 +174,7 @@ func (s *Switch) updateShare(i *iface) {
 	i.share, s.pending.bridges[b.name] = now, b
 }
 
-func (s *Switch) bridgeConfig(b *bridge) (ofproto.BridgeConfig, error) {
+func (s *Switch) bridgeConfig(b *bridge) ofproto.BridgeConfig {
 	config := ofproto.BridgeConfig{
 		DatapathID:        b.datapathID,
 		Protocols:         b.row.Texts("protocols"),
@@ -188,9 +186,8 @@ func (s *Switch) bridgeConfig(b *bridge) (ofproto.BridgeConfig, error) {
 	for number, id := range ovsdb.Pairs[int64, ovsdb.UUID](b.row.Get("flow_tables")) {
 		config.Tables[uint8(number)] = tableConfig(s.snapshot.rows[id])
 	}
-	var refused error
-	config.Controllers, refused = s.controllerConfigs(b)
-	return config, refused
+	config.Controllers = s.controllerConfigs(b)
+	return config
 }
 
 func tableConfig(r row) ofproto.TableConfig {

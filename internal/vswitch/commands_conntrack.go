@@ -42,7 +42,7 @@ func (c trackerCommands) register(registry *unixctl.Registry) {
 	} {
 		run := command.Run
 		command.Name, command.Run = "dpctl/"+command.Name, func(args []string) (string, error) {
-			text, err := run(slices.DeleteFunc(slices.Clone(args), func(arg string) bool { return checkDatapathName([]string{arg}) == nil }))
+			text, err := run(slices.DeleteFunc(slices.Clone(args), func(arg string) bool { return CheckDatapathName([]string{arg}) == nil }))
 			if err != nil {
 				// Scripts know the refusals of dpctl commands in this frame.
 				return "", fmt.Errorf("ovs-vswitchd: %w (Invalid argument)", err)

@@ -37,12 +37,20 @@ func (d *device) statistics() map[string]uint64 {
 	return nil
 }
 
-func (d *device) Counters() ofproto.PortCounters {
-	counted, own := d.forwarder.PortCounters(d.id), d.statistics()
+func (d *device) Counters() ofproto.PortCounters { return d.combine(d.forwarder.PortCounters(d.id)) }
+
+func (d *device) lostOnReceipt() uint64 {
+	own := d.statistics()
+	return own["rx_dropped"] + own["rx_missed_errors"]
+}
+
+// combine joins what the workers counted with what the driver did.
+func (d *device) combine(counted datapath.PortCounters) ofproto.PortCounters {
+	own := d.statistics()
 	rxDropped, txDropped := counted.Dropped()
 	return ofproto.PortCounters{
 		RxPackets: counted.Rx.Packets, RxBytes: counted.Rx.Bytes, TxPackets: counted.Tx.Packets, TxBytes: counted.Tx.Bytes,
-		RxDropped: rxDropped + own["rx_dropped"] + own["rx_missed_errors"], TxDropped: txDropped + own["tx_dropped"],
+		RxDropped: rxDropped + d.lostOnReceipt(), TxDropped: txDropped + own["tx_dropped"],
 		RxErrors: own["rx_errors"], TxErrors: own["tx_errors"], Collisions: own["collisions"],
 		RxFrameErrors: own["rx_frame_err"], RxOverruns: own["rx_over_err"], RxCRCErrors: own["rx_crc_err"],
 	}

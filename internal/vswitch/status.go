@@ -9,7 +9,6 @@ import (
 
 	"go.uber.org/zap"
 
-	"github.com/dpdkswitchd/dpdkswitchd/internal/datapath"
 	"github.com/dpdkswitchd/dpdkswitchd/ovsdb"
 )
 
@@ -147,10 +146,8 @@ func (i *iface) statistics() map[string]int64 {
 		for name, count := range i.handle.statistics() {
 			put(name, count)
 		}
-		for reason, count := range i.handle.forwarder.PortCounters(i.handle.id).Drops {
-			if count > 0 {
-				put("drop_"+datapath.DropReason(reason).String(), count)
-			}
+		for reason, count := range dropsOf(i.handle.forwarder.PortCounters(i.handle.id)) {
+			put("drop_"+reason, count)
 		}
 		put("rx_dropped", counters.RxDropped)
 		put("tx_dropped", counters.TxDropped)

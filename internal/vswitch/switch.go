@@ -64,7 +64,7 @@ type Switch struct {
 	updates     []update
 	publishErr  error // the latest that was logged
 	nextRefresh time.Time
-	baselines   map[int]datapath.WorkerCounters // as of pmd-stats-clear
+	closed      datapath.PortCounters // the sum over devices that are gone
 }
 
 // New prepares a switch, and gives an empty database its root row.
@@ -90,7 +90,6 @@ func New(options Options) (*Switch, error) {
 		failed:     map[string]*iface{},
 		clashing:   set[*iface]{},
 		pending:    newWork(),
-		baselines:  map[int]datapath.WorkerCounters{},
 	}, nil
 }
 

@@ -89,7 +89,11 @@ func pmdRig(t testing.TB) rig {
 	t.Cleanup(func() {
 		thread.Close()
 		runtime.UnlockOSThread()
-		if leaked := BuffersInUse(); leaked != 0 {
+		leaked := 0
+		for _, pool := range Pools() {
+			leaked += pool.InUse
+		}
+		if leaked != 0 {
 			t.Errorf("%d buffers are still in use", leaked)
 		}
 	})

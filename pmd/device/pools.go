@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/dpdkswitchd/dpdkswitchd/hugepages"
+	"github.com/dpdkswitchd/dpdkswitchd/internal/datapath"
 	"github.com/dpdkswitchd/dpdkswitchd/internal/dpdk"
 )
 
@@ -187,18 +188,22 @@ func retire(pool *dpdk.Pool) {
 	pool.Close()
 }
 
-// BuffersInUse counts DPDK's buffers in rings, in queues and in workers'
-// hands. It is exact while no traffic flows.
-func BuffersInUse() (count int) {
+// Pools describes DPDK's pools. A buffer in a ring, in a queue or in a worker's
+// hands is in use; the count is exact while no traffic flows.
+func Pools() (all []datapath.PoolStatus) {
 	pools.Lock()
 	defer pools.Unlock()
+	listed := slices.Clone(pools.private)
 	for _, f := range pools.families {
 		for _, member := range f.members {
-			count += member.InUse()
+			listed = append(listed, member.Pool)
 		}
 	}
-	for _, pool := range pools.private {
-		count += pool.InUse()
+	for _, pool := range listed {
+		all = append(all, datapath.PoolStatus{
+			Number: pool.Number, Node: pool.Node, FrameRoom: pool.FrameRoom, Buffers: pool.Count, InUse: pool.InUse(),
+		})
 	}
-	return count
+	slices.SortFunc(all, func(a, b datapath.PoolStatus) int { return a.Number - b.Number })
+	return all
 }

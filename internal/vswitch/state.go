@@ -1,0 +1,78 @@
+package vswitch
+
+import (
+	"cmp"
+	"slices"
+
+	"github.com/dpdkswitchd/dpdkswitchd/internal/datapath"
+	"github.com/dpdkswitchd/dpdkswitchd/ofproto"
+)
+
+// InterfaceState describes an interface at one moment.
+type InterfaceState struct {
+	Name, Bridge, Type string
+	Options            map[string]string
+	OFPort             uint16          // zero if it has failed
+	Device             datapath.PortID // zero without one
+	Error              string
+	LinkUp             bool
+	LinkResets         uint64
+	MTU                int
+	Ingress, Egress    datapath.Policer
+	ofproto.PortCounters
+	// DeviceDrops counts frames that the device lost before a worker could
+	// take them. It is as old as the statistics column.
+	DeviceDrops uint64
+	Drops       Drops
+}
+
+// Drops counts dropped packets by the name of the reason, leaving out those that never occurred.
+type Drops map[string]uint64
+
+func dropsOf(counters datapath.PortCounters) (drops Drops) {
+	for reason, count := range counters.Drops {
+		if count > 0 {
+			if drops == nil {
+				drops = Drops{}
+			}
+			drops[datapath.DropReason(reason).String()] = count
+		}
+	}
+	return drops
+}
+
+// State describes all interfaces. Its totals include devices that are gone.
+type State struct {
+	Interfaces []InterfaceState // by bridge and name
+	Rx, Tx     datapath.Counters
+	Drops      Drops
+}
+
+// State reads the counters without disturbing a worker.
+func (s *Switch) State() State {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	total, interfaces := s.closed, make([]InterfaceState, 0, len(s.interfaces))
+	for _, id := range []datapath.PortID{datapath.NoPort, datapath.TunnelPort} {
+		total.Add(datapath.PortCounters{Drops: s.Forwarder.PortCounters(id).Drops})
+	}
+	for _, i := range s.interfaces {
+		state := InterfaceState{
+			Name: i.name, Bridge: i.bridge, Type: i.kind, Options: i.row.TextMap("options"), OFPort: i.ofport, Error: errorText(i.failure),
+			LinkUp: i.ofport != 0 && i.status.LinkUp, LinkResets: i.status.LinkResets, MTU: i.status.MTU,
+		}
+		if i.handle != nil {
+			counted := s.Forwarder.PortCounters(i.handle.id)
+			total.Add(counted)
+			state.Device, state.PortCounters, state.Drops = i.handle.id, i.handle.combine(counted), dropsOf(counted)
+			state.DeviceDrops, state.Ingress, state.Egress = i.handle.lostOnReceipt(), i.applied.Ingress, i.applied.Egress
+		} else if i.ofport != 0 {
+			state.PortCounters = i.owner.openflow.PortCounters(i.ofport)
+		}
+		interfaces = append(interfaces, state)
+	}
+	slices.SortFunc(interfaces, func(a, b InterfaceState) int {
+		return cmp.Or(cmp.Compare(a.Bridge, b.Bridge), naturally(a.Name, b.Name))
+	})
+	return State{Interfaces: interfaces, Rx: total.Rx, Tx: total.Tx, Drops: dropsOf(total)}
+}

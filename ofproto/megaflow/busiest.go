@@ -1,0 +1,41 @@
+package megaflow
+
+import (
+	"cmp"
+	"slices"
+
+	"github.com/dpdkswitchd/dpdkswitchd/internal/datapath"
+	"github.com/dpdkswitchd/dpdkswitchd/internal/flow"
+)
+
+// Tally remembers the megaflows' packet counts, by FlowID. The zero value has seen none.
+type Tally []uint64
+
+// Busiest returns the n megaflows that took the most packets since the tally
+// was last given, busiest first, with just those packets as their counters.
+func (c *Cache) Busiest(n int, tally *Tally) []Flow {
+	type ranked struct {
+		*entry
+		packets uint64
+	}
+	var best []ranked
+	for _, e := range c.entries {
+		if missing := int(e.id) + 1 - len(*tally); missing > 0 {
+			*tally = append(*tally, make(Tally, missing)...)
+		}
+		total, before := c.flows.Counters(e.id).Packets, (*tally)[e.id]
+		if (*tally)[e.id] = total; total < before { // another megaflow has the ID now
+			before = 0
+		}
+		if recent := total - before; recent > 0 && (len(best) < n || recent > best[n-1].packets) {
+			at, _ := slices.BinarySearchFunc(best, recent, func(r ranked, packets uint64) int { return cmp.Compare(packets, r.packets) })
+			best = slices.Insert(best[:min(len(best), n-1)], at, ranked{e, recent})
+		}
+	}
+	flows := make([]Flow, len(best))
+	for i, r := range best {
+		flows[i] = Flow{Key: new(flow.Key), Mask: &r.mask.key, Actions: c.flows.Actions(r.id), Counters: datapath.Counters{Packets: r.packets}}
+		r.sample.expand(flows[i].Key)
+	}
+	return flows
+}

@@ -1,0 +1,75 @@
+package perf
+
+import (
+	"errors"
+	"fmt"
+	"net/http"
+	"time"
+
+	"github.com/prometheus/client_golang/prometheus"
+	"github.com/prometheus/client_golang/prometheus/collectors"
+	"github.com/prometheus/client_golang/prometheus/promhttp"
+)
+
+const (
+	maxScrapes     = 4 // at once; more get status 503
+	requestTimeout = 10 * time.Second
+)
+
+// NewServer returns a server of /metrics, /healthz and /readyz.
+func (m *Monitor) NewServer() *http.Server {
+	registry := prometheus.NewRegistry()
+	registry.MustRegister(collector(m.Gather), collectors.NewProcessCollector(collectors.ProcessCollectorOpts{Namespace: "dpdkswitchd"}))
+	mux := http.NewServeMux()
+	mux.Handle("GET /metrics", promhttp.HandlerFor(registry, promhttp.HandlerOpts{
+		MaxRequestsInFlight: maxScrapes,
+		ErrorHandling:       promhttp.ContinueOnError, // a queue that is moving may be listed twice
+	}))
+	mux.Handle("GET /healthz", probe(m.healthy))
+	mux.Handle("GET /readyz", probe(m.ready))
+	return &http.Server{
+		Handler:     http.TimeoutHandler(mux, requestTimeout, "the switch did not answer in time\n"),
+		ReadTimeout: requestTimeout, WriteTimeout: 2 * requestTimeout, IdleTimeout: 5 * time.Minute, MaxHeaderBytes: 16 << 10,
+	}
+}
+
+func probe(check func() error) http.HandlerFunc {
+	return func(w http.ResponseWriter, _ *http.Request) {
+		if err := check(); err != nil {
+			http.Error(w, err.Error(), http.StatusServiceUnavailable)
+			return
+		}
+		fmt.Fprintln(w, "ok")
+	}
+}
+
+// healthy takes the locks that all of the control process's work needs. If one
+// is stuck, the request times out.
+func (m *Monitor) healthy() error {
+	for _, name := range m.Databases.Databases() {
+		if db := m.Databases.Database(name); db != nil {
+			db.Statistics()
+		}
+	}
+	if m.Switch != nil {
+		m.Switch.OpenFlow.Megaflows()
+	}
+	return nil
+}
+
+// ready reports whether packets are being forwarded as the database says.
+func (m *Monitor) ready() error {
+	if m.Switch == nil {
+		return nil
+	}
+	select {
+	case <-m.Switch.Ready():
+	default:
+		return errors.New("the stored configuration is still being applied")
+	}
+	if m.Switch.OpenFlow.Statistics().Restoring {
+		return errors.New("other_config:flow-restore-wait is set")
+	}
+	_, err := m.Switch.Forwarder.Workers()
+	return err
+}
