@@ -1,7 +1,6 @@
 package perf
 
 import (
-	"fmt"
 	"strings"
 
 	"github.com/prometheus/client_golang/prometheus"
@@ -88,14 +87,4 @@ func (gather collector) Collect(out chan<- prometheus.Metric) {
 	for _, m := range metrics {
 		m.collect(s, out)
 	}
-}
-
-// MetricsReference lists the metrics as a Markdown table.
-func MetricsReference() string {
-	var out strings.Builder
-	out.WriteString("| Name, after `" + metricPrefix + "` | Type | Labels | Meaning |\n|---|---|---|---|\n")
-	for _, m := range metrics {
-		fmt.Fprintf(&out, "| `%s` | %s | %s | %s |\n", strings.TrimPrefix(m.name, metricPrefix), m.kind(), strings.Join(m.labels, ", "), m.help)
-	}
-	return out.String()
 }
