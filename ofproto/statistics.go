@@ -14,6 +14,7 @@ import (
 type Statistics struct {
 	Cache         megaflow.Stats
 	MegaflowLimit int
+	Transactions  TransactionStats
 	Restoring     bool // flow-restore-wait is set
 	Bridges       []BridgeStatistics
 }
@@ -43,6 +44,7 @@ func (s *Switch) Statistics() Statistics {
 		})
 	}
 	s.unlock()
+	all.Transactions = s.TransactionStats()
 	for i, b := range bridges {
 		statuses := b.ControllerStatus()
 		for _, target := range slices.Sorted(maps.Keys(statuses)) {

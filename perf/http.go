@@ -16,8 +16,9 @@ const (
 	requestTimeout = 10 * time.Second
 )
 
-// NewServer returns a server of /metrics, /healthz and /readyz.
-func (m *Monitor) NewServer() *http.Server {
+// NewServer returns a server of /metrics, /healthz and /readyz. The daemon is
+// healthy if takeLocks returns before the request times out.
+func (m *Monitor) NewServer(takeLocks func()) *http.Server {
 	registry := prometheus.NewRegistry()
 	registry.MustRegister(collector(m.Gather), collectors.NewProcessCollector(collectors.ProcessCollectorOpts{Namespace: "dpdkswitchd"}))
 	mux := http.NewServeMux()
@@ -25,7 +26,7 @@ func (m *Monitor) NewServer() *http.Server {
 		MaxRequestsInFlight: maxScrapes,
 		ErrorHandling:       promhttp.ContinueOnError, // a queue that is moving may be listed twice
 	}))
-	mux.Handle("GET /healthz", probe(m.healthy))
+	mux.Handle("GET /healthz", probe(func() error { takeLocks(); return nil }))
 	mux.Handle("GET /readyz", probe(m.ready))
 	return &http.Server{
 		Handler:     http.TimeoutHandler(mux, requestTimeout, "the switch did not answer in time\n"),
@@ -41,20 +42,6 @@ func probe(check func() error) http.HandlerFunc {
 		}
 		fmt.Fprintln(w, "ok")
 	}
-}
-
-// healthy takes the locks that all of the control process's work needs. If one
-// is stuck, the request times out.
-func (m *Monitor) healthy() error {
-	for _, name := range m.Databases.Databases() {
-		if db := m.Databases.Database(name); db != nil {
-			db.Statistics()
-		}
-	}
-	if m.Switch != nil {
-		m.Switch.OpenFlow.Megaflows()
-	}
-	return nil
 }
 
 // ready reports whether packets are being forwarded as the database says.

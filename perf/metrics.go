@@ -15,6 +15,7 @@ type (
 	port       = *vswitch.InterfaceState
 	bridge     = ofproto.BridgeStatistics
 	controller = ofproto.ControllerStatistics
+	tally      = ofproto.TransactionStats
 )
 
 func newScope[T any](each func(*Snapshot, func(T, ...string)), labels ...string) scope[T] {
@@ -90,7 +91,8 @@ var (
 			}
 		}
 	}, "bridge", "target")
-	refusals = newScope(func(s *Snapshot, visit func(uint64, ...string)) {
+	transactions = newScope(func(s *Snapshot, visit func(*tally, ...string)) { visit(&s.SlowPath.Transactions) })
+	refusals     = newScope(func(s *Snapshot, visit func(uint64, ...string)) {
 		running.each(s, func(s *Snapshot, _ ...string) {
 			visit(s.Conntrack.TableFull, "table_full")
 			visit(s.Conntrack.ZoneFull, "zone_full")
@@ -151,6 +153,7 @@ var metrics = []*metric{
 	define(workers, "pmd_dpcls_hits_total", "Lookups that the megaflow classifier answered.", func(w *Worker) uint64 { return w.DpclsHits }),
 	define(workers, "pmd_subtable_visits_total", "Subtables that the classifier searched.", func(w *Worker) uint64 { return w.SubtableVisits }),
 	define(workers, "pmd_misses_total", "Lookups that went to the slow path.", func(w *Worker) uint64 { return w.Misses }),
+	define(workers, "pmd_upcalls_total", "Packets given to the control process, as for a controller.", func(w *Worker) uint64 { return w.Upcalls }),
 	histogram(workers, "pmd_burst_packets", "Packets in each received burst.", func(class int) float64 { return float64(int(1) << class) },
 		func(w *Worker) ([]uint64, float64) { return w.BurstSizes[:], float64(w.Packets) }),
 	histogram(workers, "pmd_miss_duration_seconds", "How long packets were parked for the slow path.", missWaitBound,
@@ -180,6 +183,14 @@ var metrics = []*metric{
 	define(bridges, "openflow_groups", "Groups.", func(b bridge) int { return b.Groups }),
 	define(bridges, "openflow_meters", "Meters.", func(b bridge) int { return b.Meters }),
 	define(bridges, "openflow_connections", "OpenFlow connections, those of the management socket included.", func(b bridge) int { return b.Connections }),
+	define(transactions, "openflow_transactions_total", "Transactions committed.", func(t *tally) uint64 { return t.Committed }),
+	define(transactions, "openflow_batches_total", "Batches in which they reached the forwarder. The difference was merged.", func(t *tally) uint64 { return t.Batches }),
+	define(transactions, "openflow_changes_total", "Flows and groups that they changed.", func(t *tally) uint64 { return t.Changes }),
+	define(transactions, "openflow_redundant_changes_total", "Flows and groups that they wrote to no effect.", func(t *tally) uint64 { return t.Redundant }),
+	define(transactions, "openflow_duplicate_transactions_total", "Transactions that another controller had already made.", func(t *tally) uint64 { return t.Duplicates }),
+	define(transactions, "openflow_adopted_transactions_total", "Transactions that one controller began and another finished.", func(t *tally) uint64 { return t.Adopted }),
+	define(transactions, "openflow_dropped_transactions_total", "Transactions that were never finished.", func(t *tally) uint64 { return t.Dropped }),
+	define(transactions, "openflow_pauses_total", "Batches for which the workers paused.", func(t *tally) uint64 { return t.Pauses }),
 	define(controllers, "controller_connected", "Whether the controller is connected.", func(c controller) int { return truth(c.Connected) }),
 	define(controllers, "controller_primary", "Whether the controller has the master role.", func(c controller) int { return truth(c.Role == "master") }),
 

@@ -32,7 +32,7 @@ func (d *daemon) startMonitor(ctx context.Context, monitor *perf.Monitor) error 
 	if err != nil {
 		return fmt.Errorf("--metrics-listen: %w; give a free HOST:PORT, such as 127.0.0.1:9475", err)
 	}
-	log, server := d.log.Named("metrics"), monitor.NewServer()
+	log, server := d.log.Named("metrics"), monitor.NewServer(d.takeVitalLocks)
 	server.ErrorLog = zap.NewStdLog(log)
 	log.Info("serving /metrics, /healthz and /readyz", zap.Stringer("address", listener.Addr()))
 	context.AfterFunc(ctx, func() { server.Close() })

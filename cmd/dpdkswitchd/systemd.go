@@ -29,10 +29,14 @@ func (d *daemon) reportToSystemd(ctx context.Context) {
 		case <-ctx.Done():
 			return
 		case <-feed:
-			for _, takeLock := range d.vitalLocks {
-				takeLock()
-			}
+			d.takeVitalLocks()
 			notify(systemd.SdNotifyWatchdog)
 		}
+	}
+}
+
+func (d *daemon) takeVitalLocks() {
+	for _, takeLock := range d.vitalLocks {
+		takeLock()
 	}
 }

@@ -3,6 +3,7 @@ package vswitch
 import (
 	"bytes"
 	"encoding/binary"
+	"errors"
 	"fmt"
 	"maps"
 	"slices"
@@ -78,7 +79,8 @@ func (s *Switch) configureBridge(b *bridge) {
 	}
 	b.datapathID = keyDatapathID.or(b.row, binary.BigEndian.Uint64(append([]byte{0, 0}, b.mac[:]...)))
 
-	err := s.giveToOpenFlow(b, s.bridgeConfig(b))
+	config, refused := s.bridgeConfig(b)
+	err := errors.Join(refused, s.giveToOpenFlow(b, config))
 	if err != nil && !sameError(err, b.problem) {
 		s.log.Warn("cannot apply all of a bridge's settings", zap.String("bridge", b.name), zap.Error(err))
 	}
@@ -174,7 +176,7 @@ func (s *Switch) updateShare(i *iface) {
 	i.share, s.pending.bridges[b.name] = now, b
 }
 
-func (s *Switch) bridgeConfig(b *bridge) ofproto.BridgeConfig {
+func (s *Switch) bridgeConfig(b *bridge) (ofproto.BridgeConfig, error) {
 	config := ofproto.BridgeConfig{
 		DatapathID:        b.datapathID,
 		Protocols:         b.row.Texts("protocols"),
@@ -186,8 +188,9 @@ func (s *Switch) bridgeConfig(b *bridge) ofproto.BridgeConfig {
 	for number, id := range ovsdb.Pairs[int64, ovsdb.UUID](b.row.Get("flow_tables")) {
 		config.Tables[uint8(number)] = tableConfig(s.snapshot.rows[id])
 	}
-	config.Controllers = s.controllerConfigs(b)
-	return config
+	var refused error
+	config.Controllers, refused = s.controllerConfigs(b)
+	return config, refused
 }
 
 func tableConfig(r row) ofproto.TableConfig {

@@ -2,11 +2,15 @@ package vswitch
 
 import (
 	"cmp"
+	"errors"
+	"fmt"
 	"math"
+	"path/filepath"
 	"slices"
 	"strings"
 	"time"
 
+	"github.com/dpdkswitchd/dpdkswitchd/internal/stream"
 	"github.com/dpdkswitchd/dpdkswitchd/ofproto"
 	"github.com/dpdkswitchd/dpdkswitchd/ovsdb"
 )
@@ -16,10 +20,15 @@ const networkControlDSCP = 48
 
 var controllerTypes = map[string]ofproto.ControllerType{"primary": ofproto.Primary, "service": ofproto.Service}
 
-func (s *Switch) controllerConfigs(b *bridge) (configs []ofproto.ControllerConfig) {
+func (s *Switch) controllerConfigs(b *bridge) (configs []ofproto.ControllerConfig, refused error) {
 	for _, r := range s.snapshot.followAll(b.row, "controller") {
+		target := r.Text("target")
+		if err := checkSocketPath(target, s.RunDir, b.name); err != nil {
+			refused = errors.Join(refused, fmt.Errorf("%s: %w", label(r), err))
+			continue
+		}
 		config := ofproto.ControllerConfig{
-			Target:              r.Text("target"),
+			Target:              target,
 			Type:                controllerTypes[r.Text("type")],
 			TLS:                 s.TLS,
 			MaxBackoff:          milliseconds(r, "max_backoff"),
@@ -37,11 +46,28 @@ func (s *Switch) controllerConfigs(b *bridge) (configs []ofproto.ControllerConfi
 		configs = append(configs, config)
 	}
 	slices.SortStableFunc(configs, func(a, b ofproto.ControllerConfig) int { return strings.Compare(a.Target, b.Target) })
-	return slices.CompactFunc(configs, func(a, b ofproto.ControllerConfig) bool { return a.Target == b.Target })
+	return slices.CompactFunc(configs, func(a, b ofproto.ControllerConfig) bool { return a.Target == b.Target }), refused
 }
 
 func milliseconds(r row, column string) time.Duration {
 	return time.Duration(min(max(integer(r, column), -1), math.MaxInt32)) * time.Millisecond
+}
+
+// checkSocketPath keeps a remote manager from reaching the host's other
+// sockets, or replacing them, through the Controller table.
+func checkSocketPath(name, runDir, bridge string) error {
+	target, err := stream.Parse(name, stream.OpenFlowPort, runDir)
+	if err != nil || target.Transport != stream.Unix {
+		return nil // ofproto reports a target that does not parse
+	}
+	inside, err := filepath.Rel(runDir, target.Address)
+	switch {
+	case err != nil || !filepath.IsLocal(inside):
+		return fmt.Errorf("a controller's socket must be inside %s", runDir)
+	case target.Passive && !strings.HasPrefix(inside, bridge+"."):
+		return fmt.Errorf("the name of a socket to listen on must begin with %s", filepath.Join(runDir, bridge+"."))
+	}
+	return nil
 }
 
 // controllerState is the part of a controller's status that is news. The rest
