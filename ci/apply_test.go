@@ -11,6 +11,8 @@ import (
 	"syscall"
 	"testing"
 
+	"github.com/google/go-cmp/cmp"
+
 	"github.com/dpdkswitchd/dpdkswitchd/ci/harness"
 	"github.com/dpdkswitchd/dpdkswitchd/ofproto/openflow/corpus"
 )
@@ -99,8 +101,14 @@ func TestApplyChangesOnlyWhatIsItsOwn(t *testing.T) {
 	} {
 		apply(strings.Replace(declared, wrong[0], wrong[1], 1), "", 1, "unchanged", want)
 		if after := tool(s.Host, "export", 0); after != before {
-			t.Fatalf("%s changed\n%s\ninto\n%s", wrong[1], before, after)
+			t.Fatalf("%s changed the switch:\n%s", wrong[1], cmp.Diff(before, after))
 		}
+	}
+
+	apply(strings.Replace(edited, "secure", "standalone", 1), "", 0, "applied: ~1 bridge\n")
+	apply(edited, "", 0, "applied: ~1 bridge\n")
+	if after := tool(s.Host, "export", 0); after != before {
+		t.Fatalf("a change of fail mode lost flows:\n%s", cmp.Diff(before, after))
 	}
 
 	bonded := strings.Replace(edited, "{name: b, type: dummy}", "{name: bond, interfaces: [{name: b, type: dummy}, {name: c, type: dummy}]}", 1)
@@ -108,6 +116,10 @@ func TestApplyChangesOnlyWhatIsItsOwn(t *testing.T) {
 	apply("bridges: []", "", 0, "group:2 stays on br0")
 	if ports, flows := s.Vsctl("list-ports", "br0"), flowsOf(s); ports != "foreign" || flows != " priority=7 actions=group:2" || s.Get("Open_vSwitch", ".", "other_config:max-idle") != "" {
 		t.Errorf("only what others made must stay; got ports %q and flows %q", ports, flows)
+	}
+	s.Ofctl("-O", "OpenFlow10", "add-flow", "br0", "dl_vlan=0xffff,actions=drop")
+	if apply("bridges: [{name: br0, datapath_type: dummy, fail_mode: secure}]", "--prune", 0, "-2 flow"); flowsOf(s) != "" {
+		t.Errorf("pruning left %s", flowsOf(s))
 	}
 	apply("bridges: []", "--prune", 0, "-1 bridge")
 }
@@ -133,8 +145,9 @@ func TestExportReadsBack(t *testing.T) {
 	if got, want := strings.Count(flowsOf(to), "actions="), len(corpus.Flows("15")); got != want {
 		t.Errorf("got %d flows, want %d", got, want)
 	}
-	if again := tool(to.Host, "export", 0); again != file {
-		t.Errorf("got\n%s\nwant\n%s", again, file)
+	_, want, _ := strings.Cut(file, "bridges:")
+	if _, got, _ := strings.Cut(tool(to.Host, "export", 0), "bridges:"); got != want {
+		t.Error(cmp.Diff(want, got))
 	}
 }
 

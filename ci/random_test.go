@@ -110,15 +110,16 @@ func (g *generator) match(p protocol) string {
 }
 
 func (g *generator) actions(table int, p protocol) string {
+	if p.match == "mpls" && table == 0 {
+		// Only here: the stock switch mishandles a pop within a clone, and aborts on one with an action set pending.
+		return "actions=" + strings.Join(append(g.some(2, p.actions), "pop_mpls:0x0800", "goto_table:1"), ",")
+	}
 	list := slices.Concat(g.some(3, anyActions), g.some(3, p.actions))
 	last := table == randomTables-1
 	if g.IntN(4) == 0 {
 		list = append(list, pick(g, "NEXT", "NEXT", "clone("+g.fill(pick(g, strings.Fields(settable)...))+",NEXT)"))
 	}
 	g.Shuffle(len(list), func(i, j int) { list[i], list[j] = list[j], list[i] })
-	if p.match == "mpls" && g.IntN(2) == 0 {
-		list = append(list, "pop_mpls:0x0800")
-	}
 	if table == 0 && g.IntN(5) == 0 {
 		list = slices.Insert(list, 0, g.fill(pick(g, strings.Fields(firstActions)...)))
 	}

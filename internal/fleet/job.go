@@ -23,6 +23,7 @@ type job struct {
 	plan      *rowPlan
 	pipelines []*pipeline
 	original  map[string]contents // each bridge before anything was changed
+	devices   []*ovsdb.Row        // and each interface
 	undo      []client.Operation  // reverses what the database has taken
 	changed   bool                // something has been sent that abort must take back
 	guessed   bool                // the pipelines were planned with spare port numbers
@@ -56,7 +57,7 @@ func (j *job) survey(ctx context.Context) error {
 	if err := j.planPipelines(ctx, true); err != nil {
 		return err
 	}
-	j.original = map[string]contents{}
+	j.original, j.devices = map[string]contents{}, j.rows.Rows(manifest.InterfaceTable)
 	for _, p := range j.pipelines {
 		if p.conn != nil {
 			j.original[p.want.Name] = p.found
@@ -79,7 +80,7 @@ func (j *job) planPipelines(ctx context.Context, ahead bool) error {
 		have := j.bridge(want.Name)
 		// A bridge whose tables may be emptied is read too, so that they can be put back.
 		_, unreachable := j.openFlowTarget(have)
-		atRisk := j.plan.flushes && have != nil && unreachable == nil && want.Line != 0
+		atRisk := j.plan.flushes && have != nil && unreachable == nil
 		if len(want.Objects) == 0 && len(readLedger(have, objectLedger)) == 0 && !j.prune && !atRisk {
 			continue
 		}
@@ -192,6 +193,9 @@ func (j *job) prepare(ctx context.Context) error {
 			}
 		}
 	}
+	if err := j.refill(ctx, false); err != nil {
+		return err
+	}
 	return j.planPipelines(ctx, false)
 }
 
@@ -265,18 +269,56 @@ func (j *job) abort(ctx context.Context) error {
 	if err := j.transact(ctx, j.undo); err != nil {
 		return err
 	}
+	if err := j.restoreNumbers(ctx); err != nil {
+		return err
+	}
+	if err := j.refill(ctx, true); err != nil {
+		return err
+	}
 	for _, p := range j.pipelines {
-		original, existed := j.original[p.want.Name]
-		if !existed || len(p.before) == 0 && !j.plan.flushes {
+		if bridge := j.bridge(p.want.Name); bridge != nil && p.staged && len(p.before) > 0 {
+			var err error
+			if p.conn, err = j.channel(ctx, bridge); err == nil {
+				err = p.unstage(ctx)
+			}
+			if err != nil {
+				return err
+			}
+		}
+	}
+	return nil
+}
+
+// refill puts back the flows and groups that a change of fail mode or controllers took from a bridge.
+func (j *job) refill(ctx context.Context, exactly bool) error {
+	for name, original := range j.original {
+		bridge := j.bridge(name)
+		if _, unreachable := j.openFlowTarget(bridge); !j.plan.flushes || bridge == nil || unreachable != nil {
 			continue
 		}
-		var err error
-		if p.conn, err = j.channel(ctx, j.bridge(p.want.Name)); err == nil {
-			err = p.restore(ctx, original, j.plan.flushes)
+		conn, err := j.channel(ctx, bridge)
+		if err == nil {
+			p := pipeline{want: manifest.NewRow(manifest.BridgeTable, name), conn: conn, codec: &conn.Codec}
+			err = p.refill(ctx, original, exactly)
 		}
 		if err != nil {
 			return err
 		}
 	}
 	return nil
+}
+
+// restoreNumbers gives each port that was reopened the number by which the old flows know it.
+func (j *job) restoreNumbers(ctx context.Context) error {
+	var requests rowPlan
+	for _, old := range j.devices {
+		_, numbered := portNumber(old)
+		if now := j.rows.Row(manifest.InterfaceTable, old.UUID()); numbered && now != nil && !now.Get("ofport").Equal(old.Get("ofport")) {
+			requests.set(now, "ofport_request", old.Get("ofport"))
+		}
+	}
+	if err := j.transact(ctx, requests.early); err != nil {
+		return err
+	}
+	return j.transact(ctx, requests.undo) // a port keeps its number when the request goes
 }

@@ -24,6 +24,7 @@ type object struct {
 	content string // the same if they are also alike
 
 	add, modify, remove []byte
+	removeTwin          []byte // for a flow that a dump cannot tell from the one that 1.0 makes of the same text
 
 	rank   uint32        // orders the objects of a kind for a reader
 	marked bool          // a flow that has Cookie
@@ -59,6 +60,8 @@ func settle(actions []openflow.Action) (ids []string) {
 // lastingFlags describe a flow; the others, only the request that made it.
 const lastingFlags = ^(openflow.FlowCheckOverlap | openflow.FlowResetCounts)
 
+const untaggedMask = 0x1fff
+
 // flowObject takes over fm. One that comes from a file gets Cookie, unless it has its own.
 func flowObject(c *openflow.Codec, fm *openflow.FlowMod, fromFile bool) *object {
 	o := &object{kind: manifest.Flow, needs: settle(fm.Actions), marked: fm.NewCookie == Cookie || fromFile && fm.NewCookie == 0}
@@ -76,6 +79,10 @@ func flowObject(c *openflow.Codec, fm *openflow.FlowMod, fromFile bool) *object 
 	// The id goes into ledgers, so it must not depend on the connection's version.
 	sum := sha256.Sum256((&openflow.Codec{Version: openflow.V15, TLV: c.TLV}).Append(nil, 0, fm))
 	o.id = "flow:" + base64.RawURLEncoding.EncodeToString(sum[:12])
+	if tci := &fm.Match.Mask.VLANTCI; fm.Match.Key.VLANTCI.Get() == 0 && tci.Get()&untaggedMask == untaggedMask {
+		tci.Set(0xffff)
+		o.removeTwin = (&openflow.Codec{Version: c.Version, TLV: c.TLV, WholeTCI: true}).Append(nil, 0, fm)
+	}
 	return o
 }
 

@@ -41,20 +41,15 @@ type pipeline struct {
 	bundle []edit
 	after  []edit // the other changes to those
 
-	owned ledger // once the edits are made
-	notes []string
-	sent  map[uint32]edit // by xid
+	owned  ledger // once the edits are made
+	notes  []string
+	staged bool
+	sent   map[uint32]edit // by xid
 }
 
 // compare finds the edits that turn what was found into the wanted objects.
 func (p *pipeline) compare(wanted []*object, old ledger, prune bool) error {
-	found, kept := map[string]*object{}, map[string]*object{}
-	for _, o := range p.found.objects {
-		found[o.id] = o
-	}
-	for _, o := range wanted {
-		kept[o.id] = o
-	}
+	found, kept := index(p.found.objects), index(wanted)
 	p.owned = ledger{}
 	removals := p.removals(kept, found, old, prune)
 	for _, o := range inDependencyOrder(wanted, kept) {
@@ -125,7 +120,7 @@ func (p *pipeline) removals(kept, found map[string]*object, old ledger, prune bo
 	for _, o := range p.found.objects {
 		foreign := !o.marked && !old[o.id]
 		// A standalone bridge makes its own flow, which goes only if the file takes over the flows.
-		if kept[o.id] == nil && foreign && (!prune || !declaresFlows && o.text(p.codec, p.syntax) == "priority=0 actions=NORMAL") {
+		if kept[o.id] == nil && foreign && (!prune || !declaresFlows && p.isDefault(o)) {
 			keep(o)
 		}
 	}
@@ -166,10 +161,11 @@ const bundleFlags = openflow.BundleAtomic | openflow.BundleOrdered
 
 // send makes edits at once, or adds them to the bundle.
 func (p *pipeline) send(ctx context.Context, edits []edit, bundled bool) error {
-	if p.sent == nil {
-		p.sent = map[uint32]edit{}
-	}
+	p.sent = make(map[uint32]edit, len(edits))
 	for _, e := range edits {
+		if bundled && e.sign != '+' && e.removeTwin != nil {
+			p.conn.Send(&openflow.BundleAdd{Flags: bundleFlags, Message: e.removeTwin})
+		}
 		var m openflow.Message = openflow.Encoded(e.message())
 		if bundled {
 			m = &openflow.BundleAdd{Flags: bundleFlags, Message: e.message()}
@@ -200,6 +196,7 @@ func (p *pipeline) explain(err error) error {
 
 // stage sends all that can be sent without changing what happens to a packet.
 func (p *pipeline) stage(ctx context.Context) error {
+	p.staged = true
 	if err := p.send(ctx, p.before, false); err != nil {
 		return err
 	}
@@ -209,39 +206,48 @@ func (p *pipeline) stage(ctx context.Context) error {
 	return p.send(ctx, p.bundle, true)
 }
 
-// restore brings back, on a new connection, what was found before. Unless all
-// is set, it only removes the meters and tunnel options that stage added.
-func (p *pipeline) restore(ctx context.Context, original contents, all bool) error {
+// isDefault reports whether the object is the flow that a standalone bridge makes for itself.
+func (p *pipeline) isDefault(o *object) bool {
+	return o.rank == 0xffff && o.text(p.codec, p.syntax) == "priority=0 actions=NORMAL"
+}
+
+// refill puts back what a bridge lost when a change of its settings emptied its
+// tables. Unless exactly is set, the default flow is left to the bridge.
+func (p *pipeline) refill(ctx context.Context, original contents, exactly bool) error {
 	now, err := dump(ctx, p.conn)
-	present := map[string]bool{}
-	for _, o := range now.objects {
-		present[o.id] = true
+	if err != nil {
+		return err
 	}
+	before, after := index(original.objects), index(now.objects)
 	var edits []edit
-	for _, e := range p.before {
-		if present[e.id] {
-			edits = append(edits, edit{e.object, '-'})
-			delete(present, e.id)
-		}
-	}
-	byID := map[string]*object{}
-	for _, o := range original.objects {
-		byID[o.id] = o
-	}
 	for _, o := range now.objects {
-		if all && o.kind == manifest.Flow && byID[o.id] == nil {
+		if exactly && before[o.id] == nil && p.isDefault(o) {
 			edits = append(edits, edit{o, '-'})
 		}
 	}
-	for _, o := range inDependencyOrder(original.objects, byID) {
-		if all && !present[o.id] {
+	for _, o := range inDependencyOrder(original.objects, before) {
+		if after[o.id] == nil && (exactly || !p.isDefault(o)) {
 			edits = append(edits, edit{o, '+'})
 		}
 	}
-	if p.sent = nil; err != nil {
-		return err
+	return p.send(ctx, edits, false)
+}
+
+// unstage removes the meters and tunnel options that stage added.
+func (p *pipeline) unstage(ctx context.Context) error {
+	var edits []edit
+	for _, e := range p.before {
+		edits = append(edits, edit{e.object, '-'})
 	}
 	return p.send(ctx, edits, false)
+}
+
+func index(objects []*object) map[string]*object {
+	byID := make(map[string]*object, len(objects))
+	for _, o := range objects {
+		byID[o.id] = o
+	}
+	return byID
 }
 
 func union(a, b ledger) ledger {

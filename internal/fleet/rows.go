@@ -24,13 +24,17 @@ type rowPlan struct {
 	flushes bool                // a bridge may empty its tables, as it does on a new fail mode or first controller
 
 	*session
-	prune  bool
-	claims map[string]*manifest.Row
-	err    error
+	prune      bool
+	claims     map[string]*manifest.Row
+	undeclared map[*manifest.Row]bool
+	err        error
 }
 
 func planRows(s *session, file *manifest.Row, prune bool) (*rowPlan, error) {
-	p := &rowPlan{session: s, prune: prune, doomed: map[ovsdb.UUID]bool{}, touched: map[string]bool{}, claims: map[string]*manifest.Row{}}
+	p := &rowPlan{
+		session: s, prune: prune, doomed: map[ovsdb.UUID]bool{}, touched: map[string]bool{},
+		claims: map[string]*manifest.Row{}, undeclared: map[*manifest.Row]bool{},
+	}
 	p.claimAll(file, "")
 	p.update(file, s.root(), "")
 	return p, p.err
@@ -212,7 +216,8 @@ func (p *rowPlan) update(want *manifest.Row, have *ovsdb.Row, bridge string) {
 		if c != nil {
 			unset = manifest.Default(c)
 		}
-		if item == wholeRow {
+		// A row that stays only for what others put in it keeps its settings, such as a secure fail mode.
+		if item == wholeRow || old[wholeRow] && p.undeclared[want] {
 			mine[item] = true
 		} else if !mine[item] && (c == nil || !c.Type.IsMap()) && p.set(have, item, unset) {
 			p.note('~', want.Table, want.Name, "unset "+printable(item))
@@ -265,7 +270,9 @@ func (p *rowPlan) retire(parent, row *ovsdb.Row, link manifest.Link, bridge stri
 			p.err = cmp.Or(p.err, rival.Errorf("%q already belongs to %s %q, and no file put it there; remove it, or use --prune",
 				name, strings.ToLower(parent.Table().Name), nameOf(parent)))
 		}
-		p.update(manifest.NewRow(link.Table, name), row, bridge)
+		empty := manifest.NewRow(link.Table, name)
+		p.undeclared[empty] = true
+		p.update(empty, row, bridge)
 		return
 	}
 	// It goes early only if a new row needs what it holds, or if its going may empty the flow tables.

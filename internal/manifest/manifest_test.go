@@ -75,7 +75,7 @@ func TestHowAFileIsSavedChangesNothing(t *testing.T) {
 
 func TestMistakesNameLineCauseAndNearestWord(t *testing.T) {
 	for _, test := range []struct{ old, wrong, want string }{
-		{"bridges:", "brigdes:", `f:2: "brigdes" is not a key of the open_vswitch; the nearest is "bridges"`},
+		{"bridges:", "bridgez:", `f:2: "bridgez" is not a key of the open_vswitch; the nearest is "bridges"`},
 		{"pmd-cpu-mask", "pmd-cpu-maks", "f:1: other_config:pmd-cpu-maks=\"0x6\" is unknown; did you mean pmd-cpu-mask?"},
 		{"0x6", "zz", "f:1: other_config:pmd-cpu-mask=\"zz\" is refused: use a hexadecimal mask"},
 		{"OpenFlow13", "OpenFlow31", `f:4: "OpenFlow31" is not a value of protocols; the nearest is "OpenFlow1`},

@@ -3,7 +3,6 @@ package openflow
 import (
 	"fmt"
 	"iter"
-	"slices"
 	"sync"
 
 	"github.com/dpdkswitchd/dpdkswitchd/internal/flow"
@@ -269,7 +268,7 @@ func UsesGroup(list []Action, id uint32) bool {
 
 // operands are the fields that an action names.
 type operands interface {
-	operands() (reads, writes []flow.Subfield)
+	operands() []flow.Subfield
 }
 
 // TLVFields returns bit n if a match, which may be nil, or an action names tun_metadata n.
@@ -279,8 +278,7 @@ func TLVFields(m *flow.Match, list []Action) (used uint64) {
 	}
 	for a := range Walk(list) {
 		if a, ok := a.(operands); ok {
-			reads, writes := a.operands()
-			for _, s := range slices.Concat(reads, writes) {
+			for _, s := range a.operands() {
 				if s.Field.IsTunMetadata() {
 					used |= 1 << (s.Field - flow.FieldTunMetadata0)
 				}

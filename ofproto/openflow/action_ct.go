@@ -126,8 +126,8 @@ func (a *CT) check(c *checker) {
 	c.list(a.Actions, inCT)
 }
 
-func (a *CT) nested() []Action                 { return a.Actions }
-func (a *CT) operands() (_, _ []flow.Subfield) { return []flow.Subfield{a.ZoneSrc}, nil }
+func (a *CT) nested() []Action          { return a.Actions }
+func (a *CT) operands() []flow.Subfield { return []flow.Subfield{a.ZoneSrc} }
 
 // NAT, inside CT, translates the connection. With neither Src nor Dst it only
 // applies a translation that exists.

@@ -138,7 +138,7 @@ func (a *Bundle) check(c *checker) {
 	}), ErrBadOutPort)
 }
 
-func (a *Bundle) operands() (_, _ []flow.Subfield) { return nil, []flow.Subfield{a.Dst} }
+func (a *Bundle) operands() []flow.Subfield { return []flow.Subfield{a.Dst} }
 
 // MultipathAlgorithm is how Multipath turns a hash into a link.
 type MultipathAlgorithm uint16
@@ -201,4 +201,4 @@ func (a *Multipath) check(c *checker) {
 	c.destination(a.Dst)
 }
 
-func (a *Multipath) operands() (_, _ []flow.Subfield) { return nil, []flow.Subfield{a.Dst} }
+func (a *Multipath) operands() []flow.Subfield { return []flow.Subfield{a.Dst} }

@@ -283,9 +283,9 @@ func (a *Learn) check(c *checker) {
 	c.require(learnt.err == nil, errorOf(learnt.err))
 }
 
-func (a *Learn) operands() (reads, writes []flow.Subfield) {
+func (a *Learn) operands() (all []flow.Subfield) {
 	for _, s := range a.Specs {
-		reads = append(reads, s.Src, s.Dst)
+		all = append(all, s.Src, s.Dst)
 	}
-	return reads, []flow.Subfield{a.Result}
+	return append(all, a.Result)
 }

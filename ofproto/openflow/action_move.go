@@ -64,8 +64,8 @@ func (a *Move) check(c *checker) {
 	c.destination(a.Dst)
 }
 
-func (a *Move) operands() (_, _ []flow.Subfield) {
-	return []flow.Subfield{a.Src}, []flow.Subfield{a.Dst}
+func (a *Move) operands() []flow.Subfield {
+	return []flow.Subfield{a.Src, a.Dst}
 }
 
 // StackPush pushes bits of a field on the stack.
@@ -94,14 +94,14 @@ func encodeStack(e *encoder, code opcode, s flow.Subfield) {
 	e.u16(s.Offset).operandField(s.Field, nxm).u16(s.Bits).closePadded(start)
 }
 
-func (a *StackPush) encode(e *encoder)                { encodeStack(e, opStackPush, a.Src) }
-func (a *StackPush) format(p *printer)                { p.s("push:").subfield(a.Src) }
-func (a *StackPush) check(c *checker)                 { c.source(a.Src) }
-func (a *StackPush) operands() (_, _ []flow.Subfield) { return []flow.Subfield{a.Src}, nil }
-func (a *StackPop) encode(e *encoder)                 { encodeStack(e, opStackPop, a.Dst) }
-func (a *StackPop) format(p *printer)                 { p.s("pop:").subfield(a.Dst) }
-func (a *StackPop) check(c *checker)                  { c.destination(a.Dst) }
-func (a *StackPop) operands() (_, _ []flow.Subfield)  { return nil, []flow.Subfield{a.Dst} }
+func (a *StackPush) encode(e *encoder)         { encodeStack(e, opStackPush, a.Src) }
+func (a *StackPush) format(p *printer)         { p.s("push:").subfield(a.Src) }
+func (a *StackPush) check(c *checker)          { c.source(a.Src) }
+func (a *StackPush) operands() []flow.Subfield { return []flow.Subfield{a.Src} }
+func (a *StackPop) encode(e *encoder)          { encodeStack(e, opStackPop, a.Dst) }
+func (a *StackPop) format(p *printer)          { p.s("pop:").subfield(a.Dst) }
+func (a *StackPop) check(c *checker)           { c.destination(a.Dst) }
+func (a *StackPop) operands() []flow.Subfield  { return []flow.Subfield{a.Dst} }
 
 // DeleteField removes a tun_metadata field from the packet.
 type DeleteField struct{ Field flow.FieldID }
@@ -120,8 +120,8 @@ func (a *DeleteField) encode(e *encoder) {
 
 func (a *DeleteField) format(p *printer) { p.f("delete_field:%v", a.Field) }
 func (a *DeleteField) check(c *checker)  { c.require(a.Field.IsTunMetadata(), ErrBadArgument) }
-func (a *DeleteField) operands() (_, _ []flow.Subfield) {
-	return nil, []flow.Subfield{{Field: a.Field}}
+func (a *DeleteField) operands() []flow.Subfield {
+	return []flow.Subfield{{Field: a.Field}}
 }
 
 // CheckPktLarger stores in one bit whether the packet is longer than Len.
@@ -149,6 +149,6 @@ func (a *CheckPktLarger) encode(e *encoder) {
 	e.u16(a.Len).u16(a.Dst.Offset).operandField(a.Dst.Field, nxm).closePadded(start)
 }
 
-func (a *CheckPktLarger) format(p *printer)                { p.f("check_pkt_larger(%d)->", a.Len).subfield(a.Dst) }
-func (a *CheckPktLarger) check(c *checker)                 { c.destination(a.Dst) }
-func (a *CheckPktLarger) operands() (_, _ []flow.Subfield) { return nil, []flow.Subfield{a.Dst} }
+func (a *CheckPktLarger) format(p *printer)         { p.f("check_pkt_larger(%d)->", a.Len).subfield(a.Dst) }
+func (a *CheckPktLarger) check(c *checker)          { c.destination(a.Dst) }
+func (a *CheckPktLarger) operands() []flow.Subfield { return []flow.Subfield{a.Dst} }

@@ -86,9 +86,9 @@ func (a *OutputReg) encode(e *encoder) {
 	e.subfield(a.Src).u16(a.MaxLen).closePadded(start)
 }
 
-func (a *OutputReg) format(p *printer)                { p.s("output:").subfield(a.Src) }
-func (a *OutputReg) check(c *checker)                 { c.source(a.Src) }
-func (a *OutputReg) operands() (_, _ []flow.Subfield) { return []flow.Subfield{a.Src}, nil }
+func (a *OutputReg) format(p *printer)         { p.s("output:").subfield(a.Src) }
+func (a *OutputReg) check(c *checker)          { c.source(a.Src) }
+func (a *OutputReg) operands() []flow.Subfield { return []flow.Subfield{a.Src} }
 
 // OutputTrunc sends at most MaxLen bytes of the packet to a port.
 type OutputTrunc struct {

@@ -291,4 +291,4 @@ func portField(k *flow.Key, generic flow.FieldID) flow.FieldID {
 	return flow.NoField
 }
 
-func (a *SetField) operands() (_, _ []flow.Subfield) { return nil, []flow.Subfield{{Field: a.Field}} }
+func (a *SetField) operands() []flow.Subfield { return []flow.Subfield{{Field: a.Field}} }

@@ -17,6 +17,9 @@ type Codec struct {
 	Version Version
 	TLV     *flow.TLVMap
 
+	// WholeTCI sends vlan_tci=0 as it is. OXM has only "no tag", which a switch takes for another match.
+	WholeTCI bool
+
 	// Decode keeps these as the peer sets them.
 	NXM            bool // 1.0 reports flows with NXM
 	FlowModTableID bool // 1.0 flow mods name a table

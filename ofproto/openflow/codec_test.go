@@ -80,7 +80,7 @@ func TestBadTextNamesItsCause(t *testing.T) {
 	for text, want := range map[string]string{
 		"tp_dst=80,actions=drop":               "as in tcp",
 		"ip,nw_dts=1.2.3.4,actions=drop":       `the nearest is "nw_dst"`,
-		"actions=ouput:1":                      `the nearest is "output"`,
+		"actions=outptu:1":                     `the nearest is "output"`,
 		"ip":                                   "actions=",
 		"ip,nw_dst=1.2.3.4/33,actions=drop":    "0 to 32 bits",
 		"actions=drop,output:1":                "beside other actions",

@@ -264,7 +264,7 @@ const (
 // vlanFields writes a TCI as OXM's two fields, if they can say the same.
 func (e *encoder) vlanFields(m *flow.Match, version Version) {
 	tci, mask := m.Key.VLANTCI.Get(), m.Mask.VLANTCI.Get()
-	untagged := tci == 0 && mask&flow.VLANPresent != 0
+	untagged := tci == 0 && mask&flow.VLANPresent != 0 && (e.codec == nil || !e.codec.WholeTCI)
 	switch {
 	case mask&pcpBits == 0 || untagged:
 		e.field(m, flow.FieldVLANVID, version)
