@@ -153,6 +153,7 @@ var metrics = []*metric{
 	define(workers, "pmd_dpcls_hits_total", "Lookups that the megaflow classifier answered.", func(w *Worker) uint64 { return w.DpclsHits }),
 	define(workers, "pmd_subtable_visits_total", "Subtables that the classifier searched.", func(w *Worker) uint64 { return w.SubtableVisits }),
 	define(workers, "pmd_misses_total", "Lookups that went to the slow path.", func(w *Worker) uint64 { return w.Misses }),
+	define(workers, "pmd_injected_packets_total", "Packets that the control process made and sent.", func(w *Worker) uint64 { return w.Injected }),
 	define(workers, "pmd_upcalls_total", "Packets given to the control process, as for a controller.", func(w *Worker) uint64 { return w.Upcalls }),
 	histogram(workers, "pmd_burst_packets", "Packets in each received burst.", func(class int) float64 { return float64(int(1) << class) },
 		func(w *Worker) ([]uint64, float64) { return w.BurstSizes[:], float64(w.Packets) }),

@@ -1,0 +1,135 @@
+package ci
+
+import (
+	"context"
+	"fmt"
+	"net/netip"
+	"slices"
+	"strings"
+	"syscall"
+	"testing"
+
+	"github.com/dpdkswitchd/dpdkswitchd/ci/harness"
+	"github.com/dpdkswitchd/dpdkswitchd/internal/datapath"
+	"github.com/dpdkswitchd/dpdkswitchd/internal/packet"
+	"github.com/dpdkswitchd/dpdkswitchd/internal/unixctl"
+	"github.com/dpdkswitchd/dpdkswitchd/perf"
+)
+
+// fragmentOf returns the first or the last of a UDP datagram's two fragments.
+func fragmentOf(first bool) []byte {
+	whole := harness.UDP{DstPort: 1, Payload: make([]byte, 56)}.Frame()
+	datagram := whole[packet.EthernetLen+packet.IPv4Len:]
+	headers := packet.IPHeaders{DstMAC: [6]byte{2}, Src: netip.MustParseAddr("10.0.0.1"), Dst: netip.MustParseAddr("10.0.0.2"), Proto: packet.ProtoUDP, TTL: 64}
+	frame := headers.Frame(datagram[32:])
+	frame[21] = 32 / 8
+	if first {
+		frame = headers.Frame(datagram[:32])
+		frame[20] = 0x20
+	}
+	return withTOS(frame, 0) // which mends the checksum
+}
+
+// dropFlows sends the UDP packets of p1 to a fate of their own for each destination port.
+func dropFlows() (flows []string) {
+	for port, actions := range []string{
+		"output:2", "drop", "resubmit(,0)", "resubmit(,10)", "encap(ethernet)", "meter:1,output:2", "ct(table=2)",
+		"set_field:1->tun_metadata0,set_field:1->tun_metadata1,output:11", "output:12", "output:13",
+		"ct(commit,zone=1,table=1)", "output:3", "output:4", "output:5", "output:6", "output:9", "controller",
+	} {
+		flows = append(flows, fmt.Sprintf("priority=1,udp,tp_dst=%d,actions=%s", 100+port, actions))
+	}
+	for table := 10; table < 20; table++ {
+		flows = append(flows, fmt.Sprintf("table=%d,actions=resubmit(,%[2]d),resubmit(,%[2]d)", table, table+1))
+	}
+	return append(flows, "priority=2,in_port=1,udp,nw_dst=10.0.0.2,nw_frag=yes,actions=ct(zone=2,table=1)", "priority=2,in_port=10,actions=output:2",
+		"table=20,actions="+strings.Repeat("output:2,", 30), "table=1,actions=output:2", "table=2,ip,actions=ct(table=2)")
+}
+
+func TestEveryPacketIsAccountedFor(t *testing.T) {
+	s, in, underlay := wiredTunnel(t, "options:remote_ip=192.0.2.2")
+	s.Ofctl("del-flows", "br0")
+	s.Ofctl("del-flows", "br-phy")
+	s.AddFlows("br-phy", "in_port=1,actions=LOCAL")
+	s.AddPort("br0", "options", 11, "type=geneve", "options:remote_ip=192.0.2.2")
+	s.AddPort("br0", "unrouted", 12, "type=gre", "options:remote_ip=198.51.100.1")
+	s.AddPort("br0", "silent", 13, "type=gre", "options:remote_ip=192.0.2.3")
+	s.AddBridge("br1")
+	s.AddPort("br0", "to1", 9, "type=patch", "options:peer=to0")
+	s.AddPort("br1", "to0", 9, "type=patch", "options:peer=to1")
+	s.AddPort("br0", "dummy", 7, "type=dummy")
+	for _, name := range []string{"p2", "p3", "p4", "p5", "p6"} {
+		s.AddWire("br0", name, int(name[1]-'0'))
+	}
+	policed, fragments := s.AddWire("br0", "p8", 8, "ingress_policing_rate=1", "ingress_policing_burst=1"), s.AddWire("br1", "q1", 1)
+	s.IP("link", "set", "p3", "down")
+	s.WaitFor("Interface", "p3", "admin_state", "down")
+	s.Vsctl("set", "Interface", "p4", "mtu_request=100", "--", "set", "Port", "p5", "qos=@q",
+		"--", "--id=@q", "create", "QoS", "type=egress-policer", "other_config:cir=1", "other_config:cbs=100")
+	s.Run("tc", "qdisc", "add", "dev", "p6", "root", "pfifo", "limit", "0")
+	s.Ofctl("set-frags", "br1", "drop")
+	s.Ofctl("add-meter", "br0", "meter=1,pktps,burst,band=type=drop,rate=1,burst_size=1")
+	s.Ofctl("add-tlv-map", "br0", "{class=1,type=1,len=124}->tun_metadata0,{class=1,type=2,len=124}->tun_metadata1")
+	s.Appctl("dpctl/ct-set-limits", "zone=1,limit=1")
+	s.AddFlows("br0", dropFlows()...)
+
+	frame := func(src, dst, size int) []byte {
+		return harness.UDP{SrcPort: src, DstPort: dst, Payload: make([]byte, size)}.Frame()
+	}
+	for port := 100; port <= 116; port++ {
+		in.Send(frame(1, port, 200), frame(2, port, 200), frame(3, port, 200))
+	}
+	in.Send(fragmentOf(true), fragmentOf(true), fragmentOf(false))
+	fragments.Send(fragmentOf(true))
+	policed.Send(frame(1, 100, 1000), frame(1, 100, 1000))
+	s.Appctl("netdev-dummy/receive", "dummy", "0102")
+	inner := frame(1, 100, 20)
+	damaged := vxlanFrame(0, 4789, inner)
+	damaged[len(damaged)-1]++
+	underlay.Send(vxlanFrame(0, 4789, inner), damaged, vxlanFrame(5, 4789, inner), withTOS(vxlanFrame(0, 4789, inner), 3))
+
+	var state perf.Snapshot
+	read := func() {
+		state = perf.Snapshot{}
+		if err := (unixctl.Client{RunDir: s.Dir}).JSON(context.Background(), &state, "switch/show"); err != nil {
+			t.Fatal(err)
+		}
+	}
+	// The queues to the control process fill while it is stopped.
+	harness.Eventually(t, "both queues to overflow", func() bool {
+		in.Send(frame(1, 116, 1400))
+		s.Appctl("revalidator/wait")
+		s.Daemon.Signal(syscall.SIGSTOP)
+		for n := range 5000 {
+			in.Send(frame(1, 116, 1400), harness.UDP{Src: "fd00::1", Dst: "fd00::2", DstPort: 1 + n}.Frame())
+		}
+		s.Daemon.Signal(syscall.SIGCONT)
+		read()
+		s.Appctl("revalidator/purge")
+		return state.Drops["miss_queue_full"] > 0 && state.Drops["upcall_queue_full"] > 0
+	})
+
+	// Only the making of a copy, or the cutting of a large segment, can fail in these two ways.
+	unforced := []datapath.DropReason{datapath.DropNoBuffer, datapath.DropBadOffload}
+	var missing []string
+	var came, went uint64
+	defer func() {
+		if t.Failed() {
+			t.Logf("%d packets came and %d went; never dropped: %s; drops: %v", came, went, strings.Join(missing, ", "), state.Drops)
+		}
+	}()
+	harness.Eventually(t, "every kind of drop, and totals that agree", func() bool {
+		read()
+		missing = nil
+		for reason := range datapath.NumDropReasons {
+			if state.Drops[reason.String()] == 0 && !slices.Contains(unforced, reason) {
+				missing = append(missing, reason.String())
+			}
+		}
+		came, went = state.Rx.Packets, state.Tx.Packets+perf.Sum(state.Drops)
+		for _, w := range state.Workers {
+			came, went = came+w.Injected, went+w.Upcalls
+		}
+		return len(missing) == 0 && came == went
+	})
+}
