@@ -78,3 +78,16 @@ func TestManualAndVersion(t *testing.T) {
 	dbExpect(t, manual, `.SS \&dpdkswitchd db show\-log [FILE]`)
 	dbExpect(t, manual, `\-\-rundir`)
 }
+
+func TestCIRecipeNeedsNoRoot(t *testing.T) {
+	t.Parallel()
+	h := harness.NewHost(t)
+	recipe, err := filepath.Abs("../examples/ci-recipe.sh")
+	if err != nil {
+		t.Fatal(err)
+	}
+	h.Run("chmod", "755", ".")
+	h.Run("install", recipe, "recipe")
+	h.Run("install", harness.Binary(t), "dpdkswitchd")
+	dbExpect(t, h.Run("setpriv", "--reuid=65534", "--regid=65534", "--clear-groups", "env", "-i", "PATH="+h.Dir+":/usr/bin", "./recipe"), "the packet was forwarded")
+}

@@ -55,6 +55,7 @@ func (p *datumParser) condition(t *Table, json jsonrpc.Value) (condition, error)
 		if !c.Type.isNumeric() || c.Type.Max != 1 {
 			return condition{}, operatorMismatch(c, function, json)
 		}
+		argumentType.Min = 1
 	case "includes":
 		if !c.Type.IsScalar() {
 			argumentType.Min = 0
@@ -89,7 +90,7 @@ func (c *condition) matches(row *Row) bool {
 		return row.Field(c.column).count(c.argument) == 0
 	}
 	switch {
-	case field == "" || argument == "":
+	case field == "":
 		return false
 	case field == argument:
 		return strings.HasSuffix(c.function, "=")

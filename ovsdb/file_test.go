@@ -273,6 +273,20 @@ func TestKillsLoseNothing(t *testing.T) {
 	t.Logf("%d kills, %d of them during a compaction; commits acknowledged: %v", *kills, duringCompaction, acknowledged)
 }
 
+func TestStockToolReadsAReplacedBoundedSet(t *testing.T) {
+	if _, err := exec.LookPath("ovsdb-tool"); err != nil {
+		t.Skip("Open vSwitch is not installed")
+	}
+	path := dbtest.File(t)
+	db := dbtest.Open(t, path)
+	dbtest.Transact(t, db, `{"op":"insert","table":"Shelf","row":{"sizes":["set",[1,2,3]]}}`)
+	dbtest.Transact(t, db, `{"op":"update","table":"Shelf","where":[],"row":{"sizes":["set",[4,5,6]]}}`)
+	output, err := exec.Command("ovsdb-tool", "query", path, `["Library",{"op":"select","table":"Shelf","where":[],"columns":["sizes"]}]`).CombinedOutput()
+	if want := `[{"rows":[{"sizes":["set",[4,5,6]]}]}]` + "\n"; string(output) != want {
+		t.Errorf("got %s, %v; want %s", output, err, want)
+	}
+}
+
 func TestClusterOfOne(t *testing.T) {
 	if _, err := exec.LookPath("ovsdb-tool"); err != nil {
 		t.Skip("Open vSwitch is not installed")

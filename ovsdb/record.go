@@ -24,7 +24,7 @@ func (b *recordBatch) add(changes []Change, comments []string, lazy bool) {
 		return
 	}
 	changes = ByTable(changes)
-	isDiff := !slices.ContainsFunc(changes, isAmbiguousAsDiff)
+	isDiff := !slices.ContainsFunc(changes, isMisreadAsDiff)
 	b.body = beginRecord(b.body[:0], strings.Join(comments, "\n"))
 	if isDiff {
 		b.body = append(b.body, `,"_is_diff":true`...)
@@ -59,15 +59,19 @@ func isPersistent(c Change) bool {
 	return false
 }
 
-// isAmbiguousAsDiff finds a change to a set whose default is not empty, away
-// from that default. Open vSwitch would take such a difference for the new value.
-func isAmbiguousAsDiff(c Change) bool {
+// isMisreadAsDiff finds a change whose difference Open vSwitch cannot read. It
+// takes one from a default that is not empty for the new value, and refuses one
+// with more elements than the column may hold.
+func isMisreadAsDiff(c Change) bool {
 	if c.Old == nil || c.New == nil {
 		return false
 	}
 	for i := range c.Old.table.Columns {
 		column := &c.Old.table.Columns[i]
-		if column.Type.Min > 0 && column.Type.Max > 1 && c.Old.IsDefault(column) && !c.New.IsDefault(column) {
+		if column.Type.Max == 1 || c.Old.fields[i] == c.New.fields[i] {
+			continue
+		}
+		if column.Type.Min > 0 && c.Old.IsDefault(column) || column.Type.Max != Unlimited && column.Diff(c.Old, c.New).Len() > column.Type.Max {
 			return true
 		}
 	}

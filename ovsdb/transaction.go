@@ -63,7 +63,7 @@ func (r *Transaction) Run(txn *Txn) error {
 // Done completes Result, with one more element if the commit itself failed.
 func (r *Transaction) Done(err error) {
 	r.Blocked = errors.Is(err, errBlocked)
-	if errors.Is(err, ErrClosed) { // Run was not called
+	if len(r.Result) == 0 || errors.Is(err, ErrClosed) { // Run was not called
 		r.Result, r.reported = append(r.Result[:0], '['), nil
 	}
 	if err != nil && r.reported == nil {

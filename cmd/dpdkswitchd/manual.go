@@ -60,9 +60,10 @@ func writeCommands(out io.Writer, parent *cobra.Command) {
 		if cmd.Name() == "completion" { // its help is several pages on setting up each shell
 			continue
 		}
-		for _, text := range []string{strings.TrimPrefix(cmd.Long, cmd.Short+"."), cmd.Example} {
+		// Both are laid out already, for --help.
+		for _, text := range []string{strings.TrimPrefix(cmd.Long, cmd.Short+"."), strings.ReplaceAll(cmd.Example, "\n  ", "\n")} {
 			if text != "" {
-				fmt.Fprintf(out, ".PP\n%s\n", roff(text))
+				fmt.Fprintf(out, ".PP\n.nf\n%s\n.fi\n", roff(text))
 			}
 		}
 		cmd.LocalFlags().VisitAll(func(flag *pflag.Flag) { writeFlag(out, flag) })

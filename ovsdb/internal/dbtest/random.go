@@ -124,7 +124,8 @@ func (g *Generator) mutation(table *ovsdb.Table) string {
 		return fmt.Sprintf("[%q,%s]", c.Name, g.pick(`"+=",4`, `"-=",0.5`, `"*=",8`, `"/=",2`, `"/=",0`, `"%=",2`))
 	case numeric && (c.Type.IsScalar() || g.IntN(2) == 0) || g.rarely():
 		arithmetic := fmt.Sprintf("[%q,%q,%s]", c.Name, g.pick("+=", "-=", "*=", "/=", "%="), g.atom(&c.Type.Key, table))
-		return strings.Replace(arithmetic, `"*=",0]`, `"*=",3]`, 1) // multiplying by zero crashes ovsdb-server 3.1
+		// ovsdb-server 3.1 crashes when it multiplies by zero, and misses overflows with a negative factor.
+		return strings.NewReplacer(`"*=",0]`, `"*=",3]`, `"*=",-`, `"/=",-`).Replace(arithmetic)
 	case c.Type.IsScalar() && !g.rarely():
 		return g.mutation(table)
 	case c.Type.IsMap() && g.IntN(4) == 0:
@@ -152,8 +153,10 @@ func (g *Generator) operation() string {
 			`"mutations":[["books","insert",["uuid",` + id + `]]]}`
 	case n < 10:
 		return head("update") + where + `,"row":` + g.Row(table, len(table.UserColumns())) + "}"
-	case n < 15:
-		return head("mutate") + where + `,"mutations":[` + g.list(1+g.IntN(2), func() string { return g.mutation(table) }) + "]}"
+	case n < 14:
+		return head("mutate") + where + `,"mutations":[` + g.mutation(table) + "]}"
+	case n < 15: // on one row, since several could fail differently and in any order
+		return head("mutate") + `,"where":[["_uuid","==",["uuid",` + g.uuid(table.Name) + `]]],"mutations":[` + g.mutation(table) + "," + g.mutation(table) + "]}"
 	case n < 16:
 		return head("delete") + where + "}"
 	case n < 19:
