@@ -9,6 +9,7 @@ import (
 	"github.com/prometheus/client_golang/prometheus"
 	"github.com/prometheus/client_golang/prometheus/collectors"
 	"github.com/prometheus/client_golang/prometheus/promhttp"
+	dto "github.com/prometheus/client_model/go"
 )
 
 const (
@@ -20,12 +21,13 @@ const (
 // healthy if takeLocks returns before the request times out.
 func (m *Monitor) NewServer(takeLocks func()) *http.Server {
 	registry := prometheus.NewRegistry()
-	registry.MustRegister(collector(m.Gather), collectors.NewProcessCollector(collectors.ProcessCollectorOpts{Namespace: "dpdkswitchd"}))
+	registry.MustRegister(collectors.NewProcessCollector(collectors.ProcessCollectorOpts{Namespace: "dpdkswitchd"}))
+	gatherer := prometheus.GathererFunc(func() ([]*dto.MetricFamily, error) {
+		process, err := registry.Gather()
+		return append(m.Gather().families(), process...), err
+	})
 	mux := http.NewServeMux()
-	mux.Handle("GET /metrics", promhttp.HandlerFor(registry, promhttp.HandlerOpts{
-		MaxRequestsInFlight: maxScrapes,
-		ErrorHandling:       promhttp.ContinueOnError, // a queue that is moving may be listed twice
-	}))
+	mux.Handle("GET /metrics", promhttp.HandlerFor(gatherer, promhttp.HandlerOpts{MaxRequestsInFlight: maxScrapes}))
 	mux.Handle("GET /healthz", probe(func() error { takeLocks(); return nil }))
 	mux.Handle("GET /readyz", probe(m.ready))
 	return &http.Server{

@@ -3,29 +3,17 @@ package perf
 import (
 	"strings"
 
-	"github.com/prometheus/client_golang/prometheus"
+	dto "github.com/prometheus/client_model/go"
 )
 
 const metricPrefix = "dpdkswitchd_"
 
-// metric is a row of the table from which the collector and the reference follow.
+// metric is a row of the table from which a scrape and the reference follow.
 type metric struct {
 	name, help string
+	kind       dto.MetricType
 	labels     []string
-	histogram  bool
-	desc       *prometheus.Desc
-	collect    func(s *Snapshot, out chan<- prometheus.Metric)
-}
-
-// kind follows from the name, as Prometheus's conventions have it.
-func (m *metric) kind() string {
-	switch {
-	case m.histogram:
-		return "histogram"
-	case strings.HasSuffix(m.name, "_total"):
-		return "counter"
-	}
-	return "gauge"
+	series     func(*Snapshot) []*dto.Metric
 }
 
 // scope is a kind of thing that has metrics: how to list those in a snapshot, and their labels.
@@ -34,57 +22,56 @@ type scope[T any] struct {
 	each   func(s *Snapshot, visit func(item T, labels ...string))
 }
 
-func (sc scope[T]) newMetric(name, help string) *metric {
-	return &metric{name: metricPrefix + name, help: help, labels: sc.labels, desc: prometheus.NewDesc(metricPrefix+name, help, sc.labels, nil)}
+func (sc scope[T]) newMetric(name, help string, kind dto.MetricType, measure func(T) *dto.Metric) *metric {
+	return &metric{metricPrefix + name, help, kind, sc.labels, func(s *Snapshot) (all []*dto.Metric) {
+		sc.each(s, func(item T, values ...string) {
+			series, pairs := measure(item), make([]dto.LabelPair, len(values))
+			series.Label = make([]*dto.LabelPair, len(values))
+			for i := range pairs {
+				pairs[i].Name, pairs[i].Value, series.Label[i] = &sc.labels[i], &values[i], &pairs[i]
+			}
+			all = append(all, series)
+		})
+		return all
+	}}
 }
 
 type number interface {
 	~int | ~int64 | ~uint32 | ~uint64 | ~float64
 }
 
+// define makes a counter or a gauge, as Prometheus's conventions read the name.
 func define[T any, N number](sc scope[T], name, help string, value func(T) N) *metric {
-	m, valueType := sc.newMetric(name, help), prometheus.GaugeValue
-	if m.kind() == "counter" {
-		valueType = prometheus.CounterValue
-	}
-	m.collect = func(s *Snapshot, out chan<- prometheus.Metric) {
-		sc.each(s, func(item T, labels ...string) {
-			out <- prometheus.MustNewConstMetric(m.desc, valueType, float64(value(item)), labels...)
+	if strings.HasSuffix(name, "_total") {
+		return sc.newMetric(name, help, dto.MetricType_COUNTER, func(item T) *dto.Metric {
+			return &dto.Metric{Counter: &dto.Counter{Value: new(float64(value(item)))}}
 		})
 	}
-	return m
+	return sc.newMetric(name, help, dto.MetricType_GAUGE, func(item T) *dto.Metric {
+		return &dto.Metric{Gauge: &dto.Gauge{Value: new(float64(value(item)))}}
+	})
 }
 
 // histogram takes a count for each class. The bound of a class is +Inf if it has none.
 func histogram[T any](sc scope[T], name, help string, bound func(class int) float64, value func(T) (counts []uint64, sum float64)) *metric {
-	m := sc.newMetric(name, help)
-	m.histogram = true
-	m.collect = func(s *Snapshot, out chan<- prometheus.Metric) {
-		sc.each(s, func(item T, labels ...string) {
-			counts, sum := value(item)
-			total, buckets := uint64(0), map[float64]uint64{}
-			for class, count := range counts {
-				total += count
-				buckets[bound(class)] = total
-			}
-			out <- prometheus.MustNewConstHistogram(m.desc, total, sum, buckets, labels...)
-		})
-	}
-	return m
+	return sc.newMetric(name, help, dto.MetricType_HISTOGRAM, func(item T) *dto.Metric {
+		counts, sum := value(item)
+		h := &dto.Histogram{SampleSum: &sum, SampleCount: new(uint64)}
+		for class, count := range counts {
+			*h.SampleCount += count
+			h.Bucket = append(h.Bucket, &dto.Bucket{UpperBound: new(bound(class)), CumulativeCount: new(*h.SampleCount)})
+		}
+		return &dto.Metric{Histogram: h}
+	})
 }
 
-// collector renders each snapshot that it gathers.
-type collector func() *Snapshot
-
-func (collector) Describe(out chan<- *prometheus.Desc) {
+// families goes round the client library's registry, which would spend most of
+// a scrape sorting and checking series that the table makes unique.
+func (s *Snapshot) families() (all []*dto.MetricFamily) {
 	for _, m := range metrics {
-		out <- m.desc
+		if series := m.series(s); len(series) > 0 {
+			all = append(all, &dto.MetricFamily{Name: &m.name, Help: &m.help, Type: &m.kind, Metric: series})
+		}
 	}
-}
-
-func (gather collector) Collect(out chan<- prometheus.Metric) {
-	s := gather()
-	for _, m := range metrics {
-		m.collect(s, out)
-	}
+	return all
 }

@@ -9,7 +9,9 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/prometheus/client_golang/prometheus"
 	"github.com/prometheus/client_golang/prometheus/testutil"
+	dto "github.com/prometheus/client_model/go"
 
 	"github.com/dpdkswitchd/dpdkswitchd/internal/datapath"
 	"github.com/dpdkswitchd/dpdkswitchd/internal/vswitch"
@@ -33,7 +35,9 @@ func sampleSnapshot() *Snapshot {
 }
 
 func TestMetrics(t *testing.T) {
-	if problems, err := testutil.CollectAndLint(collector(sampleSnapshot)); err != nil || len(problems) > 0 {
+	// Gatherers checks that the series are consistent and unique.
+	checked := prometheus.Gatherers{prometheus.GathererFunc(func() ([]*dto.MetricFamily, error) { return sampleSnapshot().families(), nil })}
+	if problems, err := testutil.GatherAndLint(checked); err != nil || len(problems) > 0 {
 		t.Errorf("the linter says %v, %v", problems, err)
 	}
 	want := `# HELP dpdkswitchd_interface_dropped_packets_total Packets dropped. A series appears with its first drop.
@@ -41,7 +45,7 @@ func TestMetrics(t *testing.T) {
 dpdkswitchd_interface_dropped_packets_total{bridge=ODD,interface=ODD,reason="meter"} 3
 `
 	want = strings.ReplaceAll(want, "ODD", `"a\"b\\c\n`+"\x1b"+`[2J日本"`)
-	if err := testutil.CollectAndCompare(collector(sampleSnapshot), strings.NewReader(want), "dpdkswitchd_interface_dropped_packets_total"); err != nil {
+	if err := testutil.GatherAndCompare(checked, strings.NewReader(want), "dpdkswitchd_interface_dropped_packets_total"); err != nil {
 		t.Error(err)
 	}
 }
@@ -112,7 +116,7 @@ func metricsReference() string {
 	var out strings.Builder
 	out.WriteString("| Name, after `" + metricPrefix + "` | Type | Labels | Meaning |\n|---|---|---|---|\n")
 	for _, m := range metrics {
-		fmt.Fprintf(&out, "| `%s` | %s | %s | %s |\n", strings.TrimPrefix(m.name, metricPrefix), m.kind(), strings.Join(m.labels, ", "), m.help)
+		fmt.Fprintf(&out, "| `%s` | %s | %s | %s |\n", strings.TrimPrefix(m.name, metricPrefix), strings.ToLower(m.kind.String()), strings.Join(m.labels, ", "), m.help)
 	}
 	return out.String()
 }

@@ -65,8 +65,8 @@ func (v interval) workers() perf.Table {
 		var bar, busy, cost, gap string
 		if total := w.BusyNanos + w.IdleNanos; w.IsPMD {
 			filled := int(barWidth*perf.Ratio(w.BusyNanos, total) + 0.5)
-			bar, busy = strings.Repeat("█", filled)+strings.Repeat("·", barWidth-filled), percent(w.BusyNanos, total)
-			cost, gap = short(perf.Ratio(w.BusyNanos, w.Packets)), short(float64(w.LongestGapNanos)/1000)+" µs"
+			bar, busy = strings.Repeat("■", filled)+strings.Repeat("·", barWidth-filled), percent(w.BusyNanos, total)
+			cost, gap = short(perf.Ratio(w.BusyNanos, w.Packets)), fmt.Sprintf("%.2f ms", float64(w.LongestGapNanos)/1e6)
 		}
 		lookups := w.EMCHits + w.DpclsHits + w.Misses
 		table.Add(w.Name(), bar, busy, short(v.rate(0, w.Packets)), cost, short(perf.Ratio(w.Packets, w.Bursts)),

@@ -29,7 +29,7 @@ func after(seconds uint64) *perf.Snapshot {
 func TestTheScreenShowsRatesAndFits(t *testing.T) {
 	v := interval{after(10), after(12), perf.BusyFlows{{Match: strings.Repeat("m", 300), Actions: "drop", PacketsPerSecond: 1234}}}
 	text := ansi.Strip(v.screen("", 120, 24))
-	for _, want := range []string{`\n3 +█{5}·{15} +25% +5.0M +50 `, `of 100\) *\n\\x1b\[2J日本 +down +99.0k`, `1.2k +drop +mmm`, `meter +7 +84 +\\x1b`} {
+	for _, want := range []string{`\n3 +■{5}·{15} +25% +5.0M +50 `, `of 100\) *\n\\x1b\[2J日本 +down +99.0k`, `1.2k +drop +mmm`, `meter +7 +84 +\\x1b`} {
 		if !regexp.MustCompile(want).MatchString(text) {
 			t.Errorf("no %s in:\n%s", want, text)
 		}
