@@ -119,8 +119,10 @@ func TestSLBBondIgnoresItsOwnReflections(t *testing.T) {
 
 	// A station that has really moved away says so.
 	moved := append(packet.ARPFrame(packet.ARPRequest, [6]byte(harness.MAC(stationMAC(1))), [4]byte{10, 0, 0, 1}, [4]byte{10, 0, 0, 1}), make([]byte, 18)...)
-	m1.Send(moved, out)
-	inside.Expect(moved, out)
+	for _, frame := range [][]byte{moved, out} { // one at a time, or the second could overtake the move
+		m1.Send(frame)
+		inside.Expect(frame)
+	}
 }
 
 func TestLACPFallsBackOnlyIfAllowed(t *testing.T) {
