@@ -31,7 +31,8 @@ func streamInOrder(in, out *harness.Wire, stop *atomic.Bool) (int, error) {
 }
 
 func TestPortsAndPMDsChangeUnderTraffic(t *testing.T) {
-	const rounds, batch, firstPort = 50, 20, 10
+	t.Parallel()
+	const rounds, batch, firstPort = 25, 40, 10
 	s := harness.Start(t, "pmd-cpu-mask=3")
 	s.AddBridge("br0")
 	in, out := s.AddTap("br0", "in", 1), s.AddTap("br0", "out", 2)
@@ -42,7 +43,7 @@ func TestPortsAndPMDsChangeUnderTraffic(t *testing.T) {
 	var add, remove, outputs []string
 	for i := range batch {
 		name, columns := fmt.Sprint("p", i), []string{"type=dpdk", fmt.Sprintf(`options:dpdk-devargs="net_null%d,no-rx=%d"`, i, min(i, 1))}
-		if i%4 == 3 {
+		if i > 1 && i%2 == 1 {
 			columns = []string{"type=dpdkvhostuser"}
 		}
 		add = append(append(add, "--", "add-port", "br0", name, "--", "set", "Interface", name, fmt.Sprint("ofport_request=", firstPort+i)), columns...)

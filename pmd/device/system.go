@@ -16,7 +16,8 @@ import (
 // system is a device of the kernel, reached through a packet socket.
 type system struct {
 	netdev
-	missed uint64 // frames that found the socket full; the kernel reports each once
+	meanLen int    // of the last burst; the worker's
+	missed  uint64 // frames that found the socket full; the kernel reports each once
 }
 
 // auxMessage is the control message that comes with each frame.
@@ -89,12 +90,14 @@ func (d *system) transfer(call uintptr, messages []message) (int, unix.Errno) {
 
 func (d *system) Receive(thread Thread, _ int, into []*packet.Buffer) int {
 	t := thread.(*kernelThread)
-	messages := t.inbox[:len(into)]
+	// A burst of large segments would leave the processor's cache before it is sent.
+	const burstBytes = 256 << 10
+	messages := t.inbox[:min(len(into), burstBytes/max(d.meanLen, 1))]
 	read, errno := d.transfer(unix.SYS_RECVMMSG, messages)
 	if errno == unix.EINVAL { // a kind of large segment that the header cannot describe
 		d.rxErrors.Add(1)
 	}
-	count := 0
+	count, bytes := 0, 0
 	for i := range messages[:read] {
 		var b *packet.Buffer
 		if messages[i].Flags&unix.MSG_TRUNC == 0 {
@@ -106,8 +109,9 @@ func (d *system) Receive(thread Thread, _ int, into []*packet.Buffer) int {
 		}
 		restoreTag(b, &t.controls[i].TpacketAuxdata)
 		into[count] = b
-		count++
+		count, bytes = count+1, bytes+b.Len()
 	}
+	d.meanLen = bytes / max(count, 1)
 	return count
 }
 
