@@ -80,9 +80,9 @@ func insertPort(name string, columns client.Row, members ...iface) (port client.
 	return port, append(operations, client.Insert("Port", row).As(port))
 }
 
-func (s *subject) addBridge(name string, config options) {
+func (s *subject) addBridge(name string) {
 	local, operations := insertPort(name, nil, iface{name: name, kind: "internal"})
-	bridge := client.Row{"name": name, "ports": local, "datapath_type": "netdev", "fail_mode": "secure", "other_config": client.Map(config)}
+	bridge := client.Row{"name": name, "ports": local, "datapath_type": "netdev", "fail_mode": "secure"}
 	s.apply(append(operations, client.Insert("Bridge", bridge).As("bridge"), client.Mutate(rootTable, "bridges", "insert", client.Named("bridge")))...)
 	if s.stock {
 		s.appctl("upcall/set-flow-limit", "200000") // its default, which it would take minutes to grow to

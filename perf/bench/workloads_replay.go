@@ -79,7 +79,7 @@ func answers(frames [][]byte) (replies [][]byte) {
 
 // addSwitch makes the bridge with so many sinks, and programs it.
 func (s *subject) addSwitch(sinks int, rules ...string) {
-	s.addBridge(bridge, nil)
+	s.addBridge(bridge)
 	ports := make([]iface, sinks)
 	for i := range ports {
 		ports[i] = sink(firstSink + i)

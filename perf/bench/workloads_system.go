@@ -42,7 +42,7 @@ func unless(condition bool, reason string) string {
 }
 
 func start(s *subject) []float64 {
-	s.addBridge(bridge, nil)
+	s.addBridge(bridge)
 	s.addPorts(bridge, dpdkPort(1, "null", "size=64"), sink(firstSink))
 	s.program(bridge, "in_port=1,actions="+toSink)
 	s.await("the first frame", func() bool { return s.sent(bridge) > 0 })
@@ -72,13 +72,13 @@ func (s *subject) scale(tracked bool) []float64 {
 
 func geneve(s *subject) []float64 {
 	const underlay, local, remote = "phy", "192.0.2.1", "192.0.2.2"
-	s.addBridge(underlay, nil)
+	s.addBridge(underlay)
 	s.addPorts(underlay, sink(firstSink))
 	s.program(underlay, "in_port=LOCAL,udp,actions="+toSink)
 	if s.err == nil {
 		s.check(addAddress(s.daemon, underlay, local+"/24"))
 	}
-	s.addBridge(bridge, nil)
+	s.addBridge(bridge)
 	s.addPorts(bridge, iface{name: "tunnel", kind: "geneve", number: 50, options: options{"remote_ip": remote, "key": "flow"}})
 	s.program(bridge, "in_port=1,actions=set_field:7->tun_id,output:50")
 	s.appctl("tnl/neigh/set", underlay, remote, "02:00:00:00:00:09")
@@ -130,7 +130,7 @@ func ovn(s *subject) []float64 {
 	}
 	nbctl("acl-add in-net from-lport 1000 udp allow-related")
 	s.spawn("ovn-northd")
-	s.addBridge(integration, nil)
+	s.addBridge(integration)
 	s.apply(client.Update(rootTable, client.Row{"external_ids": client.Map(options{
 		"system-id": "bench", "ovn-remote": "unix:" + s.path("ovnsb_db.sock"), "ovn-encap-type": "geneve", "ovn-encap-ip": "192.0.2.1",
 	})}))
