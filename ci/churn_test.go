@@ -36,7 +36,10 @@ func TestPortsAndPMDsChangeUnderTraffic(t *testing.T) {
 	s := harness.Start(t, "pmd-cpu-mask=3")
 	s.AddBridge("br0")
 	in, out := s.AddTap("br0", "in", 1), s.AddTap("br0", "out", 2)
-	buffersInUse := func() string { return s.Appctl("netdev-dpdk/get-mempool-info") }
+	buffersInUse := func() string {
+		total, _, _ := strings.Cut(s.Appctl("netdev-dpdk/get-mempool-info"), "\n")
+		return total
+	}
 	atRest := buffersInUse()
 
 	// The passing ports get copies of the stream. One in each batch is also a source, as fast as a PMD polls.

@@ -7,9 +7,14 @@ const (
 	Base = 64 * MiB
 	// NICDescriptors is the default length of a NIC's rings.
 	NICDescriptors = 2048
+	// ThreadCache is the size of a PMD's cache in each pool. It may hoard half
+	// as many again, and goes round and round the top, which so stays hot.
+	ThreadCache = 256
 
 	bufferOverhead = 64 + 128 + 128 + 64 // mempool header, mbuf, headroom, padding
-	smallTransit   = 8192
+	parkedByPMD    = 4096
+	inFlight       = 4096
+	leastForRings  = 8192
 	nicTransit     = 65536
 )
 
@@ -23,16 +28,19 @@ func FrameRoom(mtu int) int {
 // Transit returns how many buffers of a pool may be away from receive rings:
 // parked, in the PMDs' caches, or in transmit rings, where NICs leave them long
 // after they are sent. With a NIC it leaves room for more to be added.
-func Transit(nicTxDescriptors int) int {
+func Transit(pmds, nicTxDescriptors int) int {
+	transit := inFlight + max(pmds, 1)*(parkedByPMD+ThreadCache*3/2)
 	if nicTxDescriptors == 0 {
-		return smallTransit
+		return transit
 	}
-	return max(nicTransit, smallTransit+2*nicTxDescriptors)
+	return max(nicTransit, transit+2*nicTxDescriptors)
 }
 
 // PoolBuffers returns the size of a new pool, which has room for the receive
 // rings of more ports than the one that asks for it.
-func PoolBuffers(rxDescriptors, transit int) int { return transit + max(4*rxDescriptors, smallTransit) }
+func PoolBuffers(rxDescriptors, transit int) int {
+	return transit + max(4*rxDescriptors, leastForRings)
+}
 
 // BufferMemory returns the memory that so many buffers take.
 func BufferMemory(buffers, frameRoom int) Size { return Size(buffers) * Size(frameRoom+bufferOverhead) }
@@ -51,11 +59,11 @@ func (d Demand) Size() Size {
 	const standardMTU = 1500
 	size := Base
 	if room := FrameRoom(d.MTU); room > FrameRoom(standardMTU) {
-		size += BufferMemory(PoolBuffers(0, Transit(0)), room)
+		size += BufferMemory(PoolBuffers(0, Transit(d.PMDs, 0)), room)
 	}
 	rings, buffers, reserved := d.RxQueues*NICDescriptors, 0, 0
 	for nics := 1; nics <= d.NICs; nics++ {
-		transit := Transit(nics * d.PMDs * NICDescriptors)
+		transit := Transit(d.PMDs, nics*d.PMDs*NICDescriptors)
 		if reserved += rings; reserved+transit > buffers {
 			buffers, reserved = PoolBuffers(rings, transit), rings
 			size += BufferMemory(buffers, FrameRoom(d.MTU))

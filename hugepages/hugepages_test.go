@@ -71,7 +71,7 @@ func TestDemand(t *testing.T) {
 	for demand, want := range map[Demand]Size{
 		{MTU: 1500}: 128 * MiB,
 		{MTU: 1500, NICs: 2, RxQueues: 4, PMDs: 4}: 384 * MiB,
-		{MTU: 9000, NICs: 2, RxQueues: 4, PMDs: 4}: 1216 * MiB,
+		{MTU: 9000, NICs: 2, RxQueues: 4, PMDs: 4}: 1344 * MiB,
 	} {
 		if got := demand.Size(); got != want {
 			t.Errorf("%+v needs %v, want %v", demand, got, want)

@@ -83,6 +83,10 @@ func (d *ethdev) start(txQueues int) (err error) {
 
 func isVirtual(info dpdk.PortInfo) bool { return info.Bus == "vdev" }
 
+func hasNoRings(info dpdk.PortInfo) bool {
+	return info.Driver == "net_null" || info.Driver == "net_pcap"
+}
+
 // planSetup fits a configuration to a device. Queue counts are wishes, as in
 // Open vSwitch; the status tells what became of them.
 func planSetup(config datapath.PortConfig, info dpdk.PortInfo, txQueues int) (dpdk.PortSetup, error) {
@@ -99,7 +103,7 @@ func planSetup(config datapath.PortConfig, info dpdk.PortInfo, txQueues int) (dp
 	}
 	// Where queues come in pairs, a transmit queue without its receive queue is
 	// refused (net_tap), or draws frames to a queue that nobody polls.
-	if paired := isVirtual(info) && info.Driver != "net_null" && info.Driver != "net_pcap" || info.Driver == "net_virtio"; paired {
+	if paired := isVirtual(info) && !hasNoRings(info) || info.Driver == "net_virtio"; paired {
 		s.TxQueues = min(s.RxQueues, info.MaxTxQueues)
 	}
 	// net_tap only pretends: it does the work in software, and not for IPv6 segments.
@@ -116,11 +120,14 @@ func (d *ethdev) leaseBuffers() (lease, error) {
 		room := min(d.replay.longest+packet.Headroom, 0xffff-packet.Headroom) // it may be moved for more headers
 		return leasePrivate(d.info.Node, room, d.replay.frames)
 	}
-	kept := 0
-	if !isVirtual(d.info) {
-		kept = d.setup.TxQueues * d.setup.TxDescriptors
+	rx, tx := d.setup.RxQueues*d.setup.RxDescriptors, d.setup.TxQueues*d.setup.TxDescriptors
+	if isVirtual(d.info) {
+		tx = 0
 	}
-	return leaseShared(d.info.Node, d.setup.MTU, d.setup.RxQueues*d.setup.RxDescriptors, kept)
+	if hasNoRings(d.info) {
+		rx = 0
+	}
+	return leaseShared(d.info.Node, d.setup.MTU, rx, tx)
 }
 
 // applyLive sets what can change while the device runs.

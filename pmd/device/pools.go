@@ -12,13 +12,6 @@ import (
 	"github.com/dpdkswitchd/dpdkswitchd/internal/dpdk"
 )
 
-// A busy thread goes round and round the top of its cache, which therefore
-// stays in the processor's. It may hoard half as many again.
-const (
-	threadCache = 256
-	threadHoard = threadCache * 3 / 2
-)
-
 // pools holds all of DPDK's buffers. Ports of one NUMA node and MTU share
 // them. A pool cannot grow while drivers use it, so when more are needed
 // another is added to its family.
@@ -52,12 +45,12 @@ type lease struct {
 	release func()
 }
 
-func transit() int { return hugepages.Transit(pools.nicTxDescriptors) + pools.threads*threadHoard }
+func transit() int { return hugepages.Transit(pools.threads, pools.nicTxDescriptors) }
 
 func newPool(count int, key familyKey) (*dpdk.Pool, error) {
-	pool, err := dpdk.NewPool(count, threadCache, key.frameRoom, key.node)
+	pool, err := dpdk.NewPool(count, hugepages.ThreadCache, key.frameRoom, key.node)
 	if err != nil {
-		pool, err = dpdk.NewPool(count, threadCache, key.frameRoom, dpdk.AnyNode)
+		pool, err = dpdk.NewPool(count, hugepages.ThreadCache, key.frameRoom, dpdk.AnyNode)
 		if err == nil {
 			eal.log.Warn(fmt.Sprintf("NUMA node %d has too few huge pages, so its ports use another node's, which is slower; %s", key.node, memoryRemedy(true)))
 		}
