@@ -89,10 +89,10 @@ func (c *condition) matches(row *Row) bool {
 	case "excludes":
 		return row.Field(c.column).count(c.argument) == 0
 	}
-	switch {
-	case field == "":
+	switch field {
+	case "":
 		return false
-	case field == argument:
+	case argument:
 		return strings.HasSuffix(c.function, "=")
 	default:
 		return field < argument == (c.function[0] == '<')
