@@ -58,7 +58,6 @@ func Main(runDir string, log *zap.Logger) error {
 		return fmt.Errorf("offer the forwarder's calls: %w", err)
 	}
 	go serve(listener, server, m)
-	go m.connections.Provision(ctx)
 
 	for tick := time.Tick(time.Second); ; {
 		select {

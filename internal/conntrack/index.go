@@ -20,7 +20,7 @@ type index struct {
 
 	_     [64]byte // what follows is the writer's alone
 	infos []pageInfo
-	used  atomic.Uint32
+	used  uint32
 }
 
 const (
@@ -72,7 +72,7 @@ func (x *index) init() {
 	x.pages = offheap.MakeDense[page](1 << maxDepth)
 	x.infos = offheap.Make[pageInfo](1 << maxDepth)
 	x.directory = offheap.Make[uint32](1 << maxDepth)
-	x.used.Store(1)
+	x.used = 1
 }
 
 func (x *index) free() {
@@ -172,7 +172,8 @@ func (x *index) split(number, hash uint32) {
 			}
 		}
 	}
-	sibling := x.used.Add(1) - 1
+	sibling := x.used
+	x.used++
 	x.pages[sibling], x.infos[sibling] = halves[1], infos[1]
 
 	x.splitting.lock()

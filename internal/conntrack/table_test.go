@@ -1,7 +1,6 @@
 package conntrack
 
 import (
-	"context"
 	"encoding/binary"
 	"math/rand/v2"
 	"os"
@@ -196,9 +195,6 @@ func BenchmarkFill(b *testing.B) {
 				before, start, table, c := residentBytes(b), time.Now(), New(), newCrowd(test.frame, true)
 				r := rig{Table: table, TB: b, worker: table.NewWorker()}
 				r.change(func(s *Settings) { s.MaxConnections = count })
-				ctx, stop := context.WithCancel(b.Context())
-				var provisioning sync.WaitGroup
-				provisioning.Go(func() { table.Provision(ctx) })
 				var longest time.Duration
 				for n, last := 0, time.Now(); n < count; n += 32 {
 					burst := c.burst(n)
@@ -210,8 +206,6 @@ func BenchmarkFill(b *testing.B) {
 				b.ReportMetric(float64(table.Status().Connections)/time.Since(start).Seconds(), "connections/s")
 				b.ReportMetric(float64(residentBytes(b)-before)/float64(table.Status().Connections), "B/connection")
 				b.ReportMetric(float64(longest.Microseconds()), "µs/longest-burst")
-				stop()
-				provisioning.Wait()
 				table.Close()
 			}
 		})
