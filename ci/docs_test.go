@@ -40,6 +40,7 @@ var (
 	fencedBlock   = regexp.MustCompile("(?ms)^```(\\w+)\n(.*?)^```")
 	promptedLine  = regexp.MustCompile(`(?m)^\$ ((?:.*\\\n)*.*\n)`)
 	anotherDaemon = regexp.MustCompile(`(?m)^dpdkswitchd run .*--rundir (\S+).*&$`)
+	pciDevice     = regexp.MustCompile(`dpdk-devargs=0000:\w\w:\w\w\.(\d)`)
 	// The ports that examples take for granted.
 	examplePort = regexp.MustCompile(`\b(vm\d|nic\d|probe|gnv0)\b`)
 )
@@ -102,6 +103,10 @@ func runExample(s *harness.Switch, script string, files map[string]string) (stri
 		}
 		s.Vsctl(strings.Fields(given)...)
 	}
+	script = pciDevice.ReplaceAllString(script, "dpdk-devargs=net_null$1,no-rx=1")
 	script = anotherDaemon.ReplaceAllString(script, "$0\nuntil [[ -S $1/db.sock ]]; do kill -0 $$!; sleep 0.05; done")
-	return s.Try("env", "BINARY="+harness.Binary(s.T), "unshare", "--mount", "bash", "-c", docsPrelude+script)
+	if err := os.WriteFile(s.Path("example.sh"), []byte(docsPrelude+script), 0o600); err != nil {
+		return "", err
+	}
+	return s.Try("env", "BINARY="+harness.Binary(s.T), "unshare", "--mount", "bash", "example.sh")
 }

@@ -25,8 +25,10 @@ type checker struct {
 	tlv    *flow.TLVMap
 	table  uint8 // of the flow, or TableAll
 	strict bool  // 1.1 and later refuse an action that cannot apply; 1.0 skips it
-	within container
-	err    error
+	// deferred actions run at the end of the pipeline, on a packet of which the match says nothing.
+	deferred bool
+	within   container
+	err      error
 }
 
 // checked is an action with rules of its own.
@@ -38,7 +40,9 @@ func (c *checker) require(ok bool, err Error) {
 	}
 }
 
-func (c *checker) implies(p flow.Prereq) bool { return c.match == nil || c.match.Implies(p) }
+func (c *checker) implies(p flow.Prereq) bool {
+	return c.match == nil || c.deferred || c.match.Implies(p)
+}
 
 // needs refuses the action in every version, unless the packet meets the prerequisite.
 func (c *checker) needs(p flow.Prereq) { c.require(c.implies(p), ErrMatchInconsistent) }
@@ -86,8 +90,8 @@ func (c *checker) list(list []Action, within container) {
 		ethType, proto, outer, inner := k.EthType, k.IPProto, k.VLANTCI, k.InnerVLANTCI
 		defer func() { k.EthType, k.IPProto, k.VLANTCI, k.InnerVLANTCI = ethType, proto, outer, inner }()
 	}
-	around, strict := c.within, c.strict
-	c.within, c.strict = within, strict && within != inSet
+	around, deferred := c.within, c.deferred
+	c.within, c.deferred = within, deferred || within == inSet
 	var last stage
 	for _, a := range list {
 		if c.err != nil {
@@ -105,7 +109,7 @@ func (c *checker) list(list []Action, within container) {
 			c.err = fmt.Errorf("%w: %.200s", c.err, Syntax{TLV: c.tlv}.FormatActions([]Action{a}))
 		}
 	}
-	c.within, c.strict = around, strict
+	c.within, c.deferred = around, deferred
 }
 
 // placement checks that the container can hold the action.

@@ -4,6 +4,8 @@ import (
 	"bytes"
 	"encoding/hex"
 	"errors"
+	"flag"
+	"math/rand/v2"
 	"slices"
 	"strings"
 	"testing"
@@ -246,61 +248,93 @@ func survives(t *testing.T, m Message, own Version) {
 	}
 }
 
-func FuzzDecode(f *testing.F) {
+func seedMessages() (seeds [][]byte) {
 	for _, v := range []Version{V10, V11, V13, V15} {
 		c, name := newCodec(v), corpus.Versions[v-V10]
 		for _, line := range corpus.Flows(name) {
-			f.Add(c.Append(nil, 1, must(testSyntax.ParseFlow(line))))
+			seeds = append(seeds, c.Append(nil, 1, must(testSyntax.ParseFlow(line))))
 		}
 		for _, line := range corpus.Groups(name) {
-			f.Add(c.Append(nil, 1, must(testSyntax.ParseGroup(line))))
+			seeds = append(seeds, c.Append(nil, 1, must(testSyntax.ParseGroup(line))))
 		}
 	}
 	for k, form := range messageForms {
-		f.Add(message(newCodec(form.versions.Highest()), k, strings.Repeat("00", 24)))
+		seeds = append(seeds, message(newCodec(form.versions.Highest()), k, strings.Repeat("00", 24)))
 	}
-	f.Fuzz(func(t *testing.T, wire []byte) {
-		if len(wire) < HeaderLen || len(wire) > MaxMessageLen || !AllVersions.Has(Version(wire[0])) {
-			return
+	return seeds
+}
+
+func checkDecode(t *testing.T, wire []byte) {
+	if len(wire) < HeaderLen || len(wire) > MaxMessageLen || !AllVersions.Has(Version(wire[0])) {
+		return
+	}
+	wire = slices.Clone(wire)
+	wire[2], wire[3] = byte(len(wire)>>8), byte(len(wire))
+	c := newCodec(Version(wire[0]))
+	_, _, _ = c.DecodeReply(wire) // which must only not panic
+	m, err := c.Decode(wire)
+	if _, ok := errors.AsType[Error](err); err != nil && !ok {
+		t.Fatalf("%v is no OpenFlow error", err)
+	}
+	switch m.(type) {
+	case *FlowMod, *GroupMod, *MeterMod:
+		if wire[1] != typeVendor || c.Version == V10 { // later versions cannot say all that NXT_FLOW_MOD can
+			survives(t, m, c.Version)
 		}
-		wire = slices.Clone(wire)
-		wire[2], wire[3] = byte(len(wire)>>8), byte(len(wire))
-		c := newCodec(Version(wire[0]))
-		m, err := c.Decode(wire)
-		if _, ok := errors.AsType[Error](err); err != nil && !ok {
-			t.Fatalf("%v is no OpenFlow error", err)
+	}
+}
+
+func checkParse(t *testing.T, text string) {
+	if fm, err := testSyntax.ParseFlow(text); err == nil {
+		for v := V10; v <= V15; v++ {
+			newCodec(v).Append(nil, 1, fm)
 		}
-		switch m.(type) {
-		case *FlowMod, *GroupMod, *MeterMod:
-			if wire[1] != typeVendor || c.Version == V10 { // later versions cannot say all that NXT_FLOW_MOD can
-				survives(t, m, c.Version)
-			}
+		printed := testSyntax.FormatFlow(&FlowStats{Table: fm.Table, Match: &fm.Match, Actions: fm.Actions})
+		if again, err := testSyntax.ParseFlow(printed); err != nil || again.Match != fm.Match {
+			t.Fatalf("%q prints as %q, which does not read back: %v", text, printed, err)
 		}
-	})
+	}
+	if m, err := testSyntax.ParseGroup(text); err == nil {
+		newCodec(V15).Append(nil, 1, m)
+		must(testSyntax.ParseGroup(testSyntax.FormatGroup(&m.GroupDesc)))
+	}
+	if m, err := testSyntax.ParseMeter(text); err == nil {
+		survives(t, m, V13)
+	}
+}
+
+var seedTexts = slices.Concat(corpus.Flows("15"), corpus.Groups("15"), corpus.Meters)
+
+func FuzzDecode(f *testing.F) {
+	for _, seed := range seedMessages() {
+		f.Add(seed)
+	}
+	f.Fuzz(checkDecode)
 }
 
 func FuzzParse(f *testing.F) {
-	for _, line := range slices.Concat(corpus.Flows("15"), corpus.Groups("15"), corpus.Meters) {
-		f.Add(line)
+	for _, seed := range seedTexts {
+		f.Add(seed)
 	}
-	f.Fuzz(func(t *testing.T, text string) {
-		if fm, err := testSyntax.ParseFlow(text); err == nil {
-			for v := V10; v <= V15; v++ {
-				newCodec(v).Append(nil, 1, fm)
-			}
-			printed := testSyntax.FormatFlow(&FlowStats{Table: fm.Table, Match: &fm.Match, Actions: fm.Actions})
-			if again, err := testSyntax.ParseFlow(printed); err != nil || again.Match != fm.Match {
-				t.Fatalf("%q prints as %q, which does not read back: %v", text, printed, err)
-			}
+	f.Fuzz(checkParse)
+}
+
+var mutations = flag.Int("mutations", 20_000, "how many damaged messages TestDamagedInput tries")
+
+func TestDamagedInput(t *testing.T) {
+	rng, messages := rand.New(rand.NewPCG(1, 0)), seedMessages()
+	slices.SortFunc(messages, bytes.Compare)
+	for i := range *mutations {
+		wire := slices.Clone(messages[rng.IntN(len(messages))])
+		for range 1 + rng.IntN(3) {
+			wire[rng.IntN(len(wire))] = []byte{0, 1, 0xff, byte(rng.IntN(64)), byte(rng.Uint32())}[rng.IntN(5)]
 		}
-		if m, err := testSyntax.ParseGroup(text); err == nil {
-			newCodec(V15).Append(nil, 1, m)
-			must(testSyntax.ParseGroup(testSyntax.FormatGroup(&m.GroupDesc)))
+		checkDecode(t, wire[:len(wire)-8*rng.IntN(2)*rng.IntN(len(wire)/8)])
+		if a, b := seedTexts[rng.IntN(len(seedTexts))], seedTexts[rng.IntN(len(seedTexts))]; i%20 == 0 {
+			at, from := rng.IntN(len(a)), rng.IntN(len(b))
+			checkParse(t, a[:at]+b[from:min(from+rng.IntN(12), len(b))]+a[min(at+rng.IntN(6), len(a)):])
 		}
-		if m, err := testSyntax.ParseMeter(text); err == nil {
-			survives(t, m, V13)
-		}
-	})
+	}
 }
 
 const (

@@ -48,8 +48,9 @@ func (r *request) tlvs() (list []flow.TLV) {
 		t, index := flow.TLV{Class: r.u16(), Type: r.u8(), Len: r.u8()}, r.u16()
 		r.require(t.Len%4 == 0 && t.Len > 0 && t.Len <= flow.MaxFieldBytes, ErrBadTLVLen)
 		r.require(index < flow.NumTunMetadata, ErrBadTLVIndex)
-		t.Index = uint8(index)
-		list = append(list, t)
+		if t.Index = uint8(index); r.err == nil {
+			list = append(list, t)
+		}
 	}
 	return list
 }
