@@ -73,7 +73,8 @@ func (w *pmd) run(ready chan<- error) {
 	runtime.LockOSThread()
 	err := pinThread(w.core)
 	if err == nil {
-		w.Thread, err = device.NewPMDThread()
+		w.bursts, err = device.NewPMDThread()
+		w.Thread = w.bursts
 	}
 	if ready <- err; err != nil {
 		return

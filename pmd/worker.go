@@ -26,6 +26,7 @@ type fabric struct {
 type worker struct {
 	*fabric
 	device.Thread
+	bursts   device.PMDThread // a PMD's Thread
 	number   int
 	shared   *datapath.WorkerShared
 	pipeline *pipeline.Pipeline
@@ -143,6 +144,11 @@ func (w *worker) receive(l *link, frames []*packet.Buffer) {
 	if len(frames) > 0 {
 		w.pipeline.Receive(l.id, frames)
 	}
+}
+
+// AllocAll takes a burst of buffers in one call, where the thread has such a call.
+func (w *worker) AllocAll(into []*packet.Buffer, length int) bool {
+	return w.bursts != nil && length <= device.StandardFrame && w.bursts.AllocBurst(into)
 }
 
 func measure(frames []*packet.Buffer) datapath.Counters {

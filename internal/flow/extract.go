@@ -25,8 +25,9 @@ func (k *Key) extract(frame []byte, vlans int) (layers packet.Layers, r Residue)
 	*(*[packet.EthernetLen]byte)(k.Bytes()[:]) = [packet.EthernetLen]byte(frame)
 	at, ethType := packet.EthernetLen, binary.BigEndian.Uint16(frame[12:])
 	if ethType != packet.EthIPv4 && ethType != packet.EthIPv6 {
+		words[WordVLANTPID] = 0
 		at, ethType = k.extractL2(frame, vlans)
-		r = ResidueHeaders
+		r = ResidueVLAN
 	}
 	var l4 int
 	switch l3 := frame[at:]; ethType {
@@ -41,9 +42,9 @@ func (k *Key) extract(frame []byte, vlans int) (layers packet.Layers, r Residue)
 			r |= ResidueHeaders
 		}
 	case packet.EthARP, packet.EthRARP:
-		l4 = k.extractARP(l3)
+		l4, r = k.extractARP(l3), r|ResidueHeaders
 	case packet.EthMPLS, packet.EthMPLSMulticast:
-		l4 = k.extractMPLS(l3)
+		l4, r = k.extractMPLS(l3), r|ResidueHeaders
 	default:
 		l4 = noL3
 	}

@@ -21,11 +21,15 @@ type Residue uint8
 // The less common parts of a key.
 const (
 	ResidueIPv6     Residue = 1 << iota // the IPv6 addresses
+	ResidueVLAN                         // the outer tag's type, and the inner tag
 	ResidueHeaders                      // the other less common headers
 	ResidueMetadata                     // conntrack's fields, PktMark, DPHash and Priority
 	ResidueTunnel
 
-	ResidueAll = ResidueIPv6 | ResidueHeaders | ResidueMetadata | ResidueTunnel
+	// A parse is likely to overwrite these, so they are cleared after it, if at all.
+	overwritten = ResidueIPv6 | ResidueVLAN
+
+	ResidueAll = ResidueIPv6 | ResidueVLAN | ResidueHeaders | ResidueMetadata | ResidueTunnel
 )
 
 // Clear zeroes parts of the key.
@@ -36,8 +40,11 @@ func (p *Packet) Clear(parts Residue) {
 	if parts&ResidueIPv6 != 0 {
 		p.IPv6Src, p.IPv6Dst = IPv6{}, IPv6{}
 	}
+	if parts&ResidueVLAN != 0 {
+		words[WordVLANTPID] = 0
+	}
 	if parts&ResidueHeaders != 0 {
-		*(*[WordPriority - WordVLANTPID]uint64)(words[WordVLANTPID:]) = [WordPriority - WordVLANTPID]uint64{}
+		*(*[WordPriority - WordMPLS]uint64)(words[WordMPLS:]) = [WordPriority - WordMPLS]uint64{}
 	}
 	if parts&ResidueMetadata != 0 {
 		p.clearMetadata()
@@ -95,17 +102,16 @@ func Admit(packets []*Packet, frames []*packet.Buffer, origin uint64, vlans int)
 
 // Parse sets the header fields of each key, and the layers of each buffer, from
 // the frame as it is now. Metadata stays.
-func Parse(packets []*Packet, vlans int) { parse(packets, vlans, ResidueIPv6|ResidueHeaders) }
+func Parse(packets []*Packet, vlans int) { parse(packets, vlans, overwritten|ResidueHeaders) }
 
 func parse(packets []*Packet, vlans int, stale Residue) {
-	// Old IPv6 addresses are left for now: new ones are likely to replace them.
-	if len(packets) > 0 && packets[0].Residue&stale&^ResidueIPv6 != 0 {
+	if len(packets) > 0 && packets[0].Residue&stale&^overwritten != 0 {
 		for _, p := range packets {
-			if p.Residue&stale&^ResidueIPv6 == ResidueMetadata { // as after conntrack; this spares a call
+			if p.Residue&stale&^overwritten == ResidueMetadata { // as after conntrack; this spares a call
 				p.Residue &^= ResidueMetadata
 				p.clearMetadata()
 			} else {
-				p.Clear(stale &^ ResidueIPv6)
+				p.Clear(stale &^ overwritten)
 			}
 		}
 	}
@@ -118,12 +124,12 @@ func parse(packets []*Packet, vlans int, stale Residue) {
 // parseOthers parses packets of any kind until one looks plain, and returns their number.
 func parseOthers(packets []*Packet, vlans int, stale Residue) int {
 	for i, p := range packets {
-		if p.Residue&stale&^ResidueIPv6 != 0 {
-			p.Clear(stale &^ ResidueIPv6)
+		if p.Residue&stale&^overwritten != 0 {
+			p.Clear(stale &^ overwritten)
 		}
 		layers, left := p.extract(p.Buf.Bytes(), vlans)
-		if p.Buf.Layers = layers; p.Residue&^left&ResidueIPv6 != 0 {
-			p.Clear(ResidueIPv6)
+		if p.Buf.Layers = layers; p.Residue&^left&overwritten != 0 {
+			p.Clear(overwritten &^ left)
 		}
 		if p.Residue |= left; layers.L4 == plainL4 {
 			return i + 1

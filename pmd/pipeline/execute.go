@@ -3,7 +3,6 @@ package pipeline
 import (
 	"github.com/dpdkswitchd/dpdkswitchd/internal/datapath"
 	"github.com/dpdkswitchd/dpdkswitchd/internal/flow"
-	"github.com/dpdkswitchd/dpdkswitchd/internal/packet"
 )
 
 // progress is what a list of ops knows about its packets.
@@ -94,49 +93,6 @@ func (p *Pipeline) consume(op *datapath.Op, group []*flow.Packet, state progress
 		panic("a compiled program holds an unknown op")
 	}
 	return true
-}
-
-// consumeCopies is consume for packets that later ops still need.
-func (p *Pipeline) consumeCopies(op *datapath.Op, group []*flow.Packet, state progress) bool {
-	var room [MaxBurst]*flow.Packet
-	copies, used := room[:0], p.used
-	for _, pkt := range group {
-		if b := p.copyBuffer(pkt.Buf); b == nil {
-			p.count(pkt, datapath.DropNoBuffer)
-		} else if twin := p.twin(pkt, b); twin != nil {
-			copies = append(copies, twin)
-		}
-	}
-	state.accounted = true
-	delivered := len(copies) == 0 || p.consume(op, copies, state)
-	p.used = used
-	return delivered
-}
-
-func (p *Pipeline) copyBuffer(b *packet.Buffer) *packet.Buffer {
-	twin := p.io.Alloc(b.Len())
-	if twin != nil {
-		copy(twin.Bytes(), b.Bytes())
-		if twin.Layers = b.Layers; b.Offloaded() {
-			twin.SetOffload(b.Offload())
-		}
-	}
-	return twin
-}
-
-// twin returns a packet from the stack with the key of pkt and the buffer b. If
-// the stack is spent, it drops b and returns nil.
-func (p *Pipeline) twin(pkt *flow.Packet, b *packet.Buffer) *flow.Packet {
-	if p.used == len(p.packets) {
-		p.count(pkt, datapath.DropNoBuffer)
-		p.free(b)
-		return nil
-	}
-	twin := &p.packets[p.used]
-	p.used++
-	twin.Buf = b
-	twin.CopyKey(pkt)
-	return twin
 }
 
 func (p *Pipeline) output(to *datapath.Output, group []*flow.Packet) {

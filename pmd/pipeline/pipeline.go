@@ -28,6 +28,9 @@ const MaxRecirculations = 15
 type IO interface {
 	// Alloc returns a buffer for a frame of that length, or nil.
 	Alloc(length int) *packet.Buffer
+	// AllocAll fills into with buffers that each have room for a frame of that
+	// length, if it can do that faster than Alloc; else it takes none and reports false.
+	AllocAll(into []*packet.Buffer, length int) bool
 	Free(buffers []*packet.Buffer)
 	// Send takes the frames, and counts each as sent or as dropped.
 	Send(port datapath.PortID, frames []*packet.Buffer)
@@ -61,6 +64,7 @@ type Pipeline struct {
 	packets  []flow.Packet // a stack: the burst, then copies
 	used     int
 	burst    [MaxBurst]*flow.Packet
+	copies   [MaxBurst]*packet.Buffer
 	depth    int // of recirculation
 	outputs  outputs
 	parked   parking

@@ -16,6 +16,7 @@ type Rehearsal struct {
 	replica  *conntrack.Replica
 	upcalls  datapath.Reader
 	fates    []datapath.Fate
+	buffers  []*packet.Buffer // kept from the collector, which does not see the pipeline's memory
 	asked    bool
 	err      error
 }
@@ -48,8 +49,14 @@ func NewRehearsal(vlans int, madeUp bool, lend func(datapath.LoanRequest) ([]byt
 // stage is the IO of a rehearsal.
 type stage struct{ *Rehearsal }
 
-func (stage) Alloc(length int) *packet.Buffer { return packet.NewBuffer(make([]byte, length)) }
-func (stage) Free([]*packet.Buffer)           {}
+func (s stage) Alloc(length int) *packet.Buffer {
+	b := packet.NewBuffer(make([]byte, length))
+	s.buffers = append(s.buffers, b)
+	return b
+}
+
+func (stage) AllocAll([]*packet.Buffer, int) bool { return false }
+func (stage) Free([]*packet.Buffer)               {}
 
 func (s stage) Send(port datapath.PortID, frames []*packet.Buffer) {
 	for _, b := range frames {

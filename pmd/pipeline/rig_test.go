@@ -66,6 +66,17 @@ func (r *rig) Alloc(length int) (b *packet.Buffer) {
 	return b
 }
 
+// AllocAll works for every other size of burst, so that tests take both ways.
+func (r *rig) AllocAll(into []*packet.Buffer, length int) bool {
+	if len(into)%2 == 0 {
+		return false
+	}
+	for i := range into {
+		into[i] = r.Alloc(length)
+	}
+	return true
+}
+
 // keep holds on to a buffer, as the collector does not see the pipeline's memory.
 func (r *rig) keep(b *packet.Buffer) *packet.Buffer {
 	r.kept = append(r.kept, b)
