@@ -4,6 +4,7 @@ import (
 	"encoding/binary"
 	"errors"
 	"fmt"
+	"math/bits"
 	"unsafe"
 
 	"github.com/dpdkswitchd/dpdkswitchd/internal/flow"
@@ -58,12 +59,27 @@ func (c *compiler) list(actions []Action) {
 	if c.depth++; c.depth > MaxNesting {
 		c.err = fmt.Errorf("%w: they nest more than %d deep", ErrTooManyActions, MaxNesting)
 	} else {
-		for _, action := range actions {
+		for len(actions) > 0 {
+			var action Action
+			action, actions = foldLabel(actions)
 			action.compile(c)
 		}
 	}
 	c.depth--
 	emit(c, OpEnd, struct{}{})
+}
+
+// foldLabel returns the first action and the rest. A label that is set right
+// after its push is pushed as it will be, which spares a parse.
+func foldLabel(actions []Action) (first Action, rest []Action) {
+	if push, isPush := actions[0].(PushMPLS); isPush && len(actions) > 1 {
+		if set, isSet := actions[1].(Set); isSet && set.Word == flow.WordMPLS && (push.EthType == packet.EthMPLS || push.EthType == packet.EthMPLSMulticast) {
+			mask := bits.ReverseBytes32(uint32(set.Mask))
+			push.Entry = push.Entry&^mask | bits.ReverseBytes32(uint32(set.Value))&mask
+			return push, actions[2:]
+		}
+	}
+	return actions[0], actions[1:]
 }
 
 // emit appends an op with its operand, and returns the op's place.

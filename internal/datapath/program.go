@@ -10,17 +10,20 @@ import (
 // Program is a compiled list of actions: this header, then ops up to an OpEnd.
 // It holds no pointers, and workers run it where it lies in shared memory.
 //
-// Most megaflows only rewrite Ethernet addresses and the TTL, and send to one
-// port. The header describes such a program in full, so that a burst can be
+// Most megaflows only rewrite Ethernet addresses and the TTL, push or pop a VLAN
+// tag, and send to one port. The header describes such a program in full, so that a burst can be
 // forwarded without interpreting anything.
 type Program struct {
 	Shape Shape
-	TTL   uint8
-	_     [2]byte
+	TTL   uint8 // to store, unless it is zero
+	Pop   bool
+	_     byte
 	Port  PortID
 	// The first 12 bytes of the frame become (bytes & Keep) | Store.
 	KeepLow, StoreLow   uint64
 	KeepHigh, StoreHigh uint32
+	Push                PushVLAN // unless it is zero
+	_                   uint32
 }
 
 // Shape says how much of a program its header describes.
@@ -29,8 +32,8 @@ type Shape uint8
 // The shapes, each of which does more than the one before.
 const (
 	ShapeOutput  Shape = iota // sends to Port
-	ShapeRewrite              // first rewrites the Ethernet addresses
-	ShapeRoute                // and stores TTL
+	ShapeRewrite              // first rewrites the Ethernet addresses and TTL
+	ShapeRetag                // and then pops or pushes a tag
 	ShapeGeneral              // only the ops tell
 )
 
@@ -56,8 +59,15 @@ func (p *Program) summarize(actions []Action) {
 	}
 	simple := Program{Port: output.Port, KeepLow: ^uint64(0), KeepHigh: ^uint32(0)}
 	for _, action := range actions[:len(actions)-1] {
-		switch set, ok := action.(Set); {
-		case !ok:
+		set, isSet := action.(Set)
+		push, isPush := action.(PushVLAN)
+		_, isPop := action.(PopVLAN)
+		switch retagged := simple.Shape == ShapeRetag; {
+		case isPush && !retagged && push.TPID != 0:
+			simple.Shape, simple.Push = ShapeRetag, PushVLAN{push.TPID, push.TCI &^ flow.VLANPresent}
+		case isPop && !retagged:
+			simple.Shape, simple.Pop = ShapeRetag, true
+		case !isSet:
 			return
 		case set.Word == flow.WordEthDst:
 			simple.KeepLow &^= set.Mask
@@ -65,8 +75,8 @@ func (p *Program) summarize(actions []Action) {
 		case set.Word == flow.WordEthType && set.Mask&^addressBits == 0:
 			simple.KeepHigh &^= uint32(set.Mask)
 			simple.StoreHigh = simple.StoreHigh&^uint32(set.Mask) | uint32(set.Value&set.Mask)
-		case set.Word == flow.WordIP && set.Mask == ttlBits:
-			simple.Shape, simple.TTL = ShapeRoute, uint8(set.Value&ttlBits/(ttlBits/0xff))
+		case set.Word == flow.WordIP && set.Mask == ttlBits && set.Value&ttlBits != 0 && !retagged:
+			simple.TTL = uint8(set.Value & ttlBits / (ttlBits / 0xff))
 		default:
 			return
 		}

@@ -1,6 +1,9 @@
 package packet
 
-import "encoding/binary"
+import (
+	"encoding/binary"
+	"unsafe"
+)
 
 // The methods here need no parse, and leave Layers stale.
 
@@ -8,25 +11,34 @@ const typeOffset = EthernetLen - 2
 
 func isVLAN(ethType uint16) bool { return ethType == EthVLAN || ethType == EthQinQ }
 
+// moveAddresses copies the Ethernet addresses. It loads as rewrites store, so that neither waits for the other.
+func moveAddresses(to, from unsafe.Pointer) {
+	low, high := *(*uint64)(from), *(*uint32)(unsafe.Add(from, 8))
+	*(*uint64)(to), *(*uint32)(unsafe.Add(to, 8)) = low, high
+}
+
 // PushVLAN adds an outer tag. It reports false if the buffer has no room.
 func (b *Buffer) PushVLAN(tpid, tci uint16) bool {
-	addresses := [typeOffset]byte(b.Bytes())
-	if !b.Push(VLANLen) {
+	if !b.Reserve(VLANLen) {
 		return false
 	}
-	frame := b.Bytes()
-	*(*[typeOffset]byte)(frame) = addresses
-	binary.BigEndian.PutUint32(frame[typeOffset:], uint32(tpid)<<16|uint32(tci))
+	b.PrependVLAN(tpid, tci)
 	return true
+}
+
+// PrependVLAN is PushVLAN for a buffer that has the headroom.
+func (b *Buffer) PrependVLAN(tpid, tci uint16) {
+	frame := b.Data()
+	moveAddresses(unsafe.Add(frame, -VLANLen), frame)
+	binary.BigEndian.PutUint32((*[VLANLen]byte)(unsafe.Add(frame, typeOffset-VLANLen))[:], uint32(tpid)<<16|uint32(tci))
+	b.Prepend(VLANLen)
 }
 
 // PopVLAN removes the outer tag, if there is one.
 func (b *Buffer) PopVLAN() {
-	frame := b.Bytes()
-	if len(frame) >= EthernetLen+VLANLen && isVLAN(binary.BigEndian.Uint16(frame[typeOffset:])) {
-		addresses := [typeOffset]byte(frame)
+	if frame := b.Data(); b.Len() >= EthernetLen+VLANLen && isVLAN(binary.BigEndian.Uint16((*[EthernetLen]byte)(frame)[typeOffset:])) {
+		moveAddresses(unsafe.Add(frame, VLANLen), frame)
 		b.Pull(VLANLen)
-		*(*[typeOffset]byte)(b.Bytes()) = addresses
 	}
 }
 
@@ -46,7 +58,9 @@ func (b *Buffer) PushMPLS(ethType uint16, entry uint32) bool {
 		return false
 	}
 	frame := b.Bytes()
-	copy(frame, frame[MPLSLen:MPLSLen+at])
+	if moveAddresses(b.Data(), unsafe.Add(b.Data(), MPLSLen)); at > typeOffset {
+		copy(frame[typeOffset:], frame[typeOffset+MPLSLen:MPLSLen+at])
+	}
 	binary.BigEndian.PutUint16(frame[at:], ethType)
 	binary.BigEndian.PutUint32(frame[at+2:], entry)
 	return true

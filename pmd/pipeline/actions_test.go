@@ -82,6 +82,34 @@ func TestCopiesAreIndependent(t *testing.T) {
 	r.expect(otherPort, tagged.frame(t), udp.frame(t), udp.frame(t)[:20])
 }
 
+// A list that a program's header can describe must do what the interpreter makes of it.
+func TestShortCutsAgreeWithTheInterpreter(t *testing.T) {
+	r, rng := newRig(t), rand.New(rand.NewPCG(2, 0))
+	for range 2000 {
+		menu := []datapath.Action{
+			datapath.Set{Word: flow.WordEthDst, Value: rng.Uint64(), Mask: rng.Uint64()},
+			datapath.Set{Word: flow.WordEthType, Value: rng.Uint64(), Mask: uint64(rng.Uint32())},
+			datapath.Set{Word: flow.WordIP, Value: rng.Uint64N(3) << 16, Mask: 0xff << 16},
+			datapath.Set{Word: flow.WordMPLS, Value: rng.Uint64(), Mask: 0xfffeffff},
+			datapath.PushVLAN{TPID: packet.EthVLAN, TCI: uint16(rng.Uint32())}, datapath.PopVLAN{},
+			datapath.PushMPLS{EthType: packet.EthMPLS, Entry: 0x140},
+		}
+		var short, long []datapath.Action
+		for range rng.IntN(4) {
+			action := menu[rng.IntN(len(menu))]
+			short, long = append(short, action), append(long, action, datapath.ConntrackClear{})
+		}
+		s := udp
+		s.ipv6, s.vlan = rng.IntN(2) == 0, uint16(rng.IntN(2))
+		r.installAll(inPort, 0, append(long, other)...)
+		r.receive(s.frame(t))
+		r.installAll(inPort, 0, append(short, out)...)
+		r.receive(s.frame(t))
+		r.expect(outPort, r.sent[otherPort]...)
+		clear(r.sent)
+	}
+}
+
 func TestMPLSComesAndGoes(t *testing.T) {
 	r, frame := newRig(t), udp.frame(t)
 	r.installAll(inPort, 0, datapath.PushMPLS{EthType: packet.EthMPLS, Entry: 0x5140}, other, datapath.PopMPLS{EthType: packet.EthIPv4}, out)

@@ -20,7 +20,8 @@ func (p *Pipeline) execute(group []*flow.Packet, programs []datapath.ProgramRef)
 		if program.Shape != datapath.ShapeGeneral {
 			p.queueWithRoom(program.Port)
 			done = runSimple(unsafe.Pointer(&p.memory.Programs), unsafe.Pointer(&p.outputs.queues[0]), group, programs)
-		} else {
+		}
+		if done == 0 {
 			if done = leadingRun(programs); done < len(group) && patience > 0 {
 				if done = gather(group, programs, done); done <= 2 {
 					patience--
@@ -39,15 +40,15 @@ const (
 )
 
 // runSimple forwards packets whose programs need no interpreter. It returns the
-// index of the first that does, or whose queue is not ready. It makes no calls
-// and checks no bounds: Compile has vouched for each port.
+// index of the first that does, or whose queue is not ready. It
+// checks no bounds: Compile has vouched for each port.
 func runSimple(code, queues unsafe.Pointer, group []*flow.Packet, programs []datapath.ProgramRef) int {
 	programs = programs[:len(group)]
 	for i, pkt := range group {
 		program := (*datapath.Program)(unsafe.Add(code, uintptr(programs[i])*8))
 		q := (*queue)(unsafe.Add(queues, uintptr(program.Port)*unsafe.Sizeof(queue{})))
 		count, b, shape := q.count, pkt.Buf, program.Shape
-		if count >= q.room || shape == datapath.ShapeGeneral {
+		if count >= q.room || shape > datapath.ShapeRewrite && (shape == datapath.ShapeGeneral || b.Headroom() < packet.VLANLen) {
 			return i
 		}
 		packet.Store((**packet.Buffer)(unsafe.Add(unsafe.Pointer(&q.frames), count*8)), b)
@@ -59,13 +60,20 @@ func runSimple(code, queues unsafe.Pointer, group []*flow.Packet, programs []dat
 		low, high := (*[8]byte)(frame), (*[4]byte)(unsafe.Add(frame, 8))
 		binary.LittleEndian.PutUint64(low[:], binary.LittleEndian.Uint64(low[:])&program.KeepLow|program.StoreLow)
 		binary.LittleEndian.PutUint32(high[:], binary.LittleEndian.Uint32(high[:])&program.KeepHigh|program.StoreHigh)
-		if shape != datapath.ShapeRoute || l3 == 0 {
+		if ttl := program.TTL; ttl != 0 && l3 != 0 {
+			if ethType := binary.LittleEndian.Uint16(pkt.EthType[:]); ethType == loadedIPv4 {
+				(*packet.IPv4)(unsafe.Add(frame, l3)).SetTTL(ttl)
+			} else if ethType == loadedIPv6 {
+				(*packet.IPv6)(unsafe.Add(frame, l3)).SetHopLimit(ttl)
+			}
+		}
+		if shape != datapath.ShapeRetag {
 			continue
 		}
-		if ethType := binary.LittleEndian.Uint16(pkt.EthType[:]); ethType == loadedIPv4 {
-			(*packet.IPv4)(unsafe.Add(frame, l3)).SetTTL(program.TTL)
-		} else if ethType == loadedIPv6 {
-			(*packet.IPv6)(unsafe.Add(frame, l3)).SetHopLimit(program.TTL)
+		if program.Pop {
+			b.PopVLAN()
+		} else {
+			b.PrependVLAN(program.Push.TPID, program.Push.TCI)
 		}
 	}
 	return len(group)
