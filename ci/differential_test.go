@@ -81,6 +81,12 @@ func untilFence(w *harness.Wire) (frames [][]byte) {
 func (tw *wiredTwins) compare(when string, port int, frames [][]byte) (count int) {
 	tw.t.Helper()
 	tw.stockWires[port].Send(append(slices.Clip(frames), fence)...)
+	// The fence may overtake frames of its own burst, but a second one, sent when it is out, cannot.
+	var early [randomPorts][][]byte
+	for out := range early {
+		early[out] = untilFence(tw.stockWires[out])
+	}
+	tw.stockWires[port].Send(fence)
 	// A frame that misses our caches may be overtaken, so the fence waits for the switch to be idle.
 	before, _ := tw.ours.Counters("br0", port+1)
 	tw.ourWires[port].Send(frames...)
@@ -91,7 +97,7 @@ func (tw *wiredTwins) compare(when string, port int, frames [][]byte) (count int
 	tw.ours.Appctl("revalidator/wait")
 	tw.ourWires[port].Send(fence)
 	for out := range randomPorts {
-		want, got := untilFence(tw.stockWires[out]), untilFence(tw.ourWires[out])
+		want, got := append(early[out], untilFence(tw.stockWires[out])...), untilFence(tw.ourWires[out])
 		count += len(want)
 		for _, frame := range slices.Clone(got) {
 			equal := func(other []byte) bool { return bytes.Equal(frame, other) }
