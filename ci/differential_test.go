@@ -97,7 +97,7 @@ func (tw *wiredTwins) compare(when string, port int, frames [][]byte) (count int
 	tw.ours.Appctl("revalidator/wait")
 	tw.ourWires[port].Send(fence)
 	for out := range randomPorts {
-		want, got := append(early[out], untilFence(tw.stockWires[out])...), untilFence(tw.ourWires[out])
+		want, got := slices.Concat(early[out], untilFence(tw.stockWires[out])), untilFence(tw.ourWires[out])
 		count += len(want)
 		for _, frame := range slices.Clone(got) {
 			equal := func(other []byte) bool { return bytes.Equal(frame, other) }

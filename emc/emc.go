@@ -111,11 +111,12 @@ func (c *Cache) Lookup(memory *Memory, packets []*flow.Packet, values []uint64) 
 // gather makes the rows of the packets, and prefetches their places.
 func (c *Cache) gather(memory *Memory, packets []*flow.Packet) (rows unsafe.Pointer) {
 	rows = unsafe.Pointer(&memory.rows)
-	if !useKernel {
+	switch {
+	case !useKernel:
 		c.gatherPortable(packets, rows)
-	} else if c.words == narrowWords {
+	case c.words == narrowWords:
 		gatherNarrow(c, packets, rows)
-	} else {
+	default:
 		gatherWide(c, packets, rows)
 	}
 	return rows

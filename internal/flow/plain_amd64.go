@@ -11,6 +11,8 @@ import (
 var useKernel = cpu.X86.HasAVX2
 
 // Offsets for the kernel.
+//
+//nolint:unused // the assembly reads them through go_asm.h
 const (
 	bufferStart  = packet.StartOffset
 	bufferLen    = packet.LenOffset
