@@ -45,7 +45,11 @@ struct shim_link {
 };
 int shim_link(uint16_t port, struct shim_link *link);
 
+enum { MAX_QUEUE_PAIRS = 128 };
 extern const struct rte_vhost_device_ops shim_vhost_ops;
+extern int shim_ring_bell; // an eventfd, rung when any guest's rings change
+bool shim_rings_changed(int vid);
+bool shim_listening(int vid, int pair);
 
 // The packet path. Each function is a ccall.Func.
 #define BURST_FUNC(name) uintptr_t name(struct rte_mbuf **mbufs, uintptr_t count, uintptr_t a, uintptr_t b)

@@ -5,15 +5,18 @@ import "C"
 
 import (
 	"fmt"
+	"os"
 	"sync"
 	"syscall"
+
+	"golang.org/x/sys/unix"
 )
 
 // Guest is one connection to a vhost-user socket.
 type Guest int
 
 // MaxQueuePairs is the most that a guest can have.
-const MaxQueuePairs = 128
+const MaxQueuePairs = C.MAX_QUEUE_PAIRS
 
 // GuestInfo is what a running guest has agreed to.
 type GuestInfo struct {
@@ -41,31 +44,51 @@ type VhostOptions struct {
 	IOMMU, Postcopy bool
 	// Changed is told of the running guest whenever that changes, and is given
 	// nil when it stops: it must then wait until no thread uses the guest. It
-	// runs on DPDK's threads, and must make no control call.
+	// may run on DPDK's threads, and must make no control call.
 	Changed func(*GuestInfo)
 }
 
 // VhostSocket serves one guest at a time.
 type VhostSocket struct {
 	options VhostOptions
-	running *connection
-}
-
-type connection struct {
-	socket    *VhostSocket
-	guest     Guest
-	listening [MaxQueuePairs]bool
+	busy    bool
 }
 
 // vhost is shared with the library's callbacks, so it is never held across a control call.
 var vhost = struct {
 	sync.Mutex
-	sockets     map[string]*VhostSocket
-	connections map[Guest]*connection
-}{sockets: make(map[string]*VhostSocket), connections: make(map[Guest]*connection)}
+	sockets map[string]*VhostSocket
+	running map[C.int]*VhostSocket
+}{sockets: make(map[string]*VhostSocket), running: make(map[C.int]*VhostSocket)}
+
+// followRings publishes the changes that the shim notes, for as long as the process lasts.
+var followRings = sync.OnceValue(func() error {
+	bell, err := unix.Eventfd(0, unix.EFD_NONBLOCK|unix.EFD_CLOEXEC)
+	if err != nil {
+		return fmt.Errorf("make an eventfd: %w", err)
+	}
+	C.shim_ring_bell = C.int(bell)
+	go func() {
+		file, rung := os.NewFile(uintptr(bell), "vhost rings"), make([]byte, 8)
+		for {
+			_, _ = file.Read(rung) // it is never closed
+			vhost.Lock()
+			for vid, s := range vhost.running {
+				if C.shim_rings_changed(vid) {
+					s.publish(vid)
+				}
+			}
+			vhost.Unlock()
+		}
+	}()
+	return nil
+})
 
 // OpenVhost listens on a socket or, as a client, keeps trying to connect to it.
 func OpenVhost(options VhostOptions) (*VhostSocket, error) {
+	if err := followRings(); err != nil {
+		return nil, err
+	}
 	s := &VhostSocket{options: options}
 	vhost.Lock()
 	taken := vhost.sockets[options.Path] != nil
@@ -124,80 +147,40 @@ func (s *VhostSocket) forget() {
 	vhost.Lock()
 	defer vhost.Unlock()
 	delete(vhost.sockets, s.options.Path)
-	for guest, c := range vhost.connections {
-		if c.socket == s {
-			delete(vhost.connections, guest)
-		}
-	}
 }
 
-func socketOf(vid C.int) *VhostSocket {
-	var path [C.PATH_MAX]C.char
-	C.rte_vhost_get_ifname(vid, &path[0], C.PATH_MAX)
-	return vhost.sockets[C.GoString(&path[0])]
-}
-
-// connectionOf returns nil for a guest of a socket that is not ours.
-func connectionOf(vid C.int) *connection {
-	socket, c := socketOf(vid), vhost.connections[Guest(vid)]
-	if socket == nil {
-		return nil
-	}
-	if c == nil || c.socket != socket { // the library reuses its numbers
-		c = &connection{socket: socket, guest: Guest(vid)}
-		vhost.connections[c.guest] = c
-	}
-	return c
-}
-
-func (c *connection) publish() {
-	vid := C.int(c.guest)
+func (s *VhostSocket) publish(vid C.int) {
 	info := &GuestInfo{
-		Guest: c.guest,
+		Guest: Guest(vid),
 		Node:  max(int(C.rte_vhost_get_numa_node(vid)), AnyNode),
 		Pairs: min(int(C.rte_vhost_get_vring_num(vid))/2, MaxQueuePairs),
 	}
 	var features C.uint64_t
 	C.rte_vhost_get_negotiated_features(vid, &features)
 	info.Features = uint64(features)
-	for pair, listening := range c.listening[:info.Pairs] {
-		if listening {
+	for pair := range info.Pairs {
+		if C.shim_listening(vid, C.int(pair)) {
 			info.Listening = append(info.Listening, pair)
 		}
 	}
-	c.socket.options.Changed(info)
+	s.options.Changed(info)
 }
 
 //export guestStarted
 func guestStarted(vid C.int) C.int {
+	var path [C.PATH_MAX]C.char
+	C.rte_vhost_get_ifname(vid, &path[0], C.PATH_MAX)
 	vhost.Lock()
 	defer vhost.Unlock()
-	c := connectionOf(vid)
-	if c == nil || c.socket.running != nil {
+	s := vhost.sockets[C.GoString(&path[0])]
+	if s == nil || s.busy {
 		return -1
 	}
 	for ring := range C.rte_vhost_get_vring_num(vid) {
 		C.rte_vhost_enable_guest_notification(vid, ring, 0) // we poll
 	}
-	c.socket.running = c
-	c.publish()
-	return 0
-}
-
-//export guestRingChanged
-func guestRingChanged(vid C.int, ring C.uint16_t, enabled C.int) C.int {
-	vhost.Lock()
-	defer vhost.Unlock()
-	c := connectionOf(vid)
-	if c == nil || ring/2 >= MaxQueuePairs {
-		return -1
-	}
-	if ring%2 == 0 {
-		c.listening[ring/2] = enabled != 0
-	}
-	if c.socket.running == c {
-		c.publish()
-	}
+	s.busy, vhost.running[vid] = true, s
+	s.publish(vid)
 	return 0
 }
 
@@ -205,15 +188,9 @@ func guestRingChanged(vid C.int, ring C.uint16_t, enabled C.int) C.int {
 func guestStopped(vid C.int) {
 	vhost.Lock()
 	defer vhost.Unlock()
-	if c := vhost.connections[Guest(vid)]; c != nil && c.socket.running == c {
-		c.socket.running = nil
-		c.socket.options.Changed(nil)
+	if s := vhost.running[vid]; s != nil {
+		delete(vhost.running, vid)
+		s.busy = false
+		s.options.Changed(nil)
 	}
-}
-
-//export guestDisconnected
-func guestDisconnected(vid C.int) {
-	vhost.Lock()
-	defer vhost.Unlock()
-	delete(vhost.connections, Guest(vid))
 }

@@ -1,11 +1,14 @@
 package device
 
 import (
+	"context"
 	"fmt"
 	"net"
 	"os"
 	"path/filepath"
+	"runtime"
 	"strings"
+	"sync"
 	"testing"
 
 	"github.com/dpdkswitchd/dpdkswitchd/internal/datapath"
@@ -73,6 +76,16 @@ func TestGuestVanishesWhilePolled(t *testing.T) {
 	r := pmdRig(t)
 	host := r.open(vhostPort(filepath.Join(socketDir(t), "s")))
 	burst := make([]*packet.Buffer, MaxBurst)
+	// No callback may wait for the collector while it holds a ring that a thread spins for.
+	var collecting sync.WaitGroup
+	ctx, stop := context.WithCancel(t.Context())
+	collecting.Go(func() {
+		for ctx.Err() == nil {
+			runtime.GC()
+		}
+	})
+	defer collecting.Wait()
+	defer stop()
 	for range 10 {
 		guest, closed := r.guest(host, 1), make(chan error, 1)
 		go func() { closed <- guest.Close(false) }()
