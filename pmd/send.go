@@ -66,7 +66,7 @@ func (w *worker) adapt(l *link, b *packet.Buffer) {
 		}
 		w.single[0] = b
 		w.Free(w.single[:])
-	case b.IsLargeSegment() || l.shape.Checksums || b.FinishChecksum():
+	case !b.Offloaded() || b.IsLargeSegment() || l.shape.Checksums && b.Plain() || b.FinishChecksum():
 		w.staging.add(b)
 	default:
 		w.dropOne(l.id, b, datapath.DropBadOffload)
