@@ -36,6 +36,8 @@ func dropFlows() (flows []string) {
 		"output:2", "drop", "resubmit(,0)", "resubmit(,10)", "encap(ethernet)", "meter:1,output:2", "ct(table=2)",
 		"set_field:1->tun_metadata0,set_field:1->tun_metadata1,output:11", "output:12", "output:13",
 		"ct(commit,zone=1,table=1)", "output:3", "output:4", "output:5", "output:6", "output:9", "controller",
+		"push_mpls:0x8847,pop_mpls:0x8847,set_field:0->mpls_label,output:2", // the label lies where the IP header was
+		"resubmit(,30)",
 	} {
 		flows = append(flows, fmt.Sprintf("priority=1,udp,tp_dst=%d,actions=%s", 100+port, actions))
 	}
@@ -44,6 +46,18 @@ func dropFlows() (flows []string) {
 	}
 	return append(flows, "priority=2,in_port=1,udp,nw_dst=10.0.0.2,nw_frag=yes,actions=ct(zone=2,table=1)", "priority=2,in_port=10,actions=output:2",
 		"table=20,actions="+strings.Repeat("output:2,", 30), "table=1,actions=output:2", "table=2,ip,actions=ct(table=2)")
+}
+
+// copyFlows hands a packet from copy to copy, from table 30 on, and sends only
+// the last. All are alive at once, so a worker has room for those of one packet,
+// but not for those of a burst. Meter 2 drops nothing: it makes each clone need a copy.
+func copyFlows() (flows []string) {
+	const first, lookups, clones = 30, 14, 30
+	for table := first; table < first+lookups; table++ {
+		flows = append(flows, fmt.Sprintf("table=%d,ip,actions=%sct(table=%d)%s",
+			table, strings.Repeat("clone(resubmit(,29),", clones), table+1, strings.Repeat("),resubmit(,29)", clones)))
+	}
+	return append(flows, "table=29,actions=meter:2", fmt.Sprintf("table=%d,actions=output:2", first+lookups))
 }
 
 func TestEveryPacketIsAccountedFor(t *testing.T) {
@@ -69,9 +83,10 @@ func TestEveryPacketIsAccountedFor(t *testing.T) {
 	s.Run("tc", "qdisc", "add", "dev", "p6", "root", "pfifo", "limit", "0")
 	s.Ofctl("set-frags", "br1", "drop")
 	s.Ofctl("add-meter", "br0", "meter=1,pktps,burst,band=type=drop,rate=1,burst_size=1")
+	s.Ofctl("add-meter", "br0", "meter=2,pktps,band=type=drop,rate=1000000000")
 	s.Ofctl("add-tlv-map", "br0", "{class=1,type=1,len=124}->tun_metadata0,{class=1,type=2,len=124}->tun_metadata1")
 	s.Appctl("dpctl/ct-set-limits", "zone=1,limit=1")
-	s.AddFlows("br0", dropFlows()...)
+	s.AddFlows("br0", append(dropFlows(), copyFlows()...)...)
 
 	frame := func(src, dst, size int) []byte {
 		return harness.UDP{SrcPort: src, DstPort: dst, Payload: make([]byte, size)}.Frame()
@@ -79,6 +94,7 @@ func TestEveryPacketIsAccountedFor(t *testing.T) {
 	for port := 100; port <= 116; port++ {
 		in.Send(frame(1, port, 200), frame(2, port, 200), frame(3, port, 200))
 	}
+	in.SendUnfinished(frame(1, 117, 200), packet.EthernetLen+packet.IPv4Len, packet.Request{Proto: packet.ProtoUDP}.ChecksumOffset())
 	in.Send(fragmentOf(true), fragmentOf(true), fragmentOf(false))
 	fragments.Send(fragmentOf(true))
 	policed.Send(frame(1, 100, 1000), frame(1, 100, 1000))
@@ -95,6 +111,12 @@ func TestEveryPacketIsAccountedFor(t *testing.T) {
 			t.Fatal(err)
 		}
 	}
+	// Copying is slower than sending, so the frames gather into bursts.
+	harness.Eventually(t, "a burst to use up the room for copies", func() bool {
+		in.Send(slices.Repeat([][]byte{frame(1, 118, 20)}, 256)...)
+		read()
+		return state.Drops["no_buffer"] > 0
+	})
 	// The queues to the control process fill while it is stopped.
 	harness.Eventually(t, "both queues to overflow", func() bool {
 		in.Send(frame(1, 116, 1400))
@@ -109,8 +131,6 @@ func TestEveryPacketIsAccountedFor(t *testing.T) {
 		return state.Drops["miss_queue_full"] > 0 && state.Drops["upcall_queue_full"] > 0
 	})
 
-	// Only the making of a copy, or the cutting of a large segment, can fail in these two ways.
-	unforced := []datapath.DropReason{datapath.DropNoBuffer, datapath.DropBadOffload}
 	var missing []string
 	var came, went uint64
 	defer func() {
@@ -122,7 +142,7 @@ func TestEveryPacketIsAccountedFor(t *testing.T) {
 		read()
 		missing = nil
 		for reason := range datapath.NumDropReasons {
-			if state.Drops[reason.String()] == 0 && !slices.Contains(unforced, reason) {
+			if state.Drops[reason.String()] == 0 {
 				missing = append(missing, reason.String())
 			}
 		}

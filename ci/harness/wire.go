@@ -65,6 +65,24 @@ func (w *Wire) Send(frames ...[]byte) {
 	}
 }
 
+// SendUnfinished sends a frame and leaves to its receiver the checksum that
+// covers it from start on, and stands offset bytes further. No other goroutine
+// may use the wire meanwhile.
+func (w *Wire) SendUnfinished(frame []byte, start, offset int) {
+	w.t.Helper()
+	useHeaders := func(on int) {
+		check(w.t, w.conn.Control(func(fd uintptr) {
+			check(w.t, unix.SetsockoptInt(int(fd), unix.SOL_PACKET, unix.PACKET_VNET_HDR, on))
+		}))
+	}
+	header := []byte{unix.VIRTIO_NET_HDR_F_NEEDS_CSUM, unix.VIRTIO_NET_HDR_GSO_NONE, 0, 0, 0, 0}
+	header = binary.NativeEndian.AppendUint16(header, uint16(start))
+	header = binary.NativeEndian.AppendUint16(header, uint16(offset))
+	useHeaders(1)
+	w.Send(append(header, frame...))
+	useHeaders(0)
+}
+
 // TryReceive returns the next frame, or an error if none comes in time.
 func (w *Wire) TryReceive(timeout time.Duration) ([]byte, error) {
 	if err := w.file.SetReadDeadline(time.Now().Add(timeout)); err != nil {
