@@ -137,6 +137,54 @@ func TestCapture(t *testing.T) {
 	}
 }
 
+// expectCaptured waits for a capture to reach its count, and checks what it printed.
+func expectCaptured(t *testing.T, capture *harness.Process, wants ...string) {
+	t.Helper()
+	if err := capture.Wait(); err != nil {
+		t.Error(err)
+	}
+	expectText(t, capture.Log(), wants...)
+}
+
+func TestCaptureOnATunnelShowsInnerFrames(t *testing.T) {
+	s, inside, outside := wiredTunnel(t, "options:remote_ip=192.0.2.2")
+	s.Appctl("tnl/neigh/set", "br-phy", "192.0.2.2", stationMAC(9))
+	leaving, arriving := harness.UDP{DstPort: 53}.Frame(), harness.UDP{DstPort: 54}.Frame()
+	exchange := func() {
+		inside.Send(leaving)
+		for !bytes.HasSuffix(outside.Receive(), leaving) {
+			continue
+		}
+		outside.Send(vxlanFrame(0, 4789, arriving))
+		inside.Expect(arriving)
+	}
+	exchange() // so that the capture meets a warm cache
+	capture := startCapture(s, "-i", "t0", "-c", "2", "udp")
+	exchange()
+	expectCaptured(t, capture, "t0 out, 60 bytes: udp,", "tp_dst=53", "t0 in, 60 bytes: udp,", "tp_dst=54")
+}
+
+func TestCaptureOnABondShowsEveryMember(t *testing.T) {
+	t.Parallel()
+	s := harness.Start(t)
+	s.AddBridge("br0")
+	s.Veth("m1", s.Host, "m1-w")
+	s.Veth("m2", s.Host, "m2-w")
+	addBond(s)
+	other := s.AddWire("br0", "p1", 1)
+	waitForMembers(t, s, "enabled", "enabled")
+	s.AddFlows("br0", "udp,in_port=1,actions=NORMAL")
+	capture := startCapture(s, "-i", "bond0", "-c", "3", "udp")
+	frame := harness.UDP{}.Frame()
+	s.Wire("m1-w").Send(frame)
+	s.Wire("m2-w").Send(frame)
+	other.Send(frame)
+	expectCaptured(t, capture, "m1 in, 60 bytes: udp,", "m2 in, 60 bytes: udp,", " out, 60 bytes: udp,")
+	if strings.Contains(capture.Log(), "p1 ") {
+		t.Errorf("a port outside the bond was captured:\n%s", capture.Log())
+	}
+}
+
 func TestStalledCaptureHoldsNothingUp(t *testing.T) {
 	t.Parallel()
 	s := harness.Start(t)
