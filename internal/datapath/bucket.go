@@ -33,7 +33,10 @@ func (b *Bucket) Set(rate, burst float64, now int64) {
 // few tokens for amount i, of which there are at most 64.
 func (b *Bucket) Take(amounts []uint32, now int64) (exceeded uint64) {
 	now *= picosPerNano
-	cost, depth := b.cost, b.depth
+	cost, depth, total := b.cost, b.depth, uint64(0)
+	for _, amount := range amounts {
+		total += uint64(amount)
+	}
 	for {
 		fullAt := b.fullAt.Load()
 		debt := fullAt - now
@@ -41,11 +44,15 @@ func (b *Bucket) Take(amounts []uint32, now int64) (exceeded uint64) {
 			debt = 0
 		}
 		exceeded = 0
-		for i, amount := range amounts {
-			if after := debt + int64(float64(amount)*cost); after <= depth {
-				debt = after
-			} else {
-				exceeded |= 1 << i
+		if after := debt + int64(float64(total)*cost); after <= depth {
+			debt = after
+		} else {
+			for i, amount := range amounts {
+				if after := debt + int64(float64(amount)*cost); after <= depth {
+					debt = after
+				} else {
+					exceeded |= 1 << i
+				}
 			}
 		}
 		if b.fullAt.CompareAndSwap(fullAt, now+debt) {

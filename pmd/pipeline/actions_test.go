@@ -103,8 +103,12 @@ func TestShortCutsAgreeWithTheInterpreter(t *testing.T) {
 		s.ipv6, s.vlan = rng.IntN(2) == 0, uint16(rng.IntN(2))
 		r.installAll(inPort, 0, append(long, other)...)
 		r.receive(s.frame(t))
-		r.installAll(inPort, 0, append(short, out)...)
-		r.receive(s.frame(t))
+		group := []*flow.Packet{r.burst[0]}
+		b := r.Alloc(len(s.frame(t)))
+		copy(b.Bytes(), s.frame(t))
+		flow.Admit(group, []*packet.Buffer{b}, 0, 1)
+		r.execute(group, []datapath.ProgramRef{r.programs[r.installAll(inPort, 0, append(short, out)...)]})
+		r.flush()
 		r.expect(outPort, r.sent[otherPort]...)
 		clear(r.sent)
 	}

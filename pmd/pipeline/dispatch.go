@@ -33,6 +33,25 @@ func (p *Pipeline) execute(group []*flow.Packet, programs []datapath.ProgramRef)
 	}
 }
 
+// executeAll is execute for packets that all have one megaflow, which has yet to count them.
+func (p *Pipeline) executeAll(record *datapath.FlowRecord, group []*flow.Packet) {
+	bytes := 0
+	for _, pkt := range group {
+		bytes += pkt.Buf.Len()
+	}
+	record.Add(datapath.Counters{Packets: uint64(len(group)), Bytes: uint64(bytes)})
+	// Where a program has no edits to combine, an op at a time is the faster way.
+	if program := p.memory.Program(record.Program); program.Shape == datapath.ShapeGeneral || program.KeepLow == ^uint64(0) && program.TTL == 0 {
+		p.run(program.Ops(), group, progress{parsed: true})
+		return
+	}
+	var programs [MaxBurst]datapath.ProgramRef
+	for i := range programs {
+		programs[i] = record.Program
+	}
+	p.execute(group, programs[:len(group)])
+}
+
 // Ethernet types as the machine loads them.
 const (
 	loadedIPv4 = packet.EthIPv4>>8 | packet.EthIPv4&0xff<<8
@@ -79,14 +98,15 @@ func runSimple(code, queues unsafe.Pointer, group []*flow.Packet, programs []dat
 	return len(group)
 }
 
-// leadingRun counts the programs at the front that equal the first.
-func leadingRun(programs []datapath.ProgramRef) int {
-	for i, program := range programs {
-		if program != programs[0] {
+// leadingRun counts the elements at the front that equal the first.
+func leadingRun[T comparable](list []T) int {
+	first := list[0]
+	for i, element := range list {
+		if element != first {
 			return i
 		}
 	}
-	return len(programs)
+	return len(list)
 }
 
 // gather moves all packets that have the program of the leading run, which is

@@ -3,6 +3,7 @@ package pipeline
 import (
 	"github.com/dpdkswitchd/dpdkswitchd/internal/datapath"
 	"github.com/dpdkswitchd/dpdkswitchd/internal/flow"
+	"github.com/dpdkswitchd/dpdkswitchd/internal/packet"
 )
 
 // progress is what a list of ops knows about its packets.
@@ -100,12 +101,14 @@ func (p *Pipeline) output(to *datapath.Output, group []*flow.Packet) {
 		p.outputTruncated(to, group)
 		return
 	}
-	q := p.queueWithRoom(to.Port)
-	for _, pkt := range group {
-		if q.count == MaxBurst {
-			p.queueWithRoom(to.Port)
+	for len(group) > 0 {
+		q := p.queueWithRoom(to.Port)
+		room := q.frames[q.count:]
+		room = room[:min(len(room), len(group))]
+		for i := range room {
+			packet.Store(&room[i], group[i].Buf)
 		}
-		q.add(pkt.Buf)
+		q.count, group = q.count+len(room), group[len(room):]
 	}
 }
 

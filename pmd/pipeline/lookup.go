@@ -44,6 +44,12 @@ func (p *Pipeline) forward(classifier *dpcls.Classifier[cache], group []*flow.Pa
 	} else if !p.DisableEMC {
 		p.exactCache(classifier).Lookup(&p.caches, group, values)
 	}
+	// A burst often has one megaflow throughout, and is then counted and run as a whole.
+	if len(group) > 0 && leadingRun(values) == len(group) && p.record(values[0]).Live == serialOf(values[0]) {
+		p.shared.Counters.EMCHits += uint64(len(group))
+		p.executeAll(p.record(values[0]), group)
+		return
+	}
 	missed := credit(&p.shared.Flows, group, values, programs)
 	p.shared.Counters.EMCHits += uint64(len(group) - missed)
 	if missed > 0 {

@@ -164,10 +164,25 @@ func storeNeighbor(pkt *flow.Packet) bool {
 	return true
 }
 
+// prependVLANs tags packets until one lacks the headroom, and returns their number.
+func prependVLANs(tag *datapath.PushVLAN, group []*flow.Packet) int {
+	tpid, tci := tag.TPID, tag.TCI&^flow.VLANPresent
+	for i, pkt := range group {
+		if pkt.Buf.Headroom() < packet.VLANLen {
+			return i
+		}
+		pkt.Buf.PrependVLAN(tpid, tci)
+	}
+	return len(group)
+}
+
 // editTags pushes or pops a VLAN tag or an MPLS label, and returns the packets that had room.
 func (p *Pipeline) editTags(op *datapath.Op, group []*flow.Packet) []*flow.Packet {
 	kept := group[:0]
-	for _, pkt := range group {
+	if op.Code == datapath.OpPushVLAN {
+		kept = group[:prependVLANs(datapath.Operand[datapath.PushVLAN](op), group)]
+	}
+	for _, pkt := range group[len(kept):] {
 		fits := true
 		switch op.Code {
 		case datapath.OpPushVLAN:
