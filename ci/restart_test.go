@@ -335,7 +335,11 @@ func TestOVNTrafficSurvivesTwentyKills(t *testing.T) {
 	// One through NAT, and one through a tunnel.
 	pings := []*harness.Process{near.Start("ping", "-ni0.001", "203.0.113.9"), near.Start("ping", "-ni0.001", "10.0.2.14")}
 	for kill := range 20 {
-		if crashAndRestart(c.ours); kill%5 == 4 {
+		crashAndRestart(c.ours)
+		if state := c.ours.Get("Interface", "ovn-stock-0", "bfd_status:state"); state != "up" {
+			t.Errorf("after kill %d, ovn-controller can read that BFD is %q", kill, state)
+		}
+		if kill%5 == 4 {
 			c.nbctl("--wait=hv sync") // ovn-controller is back, and has replaced all flows
 		}
 	}

@@ -152,8 +152,12 @@ func (d *daemon) start(ctx context.Context) error {
 		return err
 	}
 	// The database listens first, so that a setting which hangs a driver can be corrected.
-	if err := databases.Listen(); err != nil {
-		return err
+	// Over a running forwarder it waits for the status columns: ovn-controller would take
+	// their absence for an outage, and give up its gateways.
+	if !d.adopted {
+		if err := databases.Listen(); err != nil {
+			return err
+		}
 	}
 	if sw != nil {
 		var running sync.WaitGroup
@@ -163,6 +167,11 @@ func (d *daemon) start(ctx context.Context) error {
 		case <-sw.Ready():
 		case <-ctx.Done():
 		case <-time.After(startupPatience):
+		}
+	}
+	if d.adopted {
+		if err := databases.Listen(); err != nil {
+			return err
 		}
 	}
 	for _, endpoint := range endpoints {

@@ -108,6 +108,7 @@ func (s *Switch) Run(ctx context.Context) {
 		s.reconcile(watcher.Take())
 		s.settle()
 		s.OpenFlow.Recover()
+		s.reportEverything() // BFD, LACP and bonds are now as they were, and must not be shown as new
 	})
 	s.logFailure("cannot close a device that the database no longer names", s.Forwarder.CloseUnclaimedPorts())
 	defer s.serveCaptures().Close()
