@@ -60,6 +60,19 @@ func copyFlows() (flows []string) {
 	return append(flows, "table=29,actions=meter:2", fmt.Sprintf("table=%d,actions=output:2", first+lookups))
 }
 
+func snapshotOf(s *harness.Switch) (state perf.Snapshot) {
+	s.T.Helper()
+	if err := (unixctl.Client{RunDir: s.Dir}).JSON(context.Background(), &state, "switch/show"); err != nil {
+		s.T.Fatal(err)
+	}
+	return state
+}
+
+// cameAndWent returns the two sides of the switch's balance of packets.
+func cameAndWent(state *perf.Snapshot) (came, went uint64) {
+	return state.Rx.Packets + state.FromControl, state.Tx.Packets + state.ToControl + perf.Sum(state.Drops)
+}
+
 func TestEveryPacketIsAccountedFor(t *testing.T) {
 	s, in, underlay := wiredTunnel(t, "options:remote_ip=192.0.2.2")
 	s.Ofctl("del-flows", "br0")
@@ -105,12 +118,7 @@ func TestEveryPacketIsAccountedFor(t *testing.T) {
 	underlay.Send(vxlanFrame(0, 4789, inner), damaged, vxlanFrame(5, 4789, inner), withTOS(vxlanFrame(0, 4789, inner), 3))
 
 	var state perf.Snapshot
-	read := func() {
-		state = perf.Snapshot{}
-		if err := (unixctl.Client{RunDir: s.Dir}).JSON(context.Background(), &state, "switch/show"); err != nil {
-			t.Fatal(err)
-		}
-	}
+	read := func() { state = snapshotOf(s) }
 	// Copying is slower than sending, so the frames gather into bursts.
 	harness.Eventually(t, "a burst to use up the room for copies", func() bool {
 		in.Send(slices.Repeat([][]byte{frame(1, 118, 20)}, 256)...)
@@ -146,10 +154,7 @@ func TestEveryPacketIsAccountedFor(t *testing.T) {
 				missing = append(missing, reason.String())
 			}
 		}
-		came, went = state.Rx.Packets, state.Tx.Packets+perf.Sum(state.Drops)
-		for _, w := range state.Workers {
-			came, went = came+w.Injected, went+w.Upcalls
-		}
+		came, went = cameAndWent(&state)
 		return len(missing) == 0 && came == went
 	})
 }

@@ -1,9 +1,7 @@
 package ofproto
 
 import (
-	"errors"
 	"fmt"
-	"os"
 	"path/filepath"
 	"time"
 
@@ -25,6 +23,7 @@ const (
 	recordSection = megaflow.RecordRecorded + 1 + iota
 	recordPort
 	recordNoBridge
+	recordMirror
 )
 
 // journalFormat has a revision, to be raised when a record or the meaning of a
@@ -43,6 +42,7 @@ type switchJournal struct {
 	journal      *table.Journal // nil while none is kept
 	snapshotSize int
 	retryAt      time.Time // after a failure
+	displaced    bool      // as last logged
 	handingOver  bool
 	sections     [1]sectionState // of switchSections
 
@@ -68,7 +68,7 @@ func (s *Switch) startJournal() {
 		}
 		s.sections = [len(s.sections)]sectionState{}
 		s.recordSections(false)
-		s.cache.SetJournal(s.journal)
+		s.cache.SetJournal(s.journal, s.options.Legacy)
 	})
 	if err != nil {
 		s.failJournal(err)
@@ -81,7 +81,7 @@ func (s *Switch) stopJournal() {
 	if s.journal != nil {
 		s.journal.Close()
 		s.journal = nil
-		s.cache.SetJournal(nil)
+		s.cache.SetJournal(nil, nil)
 	}
 }
 
@@ -96,7 +96,7 @@ func (s *Switch) failJournal(err error) {
 
 func (s *Switch) removeJournal() {
 	s.stopJournal()
-	if err := os.Remove(s.journalPath()); err != nil && !errors.Is(err, os.ErrNotExist) {
+	if err := journal.Remove(s.journalPath()); err != nil {
 		s.log.Error("cannot remove the journal; do so before the next start", zap.Error(err))
 	}
 }
@@ -107,6 +107,10 @@ func (s *Switch) commitJournal() {
 	}
 	if err := s.journal.Commit(); err != nil {
 		s.failJournal(err)
+	} else if s.journal.Displaced() != s.displaced {
+		if s.displaced = !s.displaced; s.displaced {
+			s.log.Warn("the run directory is full, so the journal has moved to " + journal.Refuge + "; make room in the run directory")
+		}
 	}
 }
 
@@ -170,6 +174,7 @@ func (b *Bridge) recordAll() {
 		for _, p := range b.ports {
 			b.recordPort(p)
 		}
+		b.recordMirrors(true)
 		b.sections = [len(b.sections)]sectionState{}
 	}
 }
@@ -189,5 +194,17 @@ func (b *Bridge) recordPort(p *port) {
 		j.Bytes([]byte(p.config.Name))
 		j.Counter((*openflow.Counter)(&p.pipeline.Rx), true)
 		j.Counter((*openflow.Counter)(&p.pipeline.Tx), true)
+	}
+}
+
+// recordMirrors writes the mirrors' counters. Unless all are new to the journal, those that have counted keep what it has.
+func (b *Bridge) recordMirrors(allNew bool) {
+	if j := b.s.journal; j != nil {
+		for _, m := range b.pipeline.Normal.Mirrors() {
+			j.Uint(recordMirror)
+			j.Bytes([]byte(b.name))
+			j.Bytes([]byte(m.ID))
+			j.Counter((*openflow.Counter)(&m.Copied), allNew || m.Copied.Packets == 0)
+		}
 	}
 }

@@ -151,8 +151,12 @@ func (b *Bridge) saveSettings() savedSettings {
 		}
 	}
 	for _, p := range b.ports {
-		if p.settings != 0 {
-			saved.ports = append(saved.ports, named[openflow.PortConfig]{p.config.Name, p.settings})
+		settings := p.settings
+		if p.downed && !p.config.Status.AdminUp {
+			settings |= openflow.PortDown
+		}
+		if settings != 0 {
+			saved.ports = append(saved.ports, named[openflow.PortConfig]{p.config.Name, settings})
 		}
 	}
 	// Only a controller that the switch dials is known again.
@@ -190,7 +194,7 @@ func (b *Bridge) restoreSettings(saved savedSettings) {
 	ports := b.portsByName()
 	for _, s := range saved.ports {
 		if p := ports[s.name]; p != nil {
-			p.settings = s.value
+			p.restoreSettings(s.value)
 			b.portChanged(p)
 			b.refreshPort(p)
 		}
@@ -200,6 +204,15 @@ func (b *Bridge) restoreSettings(saved savedSettings) {
 		if b.controllers[s.name] != nil {
 			b.inheritedRoles[s.name] = s.value
 		}
+	}
+}
+
+// restoreSettings also brings a device down again, which is up if the forwarder is new too.
+func (p *port) restoreSettings(saved openflow.PortConfig) {
+	p.settings = saved
+	if device := p.config.Device; device != nil && saved&openflow.PortDown != 0 {
+		p.settings, p.downed = saved&^openflow.PortDown, true
+		p.config.Status.AdminUp = p.config.Status.AdminUp && device.SetAdminUp(false) != nil
 	}
 }
 

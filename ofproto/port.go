@@ -19,6 +19,7 @@ type port struct {
 	created  time.Time
 	// settings are those of port mods. PortDown is among them only if there is no device to keep it.
 	settings openflow.PortConfig
+	downed   bool              // a port mod brought its device down
 	shown    openflow.PortDesc // as controllers last heard of it
 	portFeatures
 }
@@ -189,7 +190,7 @@ func (c *conn) portMod(m *openflow.PortMod) error {
 		if c.b.ports[m.Port] != p {
 			return openflow.ErrPortModBadPort
 		}
-		p.config.Status.AdminUp = up
+		p.config.Status.AdminUp, p.downed = up, !up
 	}
 	p.settings = p.settings&^mask | m.Config&mask
 	c.b.portChanged(p)

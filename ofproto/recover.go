@@ -21,9 +21,11 @@ import (
 // frames and serves no controller.
 type inheritance struct {
 	sets     map[string]*table.Set
-	sections map[string]map[string][]byte // by bridge, or "" for the switch, and then by name
-	ports    map[[2]string]inheritedPort  // by bridge and name
+	sections map[string]map[string][]byte    // by bridge, or "" for the switch, and then by name
+	ports    map[[2]string]inheritedPort     // by bridge and name
+	mirrors  map[[2]string]*openflow.Counter // by bridge and ID
 	recorded megaflow.Recorded
+	replay   *table.Replay
 }
 
 type inheritedPort struct {
@@ -37,13 +39,13 @@ func readJournal(path string) (*inheritance, error) {
 		return nil, err
 	}
 	p := table.NewReplay(d)
-	in := &inheritance{p.Sets, map[string]map[string][]byte{}, map[[2]string]inheritedPort{}, megaflow.Recorded{}}
+	in := &inheritance{p.Sets, map[string]map[string][]byte{}, map[[2]string]inheritedPort{}, map[[2]string]*openflow.Counter{}, megaflow.Recorded{}, p}
 	for p.More() {
 		switch kind := p.Uint(); {
 		case kind < table.FirstFreeRecord:
 			p.Record(kind)
-		case kind == megaflow.RecordRecorded:
-			in.recorded.Read(p)
+		case kind == megaflow.RecordRecorded, kind == megaflow.RecordAccounts:
+			in.recorded.Read(p, kind)
 		case kind == recordSection:
 			bridge, name := string(p.Bytes()), string(p.Bytes())
 			if in.sections[bridge] == nil {
@@ -53,6 +55,9 @@ func readJournal(path string) (*inheritance, error) {
 		case kind == recordPort:
 			created, name := time.Unix(0, int64(p.Uint())), [2]string{string(p.Bytes()), string(p.Bytes())}
 			in.ports[name] = inheritedPort{created, p.Counter(), p.Counter()}
+		case kind == recordMirror:
+			name := [2]string{string(p.Bytes()), string(p.Bytes())}
+			in.mirrors[name] = p.Counter()
 		case kind == recordNoBridge:
 			name := string(p.Bytes())
 			delete(in.sets, name)
@@ -107,6 +112,7 @@ func (s *Switch) Recover() {
 	}
 	s.inheritance = nil
 	defer close(s.recovered)
+	in.recorded.CreditAccounts(in.replay, s.options.Legacy, s.now())
 	flows := 0
 	for _, b := range s.bridges {
 		b.restoreTables(in)
@@ -147,6 +153,11 @@ func (b *Bridge) restoreTables(in *inheritance) {
 	for _, p := range b.ports {
 		if saved, ok := in.ports[[2]string{b.name, p.config.Name}]; ok {
 			p.created, p.pipeline.Rx, p.pipeline.Tx = saved.created, datapath.Counters(*saved.rx), datapath.Counters(*saved.tx)
+		}
+	}
+	for _, m := range b.pipeline.Normal.Mirrors() {
+		if saved := in.mirrors[[2]string{b.name, m.ID}]; saved != nil {
+			m.Copied = *saved
 		}
 	}
 }

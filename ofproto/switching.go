@@ -56,6 +56,7 @@ func (b *Bridge) ConfigureSwitching(config SwitchingConfig) error {
 	b.pipeline.Normal.Configure(config.Config)
 	changed, err := b.pipeline.Normal.SetMirrors(config.Mirrors)
 	if changed {
+		b.recordMirrors(false)
 		b.pipeline.Changed()
 	}
 	if b.mac != config.MAC {
@@ -73,7 +74,7 @@ func (b *Bridge) MirrorCounters() map[string]datapath.Counters {
 	defer b.s.unlock()
 	counters := map[string]datapath.Counters{}
 	for _, m := range b.pipeline.Normal.Mirrors() {
-		counters[m.ID] = datapath.Counters{Packets: m.Packets, Bytes: m.Bytes}
+		counters[m.ID] = m.Copied
 	}
 	return counters
 }

@@ -141,6 +141,8 @@ var metrics = []*metric{
 	define(daemon, "forwarder_up", "Whether the forwarder answers.", func(s *Snapshot) int { return truth(len(s.Workers) > 0 && s.ForwarderError == "") }),
 	define(daemon, "received_packets_total", "Packets taken from devices.", func(s *Snapshot) uint64 { return s.Rx.Packets }),
 	define(daemon, "sent_packets_total", "Packets given to devices.", func(s *Snapshot) uint64 { return s.Tx.Packets }),
+	define(daemon, "from_control_packets_total", "Packets that the control process made.", func(s *Snapshot) uint64 { return s.FromControl }),
+	define(daemon, "to_control_packets_total", "Packets given to the control process.", func(s *Snapshot) uint64 { return s.ToControl }),
 	define(drops, "dropped_packets_total", "Packets dropped anywhere in the switch.", itself[uint64]),
 
 	define(pmds, "pmd_busy_seconds_total", "Time spent in rounds of polling that moved packets.", func(w *Worker) float64 { return seconds(w.BusyNanos) }),

@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"io"
 	"os"
 	"slices"
 	"strings"
@@ -24,7 +25,7 @@ import (
 // The test binary is its own forwarder.
 func TestMain(m *testing.M) {
 	if len(os.Args) == 3 && os.Args[1] == "forwarder" {
-		if err := pmd.Main(os.Args[2], zap.NewNop()); err != nil {
+		if err := pmd.Main(os.Args[2], io.Discard); err != nil {
 			fmt.Fprintln(os.Stderr, err)
 			os.Exit(1)
 		}

@@ -12,6 +12,7 @@ package pmd
 import (
 	"context"
 	"fmt"
+	"io"
 	"net"
 	"net/rpc"
 	"os"
@@ -24,12 +25,15 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/dpdkswitchd/dpdkswitchd/internal/datapath"
+	"github.com/dpdkswitchd/dpdkswitchd/internal/logging"
 	"github.com/dpdkswitchd/dpdkswitchd/internal/stream"
 )
 
 // Main runs the forwarder of a run directory until control or a signal stops it,
 // or its socket is removed, so that no control process could find it again.
-func Main(runDir string, log *zap.Logger) error {
+func Main(runDir string, logTo io.Writer) error {
+	log, levels := logging.New(logTo)
+	log = log.Named("pmd")
 	cores, err := usableCores()
 	if err != nil {
 		return err
@@ -54,7 +58,7 @@ func Main(runDir string, log *zap.Logger) error {
 	}
 	defer listener.Close()
 	server := rpc.NewServer()
-	if err := server.RegisterName("Forwarder", &Service{m: m, stop: stop}); err != nil {
+	if err := server.RegisterName("Forwarder", &Service{m: m, levels: levels, stop: stop}); err != nil {
 		return fmt.Errorf("offer the forwarder's calls: %w", err)
 	}
 	go serve(listener, server, m)

@@ -39,12 +39,10 @@ func (m *manager) open(id datapath.PortID, config datapath.PortConfig) (datapath
 	}
 	p := m.ports[id]
 	started := p != nil && p.started
-	if p == nil {
-		for i := range m.memory.UsedWorkers() {
-			m.memory.Workers[i].Ports[id] = datapath.PortCounters{}
+	if p != nil {
+		if err := m.update(p, config); err != nil {
+			return datapath.PortStatus{}, err
 		}
-	} else if err := m.update(p, config); err != nil {
-		return datapath.PortStatus{}, err
 	}
 	if p = m.ports[id]; p == nil {
 		opened, err := device.Open(config, device.Options{TxQueues: max(len(m.settings.Cores), 1), Changed: func() { m.stale.add(id) }})

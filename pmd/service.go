@@ -5,14 +5,16 @@ import (
 	"fmt"
 
 	"github.com/dpdkswitchd/dpdkswitchd/internal/datapath"
+	"github.com/dpdkswitchd/dpdkswitchd/internal/logging"
 	"github.com/dpdkswitchd/dpdkswitchd/internal/packet"
 	"github.com/dpdkswitchd/dpdkswitchd/pmd/device"
 )
 
 // Service is the manager as the control process calls it, through net/rpc.
 type Service struct {
-	m    *manager
-	stop func()
+	m      *manager
+	levels *logging.Levels
+	stop   func()
 }
 
 // State describes the forwarder to a control process that has just met it.
@@ -31,6 +33,9 @@ func (s *Service) Configure(settings datapath.Settings, _ *datapath.None) error 
 	defer s.m.lock()()
 	return s.m.configure(settings)
 }
+
+// SetLogLevels changes what the forwarder logs.
+func (s *Service) SetLogLevels(specs []string, _ *datapath.None) error { return s.levels.Set(specs...) }
 
 // StartDPDK starts EAL, unless that was tried before.
 func (s *Service) StartDPDK(settings datapath.EALSettings, state *datapath.DPDKState) error {

@@ -53,6 +53,8 @@ type Host struct {
 	Name string   // of the namespace
 	Dir  string   // with a name short enough for unix sockets
 	Env  []string // of its commands; points OVS's and OVN's directories at Dir
+
+	logDir string // of its processes
 }
 
 var hostSerial atomic.Int64
@@ -67,16 +69,21 @@ func NewHost(t testing.TB) *Host {
 	var err error
 	h.Dir, err = os.MkdirTemp("", "dsd")
 	check(t, err)
-	t.Cleanup(func() { os.RemoveAll(h.Dir) })
-	for _, kind := range []string{"RUN", "DB", "LOG", "SYSCONF"} {
-		h.Env = append(h.Env, "OVS_"+kind+"DIR="+h.Dir, "OVN_"+kind+"DIR="+h.Dir)
-	}
+	h.logDir = h.Dir
+	t.Cleanup(func() { os.RemoveAll(h.logDir) })
+	h.pointAtDir()
 	_, err = h.output("", "ip", "netns", "add", h.Name)
 	check(t, err)
 	t.Cleanup(h.remove)
 	h.Sysctl("net/ipv6/conf/default/disable_ipv6", "1")
 	h.IP("link", "set", "lo", "up")
 	return h
+}
+
+func (h *Host) pointAtDir() {
+	for _, kind := range []string{"RUN", "DB", "LOG", "SYSCONF"} {
+		h.Env = append(h.Env, "OVS_"+kind+"DIR="+h.Dir, "OVN_"+kind+"DIR="+h.Dir)
+	}
 }
 
 func (h *Host) remove() {

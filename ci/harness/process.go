@@ -27,7 +27,7 @@ type Process struct {
 func (h *Host) Start(argv ...string) *Process {
 	h.T.Helper()
 	name := filepath.Base(argv[0])
-	log, err := os.CreateTemp(h.Dir, name+"-*.log")
+	log, err := os.CreateTemp(h.logDir, name+"-*.log")
 	check(h.T, err)
 	defer log.Close()
 	argv = h.inside(argv)

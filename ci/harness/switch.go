@@ -51,7 +51,12 @@ type Switch struct {
 // ("pmd-cpu-mask=3"). It leaves the machine's PCI devices alone.
 func Start(t testing.TB, settings ...string) *Switch {
 	t.Helper()
-	s := &Switch{Host: NewHost(t)}
+	return startOn(NewHost(t), settings)
+}
+
+func startOn(h *Host, settings []string) *Switch {
+	h.T.Helper()
+	s := &Switch{Host: h}
 	s.Launch()
 	s.Set(append([]string{"dpdk-extra=--no-pci"}, settings...)...)
 	return s

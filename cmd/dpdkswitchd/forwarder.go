@@ -9,29 +9,16 @@ import (
 )
 
 func init() {
-	var verbose []string
-	cmd := &cobra.Command{
+	root.AddCommand(&cobra.Command{
 		Use:    "forwarder RUNDIR",
 		Short:  `Move packets; "run" starts this`,
 		Hidden: true,
 		Args:   cobra.ExactArgs(1),
-		RunE: func(_ *cobra.Command, args []string) error {
-			log, _, err := newLog(verbose)
-			if err != nil {
-				return err
-			}
-			return pmd.Main(args[0], log.Named("pmd"))
-		},
-	}
-	cmd.Flags().StringArrayVar(&verbose, "verbose", nil, "a log level")
-	root.AddCommand(cmd)
+		RunE:   func(_ *cobra.Command, args []string) error { return pmd.Main(args[0], os.Stderr) },
+	})
 }
 
-func forwarderCommand(runDir string, verbose []string) ([]string, error) {
+func forwarderCommand(runDir string) ([]string, error) {
 	self, err := os.Executable()
-	command := []string{self, "forwarder", runDir}
-	for _, spec := range verbose {
-		command = append(command, "--verbose="+spec)
-	}
-	return command, err
+	return []string{self, "forwarder", runDir}, err
 }

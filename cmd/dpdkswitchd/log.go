@@ -15,14 +15,22 @@ func newLog(specs []string) (*zap.Logger, *logging.Levels, error) {
 	return log, levels, levels.Set(specs...)
 }
 
-func logCommands(levels *logging.Levels) []unixctl.Command {
+// shareLogLevels has the forwarder, if there is one, log as this process does.
+func (d *daemon) shareLogLevels() error {
+	if d.packets == nil {
+		return nil
+	}
+	return d.packets.SetLogLevels(d.levels.Specs())
+}
+
+func (d *daemon) logCommands() []unixctl.Command {
 	return []unixctl.Command{
-		{Name: "vlog/list", Run: func([]string) (string, error) { return levels.String(), nil }},
+		{Name: "vlog/list", Run: func([]string) (string, error) { return d.levels.String(), nil }},
 		{Name: "vlog/set", Usage: "[module:]level...", MaxArgs: unixctl.Unlimited, Run: func(specs []string) (string, error) {
 			if len(specs) == 0 {
 				specs = []string{"dbg"}
 			}
-			return "", levels.Set(specs...)
+			return "", errors.Join(d.levels.Set(specs...), d.shareLogLevels())
 		}},
 		{Name: "vlog/reopen", Run: func([]string) (string, error) {
 			return "", errors.New("the log goes to standard error, so there is no file to reopen")

@@ -19,6 +19,7 @@ import (
 
 	"github.com/dpdkswitchd/dpdkswitchd/internal/dbservice"
 	"github.com/dpdkswitchd/dpdkswitchd/internal/forwarder"
+	"github.com/dpdkswitchd/dpdkswitchd/internal/logging"
 	"github.com/dpdkswitchd/dpdkswitchd/internal/unixctl"
 	"github.com/dpdkswitchd/dpdkswitchd/internal/vswitch"
 	"github.com/dpdkswitchd/dpdkswitchd/ofproto"
@@ -40,6 +41,8 @@ type daemon struct {
 	metricsAddress string
 
 	log        *zap.Logger
+	levels     *logging.Levels
+	packets    *forwarder.Forwarder // nil if no database describes a switch
 	commands   *unixctl.Registry
 	cleanup    atomic.Bool // remove the kernel devices on the way out
 	restarting atomic.Bool // leave the forwarder and the journal to a new control process
@@ -99,8 +102,8 @@ func (d *daemon) run(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	d.log, d.commands = log, unixctl.NewRegistry()
-	d.commands.Register(logCommands(levels)...)
+	d.log, d.levels, d.commands = log, levels, unixctl.NewRegistry()
+	d.commands.Register(d.logCommands()...)
 	d.commands.Register(d.lifeCommands(stop)...)
 	d.offerRestart(ctx, stop)
 	if err := d.start(ctx); err != nil {
@@ -196,14 +199,20 @@ func (d *daemon) claimRunDir() (endpoints []*unixctl.Endpoint, err error) {
 		} else if err != nil {
 			return nil, err
 		}
-		d.onStop(endpoint.Close)
+		d.onStop(func() {
+			if d.restarting.Load() {
+				endpoint.Leave()
+			} else {
+				endpoint.Close()
+			}
+		})
 		endpoints = append(endpoints, endpoint)
 	}
 	return endpoints, nil
 }
 
 func (d *daemon) newSwitch(db *ovsdb.Database, databases *dbservice.Service) (*vswitch.Switch, error) {
-	command, err := forwarderCommand(d.runDir, d.verbose)
+	command, err := forwarderCommand(d.runDir)
 	if err != nil {
 		return nil, err
 	}
@@ -212,7 +221,7 @@ func (d *daemon) newSwitch(db *ovsdb.Database, databases *dbservice.Service) (*v
 		return nil, err
 	}
 	// A start that fails must not end the traffic that an earlier one set up.
-	d.adopted = packets.Adopted()
+	d.packets, d.adopted = packets, packets.Adopted()
 	handOver := func() bool { return d.restarting.Load() || !d.started && d.adopted }
 	d.onStop(func() {
 		if handOver() {
@@ -221,6 +230,9 @@ func (d *daemon) newSwitch(db *ovsdb.Database, databases *dbservice.Service) (*v
 			packets.Stop(d.cleanup.Load())
 		}
 	})
+	if err := d.shareLogLevels(); err != nil {
+		return nil, err
+	}
 
 	openflow := ofproto.New(ofproto.Options{
 		Flows: packets.Flows(), Legacy: packets.Legacy(), Rehearse: packets.Rehearse, FlushConntrack: vswitch.ConntrackFlusher(packets),

@@ -9,6 +9,7 @@ import (
 // Legacy is what a forwarder offers so that one control process can follow
 // another. It is bound by the same rules as Flows.
 type Legacy interface {
+	Tallies
 	// Inherit yields, once, the megaflows that the forwarder had when this process
 	// met it. The caller then owns their IDs. It must come before any Install.
 	Inherit() iter.Seq[Megaflow]
@@ -17,6 +18,14 @@ type Legacy interface {
 	// BeforeFlush has f called whenever commands may be about to reach the
 	// forwarder, so that a journal can always be ahead of it.
 	BeforeFlush(f func())
+}
+
+// Tallies lets a control process read what a megaflow of its predecessor counted.
+type Tallies interface {
+	// Serial tells a megaflow from the others that had or will have its ID.
+	Serial(id FlowID) uint32
+	// CountersOf reads a megaflow's totals. They stay, if it is removed, until its ID is used again.
+	CountersOf(id FlowID, serial uint32) Counters
 }
 
 // Sample is the common part of the key that a megaflow was installed with. Another

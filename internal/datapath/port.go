@@ -30,6 +30,9 @@ const (
 // NeedsDPDK reports whether such a port needs EAL, and is polled by PMDs.
 func (t PortType) NeedsDPDK() bool { return t == DPDK || t == VhostUser || t == VhostUserClient }
 
+// InKernel reports whether such a port is a kernel device, which outlives a forwarder.
+func (t PortType) InKernel() bool { return t == System || t == Internal || t == Tap }
+
 // PortConfig is everything that can be asked of a port. Zero values mean defaults.
 type PortConfig struct {
 	Name string
@@ -85,6 +88,30 @@ func (c *PortCounters) Add(other PortCounters) {
 	for reason, n := range other.Drops {
 		c.Drops[reason] += n
 	}
+}
+
+// Totals is what the workers counted on all ports, open or closed.
+type Totals struct {
+	PortCounters
+	Injected, Upcalls uint64 // as in WorkerCounters
+}
+
+// Ledger lets counters run on when either process is replaced. Control keeps it in
+// the shared memory, and carries it over to the next forwarder.
+type Ledger struct {
+	Earlier Totals // of the forwarders before this one
+	// Offsets turn what the workers ever counted under an ID into the counters of the port that has it now.
+	Offsets [MaxPorts]PortCounters
+	Highest Position // of the IDs that devices have had
+}
+
+// Negated returns the counters that, added to c, give zero.
+func (c PortCounters) Negated() PortCounters {
+	c.Rx, c.Tx = Counters{}.Minus(c.Rx), Counters{}.Minus(c.Tx)
+	for reason, n := range c.Drops {
+		c.Drops[reason] = -n
+	}
+	return c
 }
 
 // Dropped sums the packets that the port lost on the way in and on the way out.

@@ -34,6 +34,7 @@ type Shared struct {
 	Commands    [commandWords]uint64
 	Programs    [ProgramWords]uint64
 	Samples     [MaxFlows]Sample // for the next control process
+	Ledger      Ledger
 
 	// Each is set by the thread that is about to sleep on the bell of that name.
 	KernelAsleep, PollAsleep, SyncAsleep Position

@@ -90,10 +90,14 @@ func (f *flows) Release(id datapath.FlowID) {
 	f.megaflows[id], f.freeIDs = megaflow{}, append(f.freeIDs, id)
 }
 
-func (f *flows) Counters(id datapath.FlowID) (total datapath.Counters) {
+func (f *flows) Serial(id datapath.FlowID) uint32 { return f.megaflows[id].serial }
+
+func (f *flows) Counters(id datapath.FlowID) datapath.Counters { return f.CountersOf(id, f.Serial(id)) }
+
+func (f *flows) CountersOf(id datapath.FlowID, serial uint32) (total datapath.Counters) {
 	workers := f.session.memory.UsedWorkers()
 	for i := range workers {
-		if record := &workers[i].Flows[id]; record.Serial.Load() == f.megaflows[id].serial {
+		if record := &workers[i].Flows[id%datapath.MaxFlows]; record.Serial.Load() == serial {
 			total.Add(record.Counters)
 		}
 	}

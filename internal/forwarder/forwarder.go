@@ -41,14 +41,12 @@ type Forwarder struct {
 	tracking tracking
 	dpdk     datapath.DPDKState
 	// crashed holds EAL settings that killed a forwarder; they are not tried again.
-	crashed *datapath.EALSettings
-	ports   map[string]*port
-	byID    [datapath.MaxPorts]*port
-	lastID  datapath.PortID
-	changes map[datapath.PortID]datapath.PortStatus
-	// What earlier forwarders counted on each port. Its own mutex lets counters be read during a slow call.
-	pastMu sync.RWMutex
-	past   map[datapath.PortID]datapath.PortCounters
+	crashed   *datapath.EALSettings
+	ports     map[string]*port
+	byID      [datapath.MaxPorts]*port
+	lastID    datapath.PortID
+	changes   map[datapath.PortID]datapath.PortStatus
+	logLevels []string
 }
 
 // Start adopts the forwarder that runs in the run directory, or else starts one.
@@ -70,7 +68,7 @@ func Start(options Options) (*Forwarder, error) {
 	f := &Forwarder{
 		options: options, adopted: adopted, changed: make(chan struct{}, 1), stopped: make(chan struct{}),
 		settings: state.Settings, dpdk: state.DPDK, ports: map[string]*port{},
-		changes: map[datapath.PortID]datapath.PortStatus{}, past: map[datapath.PortID]datapath.PortCounters{},
+		changes: map[datapath.PortID]datapath.PortStatus{},
 	}
 	f.tracking.settings = state.Conntrack
 	for id, config := range state.Ports {
@@ -138,6 +136,13 @@ func (f *Forwarder) Configure(settings datapath.Settings) error {
 		return errors.Join(err, f.startDPDK())
 	}
 	return err
+}
+
+// SetLogLevels takes all the levels of the log, as logging.Levels.Set does.
+func (f *Forwarder) SetLogLevels(specs []string) error {
+	defer f.lock()()
+	f.logLevels = specs
+	return unlessDied(f.Call("SetLogLevels", specs, nil))
 }
 
 // DPDK reports whether EAL runs, and its version.
@@ -208,15 +213,11 @@ func (f *Forwarder) replace() error {
 	if err != nil {
 		return err
 	}
-	f.pastMu.Lock()
-	for _, p := range f.ports {
-		f.past[p.id] = f.portCounters(p.id)
-	}
+	s.carryOver(old, f.ports)
 	f.current.Store(s)
-	f.pastMu.Unlock()
 	old.poll.Close() // wakes Flows.Wait
 	f.dpdk = datapath.DPDKState{}
-	if err := f.Call("Configure", f.settings, nil); errors.Is(err, errDied) {
+	if err := errors.Join(f.Call("SetLogLevels", f.logLevels, nil), f.Call("Configure", f.settings, nil)); errors.Is(err, errDied) {
 		return fmt.Errorf("configure the new forwarder: %w", err)
 	}
 	if err := f.Call("ConfigureConntrack", f.tracking.settings, nil); err != nil {

@@ -3,7 +3,6 @@ package forwarder
 import (
 	"errors"
 	"fmt"
-	"runtime"
 
 	"go.uber.org/zap"
 
@@ -15,6 +14,7 @@ type port struct {
 	config  datapath.PortConfig
 	claimed bool // it was asked for, not merely found in an adopted forwarder
 	started bool
+	down    bool // as SetAdminUp left it, where the kernel does not remember that
 }
 
 func (f *Forwarder) remember(p *port) { f.ports[p.config.Name], f.byID[p.id] = p, p }
@@ -23,9 +23,6 @@ func (f *Forwarder) forget(p *port) {
 	delete(f.ports, p.config.Name)
 	delete(f.changes, p.id)
 	f.byID[p.id] = nil
-	f.pastMu.Lock()
-	defer f.pastMu.Unlock()
-	delete(f.past, p.id)
 }
 
 // freeID goes round, so that packets and megaflows of a closed port are long gone when its ID comes up again.
@@ -49,6 +46,7 @@ func (f *Forwarder) OpenPort(config datapath.PortConfig) (datapath.PortID, datap
 			return 0, datapath.PortStatus{}, err
 		}
 		p = &port{id: id}
+		f.current.Load().zeroPort(id)
 	}
 	status, err := f.open(p.id, config)
 	if err != nil {
@@ -58,6 +56,7 @@ func (f *Forwarder) OpenPort(config datapath.PortConfig) (datapath.PortID, datap
 		return 0, status, err
 	}
 	p.config, p.claimed = config, true
+	p.noteAdminUp(status.AdminUp)
 	f.remember(p)
 	delete(f.changes, p.id)
 	return p.id, status, nil
@@ -101,6 +100,10 @@ func (f *Forwarder) restorePorts() {
 				continue
 			}
 			status, err := f.open(p.id, p.config)
+			if err == nil && p.down {
+				err = f.Call("SetAdminUp", datapath.AdminRequest{ID: p.id}, nil)
+				status.AdminUp, status.LinkUp = false, false
+			}
 			if err == nil && p.started {
 				err = f.Call("Start", []datapath.PortID{p.id}, nil)
 			}
@@ -140,29 +143,19 @@ func (f *Forwarder) CloseUnclaimedPorts() (err error) {
 
 // SetAdminUp brings a port up or down.
 func (f *Forwarder) SetAdminUp(id datapath.PortID, up bool) error {
-	return f.Call("SetAdminUp", datapath.AdminRequest{ID: id, Up: up}, nil)
+	defer f.lock()()
+	err := f.Call("SetAdminUp", datapath.AdminRequest{ID: id, Up: up}, nil)
+	if p := f.byID[id]; p != nil && err == nil {
+		p.noteAdminUp(up)
+	}
+	return err
 }
+
+func (p *port) noteAdminUp(up bool) { p.down = !up && !p.config.Type.InKernel() }
 
 // Inject makes a port receive a frame. When it returns, the frame was forwarded or parked.
 func (f *Forwarder) Inject(id datapath.PortID, frame []byte) error {
 	return f.Call("Inject", datapath.InjectRequest{ID: id, Frame: frame}, nil)
-}
-
-// PortCounters reads what the workers counted on a port, without disturbing them.
-func (f *Forwarder) PortCounters(id datapath.PortID) datapath.PortCounters {
-	f.pastMu.RLock()
-	defer f.pastMu.RUnlock()
-	return f.portCounters(id)
-}
-
-func (f *Forwarder) portCounters(id datapath.PortID) datapath.PortCounters {
-	s := f.current.Load()
-	defer runtime.KeepAlive(s)
-	total, workers := f.past[id], s.memory.UsedWorkers()
-	for i := range workers {
-		total.Add(workers[i].Ports[id])
-	}
-	return total
 }
 
 // DeviceStatistics returns the devices' own counters, by their names in Interface.statistics.

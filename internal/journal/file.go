@@ -4,6 +4,8 @@
 // is never synced: it describes processes that a reboot ends anyway, and is void
 // after one.
 //
+// When its file system is full, a journal moves to Refuge, and leaves a link behind.
+//
 // A File belongs to one goroutine at a time.
 package journal
 
@@ -37,26 +39,36 @@ func header(format string) []byte {
 // File is a journal that is being written.
 type File struct {
 	Encoder
-	file    *os.File
-	size    int
-	spilled bool
-	err     error
+	path      string
+	file      *os.File
+	displaced bool
+	size      int
+	spilled   bool
+	err       error
 }
 
 // Replace writes a new journal, which takes the place of any other in one step.
 func Replace(path, format string, fill func(*File)) (*File, error) {
-	file, err := os.OpenFile(path+".new", os.O_WRONLY|os.O_CREATE|os.O_TRUNC, 0o600)
+	draft := path + ".new"
+	if err := Remove(draft); err != nil {
+		return nil, err
+	}
+	file, err := os.OpenFile(draft, os.O_RDWR|os.O_CREATE|os.O_EXCL, 0o600)
 	if err != nil {
 		return nil, err
 	}
-	f := &File{file: file, Encoder: Encoder{make([]byte, chunkHeaderLen)}}
-	f.size, f.err = file.Write(header(format))
+	f := &File{path: draft, file: file, Encoder: Encoder{make([]byte, chunkHeaderLen)}}
+	f.append(header(format))
 	fill(f)
+	former := refugeOf(path)
 	if err = f.Commit(); err == nil {
-		err = os.Rename(file.Name(), path)
+		err = os.Rename(draft, path)
 	}
 	if err != nil {
-		return nil, errors.Join(err, file.Close(), os.Remove(file.Name()))
+		return nil, errors.Join(err, f.file.Close(), Remove(draft))
+	}
+	if f.path = path; former != "" {
+		_ = os.Remove(former) // the new journal is in place, whatever becomes of this
 	}
 	return f, nil
 }
@@ -80,10 +92,17 @@ func (f *File) write(flags uint32) {
 	payload := f.b[chunkHeaderLen:]
 	binary.LittleEndian.PutUint32(f.b, uint32(len(payload))|flags)
 	binary.LittleEndian.PutUint32(f.b[4:], crc32.Checksum(payload, castagnoli))
+	f.append(f.b)
+	f.b, f.spilled = f.b[:chunkHeaderLen], flags == 0
+}
+
+func (f *File) append(b []byte) {
 	if f.err == nil {
-		_, f.err = f.file.Write(f.b)
+		if _, f.err = f.file.Write(b); isFull(f.err) && !f.displaced {
+			f.err = f.takeRefuge(b)
+		}
 	}
-	f.size, f.b, f.spilled = f.size+len(f.b), f.b[:chunkHeaderLen], flags == 0
+	f.size += len(b)
 }
 
 // Size returns the length of the file.
@@ -94,6 +113,9 @@ func (f *File) Close() { f.file.Close() }
 
 // Read returns a decoder of all that was committed to a journal.
 func Read(path, format string) (*Decoder, error) {
+	if _, err := os.Readlink(path); err == nil && refugeOf(path) == "" {
+		return nil, ErrForeign
+	}
 	data, err := os.ReadFile(path)
 	if err != nil {
 		return nil, err

@@ -116,3 +116,16 @@ func (l *Levels) String() string {
 	}
 	return out.String()
 }
+
+// Specs returns what Set needs to give other Levels the same levels.
+func (l *Levels) Specs() []string {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	specs := []string{levelName(l.fallback)}
+	for module, level := range l.modules {
+		if level != l.fallback {
+			specs = append(specs, module+":"+levelName(level))
+		}
+	}
+	return specs
+}

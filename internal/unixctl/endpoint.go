@@ -61,6 +61,13 @@ func Claim(dir, name string, registry *Registry) (*Endpoint, error) {
 // Serve starts answering, and returns at once.
 func (e *Endpoint) Serve() { e.release() }
 
+// Leave is Close for a process that will execute itself anew. The pid file stays, as a full disk would take no other.
+func (e *Endpoint) Leave() {
+	e.pidFile.Close()
+	e.pidFile = nil
+	e.Close()
+}
+
 // Close lets running commands reply, then removes the socket and the pid file.
 // So an `exit` command asks for the shutdown and returns; it does not call Close.
 func (e *Endpoint) Close() {
@@ -93,8 +100,10 @@ func lockPIDFile(dir, name string) (*os.File, error) {
 	if previous != os.Getpid() { // it was killed, and left its socket behind
 		_ = os.Remove(filepath.Join(dir, fmt.Sprintf("%s.%d.ctl", name, previous)))
 	}
-	if err = file.Truncate(0); err == nil {
-		_, err = file.WriteAt(fmt.Appendln(nil, os.Getpid()), 0)
+	// In this order the file keeps its block, which a full disk would not give back.
+	written, err := file.WriteAt(fmt.Appendln(nil, os.Getpid()), 0)
+	if err == nil {
+		err = file.Truncate(int64(written))
 	}
 	if err != nil {
 		file.Close()

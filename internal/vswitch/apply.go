@@ -173,7 +173,6 @@ func (s *Switch) closeDevices() {
 		s.logFailure("the forwarder did not confirm a change", s.OpenFlow.Sync())
 	}
 	for _, id := range s.pending.closing {
-		s.closed.Add(s.Forwarder.PortCounters(id))
 		s.logFailure("cannot close a device", s.Forwarder.ClosePort(id))
 	}
 	s.pending.opened = slices.DeleteFunc(s.pending.opened, func(id datapath.PortID) bool { return s.devices[id] == nil })

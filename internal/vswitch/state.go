@@ -46,16 +46,15 @@ type State struct {
 	Interfaces []InterfaceState // by bridge and name
 	Rx, Tx     datapath.Counters
 	Drops      Drops
+	// FromControl and ToControl count the packets that the control process made, and was given.
+	FromControl, ToControl uint64
 }
 
 // State reads the counters without disturbing a worker.
 func (s *Switch) State() State {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	total, interfaces := s.closed, make([]InterfaceState, 0, len(s.interfaces))
-	for _, id := range []datapath.PortID{datapath.NoPort, datapath.TunnelPort} {
-		total.Add(datapath.PortCounters{Drops: s.Forwarder.PortCounters(id).Drops})
-	}
+	total, interfaces := s.Forwarder.Totals(), make([]InterfaceState, 0, len(s.interfaces))
 	for _, i := range s.interfaces {
 		state := InterfaceState{
 			Name: i.name, Bridge: i.bridge, Type: i.kind, Options: i.row.TextMap("options"), OFPort: i.ofport, Error: errorText(i.failure),
@@ -63,7 +62,6 @@ func (s *Switch) State() State {
 		}
 		if i.handle != nil {
 			counted := s.Forwarder.PortCounters(i.handle.id)
-			total.Add(counted)
 			state.Device, state.PortCounters, state.Drops = i.handle.id, i.handle.combine(counted), dropsOf(counted)
 			state.DeviceDrops, state.Ingress, state.Egress = i.handle.lostOnReceipt(), i.applied.Ingress, i.applied.Egress
 		} else if i.ofport != 0 {
@@ -74,5 +72,5 @@ func (s *Switch) State() State {
 	slices.SortFunc(interfaces, func(a, b InterfaceState) int {
 		return cmp.Or(cmp.Compare(a.Bridge, b.Bridge), naturally(a.Name, b.Name))
 	})
-	return State{Interfaces: interfaces, Rx: total.Rx, Tx: total.Tx, Drops: dropsOf(total)}
+	return State{Interfaces: interfaces, Rx: total.Rx, Tx: total.Tx, Drops: dropsOf(total.PortCounters), FromControl: total.Injected, ToControl: total.Upcalls}
 }

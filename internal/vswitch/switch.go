@@ -64,7 +64,6 @@ type Switch struct {
 	updates     []update
 	publishErr  error // the latest that was logged
 	nextRefresh time.Time
-	closed      datapath.PortCounters // the sum over devices that are gone
 }
 
 // New prepares a switch, and gives an empty database its root row.

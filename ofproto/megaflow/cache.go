@@ -49,7 +49,8 @@ type Stats struct {
 type Cache struct {
 	flows    datapath.Flows
 	pipeline *xlate.Datapath
-	journal  *table.Journal // may be nil
+	journal  *table.Journal   // may be nil
+	tallies  datapath.Tallies // set with the journal
 	limits   Limits
 	stats    Stats
 

@@ -19,6 +19,7 @@ type entry struct {
 	recorded datapath.Counters // the part of counted that the journal has
 	used     int64             // in Unix nanoseconds: when counted last grew, or else the installation
 	stale    bool
+	named    bool // the journal has its accounts
 
 	mask   *mask
 	sample sample
@@ -109,6 +110,9 @@ func (c *Cache) adopt(e *entry, result *xlate.Result) {
 	clear(e.effects)
 	e.effects = append(e.effects[:0], result.Effects...)
 	c.index.link(e, result)
+	if result.Key.RecircID.Get() != 0 {
+		c.nameAccounts(e)
+	}
 }
 
 // remove takes a megaflow out of the forwarder.
@@ -119,6 +123,9 @@ func (c *Cache) remove(e *entry) {
 
 // retire forgets a megaflow that no longer matches, but for its last counts.
 func (c *Cache) retire(e *entry) {
+	if !e.named {
+		c.nameAccounts(e)
+	}
 	c.byMatch.remove(&e.link)
 	last := len(c.entries) - 1
 	c.entries[e.at], c.entries[last].at = c.entries[last], e.at

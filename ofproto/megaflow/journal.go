@@ -15,39 +15,110 @@ import (
 // journal. Its packets are recorded only when it rests, goes, or comes to count
 // for something else. The journal also says how many those were, and a successor
 // credits the rest by translating the megaflow again.
+//
+// Two kinds cannot be translated again: one that has been replaced or removed, and
+// one of a recirculation that no other megaflow leads to. So for the retired and the
+// recirculated, the journal names the accounts that their packets count in.
 
-// RecordRecorded is the kind of record that Recorded.Read reads.
-const RecordRecorded = table.FirstFreeRecord
+// The kinds of records that Recorded.Read reads. Those between them are not this package's.
+const (
+	RecordRecorded = table.FirstFreeRecord
+	RecordAccounts = RecordRecorded + 16
+)
 
 // restAfter is how long a megaflow is idle before its packets are recorded.
 const restAfter = 3 * SweepInterval
 
-// Recorded holds, for megaflows, the part of their counters that a journal has.
-type Recorded map[datapath.FlowID]datapath.Counters
+// Recorded is what a journal has of megaflows.
+type Recorded map[datapath.FlowID]recordedFlow
+
+type recordedFlow struct {
+	counters datapath.Counters // the part that the journal has credited
+	serial   uint32            // given with the accounts
+	accounts []xlate.Account
+}
 
 // Read reads the rest of a record.
-func (r Recorded) Read(p *table.Replay) {
-	id, counters := datapath.FlowID(p.Uint()), datapath.Counters{Packets: p.Uint(), Bytes: p.Uint()}
-	if r[id] = counters; counters == (datapath.Counters{}) {
+func (r Recorded) Read(p *table.Replay, kind uint64) {
+	id := datapath.FlowID(p.Uint())
+	f := r[id]
+	if kind == RecordAccounts {
+		f.serial, f.accounts = uint32(p.Uint()), xlate.ReadAccounts(p)
+	} else if f.counters = (datapath.Counters{Packets: p.Uint(), Bytes: p.Uint()}); f.counters.Packets == 0 {
 		delete(r, id)
+		return
+	}
+	r[id] = f
+}
+
+// CreditAccounts credits the rest of the packets of the megaflows whose accounts are named.
+func (r Recorded) CreditAccounts(p *table.Replay, tallies datapath.Tallies, now time.Time) {
+	for id, f := range r {
+		if f.accounts == nil {
+			continue
+		}
+		// A forwarder that never had the megaflow has counted nothing.
+		if total := tallies.CountersOf(id, f.serial); total.Packets > f.counters.Packets {
+			rest := total.Minus(f.counters)
+			for _, account := range f.accounts {
+				account.Credit(p, rest.Packets, rest.Bytes, now)
+			}
+			r[id] = recordedFlow{counters: total}
+		}
 	}
 }
 
 // SetJournal goes on in a journal that has all counters as they are now, or with nil in none.
-func (c *Cache) SetJournal(j *table.Journal) {
-	c.journal = j
+func (c *Cache) SetJournal(j *table.Journal, tallies datapath.Tallies) {
+	c.journal, c.tallies = j, tallies
 	for _, e := range slices.Concat(c.entries, c.retired) {
-		e.recorded = datapath.Counters{}
-		c.setRecorded(e, e.counted)
+		e.recorded, e.named = datapath.Counters{}, false
+		if c.setRecorded(e, e.counted); e.at < 0 || e.recirculated() {
+			c.nameAccounts(e)
+		}
 	}
 }
 
+func (e *entry) recirculated() bool {
+	var key flow.Key
+	key.Words()[flow.WordInPort] = e.mask.origin
+	return key.RecircID.Get() != 0
+}
+
+// nameAccounts must be called again whenever they change.
+func (c *Cache) nameAccounts(e *entry) {
+	if c.journal == nil {
+		return
+	}
+	e.named = true
+	c.journal.Uint(RecordAccounts, uint64(e.id), uint64(c.tallies.Serial(e.id)))
+	for _, edge := range e.edges {
+		if edge.to.visit.Table != nil {
+			edge.to.visit.WriteAccount(c.journal)
+		}
+	}
+	xlate.EndAccounts(c.journal, e.effects)
+	c.journal.Spill()
+}
+
 func (c *Cache) setRecorded(e *entry, counters datapath.Counters) {
-	if e.recorded != counters && c.journal != nil {
+	if e.recorded != counters {
+		c.writeRecorded(e, counters)
+	}
+}
+
+func (c *Cache) writeRecorded(e *entry, counters datapath.Counters) {
+	if e.recorded = counters; c.journal != nil {
 		c.journal.Uint(RecordRecorded, uint64(e.id), counters.Packets, counters.Bytes)
 		c.journal.Spill()
 	}
-	e.recorded = counters
+}
+
+// recordEnd reports the last packets of a megaflow, and that its ID stands for nothing any more.
+func (c *Cache) recordEnd(e *entry) {
+	if c.record(e); e.named || e.recorded.Packets != 0 {
+		c.writeRecorded(e, datapath.Counters{})
+	}
 }
 
 // record reports to the journal what a megaflow has been credited with since the last time.
@@ -86,7 +157,7 @@ func (c *Cache) recordOnce(result *xlate.Result, length int) {
 func (c *Cache) Inherit(megaflows iter.Seq[datapath.Megaflow], recorded Recorded, now time.Time) {
 	for m := range megaflows {
 		e := c.enter(m.ID, c.exactMask(m.Key, m.Mask), m.Key, now)
-		e.counted, e.recorded = recorded[m.ID], recorded[m.ID]
+		e.counted, e.recorded = recorded[m.ID].counters, recorded[m.ID].counters
 	}
 	// A recirculation ID means something only once a megaflow that leads to it was translated.
 	waiting := slices.Clone(c.entries)

@@ -35,11 +35,24 @@ func (l *listFlows) inherit() iter.Seq[datapath.Megaflow] {
 	}
 }
 
+func (l *listFlows) Serial(id datapath.FlowID) uint32 { return uint32(id) }
+
+func (l *listFlows) CountersOf(id datapath.FlowID, _ uint32) datapath.Counters { return l.Counters(id) }
+
+// countStragglers gives each removed megaflow a packet that met it just before it went.
+func (l *listFlows) countStragglers() {
+	for _, f := range l.flows {
+		if f != nil && !f.live {
+			f.counters.Add(datapath.Counters{Packets: 1, Bytes: 80})
+		}
+	}
+}
+
 func (r *rig) startJournal(path string) {
 	file, err := journal.Replace(path, "test", func(f *journal.File) {
 		j := &table.Journal{File: f}
 		j.Snapshot("br0", r.bridge.Set)
-		r.SetJournal(j)
+		r.SetJournal(j, r.list)
 	})
 	r.must(err)
 	r.t.Cleanup(file.Close)
@@ -51,13 +64,14 @@ func (r *rig) successor(path string) *rig {
 	r.must(err)
 	replay, recorded := table.NewReplay(d), Recorded{}
 	for replay.More() {
-		if kind := replay.Uint(); kind == RecordRecorded {
-			recorded.Read(replay)
+		if kind := replay.Uint(); kind >= RecordRecorded {
+			recorded.Read(replay, kind)
 		} else {
 			replay.Record(kind)
 		}
 	}
 	r.must(replay.Err())
+	recorded.CreditAccounts(replay, r.list, r.now)
 	next := newRig(r.t)
 	next.list, next.flows, next.now, next.bridge.Set = r.list, r.list, r.now, replay.Sets["br0"]
 	next.Inherit(r.list.inherit(), recorded, next.now)
@@ -94,8 +108,9 @@ func TestSuccessorHasTheSameFlowsCountersAndMegaflows(t *testing.T) {
 			if source.IntN(10) == 0 {
 				r.edit(source.Group(1 + source.IntN(flowtest.Groups)))
 			}
-			// A megaflow that nothing leads to any more has rested by then.
-			r.pass(restAfter + SweepInterval)
+			if source.IntN(4) == 0 {
+				r.pass(restAfter + SweepInterval)
+			}
 			for range 8 {
 				var key flow.Key
 				key.Extract(source.Frame(), flow.MaxVLANs)
@@ -106,6 +121,7 @@ func TestSuccessorHasTheSameFlowsCountersAndMegaflows(t *testing.T) {
 				continue
 			}
 			r.must(r.journal.Commit())
+			r.list.countStragglers()
 			r.Credit(r.now)
 			want := r.contents()
 			r = r.successor(path)

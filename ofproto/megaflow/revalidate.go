@@ -3,7 +3,6 @@ package megaflow
 import (
 	"time"
 
-	"github.com/dpdkswitchd/dpdkswitchd/internal/datapath"
 	"github.com/dpdkswitchd/dpdkswitchd/ofproto/classifier"
 	"github.com/dpdkswitchd/dpdkswitchd/ofproto/table"
 	"github.com/dpdkswitchd/dpdkswitchd/ofproto/xlate"
@@ -49,8 +48,7 @@ func (c *Cache) Sync(now time.Time) {
 
 // forget lets go of a megaflow whose last packets have been credited.
 func (c *Cache) forget(e *entry) {
-	c.record(e)
-	c.setRecorded(e, datapath.Counters{})
+	c.recordEnd(e)
 	c.pipeline.Release(e.states)
 }
 

@@ -4,7 +4,6 @@ import (
 	"fmt"
 	"maps"
 	"slices"
-	"time"
 )
 
 // MaxMirrors bounds the mirrors of one bridge.
@@ -43,19 +42,13 @@ type Mirror struct {
 	MirrorConfig
 	// Output stands for where the copies go. Mirrors with the same output share it,
 	// for a frame is copied to each output once.
-	Output         MirrorSet
-	Packets, Bytes uint64
+	Output MirrorSet
+	Copied struct{ Packets, Bytes uint64 }
 }
 
 // Selects reports whether the mirror wants the frames that arrive on a port, or that leave by it.
 func (m *Mirror) Selects(p *Port, arriving bool) bool {
 	return m.All || arriving && m.Sources[p.Name] || !arriving && m.Destinations[p.Name]
-}
-
-// Credit counts copied frames.
-func (m *Mirror) Credit(packets, bytes uint64, _ time.Time) {
-	m.Packets += packets
-	m.Bytes += bytes
 }
 
 // Mirrors returns the mirrors. The caller must not change or keep the slice.

@@ -192,11 +192,11 @@ func TestMirrorsKeepCountersAndShareOutputs(t *testing.T) {
 		return changed
 	}
 	set(a)
-	r.Mirrors()[0].Credit(1, 60, epoch)
+	r.Mirrors()[0].Copied.Bytes = 60
 	if !set(b, a, c) || set(b, a, c) {
 		t.Error("SetMirrors is wrong about what changed")
 	}
-	if m := r.Mirrors(); m[1].Bytes != 60 || m[1].Output != m[2].Output || m[0].Output == m[1].Output || !r.port[1].Reserved {
+	if m := r.Mirrors(); m[1].Copied.Bytes != 60 || m[1].Output != m[2].Output || m[0].Output == m[1].Output || !r.port[1].Reserved {
 		t.Errorf("mirrors: %v %v %v", m[0].Output, m[1].Output, m[2].Output)
 	}
 	if set(b); r.port[1].Reserved {

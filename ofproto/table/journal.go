@@ -172,13 +172,19 @@ func (j *Journal) Count(c *openflow.Counter, packets, bytes uint64) {
 	j.Uint(recordCount, address(c), packets, bytes)
 }
 
-// CountGroup reports a credit to a group and a range of its buckets.
-func (j *Journal) CountGroup(g *Group, begin, end int, packets, bytes uint64) {
-	j.Count(g.total, packets, bytes)
+// VisitCounters visits the counters of the group and of a range of its buckets.
+func (g *Group) VisitCounters(begin, end int, visit func(*openflow.Counter)) {
+	visit(g.total)
 	for _, c := range g.buckets[begin:end] {
-		j.Count(c, packets, bytes)
+		visit(c)
 	}
 }
+
+// VisitAccount names a table and, unless it is nil, a rule in it, for Replay.CreditAccount.
+func (j *Journal) VisitAccount(t *Table, r *Rule) { j.Uint(address(t), address(r)) }
+
+// CounterAccount likewise names a counter that Count could.
+func (j *Journal) CounterAccount(c *openflow.Counter) { j.Uint(address(c), 0) }
 
 // CountTable reports a Table.Credit.
 func (j *Journal) CountTable(t *Table, lookups, matches uint64) {

@@ -2,6 +2,7 @@ package table
 
 import (
 	"errors"
+	"time"
 
 	"github.com/dpdkswitchd/dpdkswitchd/internal/flow"
 	"github.com/dpdkswitchd/dpdkswitchd/internal/journal"
@@ -175,4 +176,23 @@ func (p *Replay) Counter() *openflow.Counter {
 	}
 	p.objects[id] = c
 	return c
+}
+
+// Account is what Journal.VisitAccount or Journal.CounterAccount named.
+type Account struct{ object, rule uint64 }
+
+// Account reads one.
+func (p *Replay) Account() Account { return Account{p.Uint(), p.Uint()} }
+
+// CreditAccount counts packets in an account, unless it has been removed.
+func (p *Replay) CreditAccount(a Account, packets, bytes uint64, now time.Time) {
+	switch object := p.objects[a.object].(type) {
+	case *openflow.Counter:
+		credit(object, packets, bytes)
+	case *Table:
+		object.Credit(packets, packets*min(a.rule, 1))
+		if r := p.rules[a.rule]; r.Rule != nil {
+			r.Credit(packets, bytes, now)
+		}
+	}
 }

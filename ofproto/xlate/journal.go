@@ -1,6 +1,8 @@
 package xlate
 
 import (
+	"time"
+
 	"github.com/dpdkswitchd/dpdkswitchd/ofproto/openflow"
 	"github.com/dpdkswitchd/dpdkswitchd/ofproto/table"
 )
@@ -20,16 +22,67 @@ func (v *Visit) Record(j *table.Journal, packets, bytes uint64) {
 // RecordEffect reports to a journal the packets that an effect was credited with,
 // if it is one whose work outlasts a restart.
 func RecordEffect(j *table.Journal, effect Effect, packets, bytes uint64) {
-	switch e := effect.(type) {
-	case resized:
-		RecordEffect(j, e.Effect, packets, e.of(packets, bytes))
-	case groupEffect:
-		j.CountGroup(e.group, e.begin, e.end, packets, bytes)
-	case *counter:
-		j.Count((*openflow.Counter)(e), packets, bytes)
-	case *refresher:
-		j.CountRule((*table.Rule)(e), 0, 0)
+	if r, ok := effect.(resized); ok {
+		effect, bytes = r.Effect, r.of(packets, bytes)
 	}
+	if rule, ok := effect.(*refresher); ok {
+		j.CountRule((*table.Rule)(rule), 0, 0)
+	}
+	visitCounters(effect, func(c *openflow.Counter) { j.Count(c, packets, bytes) })
+}
+
+func visitCounters(effect Effect, visit func(*openflow.Counter)) {
+	switch e := effect.(type) {
+	case groupEffect:
+		e.group.VisitCounters(e.begin, e.end, visit)
+	case *counter:
+		visit((*openflow.Counter)(e))
+	}
+}
+
+// Account is a place where packets count, as a journal has named it.
+type Account struct {
+	table.Account
+	sizing
+}
+
+// announceAccount begins an account. Zero ends a list of them.
+func (s sizing) announceAccount(j *table.Journal) { j.Uint(1 + (uint64(s.most)<<16 | uint64(s.extra))) }
+
+// WriteAccount adds the visit to a list of accounts.
+func (v *Visit) WriteAccount(j *table.Journal) {
+	if !v.Uncounted {
+		v.sizing.announceAccount(j)
+		j.VisitAccount(v.Table, v.Rule)
+	}
+}
+
+// EndAccounts adds the counters of effects to a list of accounts, and ends it.
+func EndAccounts(j *table.Journal, effects []Effect) {
+	for _, effect := range effects {
+		r, ok := effect.(resized)
+		if !ok {
+			r.Effect = effect
+		}
+		visitCounters(r.Effect, func(c *openflow.Counter) {
+			r.announceAccount(j)
+			j.CounterAccount(c)
+		})
+	}
+	j.Uint(0)
+}
+
+// ReadAccounts reads a list of accounts.
+func ReadAccounts(p *table.Replay) (accounts []Account) {
+	for word := p.Uint(); word != 0; word = p.Uint() {
+		accounts = append(accounts, Account{p.Account(), sizing{most: uint16((word - 1) >> 16), extra: uint16(word - 1)}})
+	}
+	return accounts
+}
+
+// Credit counts packets in the account, once the whole journal has been replayed.
+func (a Account) Credit(p *table.Replay, packets, bytes uint64, now time.Time) {
+	p.CreditAccount(a.Account, packets, a.of(packets, bytes), now)
 }
 
 // Knows reports whether a recirculation ID is in use.

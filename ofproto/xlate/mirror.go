@@ -33,7 +33,7 @@ func (x *translation) mirror(p *normal.Port, arriving bool) {
 			continue
 		}
 		x.note("copied to a mirror")
-		x.effect(m)
+		x.effect((*counter)(&m.Copied))
 		// A copy is not itself mirrored.
 		done := x.mirrored | m.Output
 		x.mirrored = normal.AllMirrors
