@@ -57,7 +57,7 @@ func (s *Switch) findAggregates(kind string, wanted func(*aggregate) bool, args 
 		}
 	}
 	if len(found) == 0 && len(args) > 0 {
-		return nil, fmt.Errorf("no such %s: %q", kind, args[0])
+		return nil, fmt.Errorf("%q is not a %s; leave the name out to list them", args[0], kind)
 	}
 	slices.SortFunc(found, func(a, b *aggregate) int { return cmp.Compare(a.config.Name, b.config.Name) })
 	return found, nil
@@ -96,7 +96,7 @@ func (s *Switch) onMember(run func(*bond.Bond, *bond.Member, []string) (string, 
 		a, name := found[0], args[len(args)-1]
 		m := a.bond.Member(name)
 		if m == nil {
-			return "", fmt.Errorf("no such member: %q", name)
+			return "", fmt.Errorf("bond %s has no member %q; bond/show lists them", a.config.Name, name)
 		}
 		defer s.sync()
 		defer a.members[0].bridge.runBond(a)

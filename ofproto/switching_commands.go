@@ -22,14 +22,14 @@ func command(name, usage string, run func(args []string) (string, error)) unixct
 }
 
 func (s *Switch) switchingCommands() []unixctl.Command {
-	const flushed = "table successfully flushed"
+	const flushed = "the learnt entries are gone"
 	return []unixctl.Command{
 		command("fdb/show", "bridge", s.onBridge((*Bridge).showMACs)),
 		command("fdb/add", "bridge port vlan mac", s.onBridge((*Bridge).addStaticMAC)),
 		command("fdb/del", "bridge vlan mac", s.onBridge((*Bridge).deleteStaticMAC)),
 		command("fdb/stats-show", "bridge", s.onBridge((*Bridge).showMACStats)),
 		command("fdb/flush", "[bridge]", s.onSwitches(flushed, func(sw *normal.Switch) { sw.MACs.Flush() })),
-		command("fdb/stats-clear", "[bridge]", s.onSwitches("statistics successfully cleared", func(sw *normal.Switch) {
+		command("fdb/stats-clear", "[bridge]", s.onSwitches("the counts start again from zero", func(sw *normal.Switch) {
 			sw.MACs.Stats = normal.MACStats{}
 		})),
 		command("mdb/show", "bridge", s.onBridge((*Bridge).showGroups)),
@@ -136,9 +136,9 @@ func (b *Bridge) addStaticMAC(args []string) (reply string, err error) {
 	case normal.IsMulticast(station.MAC):
 		return "", errors.New("a multicast address cannot be tied to one port; add a flow for it")
 	case was != nil && was != to && sw.MACs.IsStatic(station):
-		reply = "Overriding already existing static entry on " + portLabel(was)
+		reply = "replaced the static entry for port " + portLabel(was)
 	case was != nil && was != to:
-		reply = "Overriding already existing dynamic entry on " + portLabel(was)
+		reply = "replaced the entry that was learnt on port " + portLabel(was)
 	}
 	sw.MACs.AddStatic(station, to)
 	return reply, nil
@@ -150,7 +150,7 @@ func (b *Bridge) deleteStaticMAC(args []string) (string, error) {
 		return "", err
 	}
 	if !b.pipeline.Normal.MACs.IsStatic(station) {
-		return "", errors.New("could not find static mac entry")
+		return "", errors.New("that address and VLAN have no static entry; fdb/show lists them")
 	}
 	b.pipeline.Normal.MACs.RemoveStatic(station)
 	return "", nil
@@ -171,7 +171,7 @@ func (b *Bridge) showMACStats([]string) (string, error) {
 
 func (b *Bridge) showGroups([]string) (string, error) {
 	if !b.pipeline.Normal.Snoop {
-		return "", errors.New("multicast snooping is disabled; set mcast_snooping_enable=true on the bridge")
+		return "", errors.New("the bridge does not snoop on multicast; set its mcast_snooping_enable=true")
 	}
 	var text strings.Builder
 	text.WriteString(" port  VLAN  GROUP                Age\n")

@@ -151,7 +151,7 @@ func (t *tracer) tell(key *flow.Key, result *xlate.Result, trace *xlate.Trace) {
 	}
 	fmt.Fprintf(&t.story, "\nFinal flow: %s\nMegaflow: recirc_id=%s,%s\nDatapath actions: %s\n",
 		final, id, syntax.FormatMatch(&megaflow), probe.Formatter{}.Actions(key, result.Actions))
-	if result.Withheld {
+	if result.Withheld { // scripts look for these two lines
 		t.story.WriteString("This flow is handled by the userspace slow path because it:\n  - Uses action(s) not supported by datapath.\n")
 	}
 }

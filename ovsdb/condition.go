@@ -28,7 +28,7 @@ func (p *datumParser) conditions(conditions []condition, t *Table, json jsonrpc.
 // triple splits a condition or a mutation.
 func triple(t *Table, json jsonrpc.Value) (c *Column, verb string, argument jsonrpc.Value, err error) {
 	if json.Len() != 3 || json.At(0).Kind() != jsonrpc.String || json.At(1).Kind() != jsonrpc.String {
-		return nil, "", argument, syntaxError(json, "Parse error: expected [column, operator, value].")
+		return nil, "", argument, syntaxError(json, "a condition or mutation is an array of a column's name, an operator and a value")
 	}
 	if c = t.Column(json.At(0).Text()); c == nil {
 		return nil, "", argument, unknownColumn(t, json.At(0).Text(), json)
@@ -37,7 +37,7 @@ func triple(t *Table, json jsonrpc.Value) (c *Column, verb string, argument json
 }
 
 func operatorMismatch(c *Column, operator string, json jsonrpc.Value) error {
-	return syntaxError(json, `Type mismatch: "%s" operator may not be applied to column %s of type %v.`, operator, c.Name, &c.Type)
+	return syntaxError(json, "column %s is of type %v, for which %q is not defined", c.Name, &c.Type, operator)
 }
 
 func (p *datumParser) condition(t *Table, json jsonrpc.Value) (condition, error) {
@@ -65,7 +65,7 @@ func (p *datumParser) condition(t *Table, json jsonrpc.Value) (condition, error)
 			argumentType = c.Type.Sized(0, Unlimited)
 		}
 	default:
-		return condition{}, Errorf("unknown function", "No function named %s.", function)
+		return condition{}, Errorf("unknown function", "%q is not a test; use ==, !=, <, <=, >, >=, includes or excludes", function)
 	}
 	if function == "includes" && c.Type.IsScalar() {
 		function = "==" // which an index can serve
@@ -167,7 +167,7 @@ func (t *Table) ParseFilter(wheres ...jsonrpc.Value) (*Filter, error) {
 	filter, passesAll := new(Filter), len(wheres) == 0
 	for _, where := range wheres {
 		if where.Kind() != jsonrpc.Array {
-			return nil, syntaxError(where, "array of conditions expected")
+			return nil, syntaxError(where, `write "where" as an array, with one element for each condition`)
 		}
 		conditions, err := new(datumParser).conditions(nil, t, where)
 		if err != nil {

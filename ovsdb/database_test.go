@@ -129,12 +129,12 @@ func FuzzSchema(f *testing.F) {
 
 func TestBadSchemaNamesThePlace(t *testing.T) {
 	for _, test := range [][3]string{
-		{`"refTable": "Book"`, `"refTable": "Tome"`, "table Book: column sequel: refers to undefined table Tome"},
-		{`[["name"]]`, `[["visits"]]`, "table Shelf: ephemeral"},
-		{`"boolean"`, `"bool"`, `column open: "bool" is not an atomic-type`},
+		{`"refTable": "Book"`, `"refTable": "Tome"`, "table Book: column sequel: refTable is Tome, which the schema does not declare"},
+		{`[["name"]]`, `[["visits"]]`, "table Shelf: column visits is ephemeral"},
+		{`"boolean"`, `"bool"`, `column open: "bool" is not a type`},
 		{`"min": 1`, `"min": 2`, `column haunts: "min" must be 0 or 1`},
-		{`"title": `, `"_title": `, "reserved"},
-		{`"1.0.0"`, `"1.0"`, "x.y.z"},
+		{`"title": `, `"_title": `, "leading underscore"},
+		{`"1.0.0"`, `"1.0"`, "three numbers"},
 	} {
 		_, err := ovsdb.ParseSchema([]byte(strings.ReplaceAll(dbtest.SchemaJSON, test[0], test[1])))
 		if err == nil || !strings.Contains(err.Error(), test[2]) {
@@ -149,8 +149,8 @@ func TestOperations(t *testing.T) {
 		{`{"op":"insert","table":"Shelf","row":{"books":["named-uuid","b"]}},{"op":"insert","table":"Book","uuid-name":"b","uuid":` + id + `,"row":{}},` +
 			`{"op":"select","table":"Shelf","where":[],"columns":["books"]}`, `{"rows":[{"books":["uuid",` + id + `]}]}]`},
 		{`{"op":"insert","table":"Book","uuid-name":"b","row":{}},{"op":"insert","table":"Book","uuid-name":"b","row":{}}`, "duplicate uuid-name"},
-		{`{"op":"insert","table":"Shelf","row":{"books":["named-uuid","nobody"]}}`, "references nonexistent row"},
-		{`{"op":"insert","table":"Shelf","row":{"name":"a\u0000"}}`, "null character"},
+		{`{"op":"insert","table":"Shelf","row":{"books":["named-uuid","nobody"]}}`, "table Book has no row"},
+		{`{"op":"insert","table":"Shelf","row":{"name":"a\u0000"}}`, "U+0000 cannot be stored"},
 		{`{"op":"insert","table":"Shelf","row":{"count":7,"width":0.1}},{"op":"mutate","table":"Shelf","where":[],"mutations":[["count","*=",0],["width","+=",0.2]]},` +
 			`{"op":"select","table":"Shelf","where":[["name","==",""]],"columns":["count","width"]}`, `{"count":0,"width":0.30000000000000004}`},
 		{insertShelf("a") + "," + insertShelf("a") + `,{"op":"delete","table":"Shelf","where":[["name","==","a"]]}`, `{"count":2}]`},

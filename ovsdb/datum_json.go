@@ -47,12 +47,10 @@ func (p *datumParser) parse(t *Type, json jsonrpc.Value) (Datum, error) {
 	}
 	elements := json.At(1)
 	if json.Len() != 2 || json.At(0).Text() != class || elements.Kind() != jsonrpc.Array {
-		return Datum{}, syntaxError(json, `expected ["%s", <array>]`, class)
+		return Datum{}, syntaxError(json, `write a %s as ["%[1]s", [ELEMENT, ...]]`, class)
 	}
-	if n := elements.Len(); n != 1 && t.Min == 1 && t.Max == 1 {
-		return Datum{}, syntaxError(json, "%s must have exactly one member but %d are present", class, n)
-	} else if n < t.Min || n > t.Max {
-		return Datum{}, syntaxError(json, "%s must have %d to %d members but %d are present", class, t.Min, t.Max, n)
+	if n := elements.Len(); n < t.Min || n > t.Max {
+		return Datum{}, syntaxError(json, "%s", t.wrongSize(n))
 	}
 	for _, element := range elements.Elements() {
 		if err := p.element(t, element); err != nil {
@@ -64,9 +62,9 @@ func (p *datumParser) parse(t *Type, json jsonrpc.Value) (Datum, error) {
 	case distinct:
 		return d, nil
 	case t.IsMap():
-		return Datum{}, Errorf("ovsdb error", "map contains duplicate key")
+		return Datum{}, Errorf(TagOther, "two pairs of the map share a key; give each key once")
 	default:
-		return Datum{}, Errorf("ovsdb error", "set contains duplicate")
+		return Datum{}, Errorf(TagOther, "the set repeats an element; give each once")
 	}
 }
 
@@ -75,7 +73,7 @@ func (p *datumParser) element(t *Type, json jsonrpc.Value) error {
 		return p.atom(&t.Key, json)
 	}
 	if json.Len() != 2 {
-		return syntaxError(json, "expected 2-element array")
+		return syntaxError(json, "write each pair of a map as [KEY, VALUE]")
 	}
 	if err := p.atom(&t.Key, json.At(0)); err != nil {
 		return err
@@ -99,7 +97,7 @@ func (p *datumParser) atom(base *BaseType, json jsonrpc.Value) error {
 	case String:
 		text := json.Text()
 		if strings.IndexByte(text, 0) >= 0 {
-			return syntaxError(json, "a string may not contain a null character")
+			return syntaxError(json, "U+0000 cannot be stored; take it out of the string")
 		}
 		p.packed, ok = append(append(p.packed, text...), 0), json.Kind() == jsonrpc.String
 	default:
@@ -109,7 +107,7 @@ func (p *datumParser) atom(base *BaseType, json jsonrpc.Value) error {
 		}
 	}
 	if !ok {
-		return syntaxError(json, "expected %s", base.Atomic)
+		return syntaxError(json, "the value must be of type %s", base.Atomic)
 	}
 	if base.constrained() {
 		return base.check(string(p.packed[start:]))
@@ -124,13 +122,13 @@ func (p *datumParser) uuid(json jsonrpc.Value) (UUID, error) {
 			if id, ok := parseUUID(text.Text()); ok {
 				return id, nil
 			}
-			return UUID{}, syntaxError(json, `"%s" is not a valid UUID`, text.Text())
+			return UUID{}, syntaxError(json, "%.100q does not have a UUID's form: %s", text.Text(), uuidForm)
 		case tag == "named-uuid" && p.named != nil:
 			if !IsIdentifier(text.Text()) {
-				return UUID{}, syntaxError(json, "named-uuid string is not a valid <id>")
+				return UUID{}, syntaxError(json, "a row's name takes %s", identifierForm)
 			}
 			return p.named(text.Text()), nil
 		}
 	}
-	return UUID{}, syntaxError(json, `expected ["uuid", <string>]`)
+	return UUID{}, syntaxError(json, `write a UUID as ["uuid", TEXT], or within a transaction as ["named-uuid", NAME]`)
 }

@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"strings"
 
 	"github.com/dpdkswitchd/dpdkswitchd/ovsdb/jsonrpc"
 )
@@ -16,9 +17,10 @@ const (
 	TagTimedOut   = "timed out"
 	TagIO         = "I/O error"
 	TagResources  = "resources exhausted"
+	TagOther      = "ovsdb error"
 )
 
-// Error is a failure as the protocol reports it.
+// Error is a failure as the protocol reports it. Programs read its Tag, and people its Details.
 type Error struct {
 	Tag     string `json:"error"`
 	Details string `json:"details,omitempty"`
@@ -53,7 +55,7 @@ func (e *Error) Error() string {
 func AppendError(out []byte, err error) []byte {
 	e, ok := errors.AsType[*Error](err)
 	if !ok {
-		e = &Error{Tag: "ovsdb error", Details: err.Error()}
+		e = &Error{Tag: TagOther, Details: err.Error()}
 	}
 	out = jsonrpc.AppendString(append(out, `{"error":`...), e.Tag)
 	if e.Details != "" {
@@ -83,18 +85,18 @@ func optional(name string, kind jsonrpc.Kind) member { return member{name, kind,
 // Unless values is nil, each member's value goes there, at its position in allowed.
 func checkMembers(object jsonrpc.Value, values []jsonrpc.Value, allowed ...member) string {
 	if object.Kind() != jsonrpc.Object {
-		return "Object expected."
+		return "it must be a JSON object"
 	}
 	var seen uint32
 	var surplus string
 	for name, value := range object.Members() {
 		i := slices.IndexFunc(allowed, func(m member) bool { return m.name == name })
 		if i < 0 {
-			surplus = fmt.Sprintf("Member '%s' is present but not allowed here.", name)
+			surplus = fmt.Sprintf("%.100q has no meaning here; the members are %s", name, memberNames(allowed))
 			continue
 		}
 		if kind := allowed[i].kind; kind != jsonrpc.Absent && kind != value.Kind() {
-			return typeMismatch(name)
+			return fmt.Sprintf("%q must be a JSON %v, not %v", name, kind, value.Kind())
 		}
 		if seen |= 1 << i; values != nil {
 			values[i] = value
@@ -102,21 +104,33 @@ func checkMembers(object jsonrpc.Value, values []jsonrpc.Value, allowed ...membe
 	}
 	for i, m := range allowed {
 		if m.required && seen&(1<<i) == 0 {
-			return fmt.Sprintf("Required '%s' member is missing.", m.name)
+			return fmt.Sprintf("it lacks %q", m.name)
 		}
 	}
 	return surplus
 }
 
-func typeMismatch(name string) string { return fmt.Sprintf("Type mismatch for member '%s'.", name) }
+func memberNames(members []member) string {
+	names := make([]string, len(members))
+	for i, m := range members {
+		names[i] = m.name
+	}
+	return strings.Join(names, ", ")
+}
 
 // checkObject is checkMembers for an object that is described as what.
 func checkObject(what string, object jsonrpc.Value, allowed ...member) error {
 	if fault := checkMembers(object, nil, allowed...); fault != "" {
-		return syntaxError(object, "Parsing %s failed: %s", what, fault)
+		return syntaxError(object, "in the %s: %s", what, fault)
 	}
 	return nil
 }
+
+// How a UUID and an identifier are written, for error messages.
+const (
+	uuidForm       = "hexadecimal digits in groups of 8-4-4-4-12"
+	identifierForm = "letters, digits and underscores, and no digit first"
+)
 
 // IsIdentifier reports whether name is an <id>: letters, digits and underscores, not starting with a digit.
 func IsIdentifier(name string) bool {

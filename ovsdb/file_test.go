@@ -98,7 +98,7 @@ func TestDamageStopsTheStart(t *testing.T) {
 	refused(bytes.ReplaceAll(contents, []byte("\n"), []byte("\r\n")), "CRLF")
 	refused(append([]byte("\uFEFF"), contents...), "byte order mark")
 	refused(nil, "is empty")
-	refused(journal.Standalone.AppendRecord(slices.Clone(contents), []byte(`{"Nothing":{}}`)), "No table named Nothing")
+	refused(journal.Standalone.AppendRecord(slices.Clone(contents), []byte(`{"Nothing":{}}`)), `"Nothing" is not the rows of a table`)
 }
 
 func FuzzRecord(f *testing.F) {

@@ -1,11 +1,6 @@
 package ovsdb
 
-import (
-	"fmt"
-	"maps"
-	"slices"
-	"strings"
-)
+import "slices"
 
 // enforceIntegrity applies the rules that hold only between transactions. Its
 // cost depends on what changed, not on what exists.
@@ -21,8 +16,7 @@ func (t *Txn) enforceIntegrity() error {
 	touched := t.touchedTables()
 	for _, table := range touched {
 		if n := len(table.rows); table.MaxRows > 0 && n > table.MaxRows {
-			return Errorf(TagConstraint, `transaction causes "%s" table to contain %d rows, greater than the schema-defined limit of %d row(s)`,
-				table.Name, n, table.MaxRows)
+			return Errorf(TagConstraint, "table %s would hold %d rows, and its maxRows is %d; delete or reuse one", table.Name, n, table.MaxRows)
 		}
 	}
 	if err := t.checkShrunk(shrunk); err != nil {
@@ -64,7 +58,7 @@ func (t *Txn) checkStrongReferences() error {
 			continue
 		}
 		if old, _ := t.before(table.Table, suspect.uuid); old != nil {
-			return Errorf(TagReference, "cannot delete %s row %v because of %d remaining reference(s)", table.Name, suspect.uuid, count)
+			return Errorf(TagReference, "row %v of table %s is still referred to (%d times); drop those references to delete it", suspect.uuid, table.Name, count)
 		}
 		return t.danglingError(table.Table, suspect.uuid)
 	}
@@ -80,13 +74,13 @@ func (t *Txn) danglingError(target *Table, id UUID) error {
 			}
 			for _, added := range ref.column.shape.differences(ref.field(c.Old), ref.field(c.New)) {
 				if added != "" && ref.targetOf(added) == id {
-					return Errorf(TagReference, "Table %s column %s row %v references nonexistent row %v in table %s.",
-						c.Table(), ref.column.Name, c.UUID(), id, target.Name)
+					return Errorf(TagReference, "table %s has no row %v; insert it, or take it out of %s.%s in row %v",
+						target.Name, id, c.Table(), ref.column.Name, c.UUID())
 				}
 			}
 		}
 	}
-	return Errorf(TagReference, "reference to nonexistent row %v in table %s", id, target.Name)
+	return Errorf(TagReference, "table %s has no row %v; insert it, or drop the reference", target.Name, id)
 }
 
 // collectGarbage deletes the suspects that nothing keeps alive, and returns the rows that refer weakly to missing ones.
@@ -157,67 +151,11 @@ func (t *Txn) checkShrunk(shrunk []Change) error {
 	return nil
 }
 
-func (t *Txn) emptiedError(c Change, ref *reference) error {
-	row := c.New
-	place := fmt.Sprintf(`column "%s" in "%s" row %v`, ref.column.Name, row.table.Name, row.UUID())
-	old, _ := t.before(row.table, row.UUID())
-	if old == nil {
-		place += " (inserted within this transaction)"
-	}
-	// These replies are ovsdb-server's to the letter, its misspelling included, since its test suite compares them.
-	if c.Old.IsDefault(ref.column) {
-		return Errorf(TagConstraint, "Weak reference %s contained all-zeros UUID (probably as the default value for this column) "+
-			"but deleting this value caused a constraint volation because this column is not allowed to be empty.", place)
-	}
-	return Errorf(TagConstraint, "Deletion of %d weak reference(s) to deleted (or never-existing) rows from %s caused this column to become empty, "+
-		"but constraints on this column disallow an empty column.", c.Old.Field(ref.column).Len(), place)
-}
-
 func (t *Txn) checkIndexes(table *tableStore) error {
 	for i, columns := range table.indexes {
-		for key := range maps.Keys(table.byKey[i].others) {
-			ids := table.byKey[i].find(key)
-			if _, changed := t.before(table.Table, ids[0]); changed { // as ovsdb-server does, name the later change first
-				ids[0], ids[1] = ids[1], ids[0]
-			}
-			return Errorf(TagConstraint, `Transaction causes multiple rows in "%s" table to have identical values (%s) for index on %s.  %s  %s`,
-				table.Name, indexValues(table.get(ids[0]), columns), indexName(columns),
-				t.describeDuplicate("First", table, ids[0], columns), t.describeDuplicate("Second", table, ids[1], columns))
+		for key := range table.byKey[i].others {
+			return t.duplicateError(table, table.byKey[i].find(key), columns)
 		}
 	}
 	return nil
-}
-
-func (t *Txn) describeDuplicate(ordinal string, table *tableStore, id UUID, columns []*Column) string {
-	history := "existed in the database before this transaction and was not modified by the transaction."
-	if old, changed := t.before(table.Table, id); old != nil {
-		history = "had the following index values before the transaction: " + indexValues(old, columns) + "."
-	} else if changed {
-		history = "was inserted by this transaction."
-	}
-	return fmt.Sprintf("%s row, with UUID %v, %s", ordinal, id, history)
-}
-
-func indexValues(row *Row, columns []*Column) string {
-	return inEnglish(columns, func(c *Column) string { return c.Format(row) })
-}
-
-func indexName(columns []*Column) string {
-	names := inEnglish(columns, func(c *Column) string { return `"` + c.Name + `"` })
-	if len(columns) == 1 {
-		return "column " + names
-	}
-	return "columns " + names
-}
-
-// inEnglish lists "a", "a and b" or "a, b, and c".
-func inEnglish(columns []*Column, word func(*Column) string) string {
-	var words []string
-	for _, c := range columns {
-		words = append(words, word(c))
-	}
-	if last := len(words) - 1; last > 1 {
-		return strings.Join(words[:last], ", ") + ", and " + words[last]
-	}
-	return strings.Join(words, " and ")
 }

@@ -50,7 +50,7 @@ func (l *loader) load(format journal.Format, body []byte) error {
 }
 
 func (l *loader) setSchema(json jsonrpc.Value) error {
-	schema, err := ParseSchema([]byte(json.Raw()))
+	schema, err := parseSchema(json)
 	if err == nil && l.cluster != nil {
 		schema, err = schema.withoutEphemeral()
 	}
@@ -93,7 +93,7 @@ func (t *Txn) replay(record jsonrpc.Value) error {
 		}
 		table := t.table(name)
 		if table == nil || rows.Kind() != jsonrpc.Object {
-			return Errorf("unknown table", "No table named %s, or no rows for it.", name)
+			return Errorf("unknown table", "the record's member %q is not the rows of a table in the schema", name)
 		}
 		for id, row := range rows.Members() {
 			if err := t.replayRow(table, id, row, isDiff); err != nil {
@@ -107,7 +107,7 @@ func (t *Txn) replay(record jsonrpc.Value) error {
 func (t *Txn) replayRow(table *tableStore, text string, json jsonrpc.Value, isDiff bool) (err error) {
 	id, ok := parseUUID(text)
 	if !ok {
-		return Errorf(TagSyntax, "not a valid UUID")
+		return Errorf(TagSyntax, "a row's name must be a UUID: %s", uuidForm)
 	}
 	c := Change{Old: table.get(id)}
 	if json.Kind() != jsonrpc.Null {

@@ -18,7 +18,7 @@ func (p *datumParser) mutation(t *Table, json jsonrpc.Value) (mutation, error) {
 	if err != nil {
 		return mutation{}, err
 	} else if c.Immutable {
-		return mutation{}, Errorf(TagConstraint, "Cannot mutate immutable column %s in table %s.", c.Name, t.Name).In(json)
+		return mutation{}, immutableError(t, c).In(json)
 	}
 	var argumentType Type
 	applies := !c.Type.IsScalar()
@@ -34,7 +34,7 @@ func (p *datumParser) mutation(t *Table, json jsonrpc.Value) (mutation, error) {
 			argumentType.Value = BaseType{}
 		}
 	default:
-		return mutation{}, Errorf("unknown mutator", "No mutator named %s.", mutator)
+		return mutation{}, Errorf("unknown mutator", "%q is not a mutator; use +=, -=, *=, /=, %%=, insert or delete", mutator)
 	}
 	if !applies {
 		return mutation{}, operatorMismatch(c, mutator, json)
@@ -66,7 +66,7 @@ func (m *mutation) apply(d Datum) (Datum, error) {
 
 func (m *mutation) calculate(d Datum) (Datum, error) {
 	if d.packed != "" && (m.mutator == "/=" || m.mutator == "%=") && m.argument.packed == atomicTypes[d.key].zero {
-		return Datum{}, Errorf("domain error", "Division by zero.")
+		return Datum{}, Errorf("domain error", "the operand of %q cannot be 0", m.mutator)
 	}
 	var packed []byte
 	for atom := range d.all() {
@@ -80,7 +80,7 @@ func (m *mutation) calculate(d Datum) (Datum, error) {
 			packed, inRange = packReal(packed, result), !math.IsInf(result, 0)
 		}
 		if !inRange {
-			return Datum{}, Errorf("range error", `Result of "%s" operation is out of range.`, m.mutator)
+			return Datum{}, Errorf("range error", "%q overflows column %s, whose numbers have 64 bits", m.mutator, m.column.Name)
 		}
 	}
 	if err := m.column.Type.checkAtoms(Datum{string(packed), d.shape}); err != nil {
@@ -88,7 +88,7 @@ func (m *mutation) calculate(d Datum) (Datum, error) {
 	}
 	d, distinct := d.sorted(string(packed))
 	if !distinct {
-		return Datum{}, Errorf(TagConstraint, `Result of "%s" operation contains duplicates.`, m.mutator)
+		return Datum{}, Errorf(TagConstraint, "%q would make two elements of the set in column %s equal", m.mutator, m.column.Name)
 	}
 	return d, nil
 }

@@ -27,20 +27,20 @@ func (x *execution) chooseUUID(table *tableStore, chosen, name jsonrpc.Value) (U
 	if chosen.Exists() {
 		var ok bool
 		if id, ok = parseUUID(chosen.Text()); !ok {
-			return id, syntaxError(chosen, "bad uuid")
+			return id, syntaxError(chosen, `"uuid" takes %s`, uuidForm)
 		}
 		if old, _ := x.before(table.Table, id); old != nil || table.get(id) != nil {
-			return id, Errorf("duplicate uuid", "This UUID would duplicate a UUID already present within the table or deleted within the same transaction.").In(chosen)
+			return id, Errorf("duplicate uuid", `table %s has that row, or had it when the transaction began; leave "uuid" out to get a new one`, table.Name).In(chosen)
 		}
 	}
 	if !name.Exists() {
 		return id, nil
 	} else if !IsIdentifier(name.Text()) {
-		return id, syntaxError(name, "%s", typeMismatch("uuid-name"))
+		return id, syntaxError(name, `"uuid-name" takes %s`, identifierForm)
 	}
 	s := x.symbol(name.Text())
 	if s.inserted {
-		return id, Errorf("duplicate uuid-name", `This "uuid-name" appeared on an earlier "insert" operation.`).In(name)
+		return id, Errorf("duplicate uuid-name", "another row of the transaction has that name; give each its own").In(name)
 	}
 	s.inserted = true
 	return s.uuid, nil
@@ -69,9 +69,9 @@ func (t *Table) appendColumns(columns []*Column, json jsonrpc.Value) ([]*Column,
 	for _, name := range json.Elements() {
 		c := t.Column(name.Text())
 		if name.Kind() != jsonrpc.String || slices.Contains(columns, c) {
-			return nil, syntaxError(json, "array of distinct column names expected")
+			return nil, syntaxError(json, "list each column once, by its name")
 		} else if c == nil {
-			return nil, syntaxError(json, "%s is not a valid column name", name.Text())
+			return nil, syntaxError(json, "%s", t.lacks(name.Text()))
 		}
 		columns = append(columns, c)
 	}
@@ -195,14 +195,14 @@ func (x *execution) waitOp(table *tableStore) error {
 	if given := x.member("timeout"); given.Exists() {
 		ms, _ := given.Float()
 		if ms < 0 {
-			return syntaxError(given, "timeout must be nonnegative")
+			return syntaxError(given, `"timeout" is in milliseconds from 0 up; leave it out to wait for ever`)
 		} else if ms < float64(Forever/time.Millisecond) {
 			timeout = time.Duration(ms) * time.Millisecond
 		}
 	}
 	until := x.member("until")
 	if until.Text() != "==" && until.Text() != "!=" {
-		return syntaxError(until, `"until" must be "==" or "!="`)
+		return syntaxError(until, `a wait lasts until the rows are "==" or "!=" to those given; choose one of these`)
 	}
 	equal, err := x.sameRows(table.Table, rows, x.member("rows"), x.columns)
 	switch waited := x.request.Waited; {
@@ -214,9 +214,9 @@ func (x *execution) waitOp(table *tableStore) error {
 		x.request.Remaining = timeout - waited
 		return errBlocked
 	case waited >= time.Millisecond:
-		return Errorf(TagTimedOut, `"wait" timed out after %d ms`, waited.Milliseconds())
+		return Errorf(TagTimedOut, "in %d ms, table %s did not come to be as the wait requires", waited.Milliseconds(), table.Name)
 	default:
-		return Errorf(TagTimedOut, `"where" clause test failed`)
+		return Errorf(TagTimedOut, "table %s is not as the wait requires; read it again, and retry", table.Name)
 	}
 }
 
@@ -249,7 +249,7 @@ func (x *execution) succeed() error {
 func (x *execution) commitOp(*tableStore) error { return x.succeed() }
 
 func (x *execution) abortOp(*tableStore) error {
-	return Errorf("aborted", "aborted by request")
+	return Errorf("aborted", `the transaction holds an "abort", so none of it applies`)
 }
 
 func (x *execution) commentOp(*tableStore) error {
@@ -259,7 +259,7 @@ func (x *execution) commentOp(*tableStore) error {
 
 func (x *execution) assertOp(*tableStore) error {
 	if lock := x.member("lock").Text(); x.request.Holds == nil || !x.request.Holds(lock) {
-		return Errorf("not owner", "Asserted lock %s not held.", lock)
+		return Errorf("not owner", "this connection does not own the lock %q; take it first, or wait for it", lock)
 	}
 	return x.succeed()
 }

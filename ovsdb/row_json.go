@@ -2,6 +2,7 @@ package ovsdb
 
 import (
 	"cmp"
+	"fmt"
 
 	"github.com/dpdkswitchd/dpdkswitchd/ovsdb/jsonrpc"
 )
@@ -42,13 +43,19 @@ type assignment struct {
 }
 
 func unknownColumn(t *Table, name string, json jsonrpc.Value) error {
-	return Errorf("unknown column", "No column %s in table %s.", name, t.Name).In(json)
+	return Errorf("unknown column", "%s", t.lacks(name)).In(json)
 }
+
+func (t *Table) lacks(column string) string {
+	return fmt.Sprintf("table %s has no column %.100q; get_schema lists its columns", t.Name, column)
+}
+
+const rowForm = "write a row as an object, with a member for each column"
 
 // assignments appends the members of a <row> to into.
 func (p *datumParser) assignments(into []assignment, t *Table, json jsonrpc.Value) ([]assignment, error) {
 	if json.Kind() != jsonrpc.Object {
-		return nil, syntaxError(json, "row must be JSON object")
+		return nil, syntaxError(json, rowForm)
 	}
 	for name, value := range json.Members() {
 		c := t.Column(name)
@@ -79,7 +86,7 @@ func (t *Table) ParseRow(id UUID, base *Row, json jsonrpc.Value, isDiff bool) (*
 
 func (p *datumParser) row(t *Table, id UUID, base *Row, json jsonrpc.Value, isDiff bool) (row *Row, err error) {
 	if json.Kind() != jsonrpc.Object {
-		return nil, syntaxError(json, "row must be JSON object")
+		return nil, syntaxError(json, rowForm)
 	}
 	if base == nil {
 		row, isDiff = newRow(t, id), false

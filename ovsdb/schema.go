@@ -64,9 +64,9 @@ var versionPattern = regexp.MustCompile(`^(\d+\.\d+\.\d+)?$`)
 // NewSchema checks the tables and returns a schema that holds copies of them.
 func NewSchema(name, version string, tables ...Table) (*Schema, error) {
 	if !IsIdentifier(name) {
-		return nil, Errorf(TagSyntax, "database name %q is not an identifier", name)
+		return nil, Errorf(TagSyntax, "%q cannot name a database; use %s", name, identifierForm)
 	} else if !versionPattern.MatchString(version) {
-		return nil, Errorf(TagSyntax, "schema version %q not in format x.y.z", version)
+		return nil, Errorf(TagSyntax, "%q cannot be a schema's version; use three numbers, such as 1.0.0", version)
 	}
 	s := &Schema{Name: name, Version: version, byName: map[string]*Table{}}
 	noRoots := !slices.ContainsFunc(tables, func(t Table) bool { return t.IsRoot })
@@ -98,13 +98,17 @@ func within(place string, err error) error {
 func checkName(what, name string, taken bool) error {
 	switch {
 	case !IsIdentifier(name):
-		return Errorf(TagSyntax, "%s name %q is not an identifier", what, name)
+		return Errorf(TagSyntax, "%q cannot name a %s; use %s", name, what, identifierForm)
 	case name[0] == '_':
-		return Errorf(TagSyntax, `%s name %q: names beginning with "_" are reserved`, what, name)
+		return Errorf(TagSyntax, "%q cannot name a %s, as a leading underscore is kept for the server's own", name, what)
 	case taken:
 		return Errorf(TagSyntax, "%s %s is declared twice", what, name)
 	}
 	return nil
+}
+
+func (s *Schema) lacks(table string) string {
+	return fmt.Sprintf("database %s has no table %.100q; get_schema lists its tables", s.Name, table)
 }
 
 // Table returns the table of that name, or nil.
@@ -122,7 +126,7 @@ func (t *Table) compile(s *Schema) error {
 		declared = t.UserColumns()
 	}
 	if len(declared) == 0 || t.MaxRows < 0 {
-		return Errorf(TagSyntax, "a table needs at least one column, and maxRows must be at least 1")
+		return Errorf(TagSyntax, "a table needs a column, and any maxRows a positive number")
 	}
 	t.Columns = append([]Column{
 		uuidColumn:    {Name: "_uuid", Type: Scalar(Base(Reference)), Immutable: true},
@@ -163,7 +167,7 @@ func (t *Table) addColumn(c *Column, s *Schema) error {
 		}
 		target := s.Table(base.RefTable)
 		if target == nil || base.Atomic != Reference {
-			return Errorf(TagSyntax, "refers to undefined table %s", base.RefTable)
+			return Errorf(TagSyntax, "refTable is %s, which the schema does not declare", base.RefTable)
 		}
 		t.references = append(t.references, reference{column: c, inValue: i == 1, weak: base.Weak, target: target})
 		if base.Weak {
@@ -177,7 +181,7 @@ func (t *Table) addColumn(c *Column, s *Schema) error {
 
 func (t *Table) addIndex(names []string) error {
 	if len(names) == 0 {
-		return Errorf(TagSyntax, "index must have at least one column")
+		return Errorf(TagSyntax, "an index is empty; name its columns, or take it out")
 	}
 	var index []*Column
 	for _, name := range names {
@@ -185,7 +189,7 @@ func (t *Table) addIndex(names []string) error {
 		if c == nil || slices.Contains(index, c) {
 			return Errorf(TagSyntax, "an index needs distinct columns of its table, which %q is not", name)
 		} else if c.Ephemeral {
-			return Errorf(TagSyntax, "ephemeral columns (such as %s) may not be indexed", name)
+			return Errorf(TagSyntax, "column %s is ephemeral, so a restart would make its rows alike; take it out of the index", name)
 		}
 		index = append(index, c)
 	}

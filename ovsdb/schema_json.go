@@ -14,7 +14,34 @@ func ParseSchema(text []byte) (*Schema, error) {
 	if err != nil {
 		return nil, err
 	}
-	if err := checkObject("database schema", value, required("name", jsonrpc.String), optional("version", jsonrpc.String),
+	schema, err := parseSchema(value)
+	if err == nil {
+		err = schema.checkEnums()
+	}
+	if err != nil {
+		return nil, err
+	}
+	return schema, nil
+}
+
+// checkEnums refuses an enum beside another constraint (RFC 7047, 3.2). It is not
+// applied to the schema in a file, which must open whatever wrote it.
+func (s *Schema) checkEnums() error {
+	for _, t := range s.Tables {
+		for _, c := range t.UserColumns() {
+			for _, base := range []BaseType{c.Type.Key, c.Type.Value} {
+				free := Base(base.Atomic)
+				if free.Enum = base.Enum; base.Enum.packed != "" && base != free {
+					return Errorf(TagSyntax, "table %s: column %s: an enum lists all that is allowed; take out the type's other constraints", t.Name, c.Name)
+				}
+			}
+		}
+	}
+	return nil
+}
+
+func parseSchema(value jsonrpc.Value) (*Schema, error) {
+	if err := checkObject("schema", value, required("name", jsonrpc.String), optional("version", jsonrpc.String),
 		optional("cksum", jsonrpc.String), required("tables", jsonrpc.Object)); err != nil {
 		return nil, err
 	}
@@ -35,14 +62,14 @@ func ParseSchema(text []byte) (*Schema, error) {
 }
 
 func parseTable(name string, value jsonrpc.Value) (Table, error) {
-	if err := checkObject("table schema", value, required("columns", jsonrpc.Object), optional("maxRows", jsonrpc.Number),
+	if err := checkObject("table", value, required("columns", jsonrpc.Object), optional("maxRows", jsonrpc.Number),
 		optional("isRoot", jsonrpc.Bool), optional("indexes", jsonrpc.Array), optional("mutable", jsonrpc.Bool)); err != nil {
 		return Table{}, err
 	}
 	table := Table{Name: name, IsRoot: value.Get("isRoot").IsTrue()}
 	if limit := value.Get("maxRows"); limit.Exists() {
 		if table.MaxRows = parseSize(limit); table.MaxRows < 1 {
-			return Table{}, syntaxError(limit, "maxRows must be at least 1")
+			return Table{}, syntaxError(limit, "maxRows takes a positive whole number; leave it out for no limit")
 		}
 	}
 	for name, definition := range value.Get("columns").Members() {
@@ -72,7 +99,7 @@ func parseSize(value jsonrpc.Value) int {
 }
 
 func parseColumn(name string, value jsonrpc.Value) (Column, error) {
-	if err := checkObject("column schema", value, required("type", jsonrpc.Absent),
+	if err := checkObject("column", value, required("type", jsonrpc.Absent),
 		optional("ephemeral", jsonrpc.Bool), optional("mutable", jsonrpc.Bool)); err != nil {
 		return Column{}, err
 	}
@@ -85,7 +112,7 @@ func parseType(value jsonrpc.Value) (Type, error) {
 		base, err := parseBase(value)
 		return Scalar(base), err
 	}
-	if err := checkObject("ovsdb type", value, required("key", jsonrpc.Absent), optional("value", jsonrpc.Absent),
+	if err := checkObject("type", value, required("key", jsonrpc.Absent), optional("value", jsonrpc.Absent),
 		optional("min", jsonrpc.Number), optional("max", jsonrpc.Absent)); err != nil {
 		return Type{}, err
 	}
@@ -120,20 +147,23 @@ func parseBase(value jsonrpc.Value) (BaseType, error) {
 	base := Base(Integer)
 	for base.Atomic.String() != name.Text() {
 		if base.Atomic++; base.Atomic > Reference {
-			return base, syntaxError(value, "%s is not an atomic-type", name.Raw())
+			return base, syntaxError(value, "%.100s is not a type; use integer, real, boolean, string or uuid", name.Raw())
 		}
 	}
 	if value.Kind() == jsonrpc.String {
 		return base, nil
 	}
 	allowed := append([]member{required("type", jsonrpc.String), optional("enum", jsonrpc.Absent)}, constraintMembers[base.Atomic]...)
-	if err := checkObject("ovsdb type", value, allowed...); err != nil {
+	if err := checkObject("type", value, allowed...); err != nil {
 		return base, err
 	}
 	for name, setting := range value.Members() {
 		if err := base.constrain(name, setting); err != nil {
 			return base, err
 		}
+	}
+	if value.Get("refType").Exists() && base.RefTable == "" {
+		return base, syntaxError(value, "refType says how rows are referred to; add refTable to say which")
 	}
 	return base, nil
 }
@@ -163,7 +193,7 @@ func (b *BaseType) constrain(name string, setting jsonrpc.Value) (err error) {
 		ok = b.Weak || setting.Text() == "strong"
 	}
 	if !ok {
-		return syntaxError(setting, "not a valid %s", name)
+		return syntaxError(setting, "%s cannot have that value", name)
 	}
 	return err
 }

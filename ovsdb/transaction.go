@@ -3,8 +3,10 @@ package ovsdb
 import (
 	"errors"
 	"fmt"
+	"maps"
 	"math"
 	"slices"
+	"strings"
 	"time"
 
 	"github.com/dpdkswitchd/dpdkswitchd/ovsdb/jsonrpc"
@@ -171,23 +173,23 @@ func (x *execution) execute(number int, json jsonrpc.Value) error {
 	case name.Kind() != jsonrpc.String:
 		fault = checkMembers(json, nil, required("op", jsonrpc.String))
 	case !known:
-		fault = fmt.Sprintf(`No operation "%s"`, name.Text())
+		fault = fmt.Sprintf("%.100q is not one of %s", name.Text(), strings.Join(slices.Sorted(maps.Keys(operations)), ", "))
 	default:
 		x.json, x.members, x.given = json, op.members, [maxMembers]jsonrpc.Value{}
 		fault = checkMembers(json, x.given[:], op.members...)
 		if tableName := x.member("table"); tableName.Exists() {
 			if table = x.table(tableName.Text()); table == nil && fault == "" {
-				fault = fmt.Sprintf("No table named %s.", tableName.Text())
+				fault = x.Schema().lacks(tableName.Text())
 			}
 		}
 	}
 	switch {
 	case fault != "":
-		return syntaxError(json, "Parsing ovsdb operation %d of %d failed: %s", number, x.request.Params.Len()-1, fault)
+		return syntaxError(json, "in operation %d: %s", number, fault)
 	case op.writes && x.request.ReadOnly:
-		return Errorf("not allowed", "%s operation not allowed when database server is in read only mode", name.Text())
+		return Errorf("not allowed", "this connection may only read; send %q through a remote that is not read_only", name.Text())
 	case op.writes && x.Schema().Name[0] == '_':
-		return Errorf("not allowed", "%s operation not allowed on table in reserved database %s", name.Text(), x.Schema().Name)
+		return Errorf("not allowed", "only the server writes to %s, so %q is refused", x.Schema().Name, name.Text())
 	}
 	return op.run(x, table)
 }

@@ -62,7 +62,7 @@ func (t *Txn) Comment(text string) { t.comments = append(t.comments, text) }
 func (t *Txn) Insert(table string, values Values) (UUID, error) {
 	target := t.store.schema.Table(table)
 	if target == nil {
-		return UUID{}, Errorf(TagSyntax, "No table named %s.", table)
+		return UUID{}, Errorf(TagSyntax, "%s", t.Schema().lacks(table))
 	}
 	assignments, err := target.checkValues(values)
 	if err != nil {
@@ -133,7 +133,7 @@ func (t *Table) checkValues(values Values) ([]assignment, error) {
 	for name, value := range values {
 		c := t.Column(name)
 		if c == nil {
-			return nil, Errorf("unknown column", "No column %s in table %s.", name, t.Name)
+			return nil, Errorf("unknown column", "%s", t.lacks(name))
 		}
 		if err := c.Type.check(value); err != nil {
 			return nil, within("table "+t.Name+" column "+name, err)
@@ -146,10 +146,14 @@ func (t *Table) checkValues(values Values) ([]assignment, error) {
 func checkMutable(t *Table, values []assignment) *Error {
 	for _, value := range values {
 		if value.column.Immutable {
-			return Errorf(TagConstraint, "Cannot update immutable column %s in table %s.", value.column.Name, t.Name)
+			return immutableError(t, value.column)
 		}
 	}
 	return nil
+}
+
+func immutableError(t *Table, c *Column) *Error {
+	return Errorf(TagConstraint, "column %s of table %s is fixed once its row is inserted; replace the row instead", c.Name, t.Name)
 }
 
 // run makes the edits of body and all that they imply, and returns the net

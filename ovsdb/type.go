@@ -131,9 +131,13 @@ func (t *Type) checkSize(d Datum) error {
 		return nil
 	}
 	if n := d.Len(); n < t.Min || n > t.Max {
-		return Errorf(TagConstraint, "Attempted to store %d elements in %v.", n, t)
+		return Errorf(TagConstraint, "%s", t.wrongSize(n))
 	}
 	return nil
+}
+
+func (t *Type) wrongSize(n int) string {
+	return fmt.Sprintf("there are %d elements, and the column takes %s", n, span(t.Min, t.Max, 0, Unlimited))
 }
 
 func (t *Type) checkAtoms(d Datum) error {
@@ -161,7 +165,7 @@ func (b *BaseType) constrained() bool {
 func (b *BaseType) check(atom string) error {
 	if b.Enum.packed != "" {
 		if _, match := b.Enum.seek(b.Enum.packed, atom); match == "" {
-			return Errorf(TagConstraint, "%s is not one of the allowed values (%v)", b.Atomic.text(atom), b.Enum)
+			return Errorf(TagConstraint, "the column cannot hold %s; choose from %s", b.Atomic.text(atom), b.Enum.list())
 		}
 		return nil
 	}
@@ -172,27 +176,32 @@ func (b *BaseType) check(atom string) error {
 		return checkRange(unpackReal(atom), b.MinReal, b.MaxReal, -math.MaxFloat64, math.MaxFloat64)
 	case String:
 		text := unpackString(atom)
-		if n := utf8.RuneCountInString(text); n < b.MinLength {
-			return Errorf(TagConstraint, `"%s" length %d is less than minimum allowed length %d`, text, n, b.MinLength)
-		} else if n > b.MaxLength {
-			return Errorf(TagConstraint, `"%s" length %d is greater than maximum allowed length %d`, text, n, b.MaxLength)
+		if n := utf8.RuneCountInString(text); n < b.MinLength || n > b.MaxLength {
+			return Errorf(TagConstraint, "%.100q has %d characters, and the column takes %s", text, n, span(b.MinLength, b.MaxLength, 0, Unlimited))
 		}
 	}
 	return nil
 }
 
-// checkRange words its error by which bounds are narrower than the type's own.
+// checkRange takes the column's bounds, and then those of any number of its type.
 func checkRange[T int64 | float64](n, low, high, lowest, highest T) error {
-	switch {
-	case n >= low && n <= high:
+	if n >= low && n <= high {
 		return nil
-	case low == lowest:
-		return Errorf(TagConstraint, "%v is greater than maximum allowed value %v", n, high)
-	case high == highest:
-		return Errorf(TagConstraint, "%v is less than minimum allowed value %v", n, low)
-	default:
-		return Errorf(TagConstraint, "%v is not in the valid range %v to %v (inclusive)", n, low, high)
 	}
+	return Errorf(TagConstraint, "the column cannot hold %v; it takes %s", n, span(low, high, lowest, highest))
+}
+
+// span words a range by those of its bounds that restrict anything.
+func span[T int | int64 | float64](low, high, lowest, highest T) string {
+	switch {
+	case low == high:
+		return fmt.Sprint("exactly ", low)
+	case low == lowest:
+		return fmt.Sprint("at most ", high)
+	case high == highest:
+		return fmt.Sprint("at least ", low)
+	}
+	return fmt.Sprintf("%v to %v", low, high)
 }
 
 func (t *Type) validate() error {

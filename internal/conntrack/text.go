@@ -137,9 +137,9 @@ func (f *Filter) ParseTuples(forward, back string) error {
 		case len(families) > 1:
 			return errors.New("the tuples mix IPv4 and IPv6 addresses")
 		case t.SrcPort|t.DstPort != 0 && !classOf(0, f.Proto, false).hasPorts():
-			return errors.New("port is set without protocol; give ct_nw_proto as 6, 17 or 132")
+			return errors.New("ports need a protocol that has them; add ct_nw_proto=6, 17 or 132")
 		case (t.HasID || t.HasType || t.HasCode) && !icmp:
-			return errors.New("ICMP field is set without protocol; give ct_nw_proto as 1 or 58")
+			return errors.New("ICMP's fields need its protocol; add ct_nw_proto=1 or 58")
 		}
 	}
 	return nil
@@ -167,10 +167,10 @@ func (f *Filter) parseField(t *TupleFilter, name, value string) (err error) {
 		t.HasCode = true
 		t.ICMPCode, err = parseNumber[uint8](value)
 	default:
-		return fmt.Errorf("invalid conntrack tuple field: %q", name)
+		return fmt.Errorf("%q is no part of a tuple; use ct_nw_src, ct_ipv6_src, ct_tp_src or their _dst, ct_nw_proto, icmp_id, icmp_type or icmp_code", name)
 	}
 	if err != nil {
-		return fmt.Errorf("failed to parse field %s: %w", name, err)
+		return fmt.Errorf("%s: %w", name, err)
 	}
 	return nil
 }

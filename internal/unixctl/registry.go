@@ -78,11 +78,11 @@ func (r *Registry) report(name string, args []string) (fmt.Stringer, error) {
 	r.mu.RUnlock()
 	switch {
 	case !known:
-		return nil, fmt.Errorf(`%q is not a valid command (use "list-commands" to see a list of valid commands)`, name)
+		return nil, fmt.Errorf("there is no command %q; list-commands names them all", name)
 	case len(args) < command.MinArgs:
-		return nil, fmt.Errorf("%q command requires at least %d arguments", name, command.MinArgs)
+		return nil, fmt.Errorf("an argument is missing; write: %s %s", name, command.Usage)
 	case len(args) > command.MaxArgs:
-		return nil, fmt.Errorf("%q command takes at most %d arguments", name, command.MaxArgs)
+		return nil, fmt.Errorf("too many arguments; write: %s %s", name, command.Usage)
 	case command.Report != nil:
 		return command.Report(args)
 	}

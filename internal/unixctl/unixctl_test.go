@@ -36,10 +36,10 @@ func TestStockClient(t *testing.T) {
 		status     int
 	}{
 		{"join é \"", "é+\"", 0},
-		{"join", "requires at least 1 arguments", 2},
-		{"join a b c", "takes at most 2 arguments", 2},
+		{"join", "an argument is missing; write: join A [B]", 2},
+		{"join a b c", "too many arguments; write: join A [B]", 2},
 		{"fail", "no luck\n", 2},
-		{"nothing", "not a valid command", 2},
+		{"nothing", `there is no command "nothing"`, 2},
 		{"list-commands", "  join                    A [B]\n", 0},
 		{"exit", "bye", 0},
 	} {

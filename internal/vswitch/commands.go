@@ -42,5 +42,5 @@ func (s *Switch) rebalance(args []string) (string, error) {
 	if err := CheckDatapathName(args); err != nil {
 		return "", err
 	}
-	return "pmd rxq rebalance requested.\n", s.Forwarder.Rebalance()
+	return "the receive queues are being assigned anew\n", s.Forwarder.Rebalance()
 }

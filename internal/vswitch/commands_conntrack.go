@@ -16,7 +16,8 @@ import (
 )
 
 // trackerCommands are the commands of the connection tracker. They need only
-// the forwarder, so a long dump holds up no configuration.
+// the forwarder, so a long dump holds up no configuration. Scripts compare what
+// they print, acknowledgements included, so that is as Open vSwitch prints it.
 type trackerCommands struct{ *forwarder.Forwarder }
 
 func (c trackerCommands) register(registry *unixctl.Registry) {
@@ -53,6 +54,7 @@ func (c trackerCommands) register(registry *unixctl.Registry) {
 	}
 }
 
+// Scripts compare this refusal, and that of parseCount.
 var errNoSuchDatapath = errors.New("datapath not found")
 
 // exactly refuses more than n arguments: the first is then the name of no datapath.
@@ -136,7 +138,7 @@ func (c trackerCommands) flush(args []string) (string, error) {
 	}
 	var tuples [2]string
 	if copy(tuples[:], args) < len(args) {
-		return "", errors.New("invalid arguments")
+		return "", errors.New("give at most two tuples: the original direction's, and the reply's")
 	}
 	if err := filter.ParseTuples(tuples[0], tuples[1]); err != nil {
 		return "", err
@@ -304,7 +306,7 @@ func (c trackerCommands) setLimits(args []string) (string, error) {
 		zone, zoneErr := parseZone(zoneText)
 		limit, limitErr := parseCount("limit", limitText)
 		if len(fields) > 0 || zoneErr != nil || limitErr != nil {
-			return "", fmt.Errorf("failed to parse zone limit %q; write zone=N,limit=L", arg)
+			return "", fmt.Errorf("%q is not a zone's limit; write zone=N,limit=L", arg)
 		}
 		limits[zone] = limit
 	}

@@ -2,7 +2,6 @@ package vswitch
 
 import (
 	"cmp"
-	"errors"
 	"fmt"
 	"slices"
 	"strings"
@@ -20,7 +19,7 @@ func parseFamily(n int, args []string) (int, error) {
 	}
 	family := slices.Index(familyNames, args[0])
 	if family < 0 {
-		return 0, errors.New("parameter missing: 'v4' for IPv4 or 'v6' for IPv6")
+		return 0, fmt.Errorf("%q is not an address family; use v4 or v6", args[0])
 	}
 	return family, nil
 }

@@ -39,6 +39,10 @@ const (
 	Object
 )
 
+func (k Kind) String() string {
+	return [...]string{"nothing", "null", "boolean", "number", "string", "array", "object"}[k]
+}
+
 // node locates one value. Its descendants follow it, and an object's children alternate name and value.
 type node struct {
 	start, end uint32

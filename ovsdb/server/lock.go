@@ -31,7 +31,7 @@ func (c *claim) tell(event string) {
 func lockName(m *jsonrpc.Message) (string, error) {
 	name := m.Params.At(0).Text()
 	if m.Params.Len() != 1 || !ovsdb.IsIdentifier(name) {
-		return "", syntaxError(m.Params, "%s request params must be <id>", m.Method)
+		return "", syntaxError(m.Params, "%s takes one parameter: a lock's name, of letters, digits and underscores", m.Method)
 	}
 	return strings.Clone(name), nil
 }
@@ -41,12 +41,12 @@ func (t *lockTable) lock(c *session, m *jsonrpc.Message, steal bool) error {
 	if err != nil {
 		return err
 	} else if c.remote.options.Load().readOnly {
-		return ovsdb.Errorf("not allowed", "lock and steal methods not allowed, DB server is read only.")
+		return ovsdb.Errorf("not allowed", "this connection may only read; take locks through a remote that is not read_only")
 	}
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	if c.claims[name] != nil {
-		return syntaxError(m.Params, `must issue "unlock" before new "%s"`, m.Method)
+		return syntaxError(m.Params, "this connection has asked for that lock already; unlock it first")
 	} else if len(c.claims) >= maxPerSession {
 		return tooMany("locks")
 	}
@@ -73,7 +73,7 @@ func (t *lockTable) unlock(c *session, m *jsonrpc.Message) error {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	if c.claims[name] == nil {
-		return syntaxError(m.Params, `"unlock" without "lock" or "steal"`)
+		return syntaxError(m.Params, "this connection has not asked for that lock, so there is nothing to give up")
 	}
 	t.release(c.claims[name])
 	return c.reply(m, "{}")

@@ -26,7 +26,7 @@ var methods = map[string]method{
 	"convert":             (*session).convert,
 }
 
-// bareError is an error that the protocol sends as a string, not as an object.
+// bareError is an error that the protocol sends as a string, not as an object. Clients compare its text.
 type bareError string
 
 func (e bareError) Error() string { return string(e) }
@@ -86,7 +86,7 @@ func appendFailure(out []byte, to *jsonrpc.Message, err error) []byte {
 func (c *session) databaseOf(m *jsonrpc.Message) (*database, error) {
 	name := m.Params.At(0)
 	if name.Kind() != jsonrpc.String {
-		return nil, syntaxError(m.Params, "%s request params must begin with <db-name>", m.Method)
+		return nil, syntaxError(m.Params, "the first parameter of %s is the name of a database", m.Method)
 	}
 	if d := c.server.database(name.Text()); d != nil {
 		return d, nil
@@ -95,7 +95,7 @@ func (c *session) databaseOf(m *jsonrpc.Message) (*database, error) {
 }
 
 func unknownDatabase(m *jsonrpc.Message) error {
-	return ovsdb.Errorf("unknown database", "%s request specifies unknown database %s", m.Method, m.Params.At(0).Text()).In(m.Params)
+	return ovsdb.Errorf("unknown database", "%.100q is not served here; list_dbs names the databases that are", m.Params.At(0).Text()).In(m.Params)
 }
 
 // refuseTransact explains a transaction that transact would not take.
@@ -124,7 +124,7 @@ func (c *session) getSchema(m *jsonrpc.Message) error {
 
 func (c *session) setAware(m *jsonrpc.Message) error {
 	if m.Params.Len() != 1 || m.Params.At(0).Kind() != jsonrpc.Bool {
-		return syntaxError(m.Params, "true or false parameter expected")
+		return syntaxError(m.Params, "%s takes one Boolean", m.Method)
 	}
 	c.aware.Store(m.Params.At(0).IsTrue())
 	return c.reply(m, "{}")
@@ -136,7 +136,7 @@ func (c *session) convert(m *jsonrpc.Message) error {
 	case err != nil:
 		return err
 	case c.remote.options.Load().readOnly || d.name == CatalogName:
-		return ovsdb.Errorf("not allowed", "conversion is not allowed on a read-only connection or database")
+		return ovsdb.Errorf("not allowed", "a read-only connection or database cannot be given another schema")
 	case m.Params.Len() != 2:
 		return syntaxError(jsonrpc.Value{}, "convert takes a database's name and a schema")
 	}
@@ -144,7 +144,7 @@ func (c *session) convert(m *jsonrpc.Message) error {
 	if err != nil {
 		return err
 	} else if schema.Name != d.name {
-		return ovsdb.Errorf("invalid parameters", "new schema name (%s) does not match database name (%s)", schema.Name, d.name)
+		return ovsdb.Errorf("invalid parameters", "that schema is for %s, so it cannot replace that of %s", schema.Name, d.name)
 	}
 	if err := d.Convert(schema); err != nil {
 		return err

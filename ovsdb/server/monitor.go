@@ -14,6 +14,8 @@ import (
 // idElement is a transaction's ID as it precedes <table-updates2>.
 func idElement(id ovsdb.UUID) []byte { return append(ovsdb.AppendUUID(nil, id), ',') }
 
+const monitorIDTaken = "another monitor of this connection has that ID; choose a new one"
+
 var endNotification = []byte("]}")
 
 // monitor is guarded by its session's mutex.
@@ -138,7 +140,7 @@ func (c *session) monitor(request *jsonrpc.Message, f format) error {
 	params := request.Params
 	since, err := uuid.Parse(params.At(3).Text())
 	if f == update3 && (params.Len() != 4 || err != nil) || f != update3 && params.Len() != 3 {
-		return syntaxError(params, "invalid parameters")
+		return syntaxError(params, "a monitor takes a database, an ID and the requests; monitor_cond_since also a transaction's UUID")
 	}
 	m := &monitor{session: c, db: d, schema: d.Schema(), paused: true}
 	if m.selection, err = parseSelection(m.schema, f, params.At(2)); err != nil {
@@ -206,7 +208,7 @@ func (m *monitor) attach(id jsonrpc.Value) error {
 	case m.db.removed || m.db.Schema() != m.schema:
 		return errCanceled
 	case c.monitors[m.id] != nil:
-		return syntaxError(id, "duplicate monitor ID")
+		return syntaxError(id, monitorIDTaken)
 	case len(c.monitors) >= maxPerSession:
 		return tooMany("monitors")
 	}
@@ -238,13 +240,13 @@ func (c *session) cancelMonitor(request *jsonrpc.Message) error {
 func (c *session) changeMonitor(request *jsonrpc.Message) error {
 	params := request.Params
 	if params.Len() != 3 {
-		return syntaxError(params, "invalid parameters")
+		return syntaxError(params, "%s takes a monitor's ID, its next ID and the requests", request.Method)
 	}
 	m := c.findMonitor(params.At(0))
 	if m == nil {
-		return syntaxError(params.At(0), "unknown monitor session")
+		return syntaxError(params.At(0), "this connection has no monitor with that ID")
 	} else if other := c.findMonitor(params.At(1)); other != nil && other != m {
-		return syntaxError(params.At(1), "duplicate monitor ID")
+		return syntaxError(params.At(1), monitorIDTaken)
 	}
 	old := m.selection // which only this goroutine replaces
 	next, err := old.withConditions(m.schema, params.At(2))

@@ -63,11 +63,11 @@ func eachRequest(requests jsonrpc.Value, visit func(jsonrpc.Value) error) error 
 
 func checkObject(json jsonrpc.Value, allowed ...string) error {
 	if json.Kind() != jsonrpc.Object {
-		return syntaxError(json, "object expected")
+		return syntaxError(json, "write an object here, with any of: %s", strings.Join(allowed, ", "))
 	}
 	for name := range json.Members() {
 		if !slices.Contains(allowed, name) {
-			return syntaxError(json, "Member '%s' is present but not allowed here.", name)
+			return syntaxError(json, "%.100q has no meaning here; the members are %s", name, strings.Join(allowed, ", "))
 		}
 	}
 	return nil
@@ -75,13 +75,13 @@ func checkObject(json jsonrpc.Value, allowed ...string) error {
 
 func parseSelection(schema *ovsdb.Schema, f format, json jsonrpc.Value) (*selection, error) {
 	if json.Kind() != jsonrpc.Object {
-		return nil, syntaxError(json, "monitor-requests must be object")
+		return nil, syntaxError(json, "write the requests as an object, with a member for each table")
 	}
 	s := &selection{format: f, tables: map[*ovsdb.Table]tableSelection{}}
 	for name, requests := range json.Members() {
 		table := schema.Table(name)
 		if table == nil {
-			return nil, syntaxError(jsonrpc.Value{}, "no table named %s", name)
+			return nil, syntaxError(jsonrpc.Value{}, "database %s has no table %.100q; get_schema lists its tables", schema.Name, name)
 		}
 		var t tableSelection
 		var seen []*ovsdb.Column
@@ -111,10 +111,10 @@ func (t *tableSelection) add(table *ovsdb.Table, request jsonrpc.Value, seen *[]
 	case !names.Exists():
 		columns = columns[1:] // _uuid is the row's name in an update
 	case names.Kind() != jsonrpc.Array:
-		return syntaxError(names, "array of column names expected")
+		return syntaxError(names, `write "columns" as an array`)
 	}
 	if slices.ContainsFunc(columns, func(c *ovsdb.Column) bool { return slices.Contains(*seen, c) }) {
-		return syntaxError(names, "column mentioned more than once")
+		return syntaxError(names, "two requests for table %s share a column; give each column to one", table.Name)
 	}
 	*seen = append(*seen, columns...)
 	if err := checkObject(choices, eventNames[:]...); err != nil && choices.Exists() {
@@ -124,7 +124,7 @@ func (t *tableSelection) add(table *ovsdb.Table, request jsonrpc.Value, seen *[]
 		if choice := choices.Get(name); !choice.Exists() || choice.IsTrue() {
 			t.selected[e], t.columns[e] = true, append(t.columns[e], columns...)
 		} else if choice.Kind() != jsonrpc.Bool {
-			return syntaxError(choices, "Type mismatch for member '%s'.", name)
+			return syntaxError(choices, "%q takes true or false", name)
 		}
 	}
 	return nil
@@ -157,11 +157,11 @@ func (s *selection) withConditions(schema *ovsdb.Schema, json jsonrpc.Value) (*s
 		table := schema.Table(name)
 		t, monitored := next.tables[table]
 		if !monitored {
-			return nil, syntaxError(jsonrpc.Value{}, "no table named %s in monitor session", name)
+			return nil, syntaxError(jsonrpc.Value{}, "the monitor does not cover table %.100q; start another for it", name)
 		}
 		err := eachRequest(requests, func(request jsonrpc.Value) error {
 			if request.Get("columns").Exists() {
-				return syntaxError(request, "changing columns is unsupported")
+				return syntaxError(request, "a monitor keeps its columns; start another for other ones")
 			}
 			return checkObject(request, "where")
 		})

@@ -37,7 +37,7 @@ func TestSimpleMethods(t *testing.T) {
 		{"transact", ``, `error "syntax error"`},
 		{"transact", `"_Server",{"op":"select","table":"Database","where":[["name","==","Library"]],"columns":["model"]}`, `[{"rows":[{"model":"standalone"}]}]`},
 		{"transact", `"_Server",{"op":"delete","table":"Database","where":[]}`,
-			`[{"details":"delete operation not allowed on table in reserved database _Server","error":"not allowed"}]`},
+			`[{"details":"only the server writes to _Server, so \"delete\" is refused","error":"not allowed"}]`},
 		{"monitor", watchNames, `{}`},
 		{"monitor_cond", watchNames, `error "syntax error"`},
 		{"monitor_cancel", `"m"`, `{}`},
