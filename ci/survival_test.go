@@ -3,6 +3,7 @@ package ci
 import (
 	"fmt"
 	"os"
+	"regexp"
 	"slices"
 	"strings"
 	"testing"
@@ -70,9 +71,9 @@ func TestAPortThatWasBroughtDownStaysDown(t *testing.T) {
 		for _, crash := range []func(*harness.Switch){replaceForwarder, crashBothAndRestart, crashAndRestart, replaceForwarder} {
 			crash(s)
 			s.Set("dpdk-init=true") // returns once the ports' new status is in force
-			for i, name := range []string{"dummy", "vm", "null", "wire"} {
+			for _, name := range []string{"dummy", "vm", "null", "wire"} {
 				s.WaitFor("Interface", name, "admin_state", state)
-				if shown := s.Ofctl("dump-ports-desc", "br0", fmt.Sprint(i+1)); strings.Contains(shown, "PORT_DOWN") != (state == "down") {
+				if shown := s.Ofctl("dump-ports-desc", "br0"); regexp.MustCompile(name+`\).*\n.*PORT_DOWN`).MatchString(shown) != (state == "down") {
 					t.Fatalf("%s should be %s:\n%s", name, state, shown)
 				}
 			}
