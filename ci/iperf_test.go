@@ -21,21 +21,23 @@ func startOVSWithTSO(b testing.TB) *harness.Switch {
 }
 
 // BenchmarkTCPOverVeths runs iperf3 between two namespaces. Open vSwitch passes
-// TCP only with userspace TSO, or with the veths' offloads turned off.
+// TCP only with userspace TSO, or with the veths' offloads turned off, as AF_XDP needs too.
 func BenchmarkTCPOverVeths(b *testing.B) {
 	for _, c := range []struct {
 		name     string
 		start    func(testing.TB) *harness.Switch
 		offloads string
+		portType string
 	}{
-		{"dpdkswitchd", func(b testing.TB) *harness.Switch { return harness.Start(b) }, "on"},
-		{"ovs-tso", startOVSWithTSO, "on"},
-		{"ovs-no-offloads", func(b testing.TB) *harness.Switch { return harness.StartOVS(b) }, "off"},
+		{"dpdkswitchd", func(b testing.TB) *harness.Switch { return harness.Start(b) }, "on", "system"},
+		{"ovs-tso", startOVSWithTSO, "on", "system"},
+		{"ovs-afxdp", func(b testing.TB) *harness.Switch { return harness.StartOVS(b) }, "off", "afxdp"},
+		{"ovs-no-offloads", func(b testing.TB) *harness.Switch { return harness.StartOVS(b) }, "off", "system"},
 	} {
 		b.Run(c.name, func(b *testing.B) {
 			s := c.start(b)
 			s.AddBridge("br0", "fail_mode=standalone")
-			client, server := s.AddHost("br0", "near", 1, "10.0.0.1/24"), s.AddHost("br0", "far", 2, "10.0.0.2/24")
+			client, server := s.AddHost("br0", "near", 1, "10.0.0.1/24", "type="+c.portType), s.AddHost("br0", "far", 2, "10.0.0.2/24", "type="+c.portType)
 			for _, host := range []*harness.Host{client, server} {
 				host.Run("ethtool", "-K", "eth0", "tx", c.offloads)
 			}

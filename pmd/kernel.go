@@ -15,7 +15,8 @@ import (
 // sends. It always runs and has every megaflow, so new PMDs get theirs from it.
 type kernelWorker struct {
 	worker
-	epoll int
+	epoll     int
+	shortcuts shortcuts
 }
 
 // longestWait bounds the kernel-port worker's sleep, as it keeps the connection table's clock.
@@ -29,6 +30,7 @@ func startKernelWorker(f *fabric) (*kernelWorker, error) {
 	w := &kernelWorker{epoll: epoll}
 	w.init(f, datapath.KernelWorker)
 	w.Thread, w.pipeline = device.NewKernelThread(), pipeline.New(f.memory, f.connections, w.number, &w.worker)
+	w.shortcuts.wanted, w.pipeline.Applied = newPortSet(), w.reviewShortcuts
 	if err := w.watch(datapath.NoPort, -1, f.memory.KernelBell.FD); err != nil {
 		return nil, err
 	}
@@ -56,18 +58,20 @@ func (w *kernelWorker) watch(port datapath.PortID, old, fd int) error {
 
 func (w *kernelWorker) run() {
 	defer w.retire()
+	defer w.reviewShortcuts(true)
 	events := make([]unix.EpollEvent, device.MaxBurst)
 	for !w.stopping {
 		ready := events[:w.wait(events)]
 		w.shared.Counters.IdleNanos += w.tick()
 		w.pipeline.KeepTime()
+		w.collect()
 		w.attend()
 		w.takeOver(w.toKernel)
 		for _, event := range ready {
 			if port := datapath.PortID(event.Fd); port == datapath.NoPort {
 				w.memory.KernelBell.Drain()
 			} else if l := w.links[port].Load(); l != nil && !l.polled {
-				w.poll(l, 0)
+				w.serve(l)
 			}
 		}
 		w.shared.Counters.BusyNanos += w.tick()
@@ -81,6 +85,8 @@ func (w *kernelWorker) wait(events []unix.EpollEvent) int {
 	timeout := longestWait
 	if w.request.Load() != nil || w.pipeline.CommandsWait() || w.toKernel.reader.Ready() || w.expires() {
 		timeout = 0
+	} else if len(w.shortcuts.used) > 0 {
+		timeout = collectEvery
 	}
 	n, err := unix.EpollWait(w.epoll, events, int(timeout.Milliseconds()))
 	if err != nil { // interrupted

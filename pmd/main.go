@@ -69,6 +69,8 @@ func Main(runDir string, logTo io.Writer) error {
 			return nil
 		case <-m.stale.signal:
 			m.refreshPorts()
+		case <-m.kernel.shortcuts.wanted.signal:
+			m.attachShortcuts()
 		case <-tick:
 			if unix.Access(socket.Address, unix.F_OK) == unix.ENOENT {
 				log.Info("stopping, as the forwarder's socket was removed", zap.String("path", socket.Address))

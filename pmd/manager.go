@@ -38,6 +38,8 @@ type manager struct {
 	rebalanced   time.Time
 	liveHeap     uint64
 	cleanup      bool
+
+	shortcutRefused bool // and the log has said why
 }
 
 func newManager(usable []int, log *zap.Logger) (*manager, error) {

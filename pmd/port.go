@@ -19,7 +19,8 @@ type port struct {
 	status datapath.PortStatus
 	queues []*rxQueue // of a polled device
 	// Until control knows a port, its frames are left waiting in the device.
-	started bool
+	started  bool
+	shortcut portShortcut
 }
 
 // link is what workers know of a port. It never changes: the manager publishes another.
@@ -29,6 +30,7 @@ type link struct {
 	shape           device.Shape
 	polled, up      bool
 	ingress, egress *policer
+	shortcut        portShortcut
 	// One for each transmit queue that a PMD can use. Later links of the device share them.
 	txLocks *[datapath.MaxWorkers]spinLock
 }
@@ -80,7 +82,7 @@ func (m *manager) publish(p *port) error {
 	}
 	l := &link{
 		id: p.id, Device: p.device, shape: p.device.Shape(), polled: p.config.Type.NeedsDPDK(), up: p.status.AdminUp && !p.status.Gone,
-		ingress: old.ingress.with(p.config.Ingress), egress: old.egress.with(p.config.Egress), txLocks: old.txLocks,
+		ingress: old.ingress.with(p.config.Ingress), egress: old.egress.with(p.config.Egress), txLocks: old.txLocks, shortcut: p.shortcut,
 	}
 	if l.polled && l.txLocks == nil {
 		l.txLocks = new([datapath.MaxWorkers]spinLock)
@@ -88,7 +90,7 @@ func (m *manager) publish(p *port) error {
 	if p.status.Gone || !p.started {
 		l.shape.FD, l.shape.RxQueues = -1, 0
 	}
-	m.links[p.id].Store(l)
+	m.replaceLink(p, l)
 	if !l.polled {
 		return m.kernel.watch(p.id, old.shape.FD, l.shape.FD)
 	}
@@ -102,7 +104,7 @@ func (m *manager) publish(p *port) error {
 func (m *manager) closePort(p *port, keep bool) error {
 	delete(m.ports, p.id)
 	var err error
-	if l := m.links[p.id].Swap(nil); l != nil && !l.polled {
+	if l := m.replaceLink(p, nil); l != nil && !l.polled {
 		err = m.kernel.watch(p.id, l.shape.FD, -1)
 	} else {
 		err = m.schedule(false)

@@ -113,8 +113,18 @@ func (s *Service) Statistics(ids []datapath.PortID, statistics *map[datapath.Por
 	for _, id := range ids {
 		if p := s.m.ports[id]; p != nil {
 			(*statistics)[id] = p.device.Statistics()
+			if p.shortcut.attachment != nil {
+				(*statistics)[id]["rx_shortcut_packets"] = p.shortcut.packets.Load()
+			}
 		}
 	}
+	return nil
+}
+
+// ShowCaptures returns when no frame bypasses the captures that are on.
+func (s *Service) ShowCaptures(datapath.None, *datapath.None) error {
+	defer s.m.lock()()
+	s.m.reviewShortcuts()
 	return nil
 }
 

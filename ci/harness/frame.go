@@ -21,19 +21,30 @@ type UDP struct {
 
 // Frame returns the datagram with its lengths and checksums, padded to 60 bytes.
 func (u UDP) Frame() []byte {
+	return u.around(layers.IPProtocolUDP, &layers.UDP{SrcPort: layers.UDPPort(cmp.Or(u.SrcPort, 1000)), DstPort: layers.UDPPort(cmp.Or(u.DstPort, 2000))})
+}
+
+// TCP describes a segment of an established connection, with the defaults of UDP.
+type TCP UDP
+
+// Frame is like that of UDP.
+func (t TCP) Frame() []byte {
+	return UDP(t).around(layers.IPProtocolTCP, &layers.TCP{SrcPort: layers.TCPPort(cmp.Or(t.SrcPort, 1000)), DstPort: layers.TCPPort(cmp.Or(t.DstPort, 2000)), ACK: true})
+}
+
+func (u UDP) around(protocol layers.IPProtocol, transport gopacket.SerializableLayer) []byte {
 	ethernet := &layers.Ethernet{
 		SrcMAC:       MAC(cmp.Or(u.SrcMAC, "02:00:00:00:00:01")),
 		DstMAC:       MAC(cmp.Or(u.DstMAC, "02:00:00:00:00:02")),
 		EthernetType: layers.EthernetTypeIPv4,
 	}
 	src, dst, ttl := net.ParseIP(cmp.Or(u.Src, "10.0.0.1")), net.ParseIP(cmp.Or(u.Dst, "10.0.0.2")), cmp.Or(u.TTL, 64)
-	var ip gopacket.SerializableLayer = &layers.IPv4{Version: 4, TTL: ttl, Protocol: layers.IPProtocolUDP, SrcIP: src, DstIP: dst}
+	var ip gopacket.SerializableLayer = &layers.IPv4{Version: 4, TTL: ttl, Protocol: protocol, SrcIP: src, DstIP: dst}
 	if src.To4() == nil {
 		ethernet.EthernetType = layers.EthernetTypeIPv6
-		ip = &layers.IPv6{Version: 6, HopLimit: ttl, NextHeader: layers.IPProtocolUDP, SrcIP: src, DstIP: dst}
+		ip = &layers.IPv6{Version: 6, HopLimit: ttl, NextHeader: protocol, SrcIP: src, DstIP: dst}
 	}
-	udp := &layers.UDP{SrcPort: layers.UDPPort(cmp.Or(u.SrcPort, 1000)), DstPort: layers.UDPPort(cmp.Or(u.DstPort, 2000))}
-	return Frame(ethernet, ip, udp, gopacket.Payload(u.Payload))
+	return Frame(ethernet, ip, transport, gopacket.Payload(u.Payload))
 }
 
 // Frame serialises layers, filling in lengths and checksums. It panics if they

@@ -70,12 +70,30 @@ func (w *Wire) Send(frames ...[]byte) {
 // may use the wire meanwhile.
 func (w *Wire) SendUnfinished(frame []byte, start, offset int) {
 	w.t.Helper()
+	w.sendOffloaded(frame, unix.VIRTIO_NET_HDR_GSO_NONE, 0, start, offset)
+}
+
+// SendLarge is SendUnfinished for an untagged TCP segment, whose TCP header
+// begins at l4, and which stands for frames with that much payload each.
+func (w *Wire) SendLarge(frame []byte, l4, segmentSize int) {
+	const ipVersionAt, tcpChecksumAt = 14, 16
+	w.t.Helper()
+	kind := byte(unix.VIRTIO_NET_HDR_GSO_TCPV4)
+	if frame[ipVersionAt]>>4 == 6 {
+		kind = unix.VIRTIO_NET_HDR_GSO_TCPV6
+	}
+	w.sendOffloaded(frame, kind, segmentSize, l4, tcpChecksumAt)
+}
+
+func (w *Wire) sendOffloaded(frame []byte, kind byte, segmentSize, start, offset int) {
+	w.t.Helper()
 	useHeaders := func(on int) {
 		check(w.t, w.conn.Control(func(fd uintptr) {
 			check(w.t, unix.SetsockoptInt(int(fd), unix.SOL_PACKET, unix.PACKET_VNET_HDR, on))
 		}))
 	}
-	header := []byte{unix.VIRTIO_NET_HDR_F_NEEDS_CSUM, unix.VIRTIO_NET_HDR_GSO_NONE, 0, 0, 0, 0}
+	header := []byte{unix.VIRTIO_NET_HDR_F_NEEDS_CSUM, kind, 0, 0}
+	header = binary.NativeEndian.AppendUint16(header, uint16(segmentSize))
 	header = binary.NativeEndian.AppendUint16(header, uint16(start))
 	header = binary.NativeEndian.AppendUint16(header, uint16(offset))
 	useHeaders(1)

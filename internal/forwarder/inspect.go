@@ -58,6 +58,7 @@ func (f *Forwarder) StartCapture(places []datapath.Place, events datapath.Event,
 		c.counted += ring.Lost.Load()
 	}
 	captures.Active.Or(1 << c.slot)
+	_ = c.session.call("ShowCaptures", datapath.None(false), nil) // Read tells if the forwarder has ended
 	return c, nil
 }
 

@@ -59,6 +59,8 @@ type Shape struct {
 	// FD, of a device of the kernel-port worker, is readable while frames
 	// wait. It is negative if the device never receives.
 	FD int
+	// IfIndex is that of a system port, whose FD is a packet socket. It is zero for any other.
+	IfIndex int
 }
 
 // Options are given to a device when it is opened.

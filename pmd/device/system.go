@@ -147,6 +147,12 @@ func (d *system) Send(thread Thread, _ int, frames []*packet.Buffer) int {
 	return taken
 }
 
+func (d *system) Shape() Shape {
+	shape := d.netdev.Shape()
+	shape.IfIndex = d.index
+	return shape
+}
+
 func (d *system) Statistics() map[string]uint64 {
 	if socket, err := unix.GetsockoptTpacketStats(d.fd, unix.SOL_PACKET, unix.PACKET_STATISTICS); err == nil {
 		d.missed += uint64(socket.Drops)

@@ -25,6 +25,9 @@ func (p *Pipeline) applySlice() {
 	for n := 0; n < commandSlice && p.commands.Ready(); n++ {
 		p.apply(p.commands.Next())
 	}
+	if p.Applied != nil {
+		p.Applied(p.paused)
+	}
 	p.flush()
 	p.shared.OldestParked.Store(p.parked.oldest)
 	p.commands.Done()

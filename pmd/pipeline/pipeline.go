@@ -41,6 +41,8 @@ type Pipeline struct {
 	// VLANs is how many tags are parsed.
 	VLANs      int
 	DisableEMC bool
+	// Applied, unless nil, is called after commands, before control learns that they were carried out.
+	Applied func(paused bool)
 
 	io     IO
 	memory *datapath.Memory

@@ -1,0 +1,303 @@
+package ci
+
+import (
+	"encoding/binary"
+	"fmt"
+	"io"
+	"net"
+	"os"
+	"slices"
+	"strings"
+	"sync/atomic"
+	"syscall"
+	"testing"
+	"time"
+
+	"github.com/cilium/ebpf"
+	"github.com/cilium/ebpf/link"
+
+	"github.com/dpdkswitchd/dpdkswitchd/ci/harness"
+)
+
+// whileFrozen calls f while the forwarder is stopped, so that only the kernel can forward.
+func whileFrozen(s *harness.Switch, f func()) {
+	for _, pid := range s.Pids() {
+		if command, _ := os.ReadFile(fmt.Sprintf("/proc/%d/cmdline", pid)); slices.Contains(strings.Split(string(command), "\x00"), "forwarder") {
+			_ = syscall.Kill(pid, syscall.SIGSTOP) // if it has ended, nothing is forwarded
+			defer func() { _ = syscall.Kill(pid, syscall.SIGCONT) }()
+			harness.Eventually(s.T, "the forwarder to stop", func() bool {
+				threads, _ := os.ReadDir(fmt.Sprintf("/proc/%d/task", pid))
+				return !slices.ContainsFunc(threads, func(thread os.DirEntry) bool {
+					status, _ := os.ReadFile(fmt.Sprintf("/proc/%d/task/%s/status", pid, thread.Name()))
+					return !strings.Contains(string(status), "(stopped)")
+				})
+			})
+			f()
+			return
+		}
+	}
+	s.T.Fatal("no forwarder runs")
+}
+
+// tcxPrograms counts the programs on a device's ingress.
+func tcxPrograms(s *harness.Switch, name string) (count int) {
+	s.Do(func() error {
+		device, err := net.InterfaceByName(name)
+		if err != nil {
+			return err
+		}
+		found, err := link.QueryPrograms(link.QueryOptions{Target: device.Index, Attach: ebpf.AttachTCXIngress})
+		if err == nil {
+			count = len(found.Programs)
+		}
+		return err
+	})
+	return count
+}
+
+// bulk sends numbered large segments of one connection from port 1 to port 2.
+type bulk struct {
+	*harness.Switch
+	in, out     *harness.Wire
+	sent, bytes int
+	shape       harness.TCP
+}
+
+func startBulk(t *testing.T) *bulk {
+	t.Parallel()
+	return addBulk(harness.Start(t))
+}
+
+func addBulk(s *harness.Switch) *bulk {
+	s.AddBridge("br0")
+	b := &bulk{Switch: s, in: s.AddWire("br0", "p1", 1), out: s.AddWire("br0", "p2", 2)}
+	s.AddFlows("br0", "in_port=1,actions=2")
+	return b
+}
+
+func (b *bulk) send() {
+	b.shape.Payload = binary.BigEndian.AppendUint32(make([]byte, 3000), uint32(b.sent))
+	frame := b.shape.Frame()
+	b.in.SendLarge(frame, len(frame)-len(b.shape.Payload)-20, 1400)
+	b.sent, b.bytes = b.sent+1, b.bytes+len(frame)
+}
+
+// expect checks that the last frames sent arrive, in order, and returns the last.
+func (b *bulk) expect(frames int) (frame []byte) {
+	b.T.Helper()
+	for want := b.sent - frames; want < b.sent; want++ {
+		if frame = b.out.Receive(); int(binary.BigEndian.Uint32(frame[len(frame)-4:])) != want {
+			b.T.Fatalf("got frame %d, want %d", binary.BigEndian.Uint32(frame[len(frame)-4:]), want)
+		}
+	}
+	return frame
+}
+
+func (b *bulk) carry(frames int) []byte {
+	b.T.Helper()
+	for range frames {
+		b.send()
+	}
+	return b.expect(frames)
+}
+
+// bypasses reports whether, after enough bulk to be noticed, a frame crosses without the forwarder.
+func (b *bulk) bypasses() (crossed bool) {
+	b.T.Helper()
+	b.carry(40)
+	whileFrozen(b.Switch, func() {
+		b.send()
+		_, err := b.out.TryReceive(20 * time.Millisecond)
+		crossed = err == nil
+	})
+	if !crossed {
+		b.expect(1)
+	}
+	return crossed
+}
+
+func (b *bulk) enter() {
+	b.T.Helper()
+	harness.Eventually(b.T, "a short cut", b.bypasses)
+}
+
+func TestShortcutKeepsOrderAndCounts(t *testing.T) {
+	b := startBulk(t)
+	b.AddFlows("br0", "priority=40000,in_port=1,ip,nw_ttl=7,actions=2")
+	b.enter()
+	// Rules change, and frames of the connection miss, while others are under way.
+	var done atomic.Bool
+	go func() {
+		defer done.Store(true)
+		for i := range 10 {
+			if _, err := b.TryOfctl("mod-flows", "--strict", "br0", fmt.Sprintf("in_port=1,actions=mod_dl_src:02:00:00:00:01:%02x,2", i)); err != nil {
+				t.Error(err)
+			}
+		}
+	}()
+	odd := 0
+	for ; !done.Load(); odd++ {
+		for i := range 60 {
+			b.shape.TTL = map[bool]uint8{true: 7}[i == 30]
+			b.send()
+		}
+		b.expect(60)
+	}
+	b.enter()
+	if frame := b.carry(1); frame[11] != 9 {
+		t.Errorf("the frame is from %x", frame[6:12])
+	}
+	size := b.bytes / b.sent
+	waitForFlow(b.Switch, fmt.Sprintf("n_packets=%d, n_bytes=%d,.* in_port=1 ", b.sent-odd, (b.sent-odd)*size))
+	waitForFlow(b.Switch, fmt.Sprintf("n_packets=%d, n_bytes=%d,.*nw_ttl=7", odd, odd*size))
+	rx, _ := b.Counters("br0", 1)
+	_, tx := b.Counters("br0", 2)
+	if want := (harness.PortCounters{Packets: b.sent, Bytes: b.bytes}); rx != want || tx != want {
+		t.Errorf("received %+v and sent %+v, want %+v", rx, tx, want)
+	}
+	b.out.ExpectNothing()
+}
+
+func TestShortcutClosesBeforeAChangeIsConfirmed(t *testing.T) {
+	b := startBulk(t)
+	b.AddWire("br0", "p3", 3)
+	ofctl := func(args ...string) func() { return func() { b.Ofctl(args...) } }
+	vsctl := func(args string) func() { return func() { b.Vsctl(strings.Fields(args)...) } }
+	var capture *harness.Process
+	for _, c := range []struct {
+		name     string
+		do, undo func()
+		drops    bool
+	}{
+		{"a rule", ofctl("mod-flows", "br0", "in_port=1,actions=drop"), ofctl("mod-flows", "br0", "in_port=1,actions=2"), true},
+		{"no-forward", ofctl("mod-port", "br0", "2", "no-forward"), ofctl("mod-port", "br0", "2", "forward"), true},
+		{"no-receive", ofctl("mod-port", "br0", "1", "no-receive"), ofctl("mod-port", "br0", "1", "receive"), true},
+		{"the MTU", vsctl("set Interface p2 mtu_request=1439"), vsctl("set Interface p2 mtu_request=1440"), true},
+		{"a deleted output", vsctl("del-port p2"), func() { b.AddPort("br0", "p2", 2) }, true},
+		{"an ingress policer", vsctl("set Interface p1 ingress_policing_rate=10000000"), vsctl("set Interface p1 ingress_policing_rate=0"), false},
+		{"an egress policer", vsctl("set Port p2 qos=@q -- --id=@q create QoS type=egress-policer other_config:cir=1000000000 other_config:cbs=100000000"), vsctl("clear Port p2 qos"), false},
+		{"a mirror", vsctl("set Bridge br0 mirrors=@m -- --id=@p get Port p3 -- --id=@m create Mirror name=m select_all=true output_port=@p"), vsctl("clear Bridge br0 mirrors"), false},
+		{"a capture", func() { capture = startCapture(b.Switch, "-i", "p1", "udp") }, func() { capture.Kill() }, false},
+	} {
+		b.enter()
+		c.do()
+		before, _ := b.Counters("br0", 1)
+		whileFrozen(b.Switch, func() {
+			b.send()
+			if _, err := b.out.TryReceive(20 * time.Millisecond); err == nil {
+				t.Fatalf("a frame bypassed %s", c.name)
+			}
+		})
+		if c.drops {
+			harness.Eventually(t, "the frame to be counted", func() bool { rx, _ := b.Counters("br0", 1); return rx.Packets > before.Packets })
+			b.out.ExpectNothing()
+		} else if b.expect(1); b.bypasses() {
+			t.Fatalf("frames bypass %s", c.name)
+		}
+		c.undo()
+	}
+	b.enter()
+}
+
+func TestShortcutOutlivesControlButNotItsPortOrForwarder(t *testing.T) {
+	b := startBulk(t)
+	b.enter()
+	b.Daemon.Kill()
+	b.enter()
+	b.Launch()
+	b.enter()
+	b.Ofctl("mod-flows", "br0", "in_port=1,actions=mod_dl_src:02:00:00:00:01:09,2")
+	if frame := b.carry(1); frame[11] != 9 {
+		t.Errorf("after a restart and a change, the frame is from %x", frame[6:12])
+	}
+
+	detached := func() bool { return tcxPrograms(b.Switch, "p1") == 0 }
+	b.Vsctl("del-port", "p1")
+	harness.Eventually(t, "the program to go with its port", detached)
+	b.AddPort("br0", "p1", 1)
+	if b.enter(); detached() || tcxPrograms(b.Switch, "p2") != 0 {
+		t.Error("just the port that receives bulk should have a program")
+	}
+	b.Daemon.Kill()
+	killForwarder(b.Switch)
+	harness.Eventually(t, "the program to go with the forwarder", detached)
+	b.send()
+	b.out.ExpectNothing()
+}
+
+func TestShortcutKeepsRulesAliveAndThenExpires(t *testing.T) {
+	b := startBulk(t)
+	b.AddFlows("br0", "priority=40000,idle_timeout=2,in_port=1,actions=2")
+	b.enter()
+	for start := time.Now(); time.Since(start) < 3*time.Second; time.Sleep(10 * time.Millisecond) {
+		b.carry(1)
+	}
+	expectText(t, b.Ofctl("dump-flows", "br0"), "idle_timeout=2")
+	harness.Eventually(t, "the rule to expire", func() bool { return !strings.Contains(b.Ofctl("dump-flows", "br0"), "idle_timeout") })
+}
+
+func TestShortcutNeedsOnlyCapBPF(t *testing.T) {
+	for _, extra := range []string{"", ",+bpf"} {
+		t.Run("net_admin,net_raw"+extra, func(t *testing.T) {
+			t.Parallel()
+			s := &harness.Switch{Host: harness.NewHost(t)}
+			s.Daemon = s.Start("setpriv", "--bounding-set=-all,+net_admin,+net_raw"+extra, harness.Binary(t), "run", "--rundir", s.Dir, "--db", s.Path("conf.db"))
+			s.WaitForSocket(s.Daemon, "db.sock")
+			b := addBulk(s)
+			if extra != "" {
+				b.enter()
+				return
+			}
+			b.carry(40)
+			s.Daemon.WaitForLog("CAP_BPF")
+			if b.bypasses() || strings.Count(s.Daemon.Log(), "short cut") != 1 {
+				t.Errorf("there is a short cut, or the log repeats itself:\n%s", s.Daemon.Log())
+			}
+		})
+	}
+}
+
+// A real connection must have both its data and its acknowledgements in the kernel to go on without the forwarder.
+func TestShortcutCarriesRoutedTCP(t *testing.T) {
+	for name, c := range map[string][3]string{"ip": {"10.0.0.1", "10.0.0.2", "/24"}, "ipv6": {"fd00::1", "fd00::2", "/64"}} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			s := harness.Start(t)
+			s.AddBridge("br0")
+			hosts := []*harness.Host{s.AddHost("br0", "p1", 1, c[0]+c[2]), s.AddHost("br0", "p2", 2, c[1]+c[2])}
+			for i, host := range hosts {
+				mac := fmt.Sprint("02:00:00:00:00:0", i+1)
+				host.IP("link", "set", "eth0", "address", mac)
+				host.IP("neighbour", "add", c[1-i], "lladdr", "02:00:00:00:00:99", "dev", "eth0")
+				s.AddFlows("br0", fmt.Sprintf("in_port=%d,%s,actions=mod_dl_src:02:00:00:00:00:99,mod_dl_dst:%s,dec_ttl,%d", 2-i, name, mac, i+1))
+			}
+			serveEcho(hosts[1], c[1])
+			var conn net.Conn
+			hosts[0].Do(func() (err error) {
+				conn, err = net.DialTimeout("tcp", net.JoinHostPort(c[1], "7"), harness.Patience)
+				return err
+			})
+			defer conn.Close()
+			const size = 2 << 20
+			echo := func() chan error {
+				result := make(chan error, 1)
+				go func() { _, _ = conn.Write(make([]byte, size)) }() // the reader sees any failure
+				go func() { _, err := io.CopyN(io.Discard, conn, size); result <- err }()
+				return result
+			}
+			harness.Eventually(t, "TCP to flow without the forwarder", func() (flows bool) {
+				err := <-echo()
+				var result chan error
+				whileFrozen(s, func() {
+					result = echo()
+					time.Sleep(100 * time.Millisecond)
+					flows = len(result) > 0
+				})
+				if err != nil || <-result != nil {
+					t.Fatal("the connection failed")
+				}
+				return flows
+			})
+		})
+	}
+}

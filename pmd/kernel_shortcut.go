@@ -1,0 +1,234 @@
+package pmd
+
+import (
+	"slices"
+	"time"
+
+	"github.com/dpdkswitchd/dpdkswitchd/internal/datapath"
+	"github.com/dpdkswitchd/dpdkswitchd/internal/flow"
+	"github.com/dpdkswitchd/dpdkswitchd/internal/packet"
+	"github.com/dpdkswitchd/dpdkswitchd/pmd/shortcut"
+)
+
+const (
+	// One frame in sampleEvery is looked at. It is prime, so that no pattern of a few connections hides one.
+	sampleEvery = 13
+	// collectEvery is how far counters lag behind a short cut.
+	collectEvery = 2 * time.Millisecond
+	// A short cut closes after a whole lease without frames. Its entry then rests for as long.
+	lease = int64(time.Second)
+	// A drain may keep other ports waiting for drainLimit. The gap to the next doubles while they fail.
+	drainLimit                     = int64(5 * time.Millisecond)
+	leastDrainGap, longestDrainGap = int64(100 * time.Millisecond), int64(10 * time.Second)
+)
+
+// shortcuts is the kernel-port worker's account of the connections that the kernel
+// forwards for it. Each stands in for one megaflow, and closes before control
+// learns that the megaflow is gone.
+type shortcuts struct {
+	table  *shortcut.Table // nil until a port first has use for it
+	wanted *portSet        // ports that the manager should attach it to
+
+	cuts   [shortcut.MaxEntries]cut
+	used   []*cut // open or resting
+	unused []*cut
+	open   map[shortcut.Key]*cut
+
+	unsampled           int
+	mask                flow.Key
+	collectAt           int64
+	behind              bool // the last sample is bulk that a short cut waits for
+	drainAt, drainPause int64
+}
+
+// cut is one short cut.
+type cut struct {
+	entry   shortcut.Entry
+	key     shortcut.Key
+	in, out *link
+	record  *datapath.FlowRecord
+	serial  uint32
+	open    bool
+	bulk    bool  // or else it carries the acknowledgements of one that is
+	until   int64 // the end of its lease or rest
+	// Frames that took it: ever, until this lease began, and as far as their fates are known.
+	taken, takenBefore, settled uint64
+}
+
+func (s *shortcuts) start(table *shortcut.Table) {
+	s.table, s.open, s.used = table, make(map[shortcut.Key]*cut, len(s.cuts)), make([]*cut, 0, len(s.cuts))
+	for i := range s.cuts {
+		s.cuts[i].entry = shortcut.Entry(i)
+		s.unused = append(s.unused, &s.cuts[i])
+	}
+}
+
+// plain reports whether a link is a system port that does nothing to its frames but apply its MTU.
+func (l *link) plain() bool {
+	return l != nil && l.shape.IfIndex != 0 && l.up && l.ingress == nil && l.egress == nil
+}
+
+// keeps reports whether short cuts over an old plain link are right for l too.
+func (l *link) keeps(old *link) bool {
+	return l == old || l.plain() && l.Device == old.Device && l.shape == old.shape
+}
+
+// serve forwards a burst from a port.
+func (w *kernelWorker) serve(l *link) {
+	s := &w.shortcuts
+	s.behind = false
+	if _, caughtUp := w.serveBurst(l); !caughtUp && s.behind && w.now >= s.drainAt {
+		w.drain(l)
+	}
+}
+
+func (w *kernelWorker) serveBurst(l *link) (served, caughtUp bool) {
+	frames := w.received[:l.Receive(w.Thread, 0, w.received[:])]
+	if len(frames) > 0 {
+		w.sample(l, frames)
+		w.receive(l, frames)
+	}
+	return len(frames) > 0, l.shortcut.attachment != nil && w.pipeline.Parked() == 0 && w.shortcuts.table.CatchUp(l.id, l.shape.FD)
+}
+
+// drain empties a port's socket, which TCP would keep full for as long as the worker
+// is its bottleneck. Meanwhile acknowledgements wait, so senders stop after one window.
+func (w *kernelWorker) drain(l *link) {
+	s := &w.shortcuts
+	for _, c := range s.used {
+		if c.open && !c.bulk && c.out.id == l.id {
+			s.table.Hold(c.entry)
+		}
+	}
+	served, caughtUp := true, false
+	for deadline := w.now + drainLimit; served && !caughtUp && w.now < deadline; w.shared.Counters.BusyNanos += w.tick() {
+		served, caughtUp = w.serveBurst(l)
+	}
+	if s.drainPause = min(max(2*s.drainPause, leastDrainGap), longestDrainGap); caughtUp {
+		s.drainPause = leastDrainGap
+	}
+	s.drainAt = w.now + s.drainPause
+}
+
+// sample looks for bulk TCP, and for its acknowledgements.
+func (w *kernelWorker) sample(l *link, frames []*packet.Buffer) {
+	s := &w.shortcuts
+	if !l.plain() || l.shortcut.refused {
+		return
+	}
+	for ; s.unsampled < len(frames); s.unsampled += sampleEvery {
+		b := frames[s.unsampled]
+		bulk := b.IsLargeSegment()
+		if !bulk && len(s.open) == 0 {
+			continue
+		}
+		key, ok := shortcut.KeyOf(l.shape.IfIndex, b.Bytes())
+		if !ok {
+			continue
+		}
+		if c := s.open[key]; c == nil {
+			w.offer(l, b, key, bulk)
+		} else if bulk {
+			c.bulk, s.behind = true, true
+		}
+	}
+	s.unsampled -= len(frames)
+}
+
+// offer opens a short cut for a frame's connection, if the kernel can do all that the worker would.
+func (w *kernelWorker) offer(in *link, b *packet.Buffer, key shortcut.Key, bulk bool) {
+	const pushFlag = 0x08 // it comes and goes within bulk
+	s := &w.shortcuts
+	record := w.pipeline.Probe(in.id, b, &s.mask)
+	if record == nil || s.mask.TCPFlags.Get()&pushFlag != 0 || w.memory.Capturing() {
+		return
+	}
+	program := w.memory.Program(record.Program)
+	out := w.links[program.Port].Load()
+	if program.Shape > datapath.ShapeRewrite || !out.plain() || b.SegmentLen() > out.shape.MTU+packet.EthernetLen {
+		return
+	}
+	if !bulk {
+		if forth := s.open[key.Reverse(out.shape.IfIndex)]; forth == nil || !forth.bulk {
+			return
+		}
+	}
+	if in.shortcut.attachment == nil {
+		s.wanted.add(in.id)
+		return
+	}
+	if len(s.unused) == 0 {
+		return
+	}
+	c := s.unused[len(s.unused)-1]
+	route := shortcut.Route{In: in.id, Mask: &s.mask, Program: program, IfIndex: out.shape.IfIndex, MTU: out.shape.MTU}
+	if s.table.Open(c.entry, &key, b.Bytes(), &route) {
+		*c = cut{entry: c.entry, key: key, in: in, out: out, record: record, serial: record.Live, open: true, bulk: bulk, until: w.now + lease}
+		s.unused, s.used, s.open[key] = s.unused[:len(s.unused)-1], append(s.used, c), c
+	}
+}
+
+// reviewShortcuts closes those that are no longer right, or all of them.
+func (w *kernelWorker) reviewShortcuts(all bool) {
+	all = all || w.memory.Capturing()
+	for _, c := range w.shortcuts.used {
+		if c.open && (all || c.record.Live != c.serial || !w.links[c.in.id].Load().keeps(c.in) || !w.links[c.out.id].Load().keeps(c.out)) {
+			w.closeShortcut(c)
+		}
+	}
+}
+
+func (w *kernelWorker) closeShortcut(c *cut) {
+	w.countTaken(c, w.shortcuts.table.Shut(c.entry, &c.key))
+	w.countFates(c)
+	c.open, c.until = false, monotonic()+lease
+	delete(w.shortcuts.open, c.key)
+}
+
+// collect counts what the kernel has forwarded, and ends leases and rests.
+func (w *kernelWorker) collect() {
+	s := &w.shortcuts
+	if len(s.used) == 0 || w.now < s.collectAt {
+		return
+	}
+	s.collectAt = w.now + int64(collectEvery)
+	s.used = slices.DeleteFunc(s.used, func(c *cut) (rested bool) {
+		if c.open {
+			w.countTaken(c, s.table.Taken(c.entry))
+		}
+		w.countFates(c)
+		switch {
+		case w.now < c.until:
+		case !c.open:
+			w.shared.Ports[c.out.id].Drops[datapath.DropTxQueueFull] += c.taken - min(c.settled, c.taken)
+			s.unused, rested = append(s.unused, c), true
+		case c.taken == c.takenBefore || c.settled < c.takenBefore: // it is idle, or a program ahead of ours keeps its frames
+			w.closeShortcut(c)
+		default:
+			c.takenBefore, c.until = c.taken, w.now+lease
+		}
+		return rested
+	})
+}
+
+func (w *kernelWorker) countTaken(c *cut, taken datapath.Counters) {
+	if taken.Packets == 0 {
+		return
+	}
+	c.taken += taken.Packets
+	c.in.shortcut.packets.Add(taken.Packets)
+	w.shared.Ports[c.in.id].Rx.Add(taken)
+	w.shared.Counters.Packets += taken.Packets
+	w.shared.Counters.EMCHits += taken.Packets
+	if c.record.Serial.Load() == c.serial {
+		c.record.Add(taken)
+	}
+}
+
+func (w *kernelWorker) countFates(c *cut) {
+	if sent, refused := w.shortcuts.table.Fates(c.entry); sent.Packets+refused.Packets > 0 {
+		c.settled += sent.Packets + refused.Packets
+		w.shared.Ports[c.out.id].Tx.Add(sent)
+		w.shared.Ports[c.out.id].Drops[datapath.DropTxQueueFull] += refused.Packets
+	}
+}

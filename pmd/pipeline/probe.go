@@ -1,0 +1,27 @@
+package pipeline
+
+import (
+	"github.com/dpdkswitchd/dpdkswitchd/internal/datapath"
+	"github.com/dpdkswitchd/dpdkswitchd/internal/flow"
+	"github.com/dpdkswitchd/dpdkswitchd/internal/packet"
+)
+
+// Probe returns the megaflow that a frame would match on a port, or nil, and sets
+// mask to the bits that it reads. The frame is neither counted nor taken.
+func (p *Pipeline) Probe(port datapath.PortID, b *packet.Buffer, mask *flow.Key) *datapath.FlowRecord {
+	origin := flow.Origin(uint32(port), 0)
+	classifier := p.table.Classifier(origin)
+	if classifier == nil {
+		return nil
+	}
+	var value [1]uint64
+	flow.Admit(p.burst[:1], []*packet.Buffer{b}, origin, p.VLANs)
+	if classifier.Lookup(p.burst[:1], value[:]); value[0] == 0 {
+		return nil
+	}
+	*mask = flow.Key{}
+	for term := range p.megaflows[datapath.FlowID(value[0])].Terms() {
+		mask.Words()[term.Word] = term.Mask
+	}
+	return p.record(value[0])
+}
