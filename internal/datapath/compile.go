@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"math/bits"
+	"slices"
 	"unsafe"
 
 	"github.com/dpdkswitchd/dpdkswitchd/internal/flow"
@@ -26,9 +27,12 @@ type compiler struct {
 	err   error
 }
 
-// Compile appends the program for actions to code, which must be empty.
-func Compile(code []uint64, actions []Action) ([]uint64, error) {
-	c := compiler{code: appendWords(code, &Program{})}
+// Compiler compiles one list of actions after another, in the same memory.
+type Compiler struct{ compiler }
+
+// Compile returns the program for actions, which is valid until the next call.
+func (c *Compiler) Compile(actions []Action) ([]uint64, error) {
+	c.code, c.err = appendWords(c.code[:0], &Program{}), nil
 	c.list(actions)
 	if len(c.code)*8 > MaxProgramBytes {
 		c.err = fmt.Errorf("%w: they compile to more than %d bytes", ErrTooManyActions, MaxProgramBytes)
@@ -40,7 +44,14 @@ func Compile(code []uint64, actions []Action) ([]uint64, error) {
 
 // appendWords appends the memory of a value that holds no pointers.
 func appendWords[T any](code []uint64, value *T) []uint64 {
-	return appendBytes(code, unsafe.Slice((*byte)(unsafe.Pointer(value)), unsafe.Sizeof(*value)))
+	at, words := len(code), WordsOf[T](1)
+	if words == 0 {
+		return code
+	}
+	code = slices.Grow(code, words)[:at+words]
+	code[len(code)-1] = 0 // the value may not fill it
+	*(*T)(unsafe.Pointer(&code[at])) = *value
+	return code
 }
 
 func appendBytes(code []uint64, data []byte) []uint64 {

@@ -58,6 +58,8 @@ type Flows interface {
 	Release(id FlowID)
 	// Counters reads a megaflow's totals, without disturbing the forwarder.
 	Counters(id FlowID) Counters
+	// Sample returns the start of the key that a megaflow was installed with.
+	Sample(id FlowID) *Sample
 	// Actions returns what a megaflow does.
 	Actions(id FlowID) []Action
 	// Does reports whether a megaflow has exactly these actions.

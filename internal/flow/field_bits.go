@@ -114,14 +114,22 @@ func (p place) merge(k *Key, value, mask []byte) {
 		p.write(k, value)
 		return
 	}
+	if p.shift|p.skip|p.bits&7 == 0 {
+		mergeBytes(k.Bytes()[p.end-p.bits/8:p.end], value, mask)
+		return
+	}
 	var buffer [MaxFieldBytes]byte
 	merged := buffer[:(p.skip+p.bits+7)/8]
 	p.read(k, merged)
-	for i := 1; i <= min(len(merged), len(mask)); i++ {
-		b := &merged[len(merged)-i]
+	mergeBytes(merged, value, mask)
+	p.write(k, merged)
+}
+
+func mergeBytes(into, value, mask []byte) {
+	for i := 1; i <= min(len(into), len(mask)); i++ {
+		b := &into[len(into)-i]
 		*b ^= (*b ^ value[len(value)-i]) & mask[len(mask)-i]
 	}
-	p.write(k, merged)
 }
 
 // CopyBits copies n bits between big-endian numbers. Offsets count from the

@@ -14,6 +14,7 @@ type commands struct {
 	session     *session
 	writer      datapath.Writer
 	reached     uint64 // every worker has read this far, at least
+	serial      uint32 // of the newest megaflow
 	beforeFlush func() // may be nil
 
 	// While deferring, commands wait here.
@@ -24,6 +25,8 @@ type commands struct {
 
 func newCommands(s *session, beforeFlush func()) commands {
 	c := commands{session: s, beforeFlush: beforeFlush, writer: datapath.NewWriter(s.memory.Commands[:], &s.memory.CommandHead)}
+	// Serials must go on growing, or the workers would credit new megaflows with old counts.
+	c.serial = uint32(s.memory.Serial.Load())
 	c.look()
 	return c
 }
@@ -69,6 +72,7 @@ func (c *commands) flush() {
 	if c.beforeFlush != nil {
 		c.beforeFlush()
 	}
+	c.session.memory.Serial.Store(uint64(c.serial))
 	if c.writer.Publish() {
 		c.session.memory.KernelBell.Ring()
 	}

@@ -18,7 +18,6 @@ type flows struct {
 	programs  programs
 	megaflows []megaflow // by FlowID
 	freeIDs   []datapath.FlowID
-	serial    uint32
 	meters    map[datapath.MeterID]datapath.MeterConfig
 	inbox     inbox
 	inherited []uint64 // see takeOver
@@ -62,10 +61,12 @@ func (f *flows) Install(key, mask *flow.Key, actions []datapath.Action) (datapat
 	if last := len(f.freeIDs) - 1; last >= 0 {
 		id, f.freeIDs = f.freeIDs[last], f.freeIDs[:last]
 	} else {
+		if len(f.megaflows) == cap(f.megaflows) { // append would copy a long slice more often
+			f.megaflows = slices.Grow(f.megaflows, len(f.megaflows))
+		}
 		f.megaflows = append(f.megaflows, megaflow{})
 	}
 	f.serial = max(f.serial+1, 1)
-	f.session.memory.Serial.Store(uint64(f.serial))
 	f.megaflows[id] = megaflow{program: p, serial: f.serial}
 	f.session.memory.Samples[id] = datapath.Sample(key.Words()[:])
 
@@ -103,6 +104,8 @@ func (f *flows) CountersOf(id datapath.FlowID, serial uint32) (total datapath.Co
 	}
 	return total
 }
+
+func (f *flows) Sample(id datapath.FlowID) *datapath.Sample { return &f.session.memory.Samples[id] }
 
 func (f *flows) Actions(id datapath.FlowID) []datapath.Action { return f.megaflows[id].program.actions }
 

@@ -30,8 +30,6 @@ func (f *Forwarder) Leave() {
 func (f *flows) takeOver() error {
 	f.reserve(datapath.KindGreet, 0)
 	f.sync()
-	// Serials must go on growing, or the workers would credit new megaflows with old counts.
-	f.serial = uint32(f.session.memory.Serial.Load())
 	var list []byte
 	if err := f.session.call("Megaflows", false, &list); err != nil {
 		return err

@@ -21,12 +21,12 @@ type program struct {
 
 // programs allocates the shared room in blocks whose sizes are powers of two.
 type programs struct {
-	room    *[datapath.ProgramWords]uint64
-	byCode  map[string]*program
-	scratch []uint64
-	top     datapath.ProgramRef
-	free    [32][]datapath.ProgramRef // by the logarithm of their size in words
-	retired []retiredBlock
+	room     *[datapath.ProgramWords]uint64
+	byCode   map[string]*program
+	compiler datapath.Compiler
+	top      datapath.ProgramRef
+	free     [32][]datapath.ProgramRef // by the logarithm of their size in words
+	retired  []retiredBlock
 }
 
 // retiredBlock is free once every worker has read the commands up to a position.
@@ -47,8 +47,8 @@ func classOf(words int) int { return bits.Len(uint(max(words, smallestBlock) - 1
 
 // compile returns code that is valid until the next call.
 func (ps *programs) compile(actions []datapath.Action) (code []byte, err error) {
-	ps.scratch, err = datapath.Compile(ps.scratch[:0], actions)
-	return datapath.AsBytes(ps.scratch), err
+	words, err := ps.compiler.Compile(actions)
+	return datapath.AsBytes(words), err
 }
 
 func (ps *programs) acquire(actions []datapath.Action) (*program, error) {
@@ -58,11 +58,11 @@ func (ps *programs) acquire(actions []datapath.Action) (*program, error) {
 	}
 	p := ps.byCode[string(code)]
 	if p == nil {
-		ref, err := ps.allocate(classOf(len(ps.scratch)))
+		ref, err := ps.allocate(classOf(len(code) / 8))
 		if err != nil {
 			return nil, err
 		}
-		copy(ps.room[ref:], ps.scratch)
+		copy(datapath.AsBytes(ps.room[ref:]), code)
 		p = &program{code: string(code), ref: ref}
 		ps.byCode[p.code] = p
 	}

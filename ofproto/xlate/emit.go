@@ -1,18 +1,17 @@
 package xlate
 
 import (
+	"math/bits"
 	"slices"
 
 	"github.com/dpdkswitchd/dpdkswitchd/internal/datapath"
 	"github.com/dpdkswitchd/dpdkswitchd/internal/flow"
+	"github.com/dpdkswitchd/dpdkswitchd/ofproto/classifier"
 )
 
 // wire describes how the real packet, after the actions emitted so far, differs
-// from the key. Writes reach it only when something is about to look at it.
+// from the key, but for the writes.
 type wire struct {
-	dirtyWords uint32
-	pending    [flow.WordPriority + 1]pendingWrite
-
 	tagsOwned  bool
 	tags       tagStack  // if tagsOwned
 	buriedTags []vlanTag // those behind them, innermost first; never appended to in place
@@ -24,6 +23,19 @@ type wire struct {
 	// hasConntrack means that the packet may carry conntrack metadata, and
 	// staleConntrack that the pipeline has since cleared it.
 	hasConntrack, staleConntrack bool
+}
+
+// writes reach the real packet only when something is about to look at it. There
+// are none when a copy is made, so they need not be saved with the packet's state.
+type writes struct {
+	dirtyWords uint32
+	pending    [flow.WordPriority + 1]pendingWrite
+}
+
+func (w *writes) discardWrites() {
+	for ; w.dirtyWords != 0; w.dirtyWords &= w.dirtyWords - 1 {
+		w.pending[bits.TrailingZeros32(w.dirtyWords)] = pendingWrite{}
+	}
 }
 
 // pendingWrite holds the written bits of a word, and what the packet has in those
@@ -62,14 +74,25 @@ func (x *translation) flush() {
 	if x.tagsOwned {
 		x.flushTags()
 	}
-	for w := flow.Word(0); x.dirtyWords>>w != 0; w++ {
+	for dirty := x.dirtyWords; dirty != 0; dirty &= dirty - 1 {
+		w := flow.Word(bits.TrailingZeros32(dirty))
 		p, value := &x.pending[w], x.key.Words()[w]
 		if p.bits&(^p.known|(p.old^value)) != 0 {
-			x.put(datapath.Set{Word: w, Value: value & p.bits, Mask: p.bits})
+			x.put(x.sets.action(datapath.Set{Word: w, Value: value & p.bits, Mask: p.bits}))
 		}
-		*p = pendingWrite{}
 	}
-	x.dirtyWords = 0
+	x.discardWrites()
+}
+
+// recentSets spares an allocation for each write that an earlier translation made too.
+type recentSets [256]datapath.Action
+
+func (r *recentSets) action(set datapath.Set) datapath.Action {
+	slot := &r[uint8(classifier.Mix(uint64(set.Word), set.Value))]
+	if recent, ok := (*slot).(datapath.Set); !ok || recent != set {
+		*slot = set
+	}
+	return *slot
 }
 
 // emit adds an action that acts on the packet as the key describes it.
@@ -118,6 +141,7 @@ func (x *translation) nested(part func()) []datapath.Action {
 	part()
 	x.finishFreezing()
 	x.packetState = saved
+	x.discardWrites()
 	x.copies--
 	actions := x.result.Actions[begin:]
 	x.result.Actions = x.result.Actions[:begin]

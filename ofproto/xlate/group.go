@@ -10,9 +10,17 @@ import (
 )
 
 // findGroup returns a group of the present bridge, or nil.
-func (x *translation) findGroup(id uint32) *table.Group {
+func (x *translation) findGroup(id uint32) *compiledGroup {
 	x.depend(x.bridge.tag(tagGroup, id))
-	return x.bridge.Set.Groups[id]
+	g, compiled := x.bridge.Set.Groups[id], x.bridge.groups[id]
+	if g == nil {
+		return nil
+	}
+	if compiled == nil || compiled.Group != g {
+		compiled = compileGroup(g)
+		x.bridge.groups[id] = compiled
+	}
+	return compiled
 }
 
 func (x *translation) group(id uint32) {
@@ -27,7 +35,7 @@ func (x *translation) group(id uint32) {
 	case openflow.GroupTypeFastFailover:
 		x.runBucket(g, x.firstLive(g, nil))
 	default:
-		x.effect(groupEffect{g, 0, len(g.Buckets)})
+		x.effect(groupEffect{g.Group, 0, len(g.Buckets)})
 		for i := range g.Buckets {
 			x.bucket(g, i)
 		}
@@ -35,27 +43,29 @@ func (x *translation) group(id uint32) {
 }
 
 // runBucket runs the bucket that a group chose; a negative index is none.
-func (x *translation) runBucket(g *table.Group, index int) {
+func (x *translation) runBucket(g *compiledGroup, index int) {
 	if index < 0 {
 		x.note("group %d has no live bucket", g.ID)
-		x.effect(groupEffect{group: g})
+		x.effect(groupEffect{group: g.Group})
 		return
 	}
-	x.effect(groupEffect{g, index, index + 1})
+	x.effect(g.effects[index])
 	x.bucket(g, index)
 }
 
-func (x *translation) bucket(g *table.Group, index int) {
+func (x *translation) bucket(g *compiledGroup, index int) {
 	if !x.step() || !x.descend() {
 		return
 	}
 	defer x.ascend()
-	x.note("group %d, bucket %d", g.ID, g.Buckets[index].ID)
+	if x.trace != nil { // the arguments would be allocated all the same
+		x.note("group %d, bucket %d", g.ID, g.Buckets[index].ID)
+	}
 	// The stack and the action set outlast a bucket.
 	stack, actionSet := x.stack, x.actionSet
 	x.onCopy(func() {
 		x.setReason(openflow.ReasonGroup)
-		x.run(x.bridge.compiled(g).actions[index])
+		x.run(g.actions[index])
 		// If the bucket froze, what is left of it must not run the action set too.
 		stack, actionSet, x.actionSet = x.stack, x.actionSet, nil
 	})
@@ -77,7 +87,7 @@ func (e groupEffect) Credit(packets, bytes uint64, _ time.Time) {
 
 // firstLive returns the index of a group's first live bucket, or -1. The groups
 // in seen are being examined, or were found dead.
-func (x *translation) firstLive(g *table.Group, seen map[uint32]bool) int {
+func (x *translation) firstLive(g *compiledGroup, seen map[uint32]bool) int {
 	return slices.IndexFunc(g.Buckets, func(b openflow.Bucket) bool { return x.isLive(&b, seen) })
 }
 
@@ -108,11 +118,10 @@ func (x *translation) isPortLive(number openflow.Port) bool {
 // selectBucket spreads connections over the live buckets. Unless the group lists
 // fields to hash, the forwarder does the hashing, and there is one megaflow for
 // each slot of a small table rather than for each connection.
-func (x *translation) selectBucket(g *table.Group, hashed bool) {
-	var live []int
-	weighted := slices.ContainsFunc(g.Buckets, func(b openflow.Bucket) bool { return b.Weight != 0 })
-	for i := range g.Buckets {
-		if b := &g.Buckets[i]; (b.Weight != 0 || !weighted) && x.isLive(b, nil) {
+func (x *translation) selectBucket(g *compiledGroup, hashed bool) {
+	live := make([]int, 0, 16)
+	for _, i := range g.candidates {
+		if x.isLive(&g.Buckets[i], nil) {
 			live = append(live, i)
 		}
 	}
@@ -122,17 +131,17 @@ func (x *translation) selectBucket(g *table.Group, hashed bool) {
 	case len(live) == 1:
 		x.runBucket(g, live[0])
 	case g.Selection.Method == "hash":
-		slots := x.bridge.compiled(g).slotsFor(live)
+		slots := g.slotsFor(live)
 		x.runBucket(g, int(slots[x.hashSelection(&g.Selection)%uint64(len(slots))]))
 	case hashed:
-		slots := x.bridge.compiled(g).slotsFor(live)
+		slots := g.slotsFor(live)
 		x.runBucket(g, int(slots[x.hashBits(uint32(len(slots)-1))]))
 	default:
 		x.selectAfterHash(g)
 	}
 }
 
-func (x *translation) selectAfterHash(g *table.Group) {
+func (x *translation) selectAfterHash(g *compiledGroup) {
 	// The parameter of dp_hash holds the algorithm above the basis.
 	const symmetricL4 = 1
 	hash := datapath.Hash{Symmetric: true}

@@ -84,9 +84,9 @@ type sighting struct {
 	lock    bool
 }
 
-func (s *sighting) Credit(_, _ uint64, now time.Time) { s.table.Refresh(s.station, s.port, now) }
+func (s sighting) Credit(_, _ uint64, now time.Time) { s.table.Refresh(s.station, s.port, now) }
 
-func (s *sighting) Apply(now time.Time) {
+func (s sighting) Apply(now time.Time) {
 	if s.table.Learn(s.station, s.port, now); s.lock {
 		s.table.Lock(s.station, now)
 	}
@@ -100,7 +100,7 @@ func (x *translation) source(f switched) normal.Station {
 
 // learnSource returns the address that it learns.
 func (x *translation) learnSource(f switched) flow.MAC {
-	s := &sighting{table: x.bridge.Normal.MACs, port: f.in, station: x.source(f)}
+	s := sighting{table: x.bridge.Normal.MACs, port: f.in, station: x.source(f)}
 	if !normal.IsMulticast(s.station.MAC) {
 		s.lock = f.in.Bond == nil && x.isGratuitousARP()
 		if x.effect(s); s.lock || !s.table.Settled(s.station, f.in) {

@@ -77,6 +77,8 @@ func (x *translation) outputAtMost(port *Port, maxLen uint32) {
 		x.note("port %s is protected, as is the input port", port.Name)
 		return
 	case port.Host && maxLen == 0 && x.terminate(port):
+	case port.Device != datapath.NoPort && maxLen == 0:
+		x.emit(port.output)
 	case port.Device != datapath.NoPort:
 		x.emit(datapath.Output{Port: port.Device, MaxLen: maxLen})
 	case port.Tunnel != nil:

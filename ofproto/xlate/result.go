@@ -65,7 +65,7 @@ func (v *Visit) Credit(packets, bytes uint64, now time.Time) {
 }
 
 // Effect counts packets, or keeps something alive. Credits come late and out of
-// order, so an effect never creates or moves anything.
+// order, so an effect never creates or moves anything. Effects must be comparable.
 type Effect interface {
 	Credit(packets, bytes uint64, now time.Time)
 }

@@ -10,28 +10,30 @@ import (
 
 // compiledGroup holds what is worked out once for a group.
 type compiledGroup struct {
-	group   *table.Group
-	actions [][]openflow.Action // of each bucket, in the order in which they run
+	*table.Group
+	actions    [][]openflow.Action // of each bucket, in the order in which they run
+	effects    []Effect            // of taking each bucket alone
+	candidates []int               // the buckets that a select group chooses among, while they are live
 
 	live  []int
 	slots []int32 // for those live buckets: the index of the one that each hash value takes
 }
 
-func (b *Bridge) compiled(g *table.Group) *compiledGroup {
-	c := b.groups[g.ID]
-	if c == nil || c.group != g {
-		c = &compiledGroup{group: g, actions: make([][]openflow.Action, len(g.Buckets))}
-		for i, bucket := range g.Buckets {
-			c.actions[i] = openflow.ActionSet(bucket.Actions)
+func compileGroup(g *table.Group) *compiledGroup {
+	c := &compiledGroup{Group: g}
+	weighted := slices.ContainsFunc(g.Buckets, func(b openflow.Bucket) bool { return b.Weight != 0 })
+	for i, bucket := range g.Buckets {
+		c.actions, c.effects = append(c.actions, openflow.ActionSet(bucket.Actions)), append(c.effects, groupEffect{g, i, i + 1})
+		if bucket.Weight != 0 || !weighted {
+			c.candidates = append(c.candidates, i)
 		}
-		b.groups[g.ID] = c
 	}
 	return c
 }
 
 func (c *compiledGroup) slotsFor(live []int) []int32 {
 	if !slices.Equal(live, c.live) {
-		c.live, c.slots = live, fillSlots(c.group.Buckets, live)
+		c.live, c.slots = slices.Clone(live), fillSlots(c.Buckets, live)
 	}
 	return c.slots
 }

@@ -92,6 +92,7 @@ type Port struct {
 	Rx, Tx datapath.Counters
 
 	bridge *Bridge
+	output datapath.Action // to its device
 	// What the datapath knows it by.
 	filedDevice datapath.PortID
 	filedName   string
@@ -130,7 +131,7 @@ func (b *Bridge) SetPort(p *Port) {
 	b.ports[p.Number], b.sorted = p, sorted
 	p.bridge, p.filedDevice, p.filedName = b, p.Device, p.Name
 	if p.Device != datapath.NoPort {
-		b.dp.devices[p.Device] = p
+		b.dp.devices[p.Device], p.output = p, datapath.Output{Port: p.Device}
 	} else if p.Peer != "" {
 		b.dp.patches[p.Name] = p
 	}

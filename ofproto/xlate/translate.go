@@ -37,6 +37,7 @@ type translation struct {
 	trace  *Trace // usually nil
 
 	packetState
+	writes
 	injected bool // by a packet-out
 	exited   bool
 	freezing *freezer // set while the lists of actions that are running unwind
@@ -48,6 +49,7 @@ type translation struct {
 	// Scratch.
 	reads     flow.Key // zero between accesses
 	footprint classifier.Footprint
+	sets      recentSets
 	ownKey    flow.Key // the forwarder's key for a packet of the control process
 }
 
@@ -109,6 +111,7 @@ func (dp *Datapath) begin(key *flow.Key, now time.Time, trace *Trace) *translati
 	x.dp, x.now, x.trace = dp, now, trace
 	x.result.reset(key)
 	x.packetState = packetState{}
+	x.discardWrites()
 	x.position = position{cookie: openflow.NoCookie, reason: openflow.ReasonAction}
 	x.injected, x.exited, x.freezing, x.failed = false, false, nil, false
 	x.depth, x.lookups, x.steps, x.emitted = 0, 0, 0, 0

@@ -149,6 +149,7 @@ func (x *translation) becomeOuter(header []byte) {
 		}
 	}
 	x.wire = wire{}
+	x.discardWrites()
 	x.sizing.extra += uint16(len(header))
 }
 

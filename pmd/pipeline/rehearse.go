@@ -67,7 +67,7 @@ func (s stage) Send(port datapath.PortID, frames []*packet.Buffer) {
 // Run implements datapath.Rehearsal.
 func (r *Rehearsal) Run(key *flow.Key, frame []byte, depth int, actions []datapath.Action) ([]datapath.Fate, error) {
 	const program = noProgram + 8
-	code, err := datapath.Compile(nil, actions)
+	code, err := new(datapath.Compiler).Compile(actions)
 	if err != nil {
 		return nil, err
 	}

@@ -118,7 +118,7 @@ func command[T any](r *rig, kind datapath.Kind, message T, terms ...flow.Term) {
 }
 
 func (r *rig) install(key, mask *flow.Key, actions ...datapath.Action) datapath.FlowID {
-	code, err := datapath.Compile(nil, actions)
+	code, err := new(datapath.Compiler).Compile(actions)
 	if err != nil {
 		r.t.Fatal(err)
 	}
