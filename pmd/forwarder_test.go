@@ -63,7 +63,7 @@ func (c *control) check(err error) {
 
 func (c *control) Miss(ticket datapath.Ticket, key *flow.Key, _ int) {
 	if c.id == 0 {
-		id, err := c.Flows().Install(key, &flow.Key{}, c.actions)
+		id, err := c.Flows().Install(key, nil, c.actions, 0)
 		c.check(err)
 		c.id = id
 	}

@@ -47,11 +47,11 @@ type Handler interface {
 // order, some time after Flush. Only Wait may be called concurrently with other
 // methods. Lists of actions nested in an action must not be changed afterwards.
 type Flows interface {
-	// Install adds a megaflow. InPort and RecircID always match exactly, whatever
-	// the mask says. A megaflow with the same mask and masked key is replaced in
-	// one step, and is then as if removed. Megaflows may overlap only where
-	// either result would do.
-	Install(key, mask *flow.Key, actions []Action) (FlowID, error)
+	// Install adds a megaflow. Its mask is terms from flow.AppendTerms, whose values
+	// do not matter; InPort and RecircID always match exactly. If a megaflow has the
+	// same mask and masked key, it must be named: it is replaced in one step, and is
+	// then as if removed. Megaflows may overlap only where either result would do.
+	Install(key *flow.Key, mask []flow.Term, actions []Action, replaced FlowID) (FlowID, error)
 	// Remove stops a megaflow from matching. After Sync its counters are final.
 	Remove(id FlowID)
 	// Release gives up the ID of a megaflow that was removed or replaced.

@@ -1,6 +1,10 @@
 package datapath
 
-import "github.com/dpdkswitchd/dpdkswitchd/internal/flow"
+import (
+	"unsafe"
+
+	"github.com/dpdkswitchd/dpdkswitchd/internal/flow"
+)
 
 // Commands, which every worker reads from one ring, and the messages that each
 // worker sends up. Each kind begins with the struct of its name.
@@ -24,14 +28,28 @@ type ProgramRef uint32
 
 // InstallMessage adds or replaces a megaflow.
 type InstallMessage struct {
-	Origin  uint64
-	ID      FlowID
-	Serial  uint32 // grows with each install, and is never zero
-	Program ProgramRef
-	Terms   uint32
+	Origin   uint64
+	ID       FlowID
+	Serial   uint32 // grows with each install, and is never zero
+	Program  ProgramRef
+	Terms    uint32
+	Replaced FlowID // or zero
 }
 
-// RemoveMessage removes a megaflow, unless it was replaced.
+// InstallWords returns the size of an InstallMessage with its terms.
+func InstallWords(terms int) int { return WordsOf[InstallMessage](1) + WordsOf[flow.Term](terms) }
+
+// Match returns the terms behind the message.
+func (m *InstallMessage) Match() []flow.Term {
+	return SliceOf[flow.Term](m.Words()[WordsOf[InstallMessage](1):], int(m.Terms))
+}
+
+// Words views the message and the terms behind it.
+func (m *InstallMessage) Words() []uint64 {
+	return unsafe.Slice((*uint64)(unsafe.Pointer(m)), InstallWords(int(m.Terms)))
+}
+
+// RemoveMessage removes a megaflow.
 type RemoveMessage struct{ ID FlowID }
 
 // AnswerMessage releases a parked packet.

@@ -22,8 +22,7 @@ type flows struct {
 	inbox     inbox
 	inherited []uint64 // see takeOver
 
-	terms []flow.Term
-	key   flow.Packet
+	key flow.Packet
 }
 
 type megaflow struct {
@@ -49,7 +48,7 @@ func (f *flows) attach(s *session) {
 	f.flush()
 }
 
-func (f *flows) Install(key, mask *flow.Key, actions []datapath.Action) (datapath.FlowID, error) {
+func (f *flows) Install(key *flow.Key, mask []flow.Term, actions []datapath.Action, replaced datapath.FlowID) (datapath.FlowID, error) {
 	if len(f.freeIDs) == 0 && len(f.megaflows) == datapath.MaxFlows {
 		return 0, fmt.Errorf("the forwarder holds its limit of %d megaflows", datapath.MaxFlows-1)
 	}
@@ -57,25 +56,31 @@ func (f *flows) Install(key, mask *flow.Key, actions []datapath.Action) (datapat
 	if err != nil {
 		return 0, err
 	}
-	id := datapath.FlowID(len(f.megaflows))
-	if last := len(f.freeIDs) - 1; last >= 0 {
-		id, f.freeIDs = f.freeIDs[last], f.freeIDs[:last]
-	} else {
-		if len(f.megaflows) == cap(f.megaflows) { // append would copy a long slice more often
-			f.megaflows = slices.Grow(f.megaflows, len(f.megaflows))
-		}
-		f.megaflows = append(f.megaflows, megaflow{})
-	}
+	id := f.newID()
 	f.serial = max(f.serial+1, 1)
-	f.megaflows[id] = megaflow{program: p, serial: f.serial}
+	f.megaflows[id], f.megaflows[replaced].removed = megaflow{program: p, serial: f.serial}, true
 	f.session.memory.Samples[id] = datapath.Sample(key.Words()[:])
 
-	f.terms = flow.AppendTerms(f.terms[:0], key, mask)
-	words := datapath.WordsOf[datapath.InstallMessage](1) + datapath.WordsOf[flow.Term](len(f.terms))
-	message, rest := datapath.Split[datapath.InstallMessage](f.reserve(datapath.KindInstall, words))
-	*message = datapath.InstallMessage{Origin: key.Words()[flow.WordInPort], ID: id, Serial: f.serial, Program: p.ref, Terms: uint32(len(f.terms))}
-	copy(datapath.SliceOf[flow.Term](rest, len(f.terms)), f.terms)
+	message, _ := datapath.Split[datapath.InstallMessage](f.reserve(datapath.KindInstall, datapath.InstallWords(len(mask))))
+	message.Origin, message.ID, message.Serial = key.Words()[flow.WordInPort], id, f.serial
+	message.Program, message.Terms, message.Replaced = p.ref, uint32(len(mask)), replaced
+	terms := message.Match()
+	for i, term := range mask {
+		terms[i] = flow.Term{Word: term.Word, Mask: term.Mask, Value: key.Words()[term.Word] & term.Mask}
+	}
 	return id, nil
+}
+
+func (f *flows) newID() (id datapath.FlowID) {
+	if last := len(f.freeIDs) - 1; last >= 0 {
+		id, f.freeIDs = f.freeIDs[last], f.freeIDs[:last]
+		return id
+	}
+	if len(f.megaflows) == cap(f.megaflows) { // append would copy a long slice more often
+		f.megaflows = slices.Grow(f.megaflows, len(f.megaflows))
+	}
+	f.megaflows = append(f.megaflows, megaflow{})
+	return datapath.FlowID(len(f.megaflows) - 1)
 }
 
 func (f *flows) Remove(id datapath.FlowID) {

@@ -61,9 +61,8 @@ func (f *flows) takeOver() error {
 func installMessages(list []uint64) iter.Seq2[*datapath.InstallMessage, []flow.Term] {
 	return func(yield func(*datapath.InstallMessage, []flow.Term) bool) {
 		for len(list) > 0 {
-			message, rest := datapath.Split[datapath.InstallMessage](list)
-			list = rest[datapath.WordsOf[flow.Term](int(message.Terms)):]
-			if !yield(message, datapath.SliceOf[flow.Term](rest, int(message.Terms))) {
+			message, _ := datapath.Split[datapath.InstallMessage](list)
+			if list = list[len(message.Words()):]; !yield(message, message.Match()) {
 				return
 			}
 		}

@@ -11,22 +11,39 @@ import (
 	"github.com/dpdkswitchd/dpdkswitchd/ofproto/openflow"
 )
 
-// nullFlows keeps nothing, so that the benchmarks measure translation and the cache alone.
-type nullFlows struct{ datapath.Flows }
+// nullFlows keeps only samples, so that the benchmarks measure translation and the cache alone.
+type nullFlows struct {
+	datapath.Flows
+	samples []datapath.Sample
+	free    []datapath.FlowID
+}
 
-func (nullFlows) Install(_, _ *flow.Key, _ []datapath.Action) (datapath.FlowID, error) { return 1, nil }
-func (nullFlows) Does(datapath.FlowID, []datapath.Action) bool                         { return false }
-func (nullFlows) Counters(datapath.FlowID) datapath.Counters                           { return datapath.Counters{} }
-func (nullFlows) Answer(datapath.Ticket, datapath.FlowID)                              {}
-func (nullFlows) Remove(datapath.FlowID)                                               {}
-func (nullFlows) Release(datapath.FlowID)                                              {}
+func (r *rig) useNullFlows() {
+	r.flows = &nullFlows{Flows: r.list, samples: make([]datapath.Sample, 1)}
+}
+
+func (f *nullFlows) Install(key *flow.Key, _ []flow.Term, _ []datapath.Action, _ datapath.FlowID) (id datapath.FlowID, _ error) {
+	if len(f.free) == 0 {
+		f.free, f.samples = append(f.free, datapath.FlowID(len(f.samples))), push(f.samples, datapath.Sample{})
+	}
+	id, f.free = f.free[len(f.free)-1], f.free[:len(f.free)-1]
+	f.samples[id] = datapath.Sample(key.Words()[:])
+	return id, nil
+}
+
+func (f *nullFlows) Sample(id datapath.FlowID) *datapath.Sample { return &f.samples[id] }
+func (f *nullFlows) Release(id datapath.FlowID)                 { f.free = append(f.free, id) }
+func (*nullFlows) Does(datapath.FlowID, []datapath.Action) bool { return false }
+func (*nullFlows) Counters(datapath.FlowID) datapath.Counters   { return datapath.Counters{} }
+func (*nullFlows) Answer(datapath.Ticket, datapath.FlowID)      {}
+func (*nullFlows) Remove(datapath.FlowID)                       {}
 
 func address(a *flow.IPv4) *flow.U32 { return (*flow.U32)(a) }
 
 // router returns a rig with /24 routes, and an address in each.
 func router(b *testing.B, routes int) (*rig, []uint32) {
 	r := newRig(b)
-	r.flows = nullFlows{r.list}
+	r.useNullFlows()
 	m := r.parse("priority=24,ip,nw_dst=0.0.0.0/24,actions=dec_ttl,mod_dl_src:02:00:00:00:00:01,mod_dl_dst:02:00:00:00:00:02,output:2")
 	addresses := make([]uint32, routes)
 	for i := range addresses {

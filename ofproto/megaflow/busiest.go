@@ -19,7 +19,7 @@ func (c *Cache) Busiest(n int, tally *Tally) []Flow {
 		packets uint64
 	}
 	var best []ranked
-	for _, e := range c.entries {
+	for e := range c.entries.installed() {
 		if missing := int(e.id) + 1 - len(*tally); missing > 0 {
 			*tally = append(*tally, make(Tally, missing)...)
 		}
@@ -34,8 +34,7 @@ func (c *Cache) Busiest(n int, tally *Tally) []Flow {
 	}
 	flows := make([]Flow, len(best))
 	for i, r := range best {
-		flows[i] = Flow{Key: new(flow.Key), Mask: &r.mask.key, Actions: c.flows.Actions(r.id), Counters: datapath.Counters{Packets: r.packets}}
-		r.sample.expand(flows[i].Key)
+		flows[i] = Flow{Key: c.sampleOf(r.entry, new(flow.Key)), Mask: &r.mask.key, Actions: c.flows.Actions(r.id), Counters: datapath.Counters{Packets: r.packets}}
 	}
 	return flows
 }

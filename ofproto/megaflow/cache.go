@@ -2,8 +2,8 @@
 //
 // After Revalidate, every installed megaflow does to each packet that it matches
 // what a fresh translation would do. To get there without visiting them all, the
-// cache remembers what each translation depended on: its table lookups, and tags
-// for everything else. Every packet that a megaflow counts is credited once.
+// cache remembers each translation's trail: its table lookups, and tags for all
+// else that it depended on. Every packet that a megaflow counts is credited once.
 //
 // A Cache takes no locks and starts no goroutines: its owner serializes calls to
 // it with all changes to the pipeline.
@@ -54,21 +54,24 @@ type Cache struct {
 	limits   Limits
 	stats    Stats
 
-	entries    []*entry
-	byMatch    chainTable[entry]
+	entries    store
+	byMatch    hashTable[datapath.FlowID] // the installed ones
 	partitions map[uint64]*partition
+	trails     hashTable[*trail]
 	index      index
 
-	marked   []*dependency // scratch of findStale
-	stale    []*entry      // to be translated again
+	marked   []*dependency // scratch of markStaleTrails
+	stale    []*trail      // whose megaflows are to be translated again
 	retired  []*entry      // removed from the forwarder, but not yet counted to the end
 	underWay bool          // see noteUnderWay
 	busy     bool          // a translation's result is in use
 
-	sweepAt   int // entries below it are still to be visited in this round
+	sweepAt   int // the pages of entries below it are still to be visited in this round
 	nextSweep time.Time
 
-	key, mask flow.Key // scratch
+	// Scratch.
+	key, mask flow.Key
+	lookups   []*dependency
 }
 
 // New returns an empty cache for a forwarder that has no megaflows.
@@ -97,18 +100,18 @@ func (c *Cache) Limits() Limits { return c.limits }
 // Stats returns the cache's counters.
 func (c *Cache) Stats() Stats {
 	stats := c.stats
-	stats.Flows = len(c.entries)
+	stats.Flows = c.byMatch.items
 	return stats
 }
 
 // Reset forgets every megaflow, but for what it counted, because the forwarder was replaced.
 func (c *Cache) Reset(now time.Time) {
 	c.Credit(now)
-	for _, e := range append(c.entries, c.retired...) {
+	for e := range c.entries.all() {
 		c.forget(e)
 	}
-	c.entries, c.stale, c.retired, c.sweepAt, c.stats.Masks = nil, nil, nil, 0, 0
-	c.byMatch, c.partitions, c.index = chainTable[entry]{}, map[uint64]*partition{}, newIndex()
+	c.entries, c.retired, c.sweepAt, c.stats.Masks = store{}, nil, 0, 0
+	c.byMatch, c.partitions, c.index = hashTable[datapath.FlowID]{}, map[uint64]*partition{}, newIndex()
 }
 
 // Miss answers for a parked packet, and installs a megaflow for those like it.
@@ -118,28 +121,31 @@ func (c *Cache) Miss(ticket datapath.Ticket, key *flow.Key, length int, now time
 	c.revalidate(now)
 	c.stats.Misses++
 	result := c.pipeline.Translate(key, now)
-	var e *entry
+	var id datapath.FlowID
 	if !result.Uncacheable {
-		e = c.admit(key, result, now)
+		id = c.admit(key, result, now)
 	}
-	if e == nil {
+	if id == 0 {
 		c.stats.Uncached++
 		c.flows.AnswerOnce(ticket, result.Actions)
 		c.Account(result, length, now)
 		return
 	}
-	c.flows.Answer(ticket, e.id)
+	c.flows.Answer(ticket, id)
 	c.apply(result, now)
 }
 
 // admit returns the megaflow for a translation, installing it unless an earlier
-// miss did. It returns nil if there is no room.
-func (c *Cache) admit(key *flow.Key, result *xlate.Result, now time.Time) *entry {
-	mask := c.chooseMask(key, &result.Mask)
-	if e := c.find(mask, key); e != nil || len(c.entries) >= c.limits.MaxFlows {
-		return e
+// miss did. It returns zero if there is no room.
+func (c *Cache) admit(key *flow.Key, result *xlate.Result, now time.Time) datapath.FlowID {
+	m := c.chooseMask(key, &result.Mask).match(key)
+	c.byMatch.prefetch(m.hash) // it arrives while the trail is found
+	t := c.holdTrail(result)
+	if id := c.find(m); id != 0 || c.byMatch.items >= c.limits.MaxFlows {
+		c.releaseTrail(t)
+		return id
 	}
-	return c.install(mask, key, result, now)
+	return c.install(m, t, result.Actions, 0, now)
 }
 
 // apply lets a real packet change the pipeline.

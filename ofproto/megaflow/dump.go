@@ -19,16 +19,21 @@ type Flow struct {
 // Snapshot lists the megaflows as they are now. The list stays valid, and may be
 // read without the cache's lock, but each Flow's Key only until the next.
 func (c *Cache) Snapshot() iter.Seq[Flow] {
-	flows, samples := make([]Flow, len(c.entries)), make([]sample, len(c.entries))
-	for i, e := range c.entries {
-		flows[i] = Flow{Mask: &e.mask.key, Actions: c.flows.Actions(e.id), Counters: e.counted, Used: time.Unix(0, e.used)}
-		samples[i] = e.sample
+	type kept struct {
+		Flow
+		common datapath.Sample
+		rare   rareWords
+	}
+	flows := make([]kept, 0, c.byMatch.items)
+	for e := range c.entries.installed() {
+		f := Flow{Mask: &e.mask.key, Actions: c.flows.Actions(e.id), Counters: e.counted, Used: time.Unix(0, e.used)}
+		flows = append(flows, kept{f, *c.flows.Sample(e.id), e.rare})
 	}
 	return func(yield func(Flow) bool) {
 		var key flow.Key
-		for i, f := range flows {
-			samples[i].expand(&key)
-			if f.Key = &key; !yield(f) {
+		for _, f := range flows {
+			f.rare.expand(&f.common, &key)
+			if f.Key = &key; !yield(f.Flow) {
 				return
 			}
 		}

@@ -3,15 +3,13 @@ package megaflow
 import (
 	"slices"
 
-	"github.com/dpdkswitchd/dpdkswitchd/internal/flow"
-	"github.com/dpdkswitchd/dpdkswitchd/ofproto/classifier"
 	"github.com/dpdkswitchd/dpdkswitchd/ofproto/table"
 	"github.com/dpdkswitchd/dpdkswitchd/ofproto/xlate"
 )
 
-// index finds the megaflows that depend on something.
+// index finds the trails that depend on something.
 type index struct {
-	tags   chainTable[dependency]
+	tags   hashTable[*dependency]
 	tables map[*table.Table]*lookups
 	// The tables that have changes noted.
 	changed []*lookups
@@ -21,191 +19,83 @@ func newIndex() index {
 	return index{tables: map[*table.Table]*lookups{}}
 }
 
-// dependency is a tag, or a table lookup with its result. Megaflows share it.
+// dependency is a tag, or a table lookup with its result. Trails share it.
 type dependency struct {
-	users []*entry
-	first [1]*entry // saves most an allocation
+	users []*trail
+	first [1]*trail // saves most an allocation
 
-	link    link[dependency] // by its tag, or by the hash of its lookup
+	hash    uint64 // the tag itself, or of the lookup
 	visit   xlate.Visit
 	lookups *lookups // nil for a tag
 	row     int32    // in lookups
 	marked  bool     // its users are known to be stale
 }
 
-// edge is the place of a megaflow among the users of a dependency.
+// edge is the place of a trail among the users of a dependency.
 type edge struct {
 	to *dependency
 	at int32
 }
 
-func newDependency(in *chainTable[dependency], hash uint64) *dependency {
-	d := new(dependency)
+func newDependency(in *hashTable[*dependency], hash uint64) *dependency {
+	d := &dependency{hash: hash}
 	d.users = d.first[:0]
-	in.add(&d.link, d, hash)
+	in.add(uint32(hash), d)
 	return d
 }
 
+func (d *dependency) isTag(tag xlate.Tag) bool { return d.hash == tag && d.lookups == nil }
+
 // tagged returns the dependency on a tag, or nil.
 func (x *index) tagged(tag xlate.Tag) *dependency {
-	return x.tags.find(tag, func(*dependency) bool { return true })
+	return x.tags.find(uint32(tag), func(d *dependency) bool { return d.isTag(tag) })
 }
 
-// link replaces an entry's dependencies with those of a translation.
-func (x *index) link(e *entry, result *xlate.Result) {
-	old := len(e.edges)
-	// The new edges come first, so that what is in both sets is never dropped.
-	e.edges = slices.Grow(e.edges, len(result.Lookups)+len(result.Tags))
-	for i := range result.Lookups {
-		lookup := &result.Lookups[i]
-		l := x.tables[lookup.Table]
-		if l == nil {
-			l = &lookups{table: lookup.Table}
-			x.tables[lookup.Table] = l
-		}
-		e.use(l.intern(lookup))
+// lookup returns the dependency on a lookup. A new one must be linked.
+func (x *index) lookup(lookup *xlate.Lookup) *dependency {
+	l := x.tables[lookup.Table]
+	if l == nil {
+		l = &lookups{table: lookup.Table}
+		x.tables[lookup.Table] = l
 	}
-	for _, tag := range result.Tags {
+	return l.intern(lookup)
+}
+
+// link gives a new trail its edges.
+func (x *index) link(t *trail, lookups []*dependency, tags []xlate.Tag) {
+	t.edges = slices.Grow(t.edgeRoom[:0], len(lookups)+len(tags))
+	for _, d := range lookups {
+		t.use(d)
+	}
+	for _, tag := range tags {
 		d := x.tagged(tag)
 		if d == nil {
 			d = newDependency(&x.tags, tag)
 		}
-		e.use(d)
+		t.use(d)
 	}
-	x.unlink(e.edges[:old])
-	e.edges = slices.Delete(e.edges, 0, old)
 }
 
-func (e *entry) use(d *dependency) {
-	e.edges = append(e.edges, edge{d, int32(len(d.users))})
-	d.users = push(d.users, e)
+func (t *trail) use(d *dependency) {
+	t.edges = append(t.edges, edge{d, int32(len(d.users))})
+	d.users = push(d.users, t)
 }
 
-// unlink cuts some of an entry's edges, which still lead to what they credit.
-func (x *index) unlink(edges []edge) {
-	for i := range edges {
-		d, at := edges[i].to, edges[i].at
+// unlink cuts a trail's edges, and drops the dependencies that no other has.
+func (x *index) unlink(t *trail) {
+	for i := range t.edges {
+		d, at := t.edges[i].to, t.edges[i].at
 		last := int32(len(d.users) - 1)
 		moved := d.users[last]
 		moved.edges[slices.Index(moved.edges, edge{d, last})].at = at
 		d.users[at], d.users[last] = moved, nil
-		d.users, edges[i].at = d.users[:last], -1
+		d.users, t.edges[i].at = d.users[:last], -1
 		switch {
 		case last > 0:
 		case d.lookups == nil:
-			x.tags.remove(&d.link)
+			x.tags.remove(uint32(d.hash), d)
 		case d.lookups.drop(d) == 0:
 			delete(x.tables, d.lookups.table)
-		}
-	}
-}
-
-// lookups holds the distinct lookups that megaflows made in one table. They lie
-// in columns, one for each word of the key that any of them read, so that finding
-// those that a rule overlaps is a scan of little memory.
-type lookups struct {
-	table   *table.Table
-	rows    []*dependency
-	floors  []uint16
-	columns []column
-	byHash  chainTable[dependency]
-
-	changes    []*classifier.Entry // the rules to look for
-	allChanged bool
-}
-
-type column struct {
-	word  flow.Word
-	cells []cell
-}
-
-type cell struct{ mask, value uint64 }
-
-func (l *lookups) column(word flow.Word) []cell {
-	for i := range l.columns {
-		if l.columns[i].word == word {
-			return l.columns[i].cells
-		}
-	}
-	return nil
-}
-
-func (l *lookups) intern(lookup *xlate.Lookup) *dependency {
-	hash := uint64(lookup.Floor)
-	for _, term := range lookup.Terms {
-		hash = classifier.Mix(classifier.Mix(hash+uint64(term.Word), term.Mask), term.Value)
-	}
-	if d := l.byHash.find(hash, func(d *dependency) bool { return l.equal(d, lookup) }); d != nil {
-		return d
-	}
-	d := newDependency(&l.byHash, hash)
-	d.visit, d.lookups, d.row = lookup.Visit, l, int32(len(l.rows))
-	l.rows, l.floors = push(l.rows, d), push(l.floors, lookup.Floor)
-	for i := range l.columns {
-		l.columns[i].cells = push(l.columns[i].cells, cell{})
-	}
-	for _, term := range lookup.Terms {
-		cells := l.column(term.Word)
-		if cells == nil {
-			cells = make([]cell, len(l.rows))
-			l.columns = append(l.columns, column{term.Word, cells})
-		}
-		cells[d.row] = cell{term.Mask, term.Value}
-	}
-	return d
-}
-
-// equal reports whether a row can stand for a lookup: it has the same result, and
-// every rule that overlaps the lookup overlaps the row.
-func (l *lookups) equal(d *dependency, lookup *xlate.Lookup) bool {
-	if d.visit != lookup.Visit || l.floors[d.row] != lookup.Floor {
-		return false
-	}
-	for _, column := range l.columns {
-		if c := column.cells[d.row]; c.mask != 0 && !slices.Contains(lookup.Terms, flow.Term{Word: column.word, Mask: c.mask, Value: c.value}) {
-			return false
-		}
-	}
-	return true
-}
-
-// drop removes a row, and returns how many are left.
-func (l *lookups) drop(d *dependency) int {
-	l.byHash.remove(&d.link)
-	last := len(l.rows) - 1
-	l.rows[d.row], l.floors[d.row], l.rows[last].row = l.rows[last], l.floors[last], d.row
-	l.rows[last], l.rows, l.floors = nil, l.rows[:last], l.floors[:last]
-	for i, column := range l.columns {
-		column.cells[d.row] = column.cells[last]
-		l.columns[i].cells = column.cells[:last]
-	}
-	return last
-}
-
-// overlapping visits the lookups whose result a rule could change, or did decide.
-func (l *lookups) overlapping(rule *classifier.Entry, visit func(*dependency)) {
-	type test struct {
-		cells []cell
-		cell
-	}
-	var buffer [16]test
-	tests := buffer[:0]
-	// Later stages tell more lookups apart, so they go first.
-	for i, b := range slices.Backward(rule.Mask()) {
-		if cells := l.column(b.Word); cells != nil {
-			tests = append(tests, test{cells, cell{b.Mask, rule.Values()[i]}})
-		}
-	}
-	priority := rule.Priority()
-rows:
-	for row, floor := range l.floors {
-		for i := range tests {
-			if t := &tests[i]; (t.cells[row].value^t.value)&t.cells[row].mask&t.mask != 0 {
-				continue rows
-			}
-		}
-		if priority >= floor {
-			visit(l.rows[row])
 		}
 	}
 }

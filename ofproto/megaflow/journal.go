@@ -2,6 +2,7 @@ package megaflow
 
 import (
 	"iter"
+	"math"
 	"slices"
 	"time"
 
@@ -71,33 +72,26 @@ func (r Recorded) CreditAccounts(p *table.Replay, tallies datapath.Tallies, now 
 // SetJournal goes on in a journal that has all counters as they are now, or with nil in none.
 func (c *Cache) SetJournal(j *table.Journal, tallies datapath.Tallies) {
 	c.journal, c.tallies = j, tallies
-	for _, e := range slices.Concat(c.entries, c.retired) {
-		e.recorded, e.named = datapath.Counters{}, false
-		if c.setRecorded(e, e.counted); e.at < 0 || e.recirculated() {
+	for e := range c.entries.all() {
+		e.recorded = datapath.Counters{}
+		if c.setRecorded(e, e.counted); e.retired() || e.recirculated() {
 			c.nameAccounts(e)
 		}
 	}
 }
 
-func (e *entry) recirculated() bool {
-	var key flow.Key
-	key.Words()[flow.WordInPort] = e.mask.origin
-	return key.RecircID.Get() != 0
-}
+func (e *entry) recirculated() bool { return e.mask.origin&flow.Origin(0, math.MaxUint32) != 0 }
 
 // nameAccounts must be called again whenever they change.
 func (c *Cache) nameAccounts(e *entry) {
 	if c.journal == nil {
 		return
 	}
-	e.named = true
 	c.journal.Uint(RecordAccounts, uint64(e.id), uint64(c.tallies.Serial(e.id)))
-	for _, edge := range e.edges {
-		if edge.to.visit.Table != nil {
-			edge.to.visit.WriteAccount(c.journal)
-		}
+	for visit := range e.trail.visits {
+		visit.WriteAccount(c.journal)
 	}
-	xlate.EndAccounts(c.journal, e.effects)
+	xlate.EndAccounts(c.journal, e.trail.effects)
 	c.journal.Spill()
 }
 
@@ -116,9 +110,8 @@ func (c *Cache) writeRecorded(e *entry, counters datapath.Counters) {
 
 // recordEnd reports the last packets of a megaflow, and that its ID stands for nothing any more.
 func (c *Cache) recordEnd(e *entry) {
-	if c.record(e); e.named || e.recorded.Packets != 0 {
-		c.writeRecorded(e, datapath.Counters{})
-	}
+	c.record(e)
+	c.writeRecorded(e, datapath.Counters{})
 }
 
 // record reports to the journal what a megaflow has been credited with since the last time.
@@ -127,12 +120,10 @@ func (c *Cache) record(e *entry) {
 		return
 	}
 	packets, bytes := e.counted.Packets-e.recorded.Packets, e.counted.Bytes-e.recorded.Bytes
-	for _, edge := range e.edges {
-		if edge.to.visit.Table != nil {
-			edge.to.visit.Record(c.journal, packets, bytes)
-		}
+	for visit := range e.trail.visits {
+		visit.Record(c.journal, packets, bytes)
 	}
-	for _, effect := range e.effects {
+	for _, effect := range e.trail.effects {
 		xlate.RecordEffect(c.journal, effect, packets, bytes)
 	}
 	c.setRecorded(e, e.counted)
@@ -155,17 +146,17 @@ func (c *Cache) recordOnce(result *xlate.Result, length int) {
 // is as that left it. It credits what they counted meanwhile, and puts right those
 // that no longer agree with the pipeline.
 func (c *Cache) Inherit(megaflows iter.Seq[datapath.Megaflow], recorded Recorded, now time.Time) {
+	var untranslated xlate.Result
 	for m := range megaflows {
-		e := c.enter(m.ID, c.exactMask(m.Key, m.Mask), m.Key, now)
+		e := c.enter(m.ID, c.exactMask(m.Key, m.Mask).match(m.Key), c.holdTrail(&untranslated), now)
 		e.counted, e.recorded = recorded[m.ID].counters, recorded[m.ID].counters
 	}
 	// A recirculation ID means something only once a megaflow that leads to it was translated.
-	waiting := slices.Clone(c.entries)
+	waiting := slices.Collect(c.entries.all())
 	for before := -1; len(waiting) != before; {
 		before = len(waiting)
 		waiting = slices.DeleteFunc(waiting, func(e *entry) bool {
-			e.sample.expand(&c.key)
-			if id := c.key.RecircID.Get(); id != 0 && !c.pipeline.Knows(id) {
+			if id := c.sampleOf(e, &c.key).RecircID.Get(); id != 0 && !c.pipeline.Knows(id) {
 				return false
 			}
 			result := c.pipeline.Translate(&c.key, now)

@@ -7,7 +7,6 @@ import (
 	"slices"
 
 	"github.com/dpdkswitchd/dpdkswitchd/internal/flow"
-	"github.com/dpdkswitchd/dpdkswitchd/ofproto/classifier"
 )
 
 // A lookup in the forwarder costs a probe for each mask of the packet's port and
@@ -42,34 +41,33 @@ type partition struct{ masks []*mask }
 
 type mask struct {
 	key    flow.Key
-	words  []classifier.Bits // the nonzero ones
-	origin uint64            // names the partition
+	words  []flow.Term // as datapath.Flows takes them
+	origin uint64      // names the partition
 	seed   uint64
 	flows  int
 }
 
-// usedWords returns the forwarder's words of a key, without the long tail if that is zero.
-func usedWords(k *flow.Key) []uint64 {
-	const common = int(flow.WordMPLS)
-	if *(*[flow.DatapathWords - common]uint64)(k.Words()[common:]) == noRareWords {
-		return k.Words()[:common]
+// setWords returns those of the forwarder's words of a key that are not zero, in some room.
+func setWords(k *flow.Key, room *[flow.DatapathWords]flow.Word) []flow.Word {
+	words, n := k.Words()[:firstRareWord], 0
+	if hasRareWords(k) {
+		words = k.Words()[:flow.DatapathWords]
 	}
-	return k.Words()[:flow.DatapathWords]
-}
-
-var noRareWords [flow.DatapathWords - int(flow.WordMPLS)]uint64
-
-func appendWords(words []classifier.Bits, mask *flow.Key) []classifier.Bits {
-	for w, m := range usedWords(mask) {
-		if m != 0 {
-			words = append(words, classifier.Bits{Word: flow.Word(w), Mask: m})
+	for w, value := range words {
+		if room[n] = flow.Word(w); value != 0 {
+			n++
 		}
 	}
-	return words
+	return room[:n]
 }
 
-func (m *mask) covers(needed []classifier.Bits) bool {
-	return !slices.ContainsFunc(needed, func(b classifier.Bits) bool { return b.Mask&^m.key.Words()[b.Word] != 0 })
+// covers reports whether the mask has the needed bits, which lie in these words.
+func (m *mask) covers(needed *flow.Key, words []flow.Word) bool {
+	var lacking uint64
+	for _, w := range words {
+		lacking |= needed.Words()[w] &^ m.key.Words()[w]
+	}
+	return lacking == 0
 }
 
 // excess counts the mask's bits that are not needed. A word that is zero in the
@@ -92,9 +90,7 @@ func (c *Cache) chooseMask(key, needed *flow.Key) *mask {
 	if p := c.partitions[origin]; p != nil {
 		masks = p.masks
 	}
-	var buffer [16]classifier.Bits
-	words := appendWords(buffer[:0], needed)
-	if m := nearest(masks, words, needed, key); m != nil && m.excess(needed, key) <= tolerance(len(masks)) {
+	if m, excess := nearest(masks, needed, needed, key); excess <= tolerance(len(masks)) && m != nil {
 		return m
 	}
 	c.mask = *needed
@@ -102,7 +98,7 @@ func (c *Cache) chooseMask(key, needed *flow.Key) *mask {
 	case len(masks) >= maxMasks-1:
 		include(&c.mask, masks...)
 	case len(masks) >= fewMasks:
-		if m := nearest(masks, nil, needed, key); m.excess(needed, key) <= tolerance(len(masks)) {
+		if m, excess := nearest(masks, new(flow.Key), needed, key); excess <= tolerance(len(masks)) {
 			include(&c.mask, m)
 		}
 	}
@@ -116,21 +112,22 @@ func (c *Cache) chooseMask(key, needed *flow.Key) *mask {
 }
 
 func newMask(origin uint64, bits *flow.Key) *mask {
-	return &mask{key: *bits, words: appendWords(nil, bits), origin: origin, seed: rand.Uint64()}
+	return &mask{key: *bits, words: flow.AppendTerms(nil, bits, bits), origin: origin, seed: rand.Uint64()}
 }
 
-// nearest returns the mask with the least excess among those that cover some words.
-func nearest(masks []*mask, covered []classifier.Bits, needed, key *flow.Key) (best *mask) {
-	least := math.MaxInt
+// nearest returns the mask with the least excess among those that cover some bits, or nil.
+func nearest(masks []*mask, covered, needed, key *flow.Key) (best *mask, least int) {
+	words := setWords(covered, new([flow.DatapathWords]flow.Word))
+	least = math.MaxInt
 	for _, m := range masks {
-		if !m.covers(covered) {
+		if !m.covers(covered, words) {
 			continue
 		}
 		if excess := m.excess(needed, key); excess < least {
 			best, least = m, excess
 		}
 	}
-	return best
+	return best, least
 }
 
 func include(into *flow.Key, masks ...*mask) {

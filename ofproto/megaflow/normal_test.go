@@ -121,7 +121,7 @@ func BenchmarkMACMove(b *testing.B) {
 	for _, stations := range []int{1000, 200_000} {
 		b.Run(fmt.Sprint(stations), func(b *testing.B) {
 			r := newLearningRig(b)
-			r.flows = nullFlows{r.list}
+			r.useNullFlows()
 			r.bridge.Normal.Configure(normal.Config{MACTableSize: stations})
 			for n := range stations {
 				r.Miss(0, stationKey(1, n, (n+1)%stations), 60, r.now)

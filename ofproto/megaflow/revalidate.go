@@ -3,7 +3,8 @@ package megaflow
 import (
 	"time"
 
-	"github.com/dpdkswitchd/dpdkswitchd/ofproto/classifier"
+	"github.com/dpdkswitchd/dpdkswitchd/internal/datapath"
+	"github.com/dpdkswitchd/dpdkswitchd/internal/flow"
 	"github.com/dpdkswitchd/dpdkswitchd/ofproto/table"
 	"github.com/dpdkswitchd/dpdkswitchd/ofproto/xlate"
 )
@@ -39,34 +40,45 @@ func (c *Cache) Sync(now time.Time) {
 	c.revalidate(now)
 	c.flows.Sync()
 	for _, e := range c.retired {
+		id := e.id
 		c.credit(e, now)
 		c.forget(e)
-		c.flows.Release(e.id)
+		c.flows.Release(id)
 	}
 	c.retired = nil
 }
 
-// forget lets go of a megaflow whose last packets have been credited.
-func (c *Cache) forget(e *entry) {
-	c.recordEnd(e)
-	c.pipeline.Release(e.states)
-}
-
 func (c *Cache) revalidate(now time.Time) {
-	for !c.busy && c.findStale() {
-		stale := c.stale
-		for _, e := range stale {
-			if e.stale = false; e.at >= 0 {
-				c.retranslate(e, now)
-			}
+	for !c.busy {
+		stale := c.takeStale()
+		if len(stale) == 0 {
+			return
 		}
-		clear(stale)
-		c.stale = stale[:0]
+		for _, id := range stale {
+			c.retranslate(c.entries.at(id), now)
+		}
 	}
 }
 
-// findStale turns the noted changes into a list of megaflows, and reports whether there are any.
-func (c *Cache) findStale() bool {
+// takeStale turns the noted changes into a list of megaflows.
+func (c *Cache) takeStale() (stale []datapath.FlowID) {
+	c.markStaleTrails()
+	all := c.pipeline.TakeAllInvalid()
+	for _, t := range c.stale {
+		t.stale = false
+		for id := t.first; id != 0 && !all; id = c.entries.at(id).next {
+			stale = push(stale, id)
+		}
+	}
+	if c.stale = nil; all {
+		for e := range c.entries.installed() {
+			stale = push(stale, e.id)
+		}
+	}
+	return stale
+}
+
+func (c *Cache) markStaleTrails() {
 	for tag := range c.pipeline.Invalidated() {
 		if d := c.index.tagged(tag); d != nil {
 			c.markUsers(d)
@@ -85,28 +97,20 @@ func (c *Cache) findStale() bool {
 		l.changes, l.allChanged = nil, false
 	}
 	c.index.changed = c.index.changed[:0]
-	if c.pipeline.TakeAllInvalid() {
-		c.mark(c.entries)
-	}
 	for _, d := range c.marked {
 		d.marked = false
 	}
-	clear(c.marked)
-	c.marked = c.marked[:0]
-	return len(c.stale) > 0
+	c.marked = nil
 }
 
 func (c *Cache) markUsers(d *dependency) {
-	if !d.marked {
-		d.marked, c.marked = true, append(c.marked, d)
-		c.mark(d.users)
+	if d.marked {
+		return
 	}
-}
-
-func (c *Cache) mark(entries []*entry) {
-	for _, e := range entries {
-		if !e.stale {
-			e.stale, c.stale = true, append(c.stale, e)
+	d.marked, c.marked = true, push(c.marked, d)
+	for _, t := range d.users {
+		if !t.stale {
+			t.stale, c.stale = true, push(c.stale, t)
 		}
 	}
 }
@@ -114,8 +118,7 @@ func (c *Cache) mark(entries []*entry) {
 func (c *Cache) retranslate(e *entry, now time.Time) {
 	c.credit(e, now)
 	c.record(e)
-	e.sample.expand(&c.key)
-	c.reconcile(e, c.pipeline.Translate(&c.key, now), now)
+	c.reconcile(e, c.pipeline.Translate(c.sampleOf(e, &c.key), now), now)
 }
 
 // reconcile keeps, replaces or removes a megaflow. A successor is installed
@@ -123,8 +126,7 @@ func (c *Cache) retranslate(e *entry, now time.Time) {
 func (c *Cache) reconcile(e *entry, result *xlate.Result, now time.Time) {
 	c.stats.Revalidated++
 	key := result.Key
-	var buffer [16]classifier.Bits
-	fits := e.mask.covers(appendWords(buffer[:0], &result.Mask))
+	fits := e.mask.covers(&result.Mask, setWords(&result.Mask, new([flow.DatapathWords]flow.Word)))
 	// Only a real packet may change the pipeline, so the next one has to miss.
 	cacheable := !result.Uncacheable && len(result.Changes) == 0
 	if cacheable && fits && c.flows.Does(e.id, result.Actions) {
@@ -132,24 +134,18 @@ func (c *Cache) reconcile(e *entry, result *xlate.Result, now time.Time) {
 		return
 	}
 	c.stats.Replaced++
-	c.noteUnderWay(e.states)
-	var successor *entry
-	if cacheable {
-		mask := e.mask
-		if !fits {
-			mask = c.chooseMask(key, &result.Mask)
-		}
+	c.noteUnderWay(e.trail.states)
+	var successor datapath.FlowID
+	if cacheable && fits {
+		successor = c.install(match{e.mask, key, e.hash}, c.holdTrail(result), result.Actions, e.id, now)
+	} else if cacheable {
 		// One that is there already is either right, or about to be put right.
-		if fits || c.find(mask, key) == nil {
-			successor = c.install(mask, key, result, now)
+		if m := c.chooseMask(key, &result.Mask).match(key); c.find(m) == 0 {
+			successor = c.install(m, c.holdTrail(result), result.Actions, 0, now)
 		}
 	}
-	if successor != nil {
-		successor.used = e.used
+	if successor != 0 {
+		c.entries.at(successor).used = e.used
 	}
-	if successor != nil && fits {
-		c.retire(e)
-	} else {
-		c.remove(e)
-	}
+	c.remove(e)
 }

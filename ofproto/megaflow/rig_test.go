@@ -38,11 +38,16 @@ func (f *listFlow) matches(key *flow.Key) bool {
 		!slices.ContainsFunc(f.terms, func(t flow.Term) bool { return key.Words()[t.Word]&t.Mask != t.Value })
 }
 
-func (l *listFlows) Install(key, mask *flow.Key, actions []datapath.Action) (datapath.FlowID, error) {
-	f := &listFlow{origin: key.Words()[flow.WordInPort], terms: flow.AppendTerms(nil, key, mask), actions: slices.Clone(actions), live: true}
+func (l *listFlows) Install(key *flow.Key, mask []flow.Term, actions []datapath.Action, replaced datapath.FlowID) (datapath.FlowID, error) {
+	f := &listFlow{origin: key.Words()[flow.WordInPort], terms: slices.Clone(mask), actions: slices.Clone(actions), live: true}
 	f.sample = datapath.Sample(key.Words()[:])
-	for _, old := range l.flows {
-		if old.matches(key) && slices.Equal(old.terms, f.terms) {
+	for i, term := range mask {
+		f.terms[i].Value = key.Words()[term.Word] & term.Mask
+	}
+	for id, old := range l.flows {
+		if same := old.matches(key) && slices.Equal(old.terms, f.terms); id != 0 && same != (datapath.FlowID(id) == replaced) {
+			panic(fmt.Sprintf("megaflow %d has the same match: %t; but %d is said to be replaced", id, same, replaced))
+		} else if same {
 			old.live = false
 		}
 	}
@@ -54,6 +59,7 @@ func (l *listFlows) Remove(id datapath.FlowID)                     { l.flows[id]
 func (l *listFlows) Release(id datapath.FlowID)                    { l.flows[id] = nil }
 func (l *listFlows) Counters(id datapath.FlowID) datapath.Counters { return l.flows[id].counters }
 func (l *listFlows) Actions(id datapath.FlowID) []datapath.Action  { return l.flows[id].actions }
+func (l *listFlows) Sample(id datapath.FlowID) *datapath.Sample    { return &l.flows[id].sample }
 func (l *listFlows) Flush()                                        {}
 func (l *listFlows) Sync()                                         {}
 

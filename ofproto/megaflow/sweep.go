@@ -6,16 +6,13 @@ const (
 	// SweepInterval is how far counters and the ages of rules may lag behind
 	// traffic, unless Credit is called.
 	SweepInterval = 500 * time.Millisecond
-	// sweepSlice bounds the megaflows that one Tick visits.
-	sweepSlice = 2048
+	// sweepSlice bounds the pages of megaflows that one Tick visits.
+	sweepSlice = 2048 / pageSize
 )
 
 // Credit brings every counter of the pipeline up to date.
 func (c *Cache) Credit(now time.Time) {
-	for _, e := range c.entries {
-		c.credit(e, now)
-	}
-	for _, e := range c.retired {
+	for e := range c.entries.all() {
 		c.credit(e, now)
 	}
 }
@@ -27,24 +24,25 @@ func (c *Cache) Tick(now time.Time) (more bool) {
 		if now.Before(c.nextSweep) {
 			return false
 		}
-		c.sweepAt, c.nextSweep = len(c.entries), now.Add(SweepInterval)
+		c.sweepAt, c.nextSweep = len(c.entries.pages), now.Add(SweepInterval)
 		c.pipeline.ExpireStates()
 	}
 	maxIdle := c.limits.MaxIdle
-	if len(c.entries) >= c.limits.MaxFlows {
+	if c.byMatch.items >= c.limits.MaxFlows {
 		maxIdle = min(maxIdle, SweepInterval)
 	}
-	// Downwards, as a removal fills its gap from the top.
-	c.sweepAt = min(c.sweepAt, len(c.entries))
-	for end := max(0, c.sweepAt-sweepSlice); c.sweepAt > end; {
-		c.sweepAt--
-		e := c.entries[c.sweepAt]
+	end := c.sweepAt
+	c.sweepAt = max(0, end-sweepSlice)
+	for e := range entriesOf(c.entries.pages[c.sweepAt:end]) {
+		if e.retired() {
+			continue
+		}
 		c.credit(e, now)
 		idle := time.Duration(now.UnixNano() - e.used)
 		if idle >= min(restAfter, maxIdle) {
 			c.record(e)
 		}
-		if idle >= maxIdle || len(c.entries) > c.limits.MaxFlows {
+		if idle >= maxIdle || c.byMatch.items > c.limits.MaxFlows {
 			c.stats.Expired++
 			c.remove(e)
 		}
@@ -57,8 +55,8 @@ func (c *Cache) Tick(now time.Time) (more bool) {
 
 // Purge removes every megaflow, and credits all that they counted.
 func (c *Cache) Purge(now time.Time) {
-	for len(c.entries) > 0 {
-		c.remove(c.entries[len(c.entries)-1])
+	for e := range c.entries.installed() {
+		c.remove(e)
 	}
 	c.Sync(now)
 }

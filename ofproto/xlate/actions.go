@@ -222,11 +222,11 @@ func (x *translation) checkLength(a *openflow.CheckPktLarger) {
 	x.freeze(func(frames []frame) {
 		branch := func(bit uint64) []datapath.Action {
 			x.exited = false
-			return slices.Clone(unwrapTail(x.nested(func() {
+			return x.apart(func() {
 				x.note("if the result of check_pkt_larger is %d:", bit)
 				x.writeUint(a.Dst, bit)
 				x.runFrames(frames)
-			})))
+			})
 		}
 		x.emit(datapath.CheckLength{Length: uint32(a.Len), Larger: branch(1), NotLarger: branch(0)})
 		x.exited = false

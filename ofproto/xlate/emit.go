@@ -1,6 +1,7 @@
 package xlate
 
 import (
+	"math"
 	"math/bits"
 	"slices"
 
@@ -107,7 +108,19 @@ func (x *translation) put(action datapath.Action) {
 		x.fail(datapath.DropTooManyActions)
 		return
 	}
+	x.closeCopy()
 	x.result.Actions = append(x.result.Actions, action)
+}
+
+// noOpenCopy is translation.openCopy when the last actions need no copy.
+const noOpenCopy = math.MaxInt
+
+// closeCopy puts the last actions on a copy if they need one, because more will follow.
+func (x *translation) closeCopy() {
+	if begin, actions := x.openCopy, x.result.Actions; begin != noOpenCopy {
+		clone := datapath.Clone{Actions: slices.Clone(unwrapTail(actions[begin:]))}
+		x.result.Actions, x.openCopy = append(actions[:begin], clone), noOpenCopy
+	}
 }
 
 // onCopy runs part of the pipeline on a copy of the packet and all its state.
@@ -115,37 +128,44 @@ func (x *translation) put(action datapath.Action) {
 // something follows it.
 func (x *translation) onCopy(part func()) {
 	bridge, mirrored := x.bridge, x.mirrored
-	actions := x.nested(func() {
+	begin := x.nested(func() {
 		if part(); x.bridge == bridge {
 			mirrored |= x.mirrored
 		}
 	})
 	x.mirrored = mirrored // a mirror gets one copy, however many the pipeline makes
-	if slices.ContainsFunc(actions, affectsRest) {
-		x.put(datapath.Clone{Actions: slices.Clone(unwrapTail(actions))})
-	} else {
-		x.result.Actions = append(x.result.Actions, actions...)
+	if actions := x.result.Actions; slices.ContainsFunc(actions[begin:min(len(actions), x.openCopy)], affectsRest) {
+		x.openCopy = begin
 	}
 }
 
+// apart runs part of the pipeline as the whole of a list, and returns that.
+func (x *translation) apart(part func()) []datapath.Action {
+	begin := x.nested(part)
+	actions := slices.Clone(unwrapTail(x.result.Actions[begin:]))
+	x.result.Actions, x.openCopy = x.result.Actions[:begin], noOpenCopy
+	return actions
+}
+
 // nested runs part of the pipeline, and then restores the state. It returns the
-// part's actions, which are valid until the next one is added.
-func (x *translation) nested(part func()) []datapath.Action {
+// place of the part's first action.
+func (x *translation) nested(part func()) (begin int) {
+	x.flush()
+	x.closeCopy()
+	begin = len(x.result.Actions)
 	if x.copies >= MaxCopies {
 		x.fail(datapath.DropTooDeep)
-		return nil
+		return begin
 	}
 	x.copies++
-	x.flush()
-	saved, begin := x.packetState, len(x.result.Actions)
+	saved := x.packetState
 	part()
 	x.finishFreezing()
 	x.packetState = saved
 	x.discardWrites()
 	x.copies--
-	actions := x.result.Actions[begin:]
-	x.result.Actions = x.result.Actions[:begin]
-	return trim(actions)
+	x.result.Actions = x.result.Actions[:begin+len(trim(x.result.Actions[begin:]))]
+	return begin
 }
 
 // affectsRest reports whether later actions of the same list would notice the action.

@@ -132,7 +132,7 @@ func (x *translation) selectBucket(g *compiledGroup, hashed bool) {
 		x.runBucket(g, live[0])
 	case g.Selection.Method == "hash":
 		slots := g.slotsFor(live)
-		x.runBucket(g, int(slots[x.hashSelection(&g.Selection)%uint64(len(slots))]))
+		x.runBucket(g, int(slots[x.hashSelection(&g.Selection)&uint64(len(slots)-1)]))
 	case hashed:
 		slots := g.slotsFor(live)
 		x.runBucket(g, int(slots[x.hashBits(uint32(len(slots)-1))]))

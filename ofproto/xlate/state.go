@@ -148,6 +148,9 @@ func (s *State) overlay(key *flow.Key) {
 	}
 }
 
+// ID returns the recirculation ID, or the cookie of the upcall.
+func (s *State) ID() uint32 { return s.id }
+
 // Recirculates reports whether the state is that of a packet that the forwarder looks up again.
 func (s *State) Recirculates() bool { return s.packetIn == nil }
 

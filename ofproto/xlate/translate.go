@@ -42,6 +42,8 @@ type translation struct {
 	exited   bool
 	freezing *freezer // set while the lists of actions that are running unwind
 
+	openCopy int // the actions from here on must run on a copy if any follows
+
 	depth, copies, lookups, steps, emitted int
 	failed                                 bool
 	failure                                datapath.DropReason
@@ -114,7 +116,7 @@ func (dp *Datapath) begin(key *flow.Key, now time.Time, trace *Trace) *translati
 	x.discardWrites()
 	x.position = position{cookie: openflow.NoCookie, reason: openflow.ReasonAction}
 	x.injected, x.exited, x.freezing, x.failed = false, false, nil, false
-	x.depth, x.lookups, x.steps, x.emitted = 0, 0, 0, 0
+	x.depth, x.lookups, x.steps, x.emitted, x.openCopy = 0, 0, 0, 0, noOpenCopy
 	copy(x.key.Words()[:flow.WordTunID], key.Words()[:])
 	x.key.ActsetOutput.Set(uint32(openflow.PortUnset))
 	x.fixed[flow.WordInPort] = allBits

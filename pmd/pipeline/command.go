@@ -39,8 +39,8 @@ func (p *Pipeline) applySlice() {
 func (p *Pipeline) apply(kind datapath.Kind, message []uint64) {
 	switch kind {
 	case datapath.KindInstall:
-		install, rest := datapath.Split[datapath.InstallMessage](message)
-		p.install(install, datapath.SliceOf[flow.Term](rest, int(install.Terms)))
+		install, _ := datapath.Split[datapath.InstallMessage](message)
+		p.install(install)
 	case datapath.KindRemove:
 		remove, _ := datapath.Split[datapath.RemoveMessage](message)
 		p.remove(remove.ID)
@@ -65,21 +65,29 @@ func (p *Pipeline) apply(kind datapath.Kind, message []uint64) {
 	}
 }
 
-func (p *Pipeline) install(message *datapath.InstallMessage, terms []flow.Term) {
+func (p *Pipeline) install(message *datapath.InstallMessage) {
+	p.serial, p.highestID = message.Serial, max(p.highestID, message.ID)
+	if p.discardShelved(message.Replaced); !p.shelve(message) {
+		p.insert(message, message.Match())
+	}
+}
+
+func (p *Pipeline) insert(message *datapath.InstallMessage, terms []flow.Term) {
 	megaflow, replaced := p.table.Insert(message.Origin, terms, valueOf(message.ID, message.Serial))
 	if replaced != 0 {
 		p.record(replaced).Live, p.megaflows[datapath.FlowID(replaced)] = 0, nil
 	}
-	p.megaflows[message.ID], p.highestID = megaflow, max(p.highestID, message.ID)
+	p.megaflows[message.ID] = megaflow
 	record := &p.shared.Flows[message.ID]
 	if record.Serial.Load() != message.Serial {
 		record.Counters = datapath.Counters{}
 		record.Serial.Store(message.Serial)
 	}
-	record.Live, record.Program, p.serial = message.Serial, message.Program, message.Serial
+	record.Live, record.Program = message.Serial, message.Program
 }
 
 func (p *Pipeline) remove(id datapath.FlowID) {
+	p.discardShelved(id)
 	if megaflow := p.megaflows[id]; megaflow != nil {
 		p.shared.Flows[id].Live, p.megaflows[id] = 0, nil
 		p.table.Remove(megaflow, func(c *cache) { c.Close(&p.caches) })
@@ -113,7 +121,7 @@ func (p *Pipeline) executeMessage(message []uint64) {
 func (p *Pipeline) Spawn(number int, io IO) *Pipeline {
 	p.memory.Workers[number].CommandTail.Store(p.shared.CommandTail.Load())
 	child := New(p.memory, p.tracking.table, number, io)
-	p.Megaflows(0, datapath.MaxFlows, child.install)
-	child.serial, child.VLANs, child.DisableEMC = p.serial, p.VLANs, p.DisableEMC
+	p.Megaflows(0, datapath.MaxFlows, child.insert)
+	child.serial, child.highestID, child.VLANs, child.DisableEMC = p.serial, p.highestID, p.VLANs, p.DisableEMC
 	return child
 }

@@ -13,7 +13,9 @@ func (p *Pipeline) Megaflows(begin, end datapath.FlowID, visit func(*datapath.In
 	var terms []flow.Term
 	var message datapath.InstallMessage
 	for id := begin; id < end && id <= p.highestID; id++ {
-		if megaflow := p.megaflows[id]; megaflow != nil {
+		if shelved := p.shelf.get(id); shelved != nil {
+			visit(shelved, shelved.Match())
+		} else if megaflow := p.megaflows[id]; megaflow != nil {
 			record := &p.shared.Flows[id]
 			terms = slices.AppendSeq(terms[:0], megaflow.Terms())
 			message = datapath.InstallMessage{Origin: megaflow.Origin(), ID: id, Serial: record.Live, Program: record.Program, Terms: uint32(len(terms))}

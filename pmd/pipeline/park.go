@@ -43,6 +43,15 @@ func newParking(first uint64) parking {
 
 func (k *parking) slot(n uint64) *slot { return &k.slots[n%MaxParked] }
 
+// forgetSweepsSince makes a megaflow of that serial call for a sweep, as if it were new.
+func (k *parking) forgetSweepsSince(serial uint32) {
+	for depth, swept := range k.swept {
+		if int32(serial-swept) <= 0 {
+			k.swept[depth] = serial - 1
+		}
+	}
+}
+
 // Parked returns the number of packets that wait for the slow path.
 func (p *Pipeline) Parked() int { return p.parked.count }
 
@@ -109,6 +118,7 @@ func (p *Pipeline) answer(message *datapath.AnswerMessage) {
 	p.depth = s.depth
 	pkt := p.unpark(s)
 	if message.ID != 0 {
+		p.unshelve(message.ID)
 		p.shared.Flows[message.ID].Add(datapath.Counters{Packets: 1, Bytes: uint64(pkt.Buf.Len())})
 	}
 	p.execute([]*flow.Packet{pkt}, []datapath.ProgramRef{message.Program})

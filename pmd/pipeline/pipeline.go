@@ -54,6 +54,7 @@ type Pipeline struct {
 	table     *dpcls.Table[cache]
 	caches    emc.Memory
 	megaflows []*dpcls.Megaflow // by FlowID
+	shelf     shelf             // nil if none is shelved
 	highestID datapath.FlowID
 	serial    uint32 // of the newest megaflow
 
@@ -111,6 +112,7 @@ func (p *Pipeline) Close() {
 	p.table.Close()
 	p.arena.Close()
 	offheap.Free(p.megaflows)
+	offheap.Free(p.shelf)
 	offheap.Free(p.packets)
 	offheap.Free(p.outputs.queues)
 	offheap.Free(p.parked.slots)

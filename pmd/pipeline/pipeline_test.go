@@ -17,20 +17,32 @@ func TestColdStartLosesAndReordersNothing(t *testing.T) {
 	for seed := range uint64(60) {
 		rng, r := rand.New(rand.NewPCG(seed, 0)), newRig(t)
 		installed := map[[2]uint32]datapath.FlowID{}
-		answer := func() bool {
-			ticket, key, ok := r.nextMiss()
-			if !ok {
-				return false
-			}
+		megaflowFor := func(key *flow.Key) datapath.FlowID {
 			mask, action := &flow.Key{IPv4Dst: flow.IPv4{3: 0xff}}, datapath.Action(datapath.Recirculate{ID: 1})
 			name := [2]uint32{0, uint32(key.IPv4Dst[3])}
 			if key.RecircID.Get() == 1 {
 				mask, action, name = &flow.Key{IPv4Src: flow.IPv4{3: 0xff}}, out, [2]uint32{1, uint32(key.IPv4Src[3])}
 			}
 			if installed[name] == 0 {
-				installed[name] = r.install(&key, mask, action)
+				installed[name] = r.install(key, mask, action)
 			}
-			command(r, datapath.KindAnswer, datapath.AnswerMessage{Ticket: ticket, ID: installed[name], Program: r.programs[installed[name]]})
+			return installed[name]
+		}
+		if seed%2 == 1 { // some megaflows are there already, but shelved
+			r.ShelveOthersMegaflows()
+			for range 10 {
+				key := &flow.Key{IPv4Src: flow.IPv4{3: byte(rng.IntN(6))}, IPv4Dst: flow.IPv4{3: byte(rng.IntN(6))}}
+				key.Words()[flow.WordInPort] = flow.Origin(inPort, rng.Uint32N(2))
+				megaflowFor(key)
+			}
+		}
+		answer := func() bool {
+			ticket, key, ok := r.nextMiss()
+			if !ok {
+				return false
+			}
+			id := megaflowFor(&key)
+			command(r, datapath.KindAnswer, datapath.AnswerMessage{Ticket: ticket, ID: id, Program: r.programs[id]})
 			return true
 		}
 		count := uint32(0)
@@ -110,6 +122,33 @@ func TestASpawnedPipelineHasTheMegaflows(t *testing.T) {
 	r.expect(outPort, frame)
 	if counted := r.memory.Workers[1].Flows[id].Packets; counted != 1 {
 		t.Errorf("the new worker counted %d packets", counted)
+	}
+}
+
+func TestShelvedMegaflowsAreReplacedRemovedAndPassedOn(t *testing.T) {
+	r, frame, mask := newRig(t), udp.frame(t), &flow.Key{IPProto: 0xff}
+	r.ShelveOthersMegaflows()
+	removed := r.install(&flow.Key{InPort: keyOf(frame).InPort}, mask, out)
+	old, program := r.install(keyOf(frame), mask, other), r.programs[removed]
+	successor := datapath.InstallMessage{Origin: flow.Origin(inPort, 0), ID: 9, Serial: 9, Program: program, Terms: 1, Replaced: old}
+	command(r, datapath.KindInstall, successor, flow.AppendTerms(nil, keyOf(frame), mask)...)
+	command(r, datapath.KindRemove, datapath.RemoveMessage{ID: removed})
+	var listed []datapath.FlowID
+	r.Megaflows(0, datapath.MaxFlows, func(m *datapath.InstallMessage, _ []flow.Term) { listed = append(listed, m.ID) })
+	if len(listed) != 1 || listed[0] != successor.ID {
+		t.Errorf("megaflows %v are listed, want only %d", listed, successor.ID)
+	}
+	child := r.Spawn(1, r)
+	defer child.Close()
+	r.inUse++
+	child.Receive(inPort, []*packet.Buffer{r.keep(packet.NewBuffer(frame))})
+	r.receive(frame)
+	ticket, _, _ := r.nextMiss()
+	command(r, datapath.KindAnswer, datapath.AnswerMessage{Ticket: ticket, ID: successor.ID, Program: program})
+	r.receive(frame)
+	r.expect(outPort, frame, frame, frame)
+	if misses, counted := r.shared.Counters.Misses, r.shared.Flows[successor.ID].Packets; misses != 1 || counted != 2 {
+		t.Errorf("%d misses and %d packets counted, want 1 and 2", misses, counted)
 	}
 }
 

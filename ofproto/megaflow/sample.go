@@ -1,0 +1,56 @@
+package megaflow
+
+import (
+	"math/bits"
+
+	"github.com/dpdkswitchd/dpdkswitchd/internal/datapath"
+	"github.com/dpdkswitchd/dpdkswitchd/internal/flow"
+)
+
+// The whole key of the packet that caused a megaflow is kept, so that if the
+// megaflow must be split, its successor is ready for that packet's flow. The
+// forwarder has its common words, as a datapath.Sample.
+
+// rareWords are the rest of such a key: nil if all are zero, else a bitmap of
+// the others, and then those.
+type rareWords []uint64
+
+const firstRareWord = len(datapath.Sample{})
+
+var _ [64 - len(noRareWords)]struct{} // one word holds the bitmap
+
+var noRareWords [flow.DatapathWords - firstRareWord]uint64
+
+func hasRareWords(k *flow.Key) bool {
+	return *(*[len(noRareWords)]uint64)(k.Words()[firstRareWord:]) != noRareWords
+}
+
+func rareWordsOf(key *flow.Key) rareWords {
+	if !hasRareWords(key) {
+		return nil
+	}
+	words := make(rareWords, 1, 1+len(noRareWords))
+	for w, value := range key.Words()[firstRareWord:flow.DatapathWords] {
+		if value != 0 {
+			words[0] |= 1 << w
+			words = append(words, value)
+		}
+	}
+	return cloneOrNil(words)
+}
+
+func (r rareWords) expand(common *datapath.Sample, key *flow.Key) {
+	datapath.GetKey(common[:], key)
+	if r == nil {
+		return
+	}
+	for present, values := r[0], r[1:]; present != 0; present, values = present&(present-1), values[1:] {
+		key.Words()[firstRareWord+bits.TrailingZeros64(present)] = values[0]
+	}
+}
+
+// sampleOf stores the key that caused a megaflow, and returns it.
+func (c *Cache) sampleOf(e *entry, key *flow.Key) *flow.Key {
+	e.rare.expand(c.flows.Sample(e.id), key)
+	return key
+}

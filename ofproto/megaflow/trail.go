@@ -1,0 +1,115 @@
+package megaflow
+
+import (
+	"hash/maphash"
+	"slices"
+	"time"
+
+	"github.com/dpdkswitchd/dpdkswitchd/internal/datapath"
+	"github.com/dpdkswitchd/dpdkswitchd/ofproto/classifier"
+	"github.com/dpdkswitchd/dpdkswitchd/ofproto/xlate"
+)
+
+// trail is the way that a translation took: what it depended on, what its packets
+// count in, and the states that it needs. Megaflows that took one way share it.
+type trail struct {
+	edges   []edge // to its lookups, and then to its tags
+	effects []xlate.Effect
+	states  []*xlate.State
+
+	hash    uint32
+	holders int32           // its megaflows, the retired ones too
+	first   datapath.FlowID // of the list of those that are installed
+	stale   bool
+
+	edgeRoom [3]edge // saves a short trail an allocation
+}
+
+var effectSeed = maphash.MakeSeed()
+
+// holdTrail returns the trail of a translation, until releaseTrail.
+func (c *Cache) holdTrail(result *xlate.Result) *trail {
+	lookups := c.lookups[:0]
+	var hash uint64
+	for i := range result.Lookups {
+		d := c.index.lookup(&result.Lookups[i])
+		lookups, hash = append(lookups, d), hash*31+d.hash
+	}
+	for _, tag := range result.Tags {
+		hash = hash*31 + tag
+	}
+	for _, effect := range result.Effects {
+		hash = hash*31 + maphash.Comparable(effectSeed, effect)
+	}
+	for _, state := range result.States {
+		hash = hash*31 + uint64(state.ID())
+	}
+	hash = classifier.Mix(hash, 0)
+	t := c.trails.find(uint32(hash), func(t *trail) bool { return t.equal(lookups, result) })
+	if t == nil {
+		t = &trail{hash: uint32(hash), effects: cloneOrNil(result.Effects), states: cloneOrNil(result.States)}
+		c.index.link(t, lookups, result.Tags)
+		c.pipeline.Hold(t.states)
+		c.trails.add(t.hash, t)
+	}
+	clear(lookups)
+	c.lookups = lookups
+	t.holders++
+	return t
+}
+
+// cloneOrNil keeps no reference to an empty slice's array.
+func cloneOrNil[T any](s []T) []T { return append([]T(nil), s...) }
+
+func (t *trail) equal(lookups []*dependency, result *xlate.Result) bool {
+	return len(t.edges) == len(lookups)+len(result.Tags) &&
+		slices.EqualFunc(t.edges[:len(lookups)], lookups, func(e edge, d *dependency) bool { return e.to == d }) &&
+		slices.EqualFunc(t.edges[len(lookups):], result.Tags, func(e edge, tag xlate.Tag) bool { return e.to.isTag(tag) }) &&
+		slices.Equal(t.effects, result.Effects) && slices.Equal(t.states, result.States)
+}
+
+func (c *Cache) releaseTrail(t *trail) {
+	if t.holders--; t.holders == 0 {
+		c.trails.remove(t.hash, t)
+		c.index.unlink(t)
+		c.pipeline.Release(t.states)
+	}
+}
+
+// join lists an installed megaflow on its trail.
+func (c *Cache) join(e *entry) {
+	if e.previous, e.next = 0, e.trail.first; e.next != 0 {
+		c.entries.at(e.next).previous = e.id
+	}
+	e.trail.first = e.id
+}
+
+// leave undoes join.
+func (c *Cache) leave(e *entry) {
+	if e.next != 0 {
+		c.entries.at(e.next).previous = e.previous
+	}
+	if e.previous != 0 {
+		c.entries.at(e.previous).next = e.next
+	} else {
+		e.trail.first = e.next
+	}
+}
+
+// visits yields the trail's passages through tables.
+func (t *trail) visits(yield func(*xlate.Visit) bool) {
+	for _, edge := range t.edges {
+		if edge.to.lookups == nil || !yield(&edge.to.visit) {
+			return
+		}
+	}
+}
+
+func (t *trail) credit(c datapath.Counters, now time.Time) {
+	for visit := range t.visits {
+		visit.Credit(c.Packets, c.Bytes, now)
+	}
+	for _, effect := range t.effects {
+		effect.Credit(c.Packets, c.Bytes, now)
+	}
+}
