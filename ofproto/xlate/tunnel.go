@@ -154,7 +154,7 @@ func (x *translation) becomeOuter(header []byte) {
 }
 
 // terminate looks at a packet on its way to the host. It reports true if the packet
-// belongs to a tunnel and has been taken out of it instead.
+// belongs to a tunnel and has been taken out of it, or dropped, instead.
 func (x *translation) terminate(port *Port) bool {
 	dp, k := x.dp, &x.key
 	if x.depend(dp.Tunnels.Tag()); dp.Tunnels.Empty() {
@@ -167,7 +167,11 @@ func (x *translation) terminate(port *Port) bool {
 		x.trap(TrapNeighbor, port, 0)
 		return false
 	}
-	if !x.has(flow.NeedsIP) || read(x, &k.EthDst) != port.MAC || x.isFragment() {
+	if !x.has(flow.NeedsIP) || read(x, &k.EthDst) != port.MAC {
+		return false
+	}
+	fragment := x.isFragment()
+	if fragment && x.readBits(&k.IPFrag, flow.FragLater) != 0 { // it does not show whose it is
 		return false
 	}
 	proto := read(x, &k.IPProto)
@@ -179,6 +183,11 @@ func (x *translation) terminate(port *Port) bool {
 	})
 	if i < 0 || !dp.Routes.Owns(port.Name, x.ipDestination()) {
 		return false
+	}
+	if fragment {
+		x.note("a tunnel's packets are not reassembled; lower the MTU behind its far end, or raise the underlay's")
+		x.put(datapath.Drop{Reason: datapath.DropFragment})
+		return true
 	}
 	x.note("taken out of its tunnel")
 	x.emit(datapath.TunnelPop{Type: dp.Tunnels.Listeners()[i].Type})
