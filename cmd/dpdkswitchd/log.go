@@ -35,7 +35,15 @@ func (d *daemon) logCommands() []unixctl.Command {
 		{Name: "vlog/reopen", Run: func([]string) (string, error) {
 			return "", errors.New("the log goes to standard error, so there is no file to reopen")
 		}},
-		// The log limits no rate, so this asks for what already holds.
-		{Name: "vlog/disable-rate-limit", Usage: "[module]...", MaxArgs: unixctl.Unlimited, Run: func([]string) (string, error) { return "", nil }},
+		rateCommand("vlog/disable-rate-limit", false),
+		rateCommand("vlog/enable-rate-limit", true),
 	}
+}
+
+// rateCommand acts on every module, and so on any that are named.
+func rateCommand(name string, limit bool) unixctl.Command {
+	return unixctl.Command{Name: name, Usage: "[module]...", MaxArgs: unixctl.Unlimited, Run: func([]string) (string, error) {
+		logging.LimitRates(limit)
+		return "", nil
+	}}
 }

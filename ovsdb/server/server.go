@@ -17,11 +17,10 @@ import (
 	"slices"
 	"sync"
 	"sync/atomic"
-	"time"
 
 	"go.uber.org/zap"
-	"go.uber.org/zap/zapcore"
 
+	"github.com/dpdkswitchd/dpdkswitchd/internal/logging"
 	"github.com/dpdkswitchd/dpdkswitchd/internal/stream"
 	"github.com/dpdkswitchd/dpdkswitchd/ovsdb"
 )
@@ -70,7 +69,7 @@ type Server struct {
 func New(options Options) *Server {
 	options.MaxMessageBytes = cmp.Or(options.MaxMessageBytes, DefaultMaxMessageBytes)
 	s := &Server{
-		options: options, log: cmp.Or(options.Log, zap.NewNop()).WithOptions(zap.WrapCore(limitRate)),
+		options: options, log: logging.RateLimited(cmp.Or(options.Log, zap.NewNop())),
 		id: ovsdb.NewUUID(), catalog: ovsdb.New(catalogSchema()),
 		locks:   lockTable{queues: map[string][]*claim{}},
 		sources: map[string]source{}, remotes: map[string]*remote{},
@@ -80,12 +79,6 @@ func New(options Options) *Server {
 	s.attach(s.catalog)
 	s.maintaining.Go(s.maintain)
 	return s
-}
-
-// limitRate keeps clients from flooding the log.
-func limitRate(core zapcore.Core) zapcore.Core {
-	const perMinute = 20 // of each message
-	return zapcore.NewSamplerWithOptions(core, time.Minute, perMinute, 0)
 }
 
 // Close ends every remote and connection. The databases stay open: they are the caller's.
