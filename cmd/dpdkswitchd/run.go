@@ -131,9 +131,6 @@ func (d *daemon) start(ctx context.Context) error {
 		return err
 	}
 	d.log.Info("starting dpdkswitchd", zap.String("version", version()), zap.String("rundir", d.runDir))
-	if err := os.MkdirAll(filepath.Dir(d.files[0]), 0o755); err != nil {
-		return fmt.Errorf("%w; choose another place with --db", err)
-	}
 	databases, err := dbservice.Start(dbservice.Options{
 		Flags: d.remotes, RunDir: d.runDir, Files: d.files, Schema: vswitch.Schema(), Commands: d.commands, Log: d.log,
 	})
@@ -157,30 +154,33 @@ func (d *daemon) start(ctx context.Context) error {
 	// The database listens first, so that a setting which hangs a driver can be corrected.
 	// Over a running forwarder it waits for the status columns: ovn-controller would take
 	// their absence for an outage, and give up its gateways.
-	if !d.adopted {
-		if err := databases.Listen(); err != nil {
-			return err
-		}
-	}
-	if sw != nil {
-		var running sync.WaitGroup
-		running.Go(func() { sw.Run(ctx) })
-		d.onStop(running.Wait)
-		select {
-		case <-sw.Ready():
-		case <-ctx.Done():
-		case <-time.After(startupPatience):
-		}
-	}
+	startSwitch := sync.OnceFunc(func() { d.startSwitch(ctx, sw) })
 	if d.adopted {
-		if err := databases.Listen(); err != nil {
-			return err
-		}
+		startSwitch()
 	}
+	if err := databases.Listen(); err != nil {
+		return err
+	}
+	startSwitch()
 	for _, endpoint := range endpoints {
 		endpoint.Serve()
 	}
 	return nil
+}
+
+// startSwitch runs the switch, if there is one, and waits for its stored configuration to apply.
+func (d *daemon) startSwitch(ctx context.Context, sw *vswitch.Switch) {
+	if sw == nil {
+		return
+	}
+	var running sync.WaitGroup
+	running.Go(func() { sw.Run(ctx) })
+	d.onStop(running.Wait)
+	select {
+	case <-sw.Ready():
+	case <-ctx.Done():
+	case <-time.After(startupPatience):
+	}
 }
 
 // claimRunDir takes the pid files, which go last when the daemon stops.

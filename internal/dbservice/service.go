@@ -79,7 +79,7 @@ func Start(options Options) (*Service, error) {
 
 func (s *Service) create(path string) error {
 	if err := os.MkdirAll(filepath.Dir(path), 0o755); err != nil {
-		return err
+		return fmt.Errorf("%w; choose another place with --db", err)
 	}
 	s.options.Log.Info("creating the database", zap.String("file", path))
 	return ovsdb.Create(path, s.options.Schema)

@@ -138,7 +138,7 @@ func (s *Switch) settle() {
 	}
 	for _, b := range s.pending.bridges {
 		if b.openflow != nil {
-			s.bridgeChanged(b)
+			s.configureSwitching(b) // after the ports, which its mirrors name
 		}
 		s.reportBridge(b)
 	}
@@ -192,12 +192,12 @@ func (s *Switch) placePort(name string, r row) {
 	if before := s.ports[name]; before != nil && (before != b || len(members) == 0) {
 		delete(s.ports, name)
 		if before.openflow != nil {
-			s.portRemoved(before, name)
+			before.openflow.RemoveSwitchPort(name)
 		}
 	}
 	if len(members) > 0 {
 		s.ports[name] = b
-		s.portChanged(b, r, members)
+		s.configureSwitchPort(b, r, members)
 	}
 	s.pending.sync = true
 }

@@ -89,13 +89,16 @@ func (s *Switch) join(i *iface) error {
 	if b.openflow == nil {
 		return fmt.Errorf("bridge %s does not work: %w", b.name, b.problem)
 	}
-	config := ofproto.PortConfig{Name: i.name, Status: portStatus(i.status)}
+	config := ofproto.PortConfig{
+		Name: i.name, Status: portStatus(i.status), BFD: bfdConfig(i.row),
+		Host: i.device.Type == datapath.Internal || i.device.Type == datapath.Tap,
+	}
 	if i.handle != nil {
 		config.Device, config.Datapath = i.handle, i.handle.id
 	} else if i.kind == patchType {
 		config.Peer = keyPeer.of(i.row)
 	}
-	if err := s.describePort(i, &config); err != nil {
+	if err := s.describeTunnel(i, &config); err != nil {
 		return err
 	}
 	isNew := i.ofport == 0

@@ -72,6 +72,7 @@ func (s *Switch) reportEverything() {
 	s.refreshDeviceStatistics()
 	for _, b := range s.bridges {
 		s.reportBridge(b)
+		s.reportMirrors(b)
 	}
 	for _, i := range s.interfaces {
 		s.reportInterface(i)
@@ -126,7 +127,7 @@ func (s *Switch) describeWorking(i *iface, values ovsdb.Values) {
 	if peer := s.interfaces[keyPeer.of(i.row)]; i.kind == patchType && (peer == nil || peer.kind != patchType || keyPeer.of(peer.row) != i.name) {
 		status["problem"] = "no patch port " + keyPeer.of(i.row) + " has options:peer=" + i.name
 	}
-	s.describeStatus(i, values, status)
+	s.describeLink(i, values, status)
 	values["status"] = ovsdb.MapOf(status)
 }
 

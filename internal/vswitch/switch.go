@@ -140,7 +140,7 @@ func (s *Switch) step(change func()) {
 func (s *Switch) reconcile(changes []ovsdb.Change) {
 	before := s.snapshot.root
 	s.apply(s.snapshot.plan(changes, s.RunDir))
-	s.rowsChanged(changes)
+	s.followDatapaths(changes)
 	root := s.snapshot.root
 	if idOf(root) != idOf(before) {
 		s.reportSwitch()
@@ -164,7 +164,7 @@ func (s *Switch) onTick(now time.Time) {
 	for _, b := range s.bridges {
 		s.reportControllers(b, refresh)
 	}
-	s.reportFeatures(refresh)
+	s.reportLinks()
 }
 
 func (s *Switch) logFailure(what string, err error) {
