@@ -2,12 +2,15 @@ package ci
 
 import (
 	"bufio"
+	"errors"
 	"fmt"
 	"net"
+	"net/netip"
 	"slices"
 	"strings"
 	"syscall"
 	"testing"
+	"time"
 
 	"github.com/dpdkswitchd/dpdkswitchd/ci/harness"
 )
@@ -168,5 +171,45 @@ func TestConntrackCommandsAgreeWithOpenVSwitch(t *testing.T) {
 		if strings.TrimSpace(got) != strings.TrimSpace(want) || (gotErr == nil) != (wantErr == nil) {
 			t.Errorf("%s gives %q, %v; want %q, %v", command, got, gotErr, want, wantErr)
 		}
+	}
+}
+
+func TestTFTPServerMayAnswerFromAnyPort(t *testing.T) {
+	s, client, server := natGateway(t)
+	const request = "table=1,priority=40000,in_port=1,ct_state=+new-rel,%s,tp_dst=69,actions=ct(commit,zone=1,alg=tftp,nat(src=%s)),2"
+	s.AddFlows("br0", fmt.Sprintf(request, "udp", "10.0.0.100"), fmt.Sprintf(request, "udp6", "fd00::100"))
+	listen := func(h *harness.Host, port int) (conn *net.UDPConn) {
+		h.Do(func() (err error) {
+			conn, err = net.ListenUDP("udp", &net.UDPAddr{Port: port})
+			return err
+		})
+		t.Cleanup(func() { conn.Close() })
+		return conn
+	}
+	// pass returns the sender as the receiver sees it.
+	pass := func(from, to *net.UDPConn, address netip.AddrPort, message string) netip.AddrPort {
+		t.Helper()
+		got := make([]byte, 100)
+		_, sendErr := from.WriteToUDPAddrPort([]byte(message), address)
+		deadlineErr := to.SetReadDeadline(time.Now().Add(harness.Patience))
+		n, sender, err := to.ReadFromUDPAddrPort(got)
+		if err = errors.Join(sendErr, deadlineErr, err); err != nil || string(got[:n]) != message {
+			t.Fatalf("sent %q to %v, and got %q: %v", message, address, got[:n], err)
+		}
+		return sender
+	}
+	asker, wellKnown, transfer, stranger := listen(client, 0), listen(server, 69), listen(server, 0), listen(server, 0)
+	for address, public := range map[string]string{"10.0.0.2:69": "10.0.0.100", "[fd00::2]:69": "fd00::100"} {
+		seen := pass(asker, wellKnown, netip.MustParseAddrPort(address), "\x00\x01boot\x00octet\x00")
+		if seen.Addr().Unmap().String() != public {
+			t.Fatalf("the request came from %v, want %s", seen, public)
+		}
+		source := pass(transfer, asker, seen, "\x00\x03\x00\x01first")
+		pass(asker, transfer, source, "\x00\x04\x00\x01")
+		// The request opened the way for one port, so this must not arrive ahead of the next block.
+		if _, err := stranger.WriteToUDPAddrPort([]byte("uninvited"), seen); err != nil {
+			t.Fatal(err)
+		}
+		pass(transfer, asker, seen, "\x00\x03\x00\x02last")
 	}
 }

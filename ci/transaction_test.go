@@ -11,7 +11,6 @@ import (
 
 	"github.com/dpdkswitchd/dpdkswitchd/ci/harness"
 	"github.com/dpdkswitchd/dpdkswitchd/ofproto/openflow"
-	"github.com/dpdkswitchd/dpdkswitchd/ofproto/table"
 )
 
 // flowMods encodes flows in ovs-ofctl's syntax for OpenFlow 1.3. "-" deletes all flows.
@@ -19,7 +18,7 @@ func flowMods(t testing.TB, flows ...string) (messages [][]byte) {
 	t.Helper()
 	codec := openflow.Codec{Version: openflow.V13}
 	for _, text := range flows {
-		m, err := &openflow.FlowMod{Command: openflow.FlowDelete, FlowFilter: *table.Everything()}, error(nil)
+		m, err := &openflow.FlowMod{Command: openflow.FlowDelete, FlowFilter: *openflow.AllFlows()}, error(nil)
 		if text != "-" {
 			m, err = openflow.Syntax{}.ParseFlow(text)
 		}

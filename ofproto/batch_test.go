@@ -7,7 +7,6 @@ import (
 	"go.uber.org/goleak"
 
 	"github.com/dpdkswitchd/dpdkswitchd/ofproto/openflow"
-	"github.com/dpdkswitchd/dpdkswitchd/ofproto/table"
 )
 
 func TestTransactionsAreMergedAndRedundancyIsCounted(t *testing.T) {
@@ -20,7 +19,7 @@ func TestTransactionsAreMergedAndRedundancyIsCounted(t *testing.T) {
 	if loaded.Committed != n || loaded.Changes != n || loaded.Batches < n/maxBatchTransactions || loaded.Batches > n/10 {
 		t.Errorf("after %d flow mods in a row: %+v", n, loaded)
 	}
-	wipe := codec13.Append(nil, 0, &openflow.FlowMod{Command: openflow.FlowDelete, FlowFilter: *table.Everything()})
+	wipe := codec13.Append(nil, 0, &openflow.FlowMod{Command: openflow.FlowDelete, FlowFilter: *openflow.AllFlows()})
 	c.exchange(bundled(slices.Concat(wipe, routes(n+1))))
 	want := TransactionStats{Committed: n + 1, Batches: loaded.Batches + 1, Changes: n + 1, Redundant: n}
 	if got := c.sw.TransactionStats(); got != want {

@@ -17,7 +17,6 @@ import (
 	"github.com/dpdkswitchd/dpdkswitchd/internal/datapath"
 	"github.com/dpdkswitchd/dpdkswitchd/internal/flow"
 	"github.com/dpdkswitchd/dpdkswitchd/ofproto/openflow"
-	"github.com/dpdkswitchd/dpdkswitchd/ofproto/table"
 )
 
 // idleForwarder never sees a packet.
@@ -82,7 +81,7 @@ func (c *client) exchange(messages []byte) {
 
 // routes returns flow mods for scattered /24 networks.
 func routes(n int) (messages []byte) {
-	m := &openflow.FlowMod{FlowFilter: *table.Everything(), BufferID: openflow.NoBuffer}
+	m := &openflow.FlowMod{FlowFilter: *openflow.AllFlows(), BufferID: openflow.NoBuffer}
 	m.Table = 0
 	m.Match.SetUint(flow.FieldEthType, 0x0800)
 	m.Match.Mask.IPv4Dst = flow.IPv4{255, 255, 255}

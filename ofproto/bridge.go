@@ -46,7 +46,7 @@ type Bridge struct {
 
 	lastContact time.Time // with a primary controller
 	failedOpen  bool
-	bridgeFeatures
+	bridgeLinks
 	bridgeJournal
 }
 
@@ -61,6 +61,7 @@ func (s *Switch) AddBridge(name string, config BridgeConfig) (*Bridge, error) {
 		config: BridgeConfig{Secure: true}, tables: table.NewSet(), ports: map[openflow.Port]*port{},
 		controllers: map[string]*controller{}, conns: map[*conn]struct{}{},
 		monitoring: map[*conn]struct{}{}, snoopers: map[*outbox]struct{}{},
+		bridgeLinks: bridgeLinks{aggregates: map[string]*aggregate{}},
 	}
 	if err := b.register(); err != nil {
 		return nil, err
@@ -78,7 +79,6 @@ func (b *Bridge) register() error {
 	s.bridges[b.name] = b
 	b.pipeline = s.pipeline.AddBridge(b.name, b.tables)
 	b.pipeline.Learn = b.learn
-	b.added()
 	b.recordAll()
 	return nil
 }
@@ -124,15 +124,16 @@ func (b *Bridge) Configure(config BridgeConfig) error {
 	return err
 }
 
-var protocolNames = []string{"OpenFlow10", "OpenFlow11", "OpenFlow12", "OpenFlow13", "OpenFlow14", "OpenFlow15"}
-
 func (b *Bridge) setProtocols(names []string) (err error) {
 	b.versions = 0
+	for v := openflow.V10; v <= openflow.AllVersions.Highest(); v++ {
+		if slices.Contains(names, v.String()) {
+			b.versions |= 1 << v
+		}
+	}
 	for _, name := range names {
-		if i := slices.Index(protocolNames, name); i >= 0 {
-			b.versions |= 1 << (int(openflow.V10) + i)
-		} else {
-			err = fmt.Errorf("protocol %q is not one of %s", name, strings.Join(protocolNames, ", "))
+		if !slices.Contains(strings.Split(b.versions.String(), ","), name) {
+			err = fmt.Errorf("protocol %q is not implemented; choose from %v", name, openflow.AllVersions)
 		}
 	}
 	if b.versions == 0 {
@@ -153,7 +154,6 @@ func (b *Bridge) Delete() {
 	txn := b.tables.Begin(s.now())
 	txn.Flush()
 	b.commit(txn, origin{})
-	b.removed()
 	b.recordRemoval()
 	b.pipeline.Remove()
 	delete(s.bridges, b.name)

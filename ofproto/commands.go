@@ -2,6 +2,7 @@ package ofproto
 
 import (
 	"fmt"
+	"slices"
 	"strconv"
 	"strings"
 	"time"
@@ -9,7 +10,6 @@ import (
 	"github.com/dpdkswitchd/dpdkswitchd/internal/flow"
 	"github.com/dpdkswitchd/dpdkswitchd/internal/unixctl"
 	"github.com/dpdkswitchd/dpdkswitchd/ofproto/openflow"
-	"github.com/dpdkswitchd/dpdkswitchd/ofproto/table"
 )
 
 // maxWarpSteps bounds the ticks of one time/warp.
@@ -23,7 +23,7 @@ func (s *Switch) Register(registry *unixctl.Registry) {
 		{Name: "bridge/reconnect", Usage: "[bridge]", MaxArgs: 1, Run: s.reconnect},
 		{Name: "time/stop", Run: s.stopTime},
 		{Name: "time/warp", Usage: "[large_msecs] msecs", MinArgs: 1, MaxArgs: 2, Run: s.warpTime},
-	}, append(s.cacheCommands(), s.featureCommands()...)...) {
+	}, slices.Concat(s.cacheCommands(), s.switchingCommands(), s.linkCommands(), s.tunnelCommands())...) {
 		run := command.Run
 		command.Run = func(args []string) (string, error) {
 			s.lock()
@@ -57,7 +57,7 @@ func (s *Switch) listFlows(args []string) (string, error) {
 	s.credit()
 	var text strings.Builder
 	syntax, stats := openflow.Syntax{TLV: b.tlv}, openflow.FlowStats{Match: new(flow.Match)}
-	for r := range b.tables.Select(table.Everything()) {
+	for r := range b.tables.Select(openflow.AllFlows()) {
 		if r.Describe(&stats, s.now()); stats.Table != 0 {
 			fmt.Fprintf(&text, "table_id=%d, ", stats.Table)
 		}

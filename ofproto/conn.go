@@ -7,7 +7,6 @@ import (
 	"io"
 	"net"
 	"os"
-	"strings"
 	"time"
 
 	"go.uber.org/zap"
@@ -54,11 +53,11 @@ type conn struct {
 	missLimiter, actionLimiter *limiter
 	packetIns                  []uint64 // where in the outbox the unsent ones end
 
-	bundles       map[uint32]*bundle
-	bundledBytes  int
-	staging       staging
-	monitors      monitors
-	tableFeatures []openflow.TableFeaturesChange // parts of an unfinished request
+	bundles      map[uint32]*bundle
+	bundledBytes int
+	staging      staging
+	monitors     monitors
+	unfinished   map[uint32]*multipart // by xid
 }
 
 func (c *conn) primary() bool { return c.controller.primary() }
@@ -75,6 +74,7 @@ func (ctl *controller) serve(socket net.Conn) error {
 	c := &conn{
 		s: ctl.bridge.s, b: ctl.bridge, controller: ctl, socket: socket,
 		in: bufio.NewReaderSize(socket, openflow.MaxMessageLen+1), out: newOutbox(), role: openflow.RoleEqual,
+		unfinished: map[uint32]*multipart{},
 	}
 	var err error
 	if c.codec.Version, err = c.b.greet(socket, c.in); err != nil {
@@ -134,23 +134,13 @@ func (b *Bridge) greet(socket net.Conn, in *bufio.Reader) (openflow.Version, err
 	version, err := openflow.Negotiate(ours, hello)
 	if err != nil {
 		b.s.peerLog.Warn("version negotiation failed; give the client one of the bridge's protocols, as with ovs-ofctl -O",
-			zap.String("bridge", b.name), zap.String("protocols", versionNames(ours)), zap.Error(err))
-		codec.Version = max(openflow.V10, min(codec.Version, openflow.Version(hello[0])))
+			zap.String("bridge", b.name), zap.Stringer("protocols", ours), zap.Error(err))
+		codec.Version = version
 		_, _ = socket.Write(codec.AppendError(nil, hello, err)) // the peer may have left already
 		return 0, err
 	}
 	_, _ = in.Discard(len(hello)) // it was peeked
 	return version, socket.SetDeadline(time.Time{})
-}
-
-func versionNames(versions openflow.Versions) string {
-	var names []string
-	for i, name := range protocolNames {
-		if versions.Has(openflow.V10 + openflow.Version(i)) {
-			names = append(names, name)
-		}
-	}
-	return strings.Join(names, ",")
 }
 
 func (c *conn) join() error {
@@ -277,6 +267,7 @@ func (c *conn) tick() {
 	c.missLimiter.release(c.s.now(), c.queuePacketIn)
 	c.actionLimiter.release(c.s.now(), c.queuePacketIn)
 	c.expireBundles()
+	c.expireMultiparts()
 	c.expireStaged()
 	c.resumeMonitors()
 	if backlog := c.out.backlog(); backlog > maxBacklog {
@@ -310,6 +301,9 @@ func (c *conn) notify(m openflow.Message) { c.sendScratch(c.codec.Append(c.s.scr
 func (c *conn) refuse(request []byte, err error) {
 	c.settle()
 	c.s.peerLog.Info("refused an OpenFlow request", zap.String("bridge", c.b.name), zap.Error(err))
+	if openflow.IsError(request) { // or two peers could trade errors for ever
+		return
+	}
 	codec := &c.codec
 	if version := openflow.Version(request[0]); errors.Is(err, openflow.ErrBadVersion) && openflow.AllVersions.Has(version) {
 		codec = &openflow.Codec{Version: version} // the one that the peer evidently reads

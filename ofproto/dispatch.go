@@ -15,7 +15,10 @@ func (c *conn) handle(raw []byte) {
 	c.showSnoopers(raw)
 	c.request = raw
 	m, err := c.codec.Decode(raw)
-	if err == nil {
+	if isPart, more := c.codec.RequestPart(raw); isPart {
+		m, err = c.assemble(m, err, more)
+	}
+	if m != nil {
 		err = c.dispatch(m)
 	} else if c.staged() && openflow.IsChange(raw) {
 		c.spoil(fmt.Errorf("a part of it was refused with %w", err))
@@ -193,6 +196,8 @@ func (c *conn) query(message openflow.Message) (openflow.Message, error) {
 		return b.meterStats(m.ID)
 	case *openflow.MeterFeaturesRequest:
 		return &meterFeatures, nil
+	case *openflow.BundleFeaturesRequest:
+		return &openflow.BundleFeaturesReply{}, nil
 	}
 	return nil, fmt.Errorf("%w: a switch does not take %T", openflow.ErrBadType, message)
 }

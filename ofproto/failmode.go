@@ -6,7 +6,6 @@ import (
 	"go.uber.org/zap"
 
 	"github.com/dpdkswitchd/dpdkswitchd/ofproto/openflow"
-	"github.com/dpdkswitchd/dpdkswitchd/ofproto/table"
 )
 
 // A standalone bridge gives up on its controllers after this many probe intervals.
@@ -31,7 +30,7 @@ func (b *Bridge) flush(why string) {
 // editNormalFlow adds or deletes the flow that makes the bridge a learning switch.
 func (b *Bridge) editNormalFlow(command openflow.FlowCommand) {
 	m := &openflow.FlowMod{
-		Command: command, FlowFilter: *table.Everything(),
+		Command: command, FlowFilter: *openflow.AllFlows(),
 		Actions: []openflow.Action{&openflow.Output{Port: openflow.PortNormal}},
 	}
 	m.Table, m.OutPort = 0, openflow.PortNormal

@@ -6,7 +6,6 @@ import (
 
 	"github.com/dpdkswitchd/dpdkswitchd/internal/datapath"
 	"github.com/dpdkswitchd/dpdkswitchd/ofproto/openflow"
-	"github.com/dpdkswitchd/dpdkswitchd/ofproto/table"
 )
 
 // Watch makes megaflows show captures what crosses a patch or tunnel port, under
@@ -64,7 +63,7 @@ func (b *Bridge) DeadEnds() (ends []DeadEnd) {
 		}
 		return ends
 	}
-	for rule := range b.tables.Select(table.Everything()) {
+	for rule := range b.tables.Select(openflow.AllFlows()) {
 		for _, end := range deadEnds(rule.Actions.List) {
 			end.Flows++
 		}
@@ -72,7 +71,7 @@ func (b *Bridge) DeadEnds() (ends []DeadEnd) {
 	for _, id := range slices.Sorted(maps.Keys(b.tables.Groups)) {
 		var actions []openflow.Action
 		for _, bucket := range b.tables.Groups[id].Buckets {
-			if bucket.WatchPort == openflow.PortAny && bucket.WatchGroup == openflow.GroupAny {
+			if !bucket.Watches() {
 				actions = append(actions, bucket.Actions...)
 			}
 		}

@@ -195,7 +195,7 @@ func (b *Bridge) restoreSettings(saved savedSettings) {
 	for _, s := range saved.ports {
 		if p := ports[s.name]; p != nil {
 			p.restoreSettings(s.value)
-			b.portChanged(p)
+			b.changeLink(p)
 			b.refreshPort(p)
 		}
 	}

@@ -183,7 +183,8 @@ func (p *port) hasCarrier() bool {
 	return p.config.Status.LinkUp && p.config.Status.AdminUp && p.settings&openflow.PortDown == 0
 }
 
-// protocolsAgree reports whether BFD and LACP let the port carry traffic.
+// protocolsAgree reports whether BFD and LACP let the port carry traffic. Call
+// Bridge.refreshPort when the answer changes.
 func (p *port) protocolsAgree() bool {
 	if a := p.aggregate; a != nil && a.lacp != nil && !a.lacp.MayEnable(a.lacp.Member(p.config.Number)) {
 		return false

@@ -93,11 +93,12 @@ func (c *conn) cancelMonitor(id uint32) error {
 	return nil
 }
 
-// interest merges the flags of the monitors that watch an event. Before is the rule's earlier actions, if any.
+// interest merges the flags of the monitors that watch an event. Before is the rule's earlier
+// actions, if any: a monitor hears of a flow that leaves its port, but not of one that leaves its group.
 func (m *monitors) interest(r *table.Rule, before *table.Actions, event openflow.FlowEvent) (flags openflow.MonitorFlags) {
 	for _, monitor := range m.byID {
 		f := &monitor.FlowFilter
-		if monitor.Flags&eventFlags[event] != 0 && r.In(f) && (r.Actions.Reach(f) || before != nil && before.Reach(f)) {
+		if monitor.Flags&eventFlags[event] != 0 && r.In(f) && r.Actions.ReachGroup(f) && (r.Actions.ReachPort(f) || before != nil && before.ReachPort(f)) {
 			flags |= monitor.Flags
 		}
 	}

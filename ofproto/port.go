@@ -21,7 +21,8 @@ type port struct {
 	settings openflow.PortConfig
 	downed   bool              // a port mod brought its device down
 	shown    openflow.PortDesc // as controllers last heard of it
-	portFeatures
+	portLink
+	portTunnel
 }
 
 // SetPort adds a port, or changes the one that has its number.
@@ -38,7 +39,7 @@ func (b *Bridge) SetPort(config PortConfig) error {
 	p := b.ports[number]
 	if p != nil && p.config.Name == config.Name {
 		p.config = config
-		b.portChanged(p)
+		b.changeLink(p)
 		b.refreshPort(p)
 		return nil
 	}
@@ -48,7 +49,7 @@ func (b *Bridge) SetPort(config PortConfig) error {
 	p = &port{config: config, pipeline: &xlate.Port{Number: number, Name: config.Name}, created: b.s.now()}
 	b.ports[number] = p
 	b.recordPort(p)
-	b.portAdded(p)
+	b.addLink(p)
 	b.refreshPort(p)
 	return nil
 }
@@ -59,7 +60,7 @@ func (b *Bridge) SetPortStatus(number uint16, status PortStatus) {
 	defer b.s.unlock()
 	if p := b.ports[openflow.Port16(number)]; p != nil && p.config.Status != status {
 		p.config.Status = status
-		b.portChanged(p)
+		b.changeLink(p)
 		b.refreshPort(p)
 	}
 }
@@ -74,10 +75,10 @@ func (b *Bridge) RemovePort(number uint16) {
 }
 
 func (b *Bridge) removePort(p *port) {
-	b.portRemoved(p)
+	b.removeLink(p)
 	delete(b.ports, p.pipeline.Number)
 	b.pipeline.RemovePort(p.pipeline.Number)
-	b.sendPortStatus(openflow.PortDeleted, p, nil)
+	b.broadcast(openflow.AsyncPortStatus, uint8(openflow.PortDeleted), &openflow.PortStatus{Reason: openflow.PortDeleted, Desc: p.shown})
 }
 
 // refreshPort tells the pipeline and the controllers what has changed about a port.
@@ -94,18 +95,18 @@ func (b *Bridge) refreshPortFor(p *port, requester *conn) {
 	}
 	x.Config, x.Live, x.Device, x.Peer = desc.Config, desc.State&openflow.PortLive != 0, device, p.config.Peer
 	b.pipeline.SetPort(x)
-	if p.shown = desc; was.Port == 0 {
-		b.sendPortStatus(openflow.PortAdded, p, nil)
-	} else if desc != was {
-		b.sendPortStatus(openflow.PortModified, p, requester)
+	if was.Port == 0 {
+		// Controllers that were written for Open vSwitch hear of a port first, and then that it is live.
+		was = desc
+		was.State &^= openflow.PortLive
+		b.broadcast(openflow.AsyncPortStatus, uint8(openflow.PortAdded), &openflow.PortStatus{Reason: openflow.PortAdded, Desc: was})
 	}
-}
-
-// sendPortStatus leaves out a requester from before OpenFlow 1.5, which expects no echo of its port mod.
-func (b *Bridge) sendPortStatus(reason openflow.PortReason, p *port, requester *conn) {
+	p.shown = desc
 	for c := range b.conns {
-		if c.wants(openflow.AsyncPortStatus, uint8(reason)) && (c != requester || c.codec.Version >= openflow.V15) {
-			c.notify(&openflow.PortStatus{Reason: reason, Desc: p.shown})
+		// Before OpenFlow 1.5, a requester expects no echo of its port mod.
+		v := c.codec.Version
+		if c.wants(openflow.AsyncPortStatus, uint8(openflow.PortModified)) && desc.For(v) != was.For(v) && (c != requester || v >= openflow.V15) {
+			c.notify(&openflow.PortStatus{Reason: openflow.PortModified, Desc: desc})
 		}
 	}
 }
@@ -131,7 +132,7 @@ func (p *port) describe() openflow.PortDesc {
 	}
 	if !status.LinkUp {
 		desc.State = openflow.PortLinkDown
-	} else if desc.Config&openflow.PortDown == 0 && p.mayBeLive() {
+	} else if desc.Config&openflow.PortDown == 0 && p.protocolsAgree() {
 		desc.State = openflow.PortLive
 	}
 	if status.Mbps != 0 {
@@ -193,7 +194,7 @@ func (c *conn) portMod(m *openflow.PortMod) error {
 		p.config.Status.AdminUp, p.downed = up, !up
 	}
 	p.settings = p.settings&^mask | m.Config&mask
-	c.b.portChanged(p)
+	c.b.changeLink(p)
 	c.b.refreshPortFor(p, c)
 	return nil
 }

@@ -9,10 +9,10 @@ import (
 	"time"
 
 	"go.uber.org/zap"
-	"go.uber.org/zap/zapcore"
 
 	"github.com/dpdkswitchd/dpdkswitchd/internal/datapath"
 	"github.com/dpdkswitchd/dpdkswitchd/internal/flow"
+	"github.com/dpdkswitchd/dpdkswitchd/internal/logging"
 	"github.com/dpdkswitchd/dpdkswitchd/ofproto/megaflow"
 	"github.com/dpdkswitchd/dpdkswitchd/ofproto/openflow"
 	"github.com/dpdkswitchd/dpdkswitchd/ofproto/xlate"
@@ -74,7 +74,8 @@ type Switch struct {
 	match   flow.Match
 	packet  xlate.PacketIn
 
-	switchFeatures
+	switchLinks
+	switchTunnels
 	switchJournal
 }
 
@@ -85,12 +86,11 @@ func New(options Options) *Switch {
 		options: options, flows: options.Flows, log: options.Log, stop: stop, vlans: datapath.DefaultSettings().VLANs,
 		clock: clock{start: time.Now()}, bridges: map[string]*Bridge{}, pipeline: xlate.NewDatapath(),
 	}
-	s.peerLog = s.log.WithOptions(zap.WrapCore(func(core zapcore.Core) zapcore.Core {
-		return zapcore.NewSamplerWithOptions(core, 10*time.Second, 10, 0)
-	}))
+	s.peerLog = logging.RateLimited(s.log)
 	s.cache = megaflow.New(s.flows, s.pipeline)
 	s.heldSince = s.clock.read()
-	s.startFeatures(ctx)
+	s.startLinks(ctx)
+	s.startTunnels(ctx)
 	s.lock()
 	s.inherit()
 	s.unlock()
@@ -225,8 +225,13 @@ func (s slowPath) Miss(ticket datapath.Ticket, key *flow.Key, length int) {
 	}
 }
 
-func (s slowPath) Upcall(cookie uint64, key *flow.Key, frame []byte) { s.upcall(cookie, key, frame) }
-func (s slowPath) Reset()                                            { s.cache.Reset(s.now()) }
+func (s slowPath) Upcall(cookie uint64, key *flow.Key, frame []byte) {
+	if !s.trapped(cookie, key, frame) {
+		s.packetIn(cookie, key, frame)
+	}
+}
+
+func (s slowPath) Reset() { s.cache.Reset(s.now()) }
 
 func (s *Switch) keepTime(ctx context.Context) {
 	ticker := time.NewTicker(tickInterval)
@@ -259,6 +264,6 @@ func (s *Switch) tick() {
 			c.tick()
 		}
 	}
-	s.tickFeatures()
+	s.tickLinks()
 	s.tickJournal()
 }

@@ -6,7 +6,6 @@ import (
 	"fmt"
 	"math"
 	"reflect"
-	"slices"
 
 	"github.com/dpdkswitchd/dpdkswitchd/internal/flow"
 	"github.com/dpdkswitchd/dpdkswitchd/ofproto/openflow"
@@ -166,13 +165,9 @@ func (b *Bridge) tableInfos() []openflow.TableInfo {
 
 // tableFeaturesRequest lists the tables, after renaming some. Nothing else about them can change.
 func (c *conn) tableFeaturesRequest(m *openflow.TableFeaturesRequest) error {
-	changes := slices.Concat(c.tableFeatures, m.Changes)
-	if c.tableFeatures = nil; len(changes) > table.NumTables {
+	changes := m.Changes
+	if len(changes) > table.NumTables {
 		return openflow.ErrFeaturesTooMany
-	}
-	if m.More {
-		c.tableFeatures = changes
-		return nil
 	}
 	for _, change := range changes {
 		if err := c.b.checkTableChange(change, len(changes)); err != nil {
@@ -235,7 +230,7 @@ func (b *Bridge) tlvTableMod(m *openflow.TLVTableMod) error {
 // usedTLVs has bit n set if a flow or group uses tun_metadata<n>.
 func (b *Bridge) usedTLVs() (used uint64) {
 	match := &b.s.match
-	for r := range b.tables.Select(table.Everything()) {
+	for r := range b.tables.Select(openflow.AllFlows()) {
 		r.Match(&match.Key, &match.Mask)
 		used |= openflow.TLVFields(match, r.Actions.List)
 	}

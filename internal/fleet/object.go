@@ -187,11 +187,11 @@ func dump(ctx context.Context, conn *ofclient.Conn) (all contents, err error) {
 		all.objects = append(all.objects, groupObject(c, &groups[i]))
 	}
 	fm := new(openflow.FlowMod)
-	err = ofclient.Request(ctx, conn, &openflow.FlowStatsRequest{FlowFilter: openflow.AllFlows()}, func(r *openflow.FlowDump) {
+	err = ofclient.Request(ctx, conn, &openflow.FlowStatsRequest{FlowFilter: *openflow.AllFlows()}, func(r *openflow.FlowDump) {
 		all.unreadable += r.Unreadable
 		for _, f := range r.Flows {
 			*fm = openflow.FlowMod{
-				FlowFilter: openflow.AllFlows(), Priority: f.Priority, NewCookie: f.Cookie, IdleTimeout: f.IdleTimeout, HardTimeout: f.HardTimeout,
+				FlowFilter: *openflow.AllFlows(), Priority: f.Priority, NewCookie: f.Cookie, IdleTimeout: f.IdleTimeout, HardTimeout: f.HardTimeout,
 				Importance: f.Importance, Flags: f.Flags, BufferID: openflow.NoBuffer, Actions: f.Actions,
 			}
 			fm.Table, fm.Match = f.Table, *f.Match

@@ -81,7 +81,7 @@ func (r *rig) successor(path string) *rig {
 // contents describes the tables and groups, with their counters.
 func (r *rig) contents() (lines []string) {
 	set, stats := r.bridge.Set, openflow.FlowStats{Match: new(flow.Match)}
-	for rule := range set.Select(table.Everything()) {
+	for rule := range set.Select(openflow.AllFlows()) {
 		rule.Describe(&stats, r.now)
 		lines = append(lines, fmt.Sprint(openflow.Syntax{}.FormatFlow(&stats), stats.Packets, stats.Bytes, stats.Duration))
 	}

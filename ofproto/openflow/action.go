@@ -256,16 +256,6 @@ func OutputsTo(list []Action, port Port) bool {
 	return port == PortAny
 }
 
-// UsesGroup reports whether the list passes a filter on the group.
-func UsesGroup(list []Action, id uint32) bool {
-	for a := range Walk(list) {
-		if g, ok := a.(*Group); ok && g.ID == id {
-			return true
-		}
-	}
-	return id == GroupAny
-}
-
 // operands are the fields that an action names.
 type operands interface {
 	operands() []flow.Subfield

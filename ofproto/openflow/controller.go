@@ -16,9 +16,6 @@ func (f *FlowFilter) request(e *encoder, k kind) {
 	e.start(k).u8(f.Table).pad(3).port(f.OutPort).u32(f.OutGroup).pad(4).u64(f.Cookie).u64(f.CookieMask).match(&f.Match).finish()
 }
 
-// AllFlows returns the filter that selects every flow.
-func AllFlows() FlowFilter { return FlowFilter{Table: TableAll, OutPort: PortAny, OutGroup: GroupAny} }
-
 func (m *FlowStatsRequest) encode(e *encoder)   { m.request(e, multipart(1)) }
 func (m *PortStatsRequest) encode(e *encoder)   { e.start(multipart(4)).port(m.Port).pad(4).finish() }
 func (m *MeterConfigRequest) encode(e *encoder) { e.start(multipart(10)).u32(m.ID).pad(4).finish() }
@@ -86,7 +83,7 @@ func (c *Codec) DecodeReply(message []byte) (m Message, more bool, err error) {
 	d := &decoder{b: message, tooShort: ErrBadLen, version: c.Version, tlv: c.TLV}
 	k := d.header()
 	if decode := replyForms[k]; decode != nil && d.err == nil {
-		m, more = decode(&request{d, c, message}), k.isMultipart() && message[HeaderLen+3]&multipartMore != 0
+		m, more = decode(&request{d, c, message}), k.isMultipart() && hasMoreParts(message)
 	}
 	return m, more, d.err
 }

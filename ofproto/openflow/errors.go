@@ -235,6 +235,7 @@ var (
 	ErrBundleMessageFailed      = defineError("OFPBFC_MSG_FAILED", onf(V13, 2313), std(V14, 17, 13))
 	ErrBundleTimeout            = defineError("OFPBFC_TIMEOUT", onf(V13, 2314), std(V14, 17, 14))
 	ErrBundleInProgress         = defineError("OFPBFC_BUNDLE_IN_PROGRESS", onf(V13, 2315), std(V14, 17, 15))
+	ErrBundleNoScheduling       = defineError("OFPBFC_SCHED_NOT_SUPPORTED", std(V15, 17, 16))
 	ErrBundleBadVersion         = defineError("OFPBFC_BAD_VERSION", errorCode{V14, vendorNicira, 22, 0})
 
 	ErrBadTLVCommand     = defineError("NXTTMFC_BAD_COMMAND", nx10(1, 527), nx12(16))

@@ -55,6 +55,18 @@ func IsChange(message []byte) bool {
 	return false
 }
 
+// IsError reports whether a message, sound or not, claims to be an error.
+func IsError(message []byte) bool { return message[1] == kindError.message }
+
+// RequestPart reports whether a message is a multipart request of a version that
+// lets those come in parts, and whether another part follows.
+func (c *Codec) RequestPart(message []byte) (isPart, more bool) {
+	isPart = message[1] == typeMultipartRequest && c.Version >= V13 && len(message) >= HeaderLen+4
+	return isPart, isPart && hasMoreParts(message)
+}
+
+func hasMoreParts(message []byte) bool { return message[HeaderLen+3]&multipartMore != 0 }
+
 func (k kind) isMultipart() bool {
 	return k.message == typeMultipartRequest || k.message == typeMultipartReply
 }

@@ -22,6 +22,7 @@ type BundleFlags uint16
 const (
 	BundleAtomic BundleFlags = 1 << iota
 	BundleOrdered
+	bundleScheduled // of 1.5, and not implemented
 )
 
 // BundleControl opens, closes, commits or discards a bundle, or replies to that.
@@ -39,6 +40,12 @@ type BundleAdd struct {
 	Message []byte // borrowed, for Codec.Decode
 }
 
+// BundleFeaturesRequest asks what bundles can do.
+type BundleFeaturesRequest struct{}
+
+// BundleFeaturesReply answers a BundleFeaturesRequest. The codec adds the flags.
+type BundleFeaturesReply struct{}
+
 var (
 	kindBundleControl, kindBundleControlONF = standard(33), onft(2300)
 	kindBundleAdd, kindBundleAddONF         = standard(34), onft(2301)
@@ -49,10 +56,21 @@ func init() {
 	defineMessage(kindBundleControlONF, between(V13, V13), decodeBundleControl)
 	defineMessage(kindBundleAdd, since(V14), decodeBundleAdd)
 	defineMessage(kindBundleAddONF, between(V13, V13), decodeBundleAdd)
+	defineMessage(multipart(19), since(V15), func(r *request) Message {
+		r.require(r.u32() == 0, ErrBundleNoScheduling) // each flag is about time
+		r.skip(4)
+		r.noProperties()
+		return new(BundleFeaturesRequest)
+	})
+}
+
+func (*BundleFeaturesReply) encode(e *encoder) {
+	e.startReply().u16(uint16(BundleAtomic | BundleOrdered)).pad(6).finish()
 }
 
 func (r *request) bundleFlags() BundleFlags {
 	flags := BundleFlags(r.u16())
+	r.require(flags&bundleScheduled == 0 || r.version < V15, ErrBundleNoScheduling)
 	r.require(flags&^(BundleAtomic|BundleOrdered) == 0, ErrBadBundleFlags)
 	return flags
 }

@@ -44,10 +44,7 @@ type TableFeaturesChange struct {
 }
 
 // TableFeaturesRequest asks for the tables' features, after any changes.
-type TableFeaturesRequest struct {
-	Changes []TableFeaturesChange
-	More    bool // another part with the same xid follows
-}
+type TableFeaturesRequest struct{ Changes []TableFeaturesChange }
 
 // TableFeaturesReply answers a TableFeaturesRequest. A table can go to each later one of the reply.
 type TableFeaturesReply struct{ Tables []TableInfo }
@@ -104,7 +101,7 @@ func (m *TableStatsReply) encode(e *encoder) {
 }
 
 func decodeTableFeatures(r *request) Message {
-	m := &TableFeaturesRequest{More: r.whole[HeaderLen+3]&multipartMore != 0}
+	m := new(TableFeaturesRequest)
 	for r.more() {
 		table := r.enter(int(r.u16())-2, ErrBadPropertyLen)
 		c := TableFeaturesChange{Table: r.u8(), Command: TableFeaturesCommand(bit(r.version >= V15, r.u8()))}

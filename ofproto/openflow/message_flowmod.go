@@ -39,6 +39,11 @@ type FlowFilter struct {
 	OutGroup           uint32 // or GroupAny
 }
 
+// AllFlows returns a filter that selects every flow.
+func AllFlows() *FlowFilter {
+	return &FlowFilter{Table: TableAll, OutPort: PortAny, OutGroup: GroupAny}
+}
+
 // FlowMod adds, modifies or deletes flows. An add uses only Table and Match of
 // the filter. Where a 1.0 peer cannot name a table, Table is TableAll.
 type FlowMod struct {
@@ -112,7 +117,8 @@ func (r *request) flowMod10(fm *FlowMod) FlowFlags {
 func (r *request) flowMod11(fm *FlowMod) FlowFlags {
 	fm.Cookie, fm.CookieMask, fm.Table, fm.Command = r.u64(), r.u64(), r.u8(), FlowCommand(r.u8())
 	fm.IdleTimeout, fm.HardTimeout, fm.Priority, fm.BufferID = r.u16(), r.u16(), r.u16(), r.u32()
-	fm.OutPort, fm.OutGroup = r.port32(ErrBadOutPort), r.u32()
+	fm.OutPort, fm.OutGroup = Port(r.u32()), r.u32()
+	r.require(fm.Command < FlowDelete || fm.OutPort.representable(), ErrBadOutPort) // the other commands ignore it
 	flags := FlowFlags(r.u16())
 	fm.Importance = bit(r.version >= V14, r.u16())
 	r.match(&fm.Match, flowFields)

@@ -17,6 +17,9 @@ const (
 	GroupTypeFastFailover
 )
 
+// Chooses reports whether a group of the type takes one of its buckets that is live.
+func (t GroupType) Chooses() bool { return t == GroupTypeSelect || t == GroupTypeFastFailover }
+
 // GroupCommand is what a GroupMod does.
 type GroupCommand uint16
 
@@ -38,6 +41,9 @@ type Bucket struct {
 	WatchGroup uint32 // or GroupAny
 	Actions    []Action
 }
+
+// Watches reports whether the bucket is live only while a port or a group is.
+func (b *Bucket) Watches() bool { return b.WatchPort != PortAny || b.WatchGroup != GroupAny }
 
 // Selection is how a select group picks a bucket.
 type Selection struct {
@@ -216,10 +222,9 @@ func (m *GroupMod) check(tlv *flow.TLVMap) error {
 }
 
 func (b *Bucket) check(c *checker, t GroupType) {
-	watches := b.WatchPort != PortAny || b.WatchGroup != GroupAny
 	c.require(b.Weight == 0 || t == GroupTypeSelect, ErrInvalidGroup)
-	c.require(!watches || t == GroupTypeSelect || t == GroupTypeFastFailover, ErrWatchUnsupported)
-	c.require(watches || t != GroupTypeFastFailover, ErrInvalidGroup)
+	c.require(!b.Watches() || t.Chooses(), ErrWatchUnsupported)
+	c.require(b.Watches() || t != GroupTypeFastFailover, ErrInvalidGroup)
 }
 
 func (s *Selection) check(c *checker, allowed bool) {

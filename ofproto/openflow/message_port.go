@@ -175,15 +175,22 @@ func decodePortMod(r *request) Message {
 	return m
 }
 
+// For returns the description without the settings and conditions that a version lacks.
+func (p PortDesc) For(v Version) PortDesc {
+	if p.Config &= portConfigs(v); v == V10 {
+		p.State &= PortLinkDown
+	}
+	return p
+}
+
 func (p *PortDesc) write(e *encoder, start int) {
-	state := p.State
+	shown := p.For(e.version)
 	if e.port(p.Port); e.version == V10 {
 		e.bytes(p.MAC[:])
-		state &= PortLinkDown
 	} else {
 		e.pad(4).bytes(p.MAC[:]).pad(2)
 	}
-	e.name(p.Name, portNameLen).u32(uint32(p.Config & portConfigs(e.version))).u32(uint32(state))
+	e.name(p.Name, portNameLen).u32(uint32(shown.Config)).u32(uint32(shown.State))
 	if e.version >= V14 {
 		e.u16(propertyEthernet).u16(32).pad(4)
 	}

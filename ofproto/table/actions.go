@@ -92,9 +92,16 @@ func (s *Set) check(refs *references) error {
 }
 
 // Reach reports whether the actions lead to a filter's output port and group.
-func (a *Actions) Reach(f *openflow.FlowFilter) bool {
-	return (f.OutPort == openflow.PortAny || openflow.OutputsTo(a.List, f.OutPort)) &&
-		(f.OutGroup == openflow.GroupAny || openflow.UsesGroup(a.List, f.OutGroup))
+func (a *Actions) Reach(f *openflow.FlowFilter) bool { return a.ReachPort(f) && a.ReachGroup(f) }
+
+// ReachPort is Reach for the port alone.
+func (a *Actions) ReachPort(f *openflow.FlowFilter) bool {
+	return f.OutPort == openflow.PortAny || openflow.OutputsTo(a.List, f.OutPort)
+}
+
+// ReachGroup is Reach for the group alone.
+func (a *Actions) ReachGroup(f *openflow.FlowFilter) bool {
+	return f.OutGroup == openflow.GroupAny || a.refs != nil && slices.Contains(a.refs.groups, f.OutGroup)
 }
 
 // Encoded returns the wire form of a list that several flows share, and encodes

@@ -100,7 +100,7 @@ func (t *Txn) add(m *openflow.FlowMod, actions *Actions) error {
 
 // Flush deletes all flows, groups and meters.
 func (t *Txn) Flush() {
-	t.removeAll(slices.Collect(t.set.Select(Everything())), openflow.RemovedDelete)
+	t.removeAll(slices.Collect(t.set.Select(openflow.AllFlows())), openflow.RemovedDelete)
 	t.deleteGroups(openflow.GroupAll)
 	t.DeleteMeter(openflow.MeterAll)
 }

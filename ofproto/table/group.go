@@ -51,13 +51,36 @@ func selectByID[T any](objects map[uint32]*T, id, all uint32) (selected []*T) {
 
 // GroupStats returns a group's counters.
 func (s *Set) GroupStats(g *Group, now time.Time) openflow.GroupStats {
+	if s.parents == nil {
+		s.parents = s.countParents()
+	}
 	stats := openflow.GroupStats{
-		ID: g.ID, References: uint32(len(s.groupUsers[g.ID])), Counter: *g.total, Duration: g.created.until(now),
+		ID: g.ID, References: uint32(len(s.groupUsers[g.ID])) + s.parents[g.ID], Counter: *g.total, Duration: g.created.until(now),
 	}
 	for _, c := range g.buckets {
 		stats.Buckets = append(stats.Buckets, *c)
 	}
 	return stats
+}
+
+// countParents counts, for each group, the groups whose buckets name it.
+func (s *Set) countParents() map[uint32]uint32 {
+	parents := map[uint32]uint32{}
+	for _, g := range s.Groups {
+		var children []uint32
+		for _, b := range g.Buckets {
+			for _, a := range b.Actions {
+				if child, ok := a.(*openflow.Group); ok {
+					children = append(children, child.ID)
+				}
+			}
+		}
+		slices.Sort(children)
+		for _, child := range slices.Compact(children) {
+			parents[child]++
+		}
+	}
+	return parents
 }
 
 // GroupMod adds, changes or deletes groups. Deleting a group deletes the flows that use it.
@@ -94,7 +117,7 @@ func (t *Txn) GroupMod(m *openflow.GroupMod) error {
 		return fmt.Errorf("%w: an indirect group has one bucket", openflow.ErrInvalidGroup)
 	}
 	remember(&t.groups, t.set.Groups, m.ID)
-	t.set.Groups[m.ID] = g
+	t.set.Groups[m.ID], t.set.parents = g, nil
 	return nil
 }
 
@@ -118,6 +141,9 @@ func (g *Group) withBuckets(added *Group, after uint32) (_ *Group, err error) {
 	for _, b := range added.Buckets {
 		if _, err := g.findBucket(b.ID); err == nil {
 			return nil, fmt.Errorf("%w: group %d has a bucket %d", openflow.ErrBucketExists, g.ID, b.ID)
+		}
+		if b.Watches() && !g.Type.Chooses() {
+			return nil, fmt.Errorf("%w: group %d uses its buckets whatever is live", openflow.ErrWatchUnsupported, g.ID)
 		}
 	}
 	var at int
@@ -153,6 +179,7 @@ func (g *Group) withoutBucket(id uint32) (*Group, error) {
 }
 
 func (t *Txn) deleteGroups(id uint32) {
+	t.set.parents = nil
 	for _, g := range t.set.SelectGroups(id) {
 		t.removeAll(slices.Collect(maps.Keys(t.set.groupUsers[g.ID])), openflow.RemovedGroupDelete)
 		remember(&t.groups, t.set.Groups, g.ID)

@@ -71,7 +71,7 @@ func (j *Journal) Snapshot(name string, s *Set) {
 	for _, g := range s.Groups {
 		j.group(g, true)
 	}
-	for r := range s.Select(Everything()) {
+	for r := range s.Select(openflow.AllFlows()) {
 		j.rule(r, true)
 	}
 }

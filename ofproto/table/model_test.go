@@ -86,7 +86,7 @@ func (m model) flowMod(fm *openflow.FlowMod, key modelKey, value modelFlow) bool
 func (m model) check(t *testing.T, s *Set) {
 	got := map[modelKey]modelFlow{}
 	cookies, users, timers := map[learnTarget]int{}, map[uint32]int{}, 0
-	for r := range s.Select(Everything()) {
+	for r := range s.Select(openflow.AllFlows()) {
 		key, value := describe(r, r.Settings)
 		got[key] = value
 		cookies[learnTarget{value.cookie, key.table}]++

@@ -30,6 +30,7 @@ type Set struct {
 	actions    actionPool
 	groupUsers users
 	meterUsers users
+	parents    map[uint32]uint32   // see countParents; nil after a group has changed
 	learners   map[learnTarget]int // counts the learn actions with delete_learned
 	timers     indexedHeap[*timer]
 	txn        Txn

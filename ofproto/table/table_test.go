@@ -18,7 +18,7 @@ func output(port openflow.Port) openflow.Action { return &openflow.Output{Port: 
 
 // mod returns a flow mod for table 0 that matches an input port, unless it is zero.
 func mod(command openflow.FlowCommand, inPort uint64, actions ...openflow.Action) *openflow.FlowMod {
-	m := &openflow.FlowMod{Command: command, FlowFilter: *Everything(), Priority: 1, Actions: actions}
+	m := &openflow.FlowMod{Command: command, FlowFilter: *openflow.AllFlows(), Priority: 1, Actions: actions}
 	if m.Table = 0; inPort != 0 {
 		m.Match.SetUint(flow.FieldInPortOXM, inPort)
 	}
@@ -51,7 +51,7 @@ func wantPorts(t *testing.T, s *Set, want ...uint32) {
 	t.Helper()
 	var got []uint32
 	var m flow.Match
-	for r := range s.Select(Everything()) {
+	for r := range s.Select(openflow.AllFlows()) {
 		r.Match(&m.Key, &m.Mask)
 		got = append(got, m.Key.InPort.Get())
 	}

@@ -170,16 +170,11 @@ func (c *RuleChange) classify() bool {
 func (t *Txn) deleteOrphans() {
 	for i := 0; i < len(t.orphaned); i++ {
 		if target := t.orphaned[i]; t.set.learners[target] == 0 {
-			filter := Everything()
+			filter := openflow.AllFlows()
 			filter.Table, filter.Cookie, filter.CookieMask = target.table, target.cookie, math.MaxUint64
 			t.removeAll(slices.Collect(t.set.Select(filter)), openflow.RemovedDelete)
 		}
 	}
-}
-
-// Everything returns a filter that takes all flows.
-func Everything() *openflow.FlowFilter {
-	return &openflow.FlowFilter{Table: openflow.TableAll, OutPort: openflow.PortAny, OutGroup: openflow.GroupAny}
 }
 
 // Abort undoes the transaction.

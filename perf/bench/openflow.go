@@ -92,7 +92,7 @@ func (s *subject) keepBusy(bridge string) (stop func() error) {
 			route.Command, route.Actions = openflow.FlowDeleteStrict, nil
 			conn.Send(route)
 			if n%changesPerDump == 0 {
-				conn.Send(&openflow.FlowStatsRequest{FlowFilter: openflow.AllFlows()})
+				conn.Send(&openflow.FlowStatsRequest{FlowFilter: *openflow.AllFlows()})
 				conn.Send(&openflow.PortStatsRequest{Port: openflow.PortAny})
 			}
 			if err := conn.Barrier(ctx); err != nil {
