@@ -70,29 +70,3 @@ BURST_FUNC(burst_linearize) {
 BURST_FUNC(burst_receive) { return rte_eth_rx_burst(a, b, mbufs, count); }
 BURST_FUNC(burst_prepare) { return rte_eth_tx_prepare(a, b, mbufs, count); }
 BURST_FUNC(burst_send) { return rte_eth_tx_burst(a, b, mbufs, count); }
-
-// The vhost library moves no more than this in one call.
-enum { VHOST_BURST = 32 };
-
-// a holds the guest above the 16 bits of the ring, and b is the pool.
-BURST_FUNC(burst_dequeue) {
-	uintptr_t done = 0;
-	uint16_t moved;
-	do {
-		moved = rte_vhost_dequeue_burst(a >> 16, (uint16_t)a, (struct rte_mempool *)b, mbufs + done, RTE_MIN(count - done, VHOST_BURST));
-		done += moved;
-	} while (moved == VHOST_BURST && done < count);
-	return done;
-}
-
-// a is as above. Like a NIC, this frees what it has sent.
-BURST_FUNC(burst_enqueue) {
-	uintptr_t done = 0;
-	uint16_t moved;
-	do {
-		moved = rte_vhost_enqueue_burst(a >> 16, (uint16_t)a, mbufs + done, RTE_MIN(count - done, VHOST_BURST));
-		done += moved;
-	} while (moved == VHOST_BURST && done < count);
-	rte_pktmbuf_free_bulk(mbufs, done);
-	return done;
-}

@@ -1,4 +1,3 @@
-#include <stdatomic.h>
 #include <stdio.h>
 #include <sys/socket.h>
 
@@ -6,7 +5,6 @@
 #include <rte_mbuf_pool_ops.h>
 
 #include "shim.h"
-#include "_cgo_export.h"
 
 int shim_errno(void) { return rte_errno; }
 
@@ -93,33 +91,3 @@ int shim_link(uint16_t port, struct shim_link *out) {
 	};
 	return result;
 }
-
-int shim_ring_bell;
-static struct {
-	_Atomic bool changed, listening[MAX_QUEUE_PAIRS];
-} rings[RTE_MAX_VHOST_DEVICE];
-
-static int guest_connected(int vid) {
-	for (int pair = 0; pair < MAX_QUEUE_PAIRS; pair++)
-		rings[vid].listening[pair] = false;
-	return 0;
-}
-
-// The library calls this with the rings locked, while a PMD may be spinning for
-// one. Entering Go could wait for the collector, which waits for that PMD.
-static int ring_changed(int vid, uint16_t ring, int enabled) {
-	if (ring % 2 == 0 && ring / 2 < MAX_QUEUE_PAIRS)
-		rings[vid].listening[ring / 2] = enabled;
-	rings[vid].changed = true;
-	return eventfd_write(shim_ring_bell, 1);
-}
-
-bool shim_rings_changed(int vid) { return atomic_exchange(&rings[vid].changed, false); }
-bool shim_listening(int vid, int pair) { return rings[vid].listening[pair]; }
-
-const struct rte_vhost_device_ops shim_vhost_ops = {
-	.new_device = guestStarted,
-	.destroy_device = guestStopped,
-	.vring_state_changed = ring_changed,
-	.new_connection = guest_connected,
-};

@@ -51,6 +51,26 @@ extern int shim_ring_bell; // an eventfd, rung when any guest's rings change
 bool shim_rings_changed(int vid);
 bool shim_listening(int vid, int pair);
 
+// A thread sets inside, and may then use the ring directly if epoch is even.
+struct shim_gate {
+	struct {
+		uint32_t inside;
+		char line[RTE_CACHE_LINE_SIZE - sizeof(uint32_t)];
+	} rings[2 * MAX_QUEUE_PAIRS];
+	uint32_t epoch; // moves on before and after each of the guest's messages
+	char line[RTE_CACHE_LINE_SIZE - sizeof(uint32_t)];
+} __rte_cache_aligned;
+extern struct shim_gate shim_gates[RTE_MAX_VHOST_DEVICE];
+
+// The layout of vring.Ring.
+struct shim_ring {
+	void *descriptors, *available, *used;
+	uint64_t size;
+	struct shim_region {
+		uint64_t address, size, mapped;
+	} regions[8];
+};
+
 // The packet path. Each function is a ccall.Func.
 #define BURST_FUNC(name) uintptr_t name(struct rte_mbuf **mbufs, uintptr_t count, uintptr_t a, uintptr_t b)
 BURST_FUNC(burst_alloc);
@@ -62,3 +82,5 @@ BURST_FUNC(burst_prepare);
 BURST_FUNC(burst_send);
 BURST_FUNC(burst_dequeue);
 BURST_FUNC(burst_enqueue);
+BURST_FUNC(burst_describe_ring);
+BURST_FUNC(burst_settle_ring);

@@ -10,6 +10,7 @@ import (
 
 	"github.com/dpdkswitchd/dpdkswitchd/internal/dpdk/ccall"
 	"github.com/dpdkswitchd/dpdkswitchd/internal/packet"
+	"github.com/dpdkswitchd/dpdkswitchd/internal/vring"
 )
 
 // Thread is a polling thread that DPDK knows, with caches of its own in every pool.
@@ -18,7 +19,10 @@ type Thread struct {
 	node  int
 
 	// Naming a C function costs a lookup, so it is done once.
-	alloc, allocMany, free, linearize, receive, prepare, send, dequeue, enqueue ccall.Func
+	alloc, allocMany, free, linearize, receive, prepare, send ccall.Func
+	dequeue, enqueue, describeRing, settleRing                ccall.Func
+
+	burst vring.Burst
 }
 
 // RegisterThread introduces the calling thread, which must be locked to its
@@ -37,6 +41,7 @@ func RegisterThread() (*Thread, error) {
 		free: ccall.Func(C.burst_free), linearize: ccall.Func(C.burst_linearize),
 		receive: ccall.Func(C.burst_receive), prepare: ccall.Func(C.burst_prepare), send: ccall.Func(C.burst_send),
 		dequeue: ccall.Func(C.burst_dequeue), enqueue: ccall.Func(C.burst_enqueue),
+		describeRing: ccall.Func(C.burst_describe_ring), settleRing: ccall.Func(C.burst_settle_ring),
 	}, nil
 }
 
@@ -83,14 +88,4 @@ func (t *Thread) Prepare(port Port, queue int, frames []*packet.Buffer) int {
 // Send gives frames to a port's queue, and returns how many it took.
 func (t *Thread) Send(port Port, queue int, frames []*packet.Buffer) int {
 	return t.call(t.send, frames, uintptr(port), uintptr(queue))
-}
-
-// Dequeue copies frames that a guest has sent into buffers of the pool. See Adopt.
-func (t *Thread) Dequeue(guest Guest, pair int, pool *Pool, into []*packet.Buffer) int {
-	return t.call(t.dequeue, into, uintptr(guest)<<16|uintptr(2*pair+1), pool.address())
-}
-
-// Enqueue copies frames to a guest, and frees as many as it returns.
-func (t *Thread) Enqueue(guest Guest, pair int, frames []*packet.Buffer) int {
-	return t.call(t.enqueue, frames, uintptr(guest)<<16|uintptr(2*pair), 0)
 }

@@ -12,20 +12,18 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// Guest is one connection to a vhost-user socket.
-type Guest int
-
 // MaxQueuePairs is the most that a guest can have.
 const MaxQueuePairs = C.MAX_QUEUE_PAIRS
 
 // GuestInfo is what a running guest has agreed to.
 type GuestInfo struct {
-	Guest    Guest
 	Node     int
 	Features uint64
 	Pairs    int
 	// Listening lists the pairs whose receive ring the guest has enabled.
 	Listening []int
+
+	rings []guestRing
 }
 
 // Checksums reports whether the guest takes frames with partial checksums.
@@ -151,10 +149,10 @@ func (s *VhostSocket) forget() {
 
 func (s *VhostSocket) publish(vid C.int) {
 	info := &GuestInfo{
-		Guest: Guest(vid),
 		Node:  max(int(C.rte_vhost_get_numa_node(vid)), AnyNode),
 		Pairs: min(int(C.rte_vhost_get_vring_num(vid))/2, MaxQueuePairs),
 	}
+	info.rings = newGuestRings(vid, 2*info.Pairs)
 	var features C.uint64_t
 	C.rte_vhost_get_negotiated_features(vid, &features)
 	info.Features = uint64(features)

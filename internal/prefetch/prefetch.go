@@ -6,3 +6,6 @@ import "unsafe"
 
 // Lines prefetches the cache line at base plus each offset. The addresses need not be mapped.
 func Lines(base unsafe.Pointer, offsets []uintptr) { lines(base, offsets) }
+
+// ToWrite is Lines for lines that another core may hold, and that are about to be written.
+func ToWrite(base unsafe.Pointer, offsets []uintptr) { toWrite(base, offsets) }

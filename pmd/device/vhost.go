@@ -140,7 +140,7 @@ func (d *vhost) Receive(thread Thread, queue int, into []*packet.Buffer) (count 
 	t := thread.(*pmdThread)
 	d.rx[queue].lock()
 	if guest := d.guest.Load(); guest != nil && queue < guest.Pairs {
-		count = t.Dequeue(guest.Guest, queue, d.buffers.Load().roomy.Load(), into)
+		count = t.Dequeue(guest, queue, d.buffers.Load().roomy.Load(), into)
 	}
 	d.rx[queue].unlock()
 	return adopt(t, into[:count], &d.rxErrors)
@@ -156,7 +156,7 @@ func (d *vhost) Send(thread Thread, queue int, frames []*packet.Buffer) int {
 		pair := guest.Listening[queue%len(guest.Listening)]
 		d.tx[pair].lock()
 		if d.guest.Load() == guest {
-			taken := thread.(*pmdThread).Enqueue(guest.Guest, pair, prepareFor(guest, frames))
+			taken := thread.(*pmdThread).Enqueue(guest, pair, prepareFor(guest, frames))
 			d.tx[pair].unlock()
 			return taken
 		}
