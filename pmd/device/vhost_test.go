@@ -1,17 +1,21 @@
 package device
 
 import (
+	"bytes"
 	"context"
 	"fmt"
+	"math/rand/v2"
 	"net"
 	"os"
 	"path/filepath"
 	"runtime"
+	"slices"
 	"strings"
 	"sync"
 	"testing"
 
 	"github.com/dpdkswitchd/dpdkswitchd/internal/datapath"
+	"github.com/dpdkswitchd/dpdkswitchd/internal/dpdk"
 	"github.com/dpdkswitchd/dpdkswitchd/internal/packet"
 )
 
@@ -27,8 +31,8 @@ func socketDir(t testing.TB) string {
 }
 
 // guest connects a virtio_user device, which is also an ethdev with offloads.
-func (r rig) guest(host Device, queues int) *port {
-	config := dpdkPort(fmt.Sprintf("net_virtio_user0,path=%s,queues=%d", host.Status().Details["socket"], queues))
+func (r rig) guest(host Device, queues int, options ...string) *port {
+	config := dpdkPort(fmt.Sprintf("net_virtio_user0,path=%s,queues=%d%s", host.Status().Details["socket"], queues, strings.Join(options, "")))
 	config.RxQueues = queues
 	guest := r.open(config)
 	eventually(r, "the guest's queues", func() bool { return host.Status().LinkUp && host.Shape().TxQueues == queues })
@@ -55,6 +59,47 @@ func TestGuestSendsUnfinishedFrames(t *testing.T) {
 	guest := r.guest(host, 1)
 	r.carriesOffloads(guest, host)
 	r.allocatesNothing(guest, host)
+}
+
+// Plain frames go past the vhost library, and others through it. Meanwhile the
+// guest's memory is mapped anew, and its indexes wrap.
+func TestFramesOfAllKindsKeepTheirOrderThroughAGuest(t *testing.T) {
+	for _, ring := range []string{"", ",mrg_rxbuf=0", ",in_order=0", ",packed_vq=1"} {
+		t.Run(ring, func(t *testing.T) {
+			r, rng := pmdRig(t), rand.New(rand.NewPCG(1, 0))
+			host := r.open(vhostPort(filepath.Join(socketDir(t), "s")))
+			guest := r.guest(host, 1, ring)
+			for round := 0; round < 2500 && !t.Failed(); round++ {
+				if round == 100 { // on huge pages, more memory means a new memory table
+					pool, err := dpdk.NewPool(8192, 0, StandardFrame, dpdk.AnyNode)
+					must(t, err)
+					defer pool.Close()
+					eventually(t, "the guest's queues", func() bool { return len(host.Device.(*vhost).guest.Load().Listening) == 1 })
+				}
+				r.carriesMixture(rng, host, guest)
+				r.carriesMixture(rng, guest, host)
+			}
+		})
+	}
+}
+
+func (r rig) carriesMixture(rng *rand.Rand, from, to Device) {
+	buffers, lengths := make([]*packet.Buffer, 1+rng.IntN(MaxBurst)), []int{}
+	for i := range buffers {
+		lengths = append(lengths, 60+rng.IntN(40))
+		if buffers[i] = r.buffer(tcpFrame(lengths[i])); rng.IntN(50) == 0 {
+			buffers[i].AcceptOffload(0)
+		}
+	}
+	r.send(from, 0, buffers...)
+	const checksumAt = 50
+	if got := r.receive(to, 0, len(lengths)); !slices.EqualFunc(got, lengths, func(b *packet.Buffer, length int) bool {
+		want := tcpFrame(length)
+		copy(want[checksumAt:checksumAt+2], b.Bytes()[checksumAt:])
+		return bytes.Equal(b.Bytes(), want)
+	}) {
+		r.Errorf("%d frames arrived, unlike those sent, of lengths %v", len(got), lengths)
+	}
 }
 
 func TestAGuestThatDoesNotReadFillsUp(t *testing.T) {
