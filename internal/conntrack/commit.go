@@ -41,7 +41,7 @@ func (v *visit) create() commitment {
 	v.storeTuple(s, original, &v.tuple)
 	v.storeTuple(s, reply, &back)
 	c.seen = v.now
-	c.status = (unanswered | translation(&v.tuple, &back)).withHelper(v.helper()).withTimeout(v.open(s), false)
+	c.status = (unanswered | translation(&v.tuple, &back)).withHelper(v.helper()).withTimeout(v.open(s), unsettled)
 	if expectation != 0 {
 		v.inherit(c, expectation)
 	}

@@ -39,9 +39,13 @@ type addresses6 [2][2]address
 type status uint32
 
 const (
-	statusSettled status = 1 << 24 // plain packets no longer change the status
-	helperShift          = 25
-	timeoutShift         = 16
+	// A direction has settled when its plain packets no longer change the status.
+	unsettled       status = 0
+	settledOriginal status = 1 << 24
+	settledBoth     status = 3 << 24
+
+	helperShift  = 26
+	timeoutShift = 16
 
 	translated = flow.CTSrcNAT | flow.CTDstNAT
 	// unanswered is the status of a connection that has seen one direction.
@@ -55,16 +59,22 @@ func (s status) helper() Helper          { return Helper(s >> helperShift) }
 func (s status) answered() bool          { return s&flow.CTEstablished != 0 }
 func (s status) withAnswer() status      { return s&^flow.CTNew | flow.CTEstablished }
 
-func (s status) withHelper(h Helper) status { return s&^statusSettled | status(h)<<helperShift }
+func (s status) withHelper(h Helper) status { return s&^settledBoth | status(h)<<helperShift }
 
-// withTimeout also says whether the connection has settled. One with a helper
-// never does, because each of its packets must be read.
-func (s status) withTimeout(t Timeout, settled bool) status {
-	s = s&^(0xff<<timeoutShift|statusSettled) | status(t)<<timeoutShift
-	if settled && s.helper() == 0 {
-		s |= statusSettled
+// withTimeout also says which directions have settled. With a helper none does,
+// because each packet must be read.
+func (s status) withTimeout(t Timeout, settled status) status {
+	s = s&^(0xff<<timeoutShift|settledBoth) | status(t)<<timeoutShift
+	if s.helper() == 0 {
+		s |= settled
 	}
 	return s
+}
+
+// allowsShortCut reports whether a plain packet in that direction needs no visit.
+func (s status) allowsShortCut(d direction) bool {
+	settled := settledOriginal << (d & 1)
+	return s&(settled|related) == settled
 }
 
 // translation returns the ct_state bits of a connection with these tuples.
@@ -87,6 +97,12 @@ func (c *connection) annotate(r *Request) {
 		label[i] = label[i]&^mask | binary.LittleEndian.Uint64(r.Label[8*i:])&mask
 	}
 	c.mark, c.label = mark, label
+}
+
+// bears reports whether annotate would change nothing.
+func (c *connection) bears(r *Request) bool {
+	word := binary.LittleEndian.Uint64
+	return uint64((c.mark^r.Mark)&r.MarkMask)|(c.label[0]^word(r.Label[:]))&word(r.LabelMask[:])|(c.label[1]^word(r.Label[8:]))&word(r.LabelMask[8:]) == 0
 }
 
 func (r *Request) annotates() bool { return r.MarkMask != 0 || r.LabelMask != [16]byte{} }

@@ -87,7 +87,7 @@ func (v *visit) expect(public, port uint16) slot {
 	}
 	v.storeTuple(s, original, &awaitedTuple)
 	v.storeTuple(s, reply, &back)
-	c.seen, c.status = v.now, translation(&awaitedTuple, &back).withTimeout(awaited, false)
+	c.seen, c.status = v.now, translation(&awaitedTuple, &back).withTimeout(awaited, unsettled)
 	c.mark, c.label = v.connections[v.slot].annotations()
 	v.publish(s, awaitedTuple.class)
 	return s

@@ -95,12 +95,16 @@ type shortcut struct {
 	offsets     [MaxBurst]uintptr // the same, but only for those that pass the screen
 	zoneWord    uint64            // see stateWord
 	class       class             // without the protocol
+	annotation  *Request          // the request, if it stores a mark or a label
 	now         tick
 	states      uint8 // the bits of ct_state that the request can give
 }
 
 func (s *shortcut) prepare(r *Request, now tick) {
 	s.zoneWord, s.class, s.now, s.states = stateWord(0, r.Zone, 0), classOf(r.Zone, 0, false), now, 0xff
+	if s.annotation = nil; r.annotates() {
+		s.annotation = r
+	}
 	if r.NAT.Mode == NoNAT {
 		s.states &^= translated
 	}
@@ -116,8 +120,8 @@ func (s *shortcut) trackSettled(packets []*flow.Packet, i int) int {
 			d = reply
 		}
 		turn := c.guard.turns.Load()
-		if c.class() != s.class|class(p.IPProto)<<16 || c.status&(statusSettled|related) != statusSettled ||
-			c.addrs[d&1] != words[flow.WordIPv4] || c.ports[d&1] != uint32(words[flow.WordL4]) {
+		if c.class() != s.class|class(p.IPProto)<<16 || !c.status.allowsShortCut(d) ||
+			c.addrs[d&1] != words[flow.WordIPv4] || c.ports[d&1] != uint32(words[flow.WordL4]) || s.annotation != nil && !c.bears(s.annotation) {
 			break
 		}
 		if (c.seen != s.now || p.IPProto != packet.ProtoUDP) && !s.refresh(p.IPProto, headersOf(p.Buf).segment(), c, d) {

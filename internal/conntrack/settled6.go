@@ -12,15 +12,15 @@ import (
 // lies at offset. It reports false if the packet needs a visit.
 func (s *shortcut) trackSettled6(p *flow.Packet, offset uintptr) bool {
 	b, c := p.Buf, (*connection)(unsafe.Add(s.connections, offset))
-	if c.class() != classOf(s.class.zone(), p.IPProto, true) || c.status&(statusSettled|related) != statusSettled ||
-		b.Layers.L4-b.Layers.L3 != packet.IPv6Len || p.CTState[1]&translated != 0 {
+	if c.class() != classOf(s.class.zone(), p.IPProto, true) || b.Layers.L4-b.Layers.L3 != packet.IPv6Len || p.CTState[1]&translated != 0 {
 		return false
 	}
 	words, addrs, d := p.Words(), &s.table.addresses6[offset/lineSize], original
 	if p.IPv6Src != addrs[original][src] {
 		d = reply
 	}
-	if addrs[d&1] != [2]address{p.IPv6Src, p.IPv6Dst} || c.ports[d&1] != uint32(words[flow.WordL4]) {
+	if addrs[d&1] != [2]address{p.IPv6Src, p.IPv6Dst} || c.ports[d&1] != uint32(words[flow.WordL4]) ||
+		!c.status.allowsShortCut(d) || s.annotation != nil && !c.bears(s.annotation) {
 		return false
 	}
 	// The addresses and the segment are neighbours, and so are summed in one go.

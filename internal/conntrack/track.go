@@ -127,7 +127,7 @@ func (v *visit) follow() outcome {
 			c.seen = v.now
 		}
 	}
-	if wantsHelper := v.helper() != 0 && c.status.helper() == 0; wantsHelper || r.annotates() {
+	if wantsHelper := v.helper() != 0 && c.status.helper() == 0; wantsHelper || !c.bears(r) {
 		c.guard.lock()
 		c.annotate(r)
 		if wantsHelper {
@@ -150,7 +150,7 @@ func (v *visit) step(c *connection) outcome {
 		return accepted
 	}
 	s, segment, check := &v.streams[v.slot], tcpSegment(v.segment), v.checkSequence.Load()
-	if before&statusSettled != 0 && segment.control() == tcpACK {
+	if before&settledBoth != 0 && segment.control() == tcpACK {
 		if s.carry(segment, v.direction, check) {
 			return accepted
 		}
@@ -163,7 +163,11 @@ func (v *visit) step(c *connection) outcome {
 		if v.direction == reply {
 			status = status.withAnswer()
 		}
-		c.status = status.withTimeout(timeout, timeout == TCPEstablished)
+		settled := unsettled
+		if timeout == TCPEstablished {
+			settled = settledBoth
+		}
+		c.status = status.withTimeout(timeout, settled)
 	}
 	c.guard.unlock()
 	return result
@@ -176,15 +180,15 @@ func (v *visit) nextStatus(s status) status {
 	}
 	switch {
 	case v.class.proto() == packet.ProtoSCTP:
-		return s.withTimeout(sctpTimeout(v.segment, s), false)
+		return s.withTimeout(sctpTimeout(v.segment, s), unsettled)
 	case v.class.isICMP() && s.answered():
-		return s.withTimeout(ICMPReply, false)
+		return s.withTimeout(ICMPReply, unsettled)
 	case v.class.isICMP():
 		return s
 	case s.answered():
-		return s.withTimeout(UDPMultiple, true)
+		return s.withTimeout(UDPMultiple, settledBoth)
 	}
-	return s.withTimeout(UDPSingle, false)
+	return s.withTimeout(UDPSingle, settledOriginal)
 }
 
 // sctpTimeout tells the state of an association from a packet's first chunk.

@@ -68,7 +68,7 @@ func (w *Worker) Track(r *Request, packets []*flow.Packet) (refused, fragments u
 	w.enter()
 	v.request, v.now = r, tick(t.now.Load())
 	w.prefetch(r.Zone, packets)
-	plain := !r.Force && r.Helper == 0 && !r.annotates()
+	plain := !r.Force && r.Helper == 0
 	if plain {
 		w.shortcut.prepare(r, v.now)
 		w.shortcut.offsets = w.shortcut.guesses
