@@ -48,6 +48,10 @@ type probe struct {
 	mask   uint64
 }
 
+func (p probe) read(pkt *flow.Packet) uint64 {
+	return binary.NativeEndian.Uint64((*[8]byte)(unsafe.Add(unsafe.Pointer(pkt), p.offset))[:]) & p.mask
+}
+
 // A row is a packet's entry-to-be, with its place instead of a value. The rows
 // of a burst lie in Memory, a stride apart. Only its first words belong to a row.
 type row = [maxWords + 1]uint64
@@ -108,6 +112,29 @@ func (c *Cache) Lookup(memory *Memory, packets []*flow.Packet, values []uint64) 
 	}
 }
 
+// Alike reports whether the packets agree on every bit that the cache tells
+// apart. That costs a fraction of a lookup, and bursts often do.
+func (c *Cache) Alike(packets []*flow.Packet) bool {
+	first, last, probes := packets[0], packets[len(packets)-1], c.probes[:c.words]
+	for _, probe := range probes {
+		if probe.read(first) != probe.read(last) {
+			return false
+		}
+	}
+	for _, probe := range probes {
+		if probe.mask == 0 {
+			break
+		}
+		want := probe.read(first)
+		for _, pkt := range packets {
+			if probe.read(pkt) != want {
+				return false
+			}
+		}
+	}
+	return c.stride != 0
+}
+
 // gather makes the rows of the packets, and prefetches their places.
 func (c *Cache) gather(memory *Memory, packets []*flow.Packet) (rows unsafe.Pointer) {
 	rows = unsafe.Pointer(&memory.rows)
@@ -127,7 +154,7 @@ func (c *Cache) gatherPortable(packets []*flow.Packet, rows unsafe.Pointer) {
 	for i, pkt := range packets {
 		r, hash := rowAt(rows, uintptr(i)*c.stride), c.secret[0]
 		for word, probe := range c.probes[:c.words] {
-			r[word+1] = binary.NativeEndian.Uint64((*[8]byte)(unsafe.Add(unsafe.Pointer(pkt), probe.offset))[:]) & probe.mask
+			r[word+1] = probe.read(pkt)
 			hash = flow.Mix(hash^r[word+1], c.secret[1])
 		}
 		places[i] = uintptr(hash) & c.places

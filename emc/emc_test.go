@@ -63,11 +63,11 @@ func TestHitsAgreeWithAMap(t *testing.T) {
 		for range 1 + seed/2 {
 			mask.Words()[rng.IntN(flow.DatapathWords)] = rng.Uint64() & rng.Uint64() << (8 * rng.IntN(8))
 		}
-		r, known, hits := newRig(t, 1<<(16+seed%6), &mask), map[flow.Key]uint64{}, 0
+		r, known, hits := newRig(t, 1<<(16+seed%6), &mask), map[[flow.NumWords]uint64]uint64{}, 0
 		truth := func(pkt *flow.Packet) uint64 {
-			masked := pkt.Key
+			masked := *pkt.Words()
 			for word, bits := range mask.Words() {
-				masked.Words()[word] &= bits
+				masked[word] &= bits
 			}
 			if known[masked] == 0 {
 				known[masked] = uint64(len(known) + 1)
@@ -82,6 +82,16 @@ func TestHitsAgreeWithAMap(t *testing.T) {
 				pkt.Words()[rng.IntN(flow.DatapathWords)] = ^uint64(0)
 			}
 			hits += r.burst(t, truth)
+
+			for _, pkt := range r.packets {
+				pkt.Key = r.packets[0].Key
+			}
+			odd := r.packets[rng.IntN(MaxBurst)]
+			usual := truth(odd)
+			odd.Words()[rng.IntN(flow.DatapathWords)] ^= rng.Uint64()
+			if got, want := r.Alike(r.packets), truth(odd) == usual && r.stride != 0; got != want {
+				t.Fatalf("seed %d: Alike = %v, want %v", seed, got, want)
+			}
 		}
 		if hits == 0 && r.stride != 0 {
 			t.Errorf("seed %d: the cache never hit", seed)

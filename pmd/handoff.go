@@ -71,7 +71,7 @@ func (w *worker) takeOver(h *handoff) bool {
 		_, message := h.reader.Next()
 		header, rest := datapath.Split[handedFrame](message)
 		if header.port != port && len(frames) > 0 {
-			w.Send(port, frames)
+			w.Send(port, frames, packet.SurveyOf(frames))
 			frames = frames[:0]
 		}
 		port = header.port
@@ -86,7 +86,7 @@ func (w *worker) takeOver(h *handoff) bool {
 	}
 	h.reader.Done()
 	if len(frames) > 0 {
-		w.Send(port, frames)
+		w.Send(port, frames, packet.SurveyOf(frames))
 	}
 	return true
 }

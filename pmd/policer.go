@@ -3,7 +3,6 @@ package pmd
 import (
 	"github.com/dpdkswitchd/dpdkswitchd/internal/datapath"
 	"github.com/dpdkswitchd/dpdkswitchd/internal/packet"
-	"github.com/dpdkswitchd/dpdkswitchd/pmd/pipeline"
 )
 
 // policer limits one direction of a port, for all workers together.
@@ -45,14 +44,10 @@ func (w *worker) police(p *policer, l *link, frames []*packet.Buffer, reason dat
 		frames = kept
 	}
 	if p.config.PacketsPerSecond != 0 {
-		keep(p.packets.Take(pipeline.Ones[:len(frames)], w.now))
+		keep(p.packets.Take(len(frames), uint64(len(frames)), datapath.One, w.now))
 	}
 	if p.config.BytesPerSecond != 0 {
-		var lengths [pipeline.MaxBurst]uint32
-		for i, b := range frames {
-			lengths[i] = uint32(b.Len())
-		}
-		keep(p.bytes.Take(lengths[:len(frames)], w.now))
+		keep(p.bytes.Take(len(frames), measure(frames).Bytes, func(i int) int { return frames[i].Len() }, w.now))
 	}
 	return frames
 }

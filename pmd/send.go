@@ -23,7 +23,7 @@ func (l *spinLock) lock() {
 func (l *spinLock) unlock() { l.held.Store(false) }
 
 // Send takes frames for a port, and counts each as sent or as dropped.
-func (w *worker) Send(port datapath.PortID, frames []*packet.Buffer) {
+func (w *worker) Send(port datapath.PortID, frames []*packet.Buffer, survey packet.Survey) {
 	l := w.links[port].Load()
 	switch {
 	case l == nil || !l.up || l.shape.TxQueues == 0:
@@ -33,8 +33,8 @@ func (w *worker) Send(port datapath.PortID, frames []*packet.Buffer) {
 		w.handOff(l, frames)
 		return
 	}
-	if bytes, ready := inspect(frames, l.shape.MTU+packet.EthernetLen); ready {
-		w.transmit(l, frames, bytes)
+	if survey.Fits(l.shape.MTU + packet.EthernetLen) {
+		w.transmit(l, frames, survey.Bytes)
 		return
 	}
 	w.staging.link = l
@@ -42,17 +42,6 @@ func (w *worker) Send(port datapath.PortID, frames []*packet.Buffer) {
 		w.adapt(l, b)
 	}
 	w.staging.flush()
-}
-
-// inspect sums the lengths of frames, and reports whether all can go as they are.
-func inspect(frames []*packet.Buffer, longest int) (bytes uint64, ready bool) {
-	for _, b := range frames {
-		if b.Len() > longest || b.Offloaded() {
-			return 0, false
-		}
-		bytes += uint64(b.Len())
-	}
-	return bytes, true
 }
 
 // adapt stages a frame in the form that the device can send, or drops it.

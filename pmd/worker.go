@@ -152,11 +152,7 @@ func (w *worker) AllocAll(into []*packet.Buffer, length int) bool {
 }
 
 func measure(frames []*packet.Buffer) datapath.Counters {
-	total := datapath.Counters{Packets: uint64(len(frames))}
-	for _, b := range frames {
-		total.Bytes += uint64(b.Len())
-	}
-	return total
+	return datapath.Counters{Packets: uint64(len(frames)), Bytes: packet.SurveyOf(frames).Bytes}
 }
 
 func (w *worker) drop(port datapath.PortID, frames []*packet.Buffer, reason datapath.DropReason) {

@@ -29,14 +29,11 @@ func (b *Bucket) Set(rate, burst float64, now int64) {
 	b.fullAt.Store(now * picosPerNano)
 }
 
-// Take draws each amount in turn. Bit i of the result is set if there were too
-// few tokens for amount i, of which there are at most 64.
-func (b *Bucket) Take(amounts []uint32, now int64) (exceeded uint64) {
+// Take draws count amounts in turn, at most 64, which sum to total. Bit i of the
+// result is set if there were too few tokens for amount i.
+func (b *Bucket) Take(count int, total uint64, amount func(i int) int, now int64) (exceeded uint64) {
 	now *= picosPerNano
-	cost, depth, total := b.cost, b.depth, uint64(0)
-	for _, amount := range amounts {
-		total += uint64(amount)
-	}
+	cost, depth := b.cost, b.depth
 	for {
 		fullAt := b.fullAt.Load()
 		debt := fullAt - now
@@ -47,8 +44,8 @@ func (b *Bucket) Take(amounts []uint32, now int64) (exceeded uint64) {
 		if after := debt + int64(float64(total)*cost); after <= depth {
 			debt = after
 		} else {
-			for i, amount := range amounts {
-				if after := debt + int64(float64(amount)*cost); after <= depth {
+			for i := range count {
+				if after := debt + int64(float64(amount(i))*cost); after <= depth {
 					debt = after
 				} else {
 					exceeded |= 1 << i
@@ -60,6 +57,9 @@ func (b *Bucket) Take(amounts []uint32, now int64) (exceeded uint64) {
 		}
 	}
 }
+
+// One is the amount of each packet, where packets are counted.
+func One(int) int { return 1 }
 
 // MeterState is a meter that all workers share.
 type MeterState struct {

@@ -13,12 +13,11 @@ func TestBucketGivesItsBurstAndThenItsRate(t *testing.T) {
 	for _, start := range []int64{0, wrap - int64(time.Second/2)} {
 		var b Bucket
 		b.Set(10, 3, start)
-		five := []uint32{1, 1, 1, 1, 1}
 		for _, step := range []struct {
 			after time.Duration
 			want  uint64
 		}{{0, 0b11000}, {50 * time.Millisecond, 0b11111}, {200 * time.Millisecond, 0b11100}, {time.Second, 0b11000}, {150 * 24 * time.Hour, 0b11000}} {
-			if got := b.Take(five, start+int64(step.after)); got != step.want {
+			if got := b.Take(5, 5, One, start+int64(step.after)); got != step.want {
 				t.Errorf("from %d, after %v: exceeded %05b, want %05b", start, step.after, got, step.want)
 			}
 		}
@@ -33,7 +32,7 @@ func TestWorkersShareABucket(t *testing.T) {
 	for range 4 {
 		workers.Go(func() {
 			for range 5000 {
-				passed.Add(int64(2 - bits.OnesCount64(b.Take([]uint32{1, 1}, 0))))
+				passed.Add(int64(2 - bits.OnesCount64(b.Take(2, 2, One, 0))))
 			}
 		})
 	}

@@ -138,6 +138,14 @@ type (
 	}
 )
 
+// IsAddresses reports whether only Ethernet addresses are set.
+func (s *SetOperand) IsAddresses() bool {
+	return s.Word == uint64(flow.WordEthDst) || s.Word == uint64(flow.WordEthType) && s.Mask&^addressBits == 0
+}
+
+// IsTTL reports whether only the TTL is set.
+func (s *SetOperand) IsTTL() bool { return s.Word == uint64(flow.WordIP) && s.Mask == ttlBits }
+
 // TunnelTemplate is followed by the outer headers.
 type TunnelTemplate struct {
 	IPSum    packet.Sum // of the IPv4 header, with its length zero

@@ -63,6 +63,9 @@ const (
 	noL4 = 0
 )
 
+// lowestType is the least Ethernet type. Anything less is the length of an LLC frame.
+const lowestType = 0x600
+
 // extractL2 reads VLAN tags and LLC/SNAP, and returns the offset and type of what follows.
 func (k *Key) extractL2(frame []byte, vlans int) (at int, ethType uint16) {
 	at, ethType = packet.EthernetLen, k.EthType.Get()
@@ -76,7 +79,7 @@ func (k *Key) extractL2(frame []byte, vlans int) (at int, ethType uint16) {
 		at, ethType = at+packet.VLANLen, binary.BigEndian.Uint16(frame[at+2:])
 		tpid, tci = &k.InnerTPID, &k.InnerVLANTCI
 	}
-	const lowestType, snap = 0x600, "\xaa\xaa\x03\x00\x00\x00"
+	const snap = "\xaa\xaa\x03\x00\x00\x00"
 	if ethType < lowestType {
 		ethType = packet.EthNone
 		if llc := frame[at:]; len(llc) >= 8 && string(llc[:6]) == snap && binary.BigEndian.Uint16(llc[6:]) >= lowestType {

@@ -100,6 +100,25 @@ func Admit(packets []*Packet, frames []*packet.Buffer, origin uint64, vlans int)
 	parse(packets, vlans, ResidueAll)
 }
 
+// AdmitUnparsed is Admit for packets that may need no keys. The header fields are junk until Parse.
+func AdmitUnparsed(packets []*Packet, frames []*packet.Buffer, origin uint64) {
+	frames = frames[:len(packets)]
+	for i, p := range packets {
+		packet.Store(&p.Buf, frames[i])
+		if p.Words()[WordInPort] = origin; p.Residue >= ResidueMetadata {
+			p.dropMetadata()
+		}
+	}
+}
+
+// dropMetadata spares a call of Clear for what conntrack leaves.
+func (p *Packet) dropMetadata() {
+	p.Residue &^= ResidueMetadata
+	if p.clearMetadata(); p.Residue&ResidueTunnel != 0 {
+		p.Clear(ResidueTunnel)
+	}
+}
+
 // Parse sets the header fields of each key, and the layers of each buffer, from
 // the frame as it is now. Metadata stays.
 func Parse(packets []*Packet, vlans int) { parse(packets, vlans, overwritten|ResidueHeaders) }

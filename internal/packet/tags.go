@@ -9,7 +9,8 @@ import (
 
 const typeOffset = EthernetLen - 2
 
-func isVLAN(ethType uint16) bool { return ethType == EthVLAN || ethType == EthQinQ }
+// IsVLAN reports whether a tag follows an Ethernet type.
+func IsVLAN(ethType uint16) bool { return ethType == EthVLAN || ethType == EthQinQ }
 
 // moveAddresses copies the Ethernet addresses. It loads as rewrites store, so that neither waits for the other.
 func moveAddresses(to, from unsafe.Pointer) {
@@ -36,7 +37,7 @@ func (b *Buffer) PrependVLAN(tpid, tci uint16) {
 
 // PopVLAN removes the outer tag, if there is one.
 func (b *Buffer) PopVLAN() {
-	if frame := b.Data(); b.Len() >= EthernetLen+VLANLen && isVLAN(binary.BigEndian.Uint16((*[EthernetLen]byte)(frame)[typeOffset:])) {
+	if frame := b.Data(); b.Len() >= EthernetLen+VLANLen && IsVLAN(binary.BigEndian.Uint16((*[EthernetLen]byte)(frame)[typeOffset:])) {
 		moveAddresses(unsafe.Add(frame, VLANLen), frame)
 		b.Pull(VLANLen)
 	}
@@ -45,7 +46,7 @@ func (b *Buffer) PopVLAN() {
 // lastType returns the offset of the Ethernet type behind all VLAN tags.
 func lastType(frame []byte) int {
 	at := typeOffset
-	for len(frame) >= at+VLANLen+2 && isVLAN(binary.BigEndian.Uint16(frame[at:])) {
+	for len(frame) >= at+VLANLen+2 && IsVLAN(binary.BigEndian.Uint16(frame[at:])) {
 		at += VLANLen
 	}
 	return at

@@ -33,17 +33,19 @@ func (p *Pipeline) execute(group []*flow.Packet, programs []datapath.ProgramRef)
 	}
 }
 
-// executeAll is execute for packets that all have one megaflow, which has yet to count them.
-func (p *Pipeline) executeAll(record *datapath.FlowRecord, group []*flow.Packet) {
-	bytes := 0
-	for _, pkt := range group {
-		bytes += pkt.Buf.Len()
-	}
-	record.Add(datapath.Counters{Packets: uint64(len(group)), Bytes: uint64(bytes)})
+// executeAll counts and runs, as a whole, packets that all have one megaflow. A burst often does.
+func (p *Pipeline) executeAll(value uint64, group []*flow.Packet, state progress) {
+	record := p.record(value)
+	record.Add(state.measure(group))
+	p.shared.Counters.EMCHits += uint64(len(group))
 	// Where a program has no edits to combine, an op at a time is the faster way.
-	if program := p.memory.Program(record.Program); program.Shape == datapath.ShapeGeneral || program.KeepLow == ^uint64(0) && program.TTL == 0 {
-		p.run(program.Ops(), group, progress{parsed: true})
+	program := p.memory.Program(record.Program)
+	if program.Shape == datapath.ShapeGeneral || program.KeepLow == ^uint64(0) && program.TTL == 0 {
+		p.run(program.Ops(), group, state)
 		return
+	}
+	if !state.parsed {
+		flow.Parse(group, p.VLANs)
 	}
 	var programs [MaxBurst]datapath.ProgramRef
 	for i := range programs {

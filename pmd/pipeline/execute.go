@@ -12,6 +12,19 @@ type progress struct {
 	// accounted is set once the packets were sent somewhere or counted as
 	// dropped, or if they are copies whose originals will be.
 	accounted bool
+	// bytes is the sum of the frames' lengths, or zero if that is not known.
+	bytes uint64
+}
+
+func (s *progress) measure(group []*flow.Packet) datapath.Counters {
+	if s.bytes == 0 {
+		var bytes uint64
+		for _, pkt := range group {
+			bytes += uint64(pkt.Buf.Len())
+		}
+		s.bytes = bytes
+	}
+	return datapath.Counters{Packets: uint64(len(group)), Bytes: s.bytes}
 }
 
 // run applies ops to a group, an op at a time, and takes the packets. It reports
@@ -22,6 +35,8 @@ func (p *Pipeline) run(op *datapath.Op, group []*flow.Packet, state progress) (d
 			flow.Parse(group, p.VLANs)
 			state.parsed = true
 		}
+		known := state
+		state.bytes = 0 // any op may drop or resize packets
 		switch op.Code {
 		case datapath.OpSet:
 			set(group, datapath.Operand[datapath.SetOperand](op))
@@ -30,7 +45,7 @@ func (p *Pipeline) run(op *datapath.Op, group []*flow.Packet, state progress) (d
 		case datapath.OpHash, datapath.OpSymmetricHash:
 			setHash(group, *datapath.Operand[uint32](op), op.Code == datapath.OpSymmetricHash)
 		case datapath.OpMeter:
-			group = p.meter(datapath.Operand[datapath.Meter](op).ID, group)
+			group = p.meter(datapath.Operand[datapath.Meter](op).ID, group, known.measure(group))
 		case datapath.OpConntrack:
 			kept := p.track(op, group, state)
 			group, delivered = group[:kept], delivered || kept < len(group)
@@ -73,7 +88,7 @@ func (p *Pipeline) run(op *datapath.Op, group []*flow.Packet, state progress) (d
 func needsKeys(code datapath.Opcode) bool {
 	const blind = 1<<datapath.OpOutput | 1<<datapath.OpPushVLAN | 1<<datapath.OpPopVLAN | 1<<datapath.OpPushMPLS |
 		1<<datapath.OpPopMPLS | 1<<datapath.OpPushEthernet | 1<<datapath.OpPopEthernet |
-		1<<datapath.OpClone | 1<<datapath.OpConntrackClear | 1<<datapath.OpCapture | 1<<datapath.OpDrop
+		1<<datapath.OpMeter | 1<<datapath.OpClone | 1<<datapath.OpConntrackClear | 1<<datapath.OpCapture | 1<<datapath.OpDrop
 	return blind>>code&1 == 0
 }
 

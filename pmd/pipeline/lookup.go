@@ -7,11 +7,13 @@ import (
 	"github.com/dpdkswitchd/dpdkswitchd/emc"
 	"github.com/dpdkswitchd/dpdkswitchd/internal/datapath"
 	"github.com/dpdkswitchd/dpdkswitchd/internal/flow"
+	"github.com/dpdkswitchd/dpdkswitchd/internal/packet"
 )
 
 // cache is the exact-match cache in front of one classifier.
 type cache struct {
 	emc.Cache
+	link        flow.LinkMask
 	maskChanges uint64
 }
 
@@ -24,30 +26,29 @@ func (p *Pipeline) record(value uint64) *datapath.FlowRecord {
 	return &p.shared.Flows[value%datapath.MaxFlows]
 }
 
+func (p *Pipeline) isLive(value uint64) bool { return p.record(value).Live == serialOf(value) }
+
 // noProgram marks a packet that has no megaflow. No program lies at this place.
 const noProgram datapath.ProgramRef = 0
 
 // forward looks parsed packets of one origin up, and takes them.
-func (p *Pipeline) forward(classifier *dpcls.Classifier[cache], group []*flow.Packet) {
-	if classifier == nil {
+func (p *Pipeline) forward(classifier *dpcls.Classifier[cache], group []*flow.Packet, state progress) {
+	if classifier == nil || len(group) == 0 {
 		p.park(group...)
+		return
+	}
+	if value := p.commonValue(classifier, group); p.isLive(value) {
+		p.executeAll(value, group, state)
 		return
 	}
 	var valueRoom [MaxBurst]uint64
 	var programRoom [MaxBurst]datapath.ProgramRef
 	values, programs := valueRoom[:len(group)], programRoom[:len(group)]
-	if constant := classifier.Constant(); constant != 0 {
-		p.releaseEarlier(constant)
-		for i := range values {
-			values[i] = constant
-		}
-	} else if !p.DisableEMC {
+	if !p.DisableEMC {
 		p.exactCache(classifier).Lookup(&p.caches, group, values)
 	}
-	// A burst often has one megaflow throughout, and is then counted and run as a whole.
-	if len(group) > 0 && leadingRun(values) == len(group) && p.record(values[0]).Live == serialOf(values[0]) {
-		p.shared.Counters.EMCHits += uint64(len(group))
-		p.executeAll(p.record(values[0]), group)
+	if leadingRun(values) == len(group) && p.isLive(values[0]) {
+		p.executeAll(values[0], group, state)
 		return
 	}
 	missed := credit(&p.shared.Flows, group, values, programs)
@@ -59,13 +60,34 @@ func (p *Pipeline) forward(classifier *dpcls.Classifier[cache], group []*flow.Pa
 	p.execute(group, programs)
 }
 
+// linkValue is commonValue for frames that have not been parsed. It serves ports
+// that switch by VLAN or Ethernet address, and parses only the first frame.
+func (p *Pipeline) linkValue(classifier *dpcls.Classifier[cache], frames []*packet.Buffer, survey packet.Survey, origin uint64) uint64 {
+	if classifier == nil || survey.Shortest < flow.LinkLen || !p.exactCache(classifier).link.Agree(frames) {
+		return 0
+	}
+	flow.Admit(p.burst[:1], frames, origin, p.VLANs)
+	return p.commonValue(classifier, p.burst[:1])
+}
+
+// commonValue returns the value of all the packets if it is plain that they have one, else zero.
+func (p *Pipeline) commonValue(classifier *dpcls.Classifier[cache], group []*flow.Packet) uint64 {
+	var value [1]uint64
+	if value[0] = classifier.Constant(); value[0] != 0 {
+		p.releaseEarlier(value[0])
+	} else if !p.DisableEMC && p.exactCache(classifier).Alike(group) {
+		classifier.State.Lookup(&p.caches, group[:1], value[:])
+	}
+	return value[0]
+}
+
 func (p *Pipeline) exactCache(classifier *dpcls.Classifier[cache]) *cache {
 	c := &classifier.State
 	if c.maskChanges != classifier.MaskChanges {
 		var union flow.Key
 		classifier.Union(&union)
 		c.SetMask(&p.caches, &union)
-		c.maskChanges = classifier.MaskChanges
+		c.link, c.maskChanges = union.Link(), classifier.MaskChanges
 	}
 	return c
 }
@@ -140,6 +162,6 @@ func (p *Pipeline) recirculate(group []*flow.Packet, inPort, recircID uint32) {
 	}
 	p.shared.Counters.Recirculations += uint64(len(group))
 	p.depth++
-	p.forward(p.table.Classifier(origin), group)
+	p.forward(p.table.Classifier(origin), group, progress{parsed: true})
 	p.depth--
 }

@@ -6,14 +6,6 @@ import (
 	"github.com/dpdkswitchd/dpdkswitchd/internal/packet"
 )
 
-// Ones is an amount of one for each packet of a burst.
-var Ones = func() (ones [MaxBurst]uint32) {
-	for i := range ones {
-		ones[i] = 1
-	}
-	return ones
-}()
-
 // setMeter applies a message that no other worker has. Until it is done, the
 // others let the meter's packets pass.
 func (p *Pipeline) setMeter(message *datapath.MeterMessage) {
@@ -36,34 +28,30 @@ func (p *Pipeline) setMeter(message *datapath.MeterMessage) {
 }
 
 // meter returns the packets that a meter lets pass.
-func (p *Pipeline) meter(id datapath.MeterID, group []*flow.Packet) []*flow.Packet {
+func (p *Pipeline) meter(id datapath.MeterID, group []*flow.Packet, in datapath.Counters) []*flow.Packet {
 	meter := &p.memory.Meters[id]
-	var lengths [MaxBurst]uint32
-	in := datapath.Counters{Packets: uint64(len(group))}
-	for i, pkt := range group {
-		lengths[i] = uint32(pkt.Buf.Len())
-		in.Bytes += uint64(lengths[i])
-	}
 	meter.In.Add(in)
-	amounts := lengths[:len(group)]
+	total, amount := in.Bytes, func(i int) int { return group[i].Buf.Len() }
 	if meter.PerPacket {
-		amounts = Ones[:len(group)]
+		total, amount = in.Packets, datapath.One
 	}
 	// Bands are in order of falling rate, so a packet meets the first that it exceeds.
 	var met, dropped uint64
 	for b := range meter.NumBands.Load() {
 		band := &meter.Bands[b]
-		exceeded := band.Take(amounts, p.now) &^ met
+		exceeded := band.Take(len(group), total, amount, p.now) &^ met
 		if exceeded == 0 {
 			continue
 		}
-		met |= exceeded
+		if met |= exceeded; band.Remark != 0 {
+			flow.Parse(group, p.VLANs)
+		}
 		var applied datapath.Counters
 		for i, pkt := range group {
 			if exceeded>>i&1 == 0 {
 				continue
 			}
-			if applied.Add(datapath.Counters{Packets: 1, Bytes: uint64(lengths[i])}); band.Remark == 0 {
+			if applied.Add(datapath.Counters{Packets: 1, Bytes: uint64(pkt.Buf.Len())}); band.Remark == 0 {
 				dropped |= 1 << i
 			} else {
 				remark(pkt, band.Remark)

@@ -30,10 +30,15 @@ func (p *Pipeline) queueWithRoom(port datapath.PortID) *queue {
 		q.port, q.room, q.next, p.outputs.waiting = port, MaxBurst, p.outputs.waiting, q
 	}
 	if q.count == MaxBurst {
-		p.io.Send(port, q.frames[:])
-		q.count = 0
+		p.send(q)
 	}
 	return q
+}
+
+func (p *Pipeline) send(q *queue) {
+	frames := q.frames[:q.count]
+	p.io.Send(q.port, frames, packet.SurveyOf(frames))
+	q.count = 0
 }
 
 func (q *queue) add(b *packet.Buffer) {
@@ -54,9 +59,9 @@ func (p *Pipeline) free(b *packet.Buffer) {
 func (p *Pipeline) flush() {
 	for q := p.outputs.waiting; q != nil; q = q.next {
 		if q.count > 0 {
-			p.io.Send(q.port, q.frames[:q.count])
+			p.send(q)
 		}
-		q.count, q.room = 0, 0
+		q.room = 0
 	}
 	p.outputs.waiting = nil
 	if q := &p.outputs.garbage; q.count > 0 {

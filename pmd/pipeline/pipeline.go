@@ -33,7 +33,7 @@ type IO interface {
 	AllocAll(into []*packet.Buffer, length int) bool
 	Free(buffers []*packet.Buffer)
 	// Send takes the frames, and counts each as sent or as dropped.
-	Send(port datapath.PortID, frames []*packet.Buffer)
+	Send(port datapath.PortID, frames []*packet.Buffer, survey packet.Survey)
 }
 
 // Pipeline is one worker's tables and scratch space.
@@ -125,28 +125,32 @@ func (p *Pipeline) SetTime(now int64) { p.now = now }
 // or parked by the time it returns.
 func (p *Pipeline) Receive(port datapath.PortID, frames []*packet.Buffer) {
 	counters, origin := &p.shared.Counters, flow.Origin(uint32(port), 0)
-	received := datapath.Counters{Packets: uint64(len(frames))}
+	survey := packet.SurveyOf(frames)
+	received := datapath.Counters{Packets: uint64(len(frames)), Bytes: survey.Bytes}
 	counters.Packets += received.Packets
 	counters.Bursts++
 	counters.BurstSizes[bits.Len(uint(len(frames)-1))]++
 
 	classifier := p.table.Classifier(origin)
-	bytes, hasRunts := measure(frames)
-	received.Bytes = bytes
 	p.shared.Ports[port].Rx.Add(received)
-	if hasRunts {
-		frames = p.dropRunts(port, frames)
+	if survey.Shortest < packet.EthernetLen {
+		frames, survey = p.dropRunts(port, frames), packet.Survey{}
 	} else if record := p.wire(classifier); record != nil {
 		record.Add(received)
 		counters.EMCHits += received.Packets
-		p.io.Send(p.memory.Program(record.Program).Port, frames)
+		p.io.Send(p.memory.Program(record.Program).Port, frames, survey)
 		return
 	}
 	// Groups are reordered and filtered in place, so they must not alias p.burst.
 	burst := p.burst
 	group := burst[:len(frames)]
-	flow.Admit(group, frames, origin, p.VLANs)
-	p.forward(classifier, group)
+	if value := p.linkValue(classifier, frames, survey, origin); p.isLive(value) {
+		flow.AdmitUnparsed(group, frames, origin)
+		p.executeAll(value, group, progress{bytes: survey.Bytes})
+	} else {
+		flow.Admit(group, frames, origin, p.VLANs)
+		p.forward(classifier, group, progress{parsed: true, bytes: survey.Bytes})
+	}
 	p.flush()
 }
 
@@ -161,15 +165,6 @@ func (p *Pipeline) wire(classifier *dpcls.Classifier[cache]) *datapath.FlowRecor
 		return record
 	}
 	return nil
-}
-
-func measure(frames []*packet.Buffer) (bytes uint64, hasRunts bool) {
-	var spare int // negative once any frame is too short
-	for _, b := range frames {
-		bytes += uint64(b.Len())
-		spare |= b.Len() - packet.EthernetLen
-	}
-	return bytes, spare < 0
 }
 
 func (p *Pipeline) dropRunts(port datapath.PortID, frames []*packet.Buffer) []*packet.Buffer {

@@ -112,6 +112,46 @@ func TestTheCacheForgetsAReplacedOrRemovedMegaflow(t *testing.T) {
 	}
 }
 
+func TestBurstsOfOneVLANGoUnparsedOnlyWhileThatIsRight(t *testing.T) {
+	r, rng := newRig(t), rand.New(rand.NewPCG(1, 0))
+	const marked = 1 << 32 // in the key's word, as if an earlier packet had left it
+	of := func(vlan uint16, dstPort uint16) []byte {
+		s := udp
+		s.vlan, s.dstPort = vlan, dstPort
+		return s.frame(t)
+	}
+	mask := &flow.Key{VLANTCI: flow.U16{0x1f, 0xff}}
+	r.install(keyOf(of(0, 1)), mask, datapath.PushVLAN{TPID: packet.EthVLAN, TCI: 7}, out)
+	r.install(keyOf(of(1, 1)), mask, datapath.Set{Word: flow.WordPktMark, Value: marked, Mask: marked}, other)
+	r.install(keyOf(of(2, 1)), mask, datapath.Recirculate{ID: 1})
+	second := keyOf(of(2, 1))
+	second.RecircID.Set(1)
+	secondMask := &flow.Key{L4Dst: flow.U16{0xff, 0xff}}
+	secondMask.Words()[flow.WordPktMark] = marked
+	r.install(second, secondMask, datapath.PopVLAN{}, out)
+
+	for range 300 {
+		var burst, wantOut, wantOther [][]byte
+		for vlan, count := uint16(rng.IntN(3)), 1+rng.IntN(8); len(burst) < count; {
+			switch burst = append(burst, of(vlan, 1)); vlan {
+			case 0:
+				wantOut = append(wantOut, of(7, 1))
+			case 1:
+				wantOther = append(wantOther, of(1, 1))
+			case 2:
+				wantOut = append(wantOut, of(0, 1))
+			}
+			if vlan != 1 && rng.IntN(10) == 0 {
+				vlan = 1
+			}
+		}
+		clear(r.sent)
+		r.receive(burst...)
+		r.expect(outPort, wantOut...)
+		r.expect(otherPort, wantOther...)
+	}
+}
+
 func TestASpawnedPipelineHasTheMegaflows(t *testing.T) {
 	r, frame := newRig(t), udp.frame(t)
 	id := r.install(keyOf(frame), &flow.Key{IPProto: 0xff}, out)

@@ -58,7 +58,7 @@ func (s stage) Alloc(length int) *packet.Buffer {
 func (stage) AllocAll([]*packet.Buffer, int) bool { return false }
 func (stage) Free([]*packet.Buffer)               {}
 
-func (s stage) Send(port datapath.PortID, frames []*packet.Buffer) {
+func (s stage) Send(port datapath.PortID, frames []*packet.Buffer, _ packet.Survey) {
 	for _, b := range frames {
 		s.fates = append(s.fates, datapath.Fate{Outcome: datapath.Sent, Port: port, Frame: b.Bytes()})
 	}

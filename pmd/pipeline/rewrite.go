@@ -2,6 +2,7 @@ package pipeline
 
 import (
 	"encoding/binary"
+	"unsafe"
 
 	"github.com/dpdkswitchd/dpdkswitchd/internal/datapath"
 	"github.com/dpdkswitchd/dpdkswitchd/internal/flow"
@@ -12,7 +13,14 @@ import (
 // stays as it was if the frame has no header for them.
 func set(group []*flow.Packet, op *datapath.SetOperand) {
 	word := flow.Word(op.Word)
+	if op.IsAddresses() {
+		setAddresses(group, op)
+		return
+	}
 	store := stores[word]
+	if op.IsTTL() {
+		store = storeTTL
+	}
 	for _, pkt := range group {
 		field := &pkt.Words()[word]
 		old := *field
@@ -22,10 +30,23 @@ func set(group []*flow.Packet, op *datapath.SetOperand) {
 	}
 }
 
+// setAddresses is set for Ethernet addresses, which lie in the key as in the frame.
+func setAddresses(group []*flow.Packet, op *datapath.SetOperand) {
+	at, mask, value := uintptr(op.Word)*8, op.Mask, op.Value
+	for _, pkt := range group {
+		field, header := (*uint64)(unsafe.Add(unsafe.Pointer(&pkt.Key), at)), unsafe.Add(pkt.Buf.Data(), at)
+		if *field = *field&^mask | value; at == 0 {
+			*(*uint64)(header) = *field
+		} else {
+			*(*uint32)(header) = uint32(*field)
+		}
+	}
+}
+
 // stores has, for each word that can be set, the function that writes it from the key to the frame.
 var stores = [...]func(*flow.Packet) bool{
-	flow.WordEthDst: storeEthernet, flow.WordEthType: storeEthernet,
-	flow.WordIP: storeIP, flow.WordIPv4: storeIPv4Addresses, flow.WordL4: storeL4,
+	flow.WordEthType: storeEthernet,
+	flow.WordIP:      storeIP, flow.WordIPv4: storeIPv4Addresses, flow.WordL4: storeL4,
 	flow.WordInPort: storeNothing, flow.WordCT: storeNothing, flow.WordPktMark: storeMetadata,
 	flow.WordIPv6Src: storeIPv6Src, flow.WordIPv6Src + 1: storeIPv6Src,
 	flow.WordIPv6Dst: storeIPv6Dst, flow.WordIPv6Dst + 1: storeIPv6Dst,
@@ -71,6 +92,14 @@ func network(pkt *flow.Packet) uint16 {
 }
 
 func l3(pkt *flow.Packet) []byte { return pkt.Buf.Bytes()[pkt.Buf.Layers.L3:] }
+
+func storeTTL(pkt *flow.Packet) bool {
+	if pkt.Buf.Layers.L3 == 0 || pkt.EthType.Get() != packet.EthIPv4 {
+		return storeIP(pkt)
+	}
+	pkt.Buf.IPv4().SetTTL(pkt.IPTTL)
+	return true
+}
 
 func storeIP(pkt *flow.Packet) bool {
 	switch network(pkt) {

@@ -89,7 +89,7 @@ func (r *rig) Free(buffers []*packet.Buffer) {
 	}
 }
 
-func (r *rig) Send(port datapath.PortID, frames []*packet.Buffer) {
+func (r *rig) Send(port datapath.PortID, frames []*packet.Buffer, _ packet.Survey) {
 	if r.sent != nil {
 		for _, b := range frames {
 			r.sent[port] = append(r.sent[port], b.Bytes())
