@@ -39,7 +39,7 @@ linters:
             - {pkg: github.com/dpdkswitchd/dpdkswitchd/ovsdb, desc: the forwarder knows nothing of OVSDB}
             - {pkg: github.com/dpdkswitchd/dpdkswitchd/internal/vswitch, desc: the forwarder knows nothing of OVSDB}
         tables:
-          files: ["**/emc/**", "**/dpcls/**", "**/internal/conntrack/**", "**/internal/flow/**", "**/internal/packet/**"]
+          files: ["**/emc/**", "**/dpcls/**", "**/internal/conntrack/**", "**/internal/vring/**", "**/internal/flow/**", "**/internal/packet/**"]
           deny:
             - {pkg: github.com/dpdkswitchd/dpdkswitchd/internal/datapath, desc: tables lie below the datapath}
             - {pkg: github.com/dpdkswitchd/dpdkswitchd/internal/dpdk, desc: tables are pure Go}
