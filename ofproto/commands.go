@@ -2,6 +2,7 @@ package ofproto
 
 import (
 	"fmt"
+	"maps"
 	"slices"
 	"strconv"
 	"strings"
@@ -18,20 +19,37 @@ const maxWarpSteps = 100_000
 // Register adds the switch's ovs-appctl commands.
 func (s *Switch) Register(registry *unixctl.Registry) {
 	for _, command := range append([]unixctl.Command{
-		{Name: "ofproto/list", Run: s.listBridges},
-		{Name: "bridge/dump-flows", Usage: "bridge", MinArgs: 1, MaxArgs: 1, Run: s.listFlows},
-		{Name: "bridge/reconnect", Usage: "[bridge]", MaxArgs: 1, Run: s.reconnect},
-		{Name: "time/stop", Run: s.stopTime},
-		{Name: "time/warp", Usage: "[large_msecs] msecs", MinArgs: 1, MaxArgs: 2, Run: s.warpTime},
+		report("ofproto/list", "", s.listBridges),
+		report("bridge/dump-flows", "bridge", s.listFlows),
+		command("bridge/reconnect", "[bridge]", s.reconnect),
+		command("time/stop", "", s.stopTime),
+		command("time/warp", "[total_ms] ms", s.warpTime),
 	}, slices.Concat(s.cacheCommands(), s.switchingCommands(), s.linkCommands(), s.tunnelCommands())...) {
-		run := command.Run
-		command.Run = func(args []string) (string, error) {
+		registry.Register(command.Within(func(args []string, run func([]string) error) error {
 			s.lock()
 			defer s.unlock()
 			return run(args)
-		}
-		registry.Register(command)
+		}))
 	}
+}
+
+// usage describes a command by its arguments, of which the optional ones are in brackets.
+func usage(name, arguments string) unixctl.Command {
+	words := len(strings.Fields(arguments))
+	return unixctl.Command{Name: name, Usage: arguments, MinArgs: words - strings.Count(arguments, "["), MaxArgs: words}
+}
+
+func command(name, arguments string, run func([]string) (string, error)) unixctl.Command {
+	c := usage(name, arguments)
+	c.Run = run
+	return c
+}
+
+// report is a command that has a JSON form. Its result must hold nothing that the lock guards.
+func report(name, arguments string, run func([]string) (fmt.Stringer, error)) unixctl.Command {
+	c := usage(name, arguments)
+	c.Report = run
+	return c
 }
 
 func (s *Switch) bridgeNamed(name string) (*Bridge, error) {
@@ -41,34 +59,43 @@ func (s *Switch) bridgeNamed(name string) (*Bridge, error) {
 	return nil, fmt.Errorf("no bridge named %q; ofproto/list names them all", name)
 }
 
-func (s *Switch) listBridges([]string) (string, error) {
-	var text strings.Builder
-	for _, b := range s.sortedBridges() {
-		fmt.Fprintln(&text, b.name)
-	}
-	return text.String(), nil
+func (s *Switch) listBridges([]string) (fmt.Stringer, error) {
+	return unixctl.List("", slices.Sorted(maps.Keys(s.bridges))), nil
 }
 
-func (s *Switch) listFlows(args []string) (string, error) {
+type listedFlow struct {
+	Table                   uint8
+	Priority                uint16
+	Seconds, Packets, Bytes uint64
+	Match, Actions          string
+}
+
+func (f listedFlow) String() string {
+	var table, match string
+	if f.Table != 0 {
+		table = fmt.Sprintf("table_id=%d, ", f.Table)
+	}
+	if f.Match != "" {
+		match = f.Match + ","
+	}
+	return fmt.Sprintf("%sduration=%ds, n_packets=%d, n_bytes=%d, priority=%d,%sactions=%s", table, f.Seconds, f.Packets, f.Bytes, f.Priority, match, f.Actions)
+}
+
+func (s *Switch) listFlows(args []string) (fmt.Stringer, error) {
 	b, err := s.bridgeNamed(args[0])
 	if err != nil {
-		return "", err
+		return nil, err
 	}
 	s.credit()
-	var text strings.Builder
-	syntax, stats := openflow.Syntax{TLV: b.tlv}, openflow.FlowStats{Match: new(flow.Match)}
+	var flows []listedFlow
+	syntax, f := openflow.Syntax{TLV: b.tlv}, openflow.FlowStats{Match: new(flow.Match)}
 	for r := range b.tables.Select(openflow.AllFlows()) {
-		if r.Describe(&stats, s.now()); stats.Table != 0 {
-			fmt.Fprintf(&text, "table_id=%d, ", stats.Table)
-		}
-		fmt.Fprintf(&text, "duration=%ds, n_packets=%d, n_bytes=%d, priority=%d,",
-			stats.Duration/time.Second, stats.Packets, stats.Bytes, stats.Priority)
-		if match := syntax.FormatMatch(stats.Match); match != "" {
-			fmt.Fprint(&text, match, ",")
-		}
-		fmt.Fprintf(&text, "actions=%s\n", syntax.FormatActions(stats.Actions))
+		r.Describe(&f, s.now())
+		flows = append(flows, listedFlow{
+			f.Table, f.Priority, uint64(f.Duration / time.Second), f.Packets, f.Bytes, syntax.FormatMatch(f.Match), syntax.FormatActions(f.Actions),
+		})
 	}
-	return text.String(), nil
+	return unixctl.List("", flows), nil
 }
 
 func (s *Switch) reconnect(args []string) (string, error) {

@@ -8,6 +8,7 @@ import (
 	"github.com/dpdkswitchd/dpdkswitchd/internal/datapath"
 	"github.com/dpdkswitchd/dpdkswitchd/internal/flow"
 	"github.com/dpdkswitchd/dpdkswitchd/internal/unixctl"
+	"github.com/dpdkswitchd/dpdkswitchd/ofproto/megaflow"
 	"github.com/dpdkswitchd/dpdkswitchd/ofproto/openflow"
 	"github.com/dpdkswitchd/dpdkswitchd/ofproto/probe"
 )
@@ -15,14 +16,14 @@ import (
 // cacheCommands lists the ovs-appctl commands about megaflows. They run under the lock.
 func (s *Switch) cacheCommands() []unixctl.Command {
 	return []unixctl.Command{
-		{Name: "dpctl/dump-flows", Usage: "[-m] [--names | --no-names] [dp] [filter=flow]", MaxArgs: 5, Run: s.dumpAllMegaflows},
-		{Name: "dpif/dump-flows", Usage: "[-m] [--names | --no-names] bridge", MinArgs: 1, MaxArgs: 3, Run: s.dumpBridgeMegaflows},
+		{Name: "dpctl/dump-flows", Usage: "[-m] [--names | --no-names] [dp] [filter=flow]", MaxArgs: 5, Report: s.dumpAllMegaflows},
+		{Name: "dpif/dump-flows", Usage: "[-m] [--names | --no-names] bridge", MinArgs: 1, MaxArgs: 3, Report: s.dumpBridgeMegaflows},
 		{Name: "dpctl/del-flows", Usage: "[dp]", MaxArgs: 1, Run: s.purgeMegaflows},
-		{Name: "dpif/show-dp-features", Usage: "bridge", MinArgs: 1, MaxArgs: 1, Run: s.showFeatures},
+		{Name: "dpif/show-dp-features", Usage: "bridge", MinArgs: 1, MaxArgs: 1, Report: s.showFeatures},
 		{Name: "dpif/set-dp-features", Usage: "bridge [feature [true | false]]", MinArgs: 1, MaxArgs: 3, Run: s.setFeature},
 		{Name: "revalidator/purge", Run: s.purgeMegaflows},
 		{Name: "revalidator/wait", Run: s.settleMegaflows},
-		{Name: "upcall/show", Run: s.showCache},
+		{Name: "upcall/show", Report: s.showCache},
 		{Name: "ofproto/trace", Usage: traceUsage, MinArgs: 1, MaxArgs: 6, Run: s.trace},
 	}
 }
@@ -44,18 +45,18 @@ func dumpOptions(args []string) (names bool, rest []string, err error) {
 	return names && !slices.Contains(args, "--no-names"), rest, nil
 }
 
-func (s *Switch) dumpAllMegaflows(args []string) (string, error) {
+func (s *Switch) dumpAllMegaflows(args []string) (fmt.Stringer, error) {
 	filter := new(flow.Match)
 	if last := len(args) - 1; last >= 0 && strings.HasPrefix(args[last], "filter=") {
 		var err error
 		if filter, err = (openflow.Syntax{PortByName: s.deviceByName}).ParseMatch(strings.TrimPrefix(args[last], "filter=")); err != nil {
-			return "", fmt.Errorf("the filter: %w", err)
+			return nil, fmt.Errorf("the filter: %w", err)
 		}
 		args = args[:last]
 	}
 	names, _, err := dumpOptions(args)
 	if err != nil {
-		return "", err
+		return nil, err
 	}
 	return s.dumpMegaflows(nil, filter, names), nil
 }
@@ -70,21 +71,35 @@ func (s *Switch) deviceByName(name string) (openflow.Port, bool) {
 	return 0, false
 }
 
-func (s *Switch) dumpBridgeMegaflows(args []string) (string, error) {
+func (s *Switch) dumpBridgeMegaflows(args []string) (fmt.Stringer, error) {
 	names, rest, err := dumpOptions(args)
 	if err != nil {
-		return "", err
+		return nil, err
 	}
 	b, err := s.bridgeNamed(strings.Join(rest, " "))
 	if err != nil {
-		return "", err
+		return nil, err
 	}
 	return s.dumpMegaflows(b, new(flow.Match), names), nil
 }
 
+type listedMegaflow struct {
+	Match, Actions string
+	Packets, Bytes uint64
+	IdleSeconds    float64 `json:",omitzero"`
+}
+
+func (f listedMegaflow) String() string {
+	used := "never"
+	if f.Packets > 0 {
+		used = fmt.Sprintf("%.3fs", f.IdleSeconds)
+	}
+	return fmt.Sprintf("%s, packets:%d, bytes:%d, used:%s, actions:%s", f.Match, f.Packets, f.Bytes, used, f.Actions)
+}
+
 // dumpMegaflows describes the megaflows of one bridge's devices, or with nil all,
 // as far as the packets that made them pass a filter.
-func (s *Switch) dumpMegaflows(only *Bridge, filter *flow.Match, names bool) string {
+func (s *Switch) dumpMegaflows(only *Bridge, filter *flow.Match, names bool) fmt.Stringer {
 	s.credit()
 	now, flows := s.now(), s.cache.Snapshot()
 	ports := map[datapath.PortID]string{}
@@ -96,21 +111,20 @@ func (s *Switch) dumpMegaflows(only *Bridge, filter *flow.Match, names bool) str
 	if names {
 		format.PortNames = ports
 	}
-	var text strings.Builder
+	var listed []listedMegaflow
 	s.unlocked(func() {
 		for f := range flows {
 			if only != nil && !wanted[datapath.PortID(f.Key.InPort.Get())] || !filter.Matches(f.Key) {
 				continue
 			}
-			used := "never"
+			item := listedMegaflow{Match: format.Match(f.Key, f.Mask), Actions: format.Actions(f.Key, f.Actions), Packets: f.Packets, Bytes: f.Bytes}
 			if f.Packets > 0 {
-				used = fmt.Sprintf("%.3fs", now.Sub(f.Used).Seconds())
+				item.IdleSeconds = now.Sub(f.Used).Seconds()
 			}
-			fmt.Fprintf(&text, "%s, packets:%d, bytes:%d, used:%s, actions:%s\n",
-				format.Match(f.Key, f.Mask), f.Packets, f.Bytes, used, format.Actions(f.Key, f.Actions))
+			listed = append(listed, item)
 		}
 	})
-	return text.String()
+	return unixctl.List("", listed)
 }
 
 func (s *Switch) purgeMegaflows([]string) (string, error) {
@@ -125,9 +139,9 @@ func (s *Switch) settleMegaflows([]string) (string, error) {
 	return "", nil
 }
 
-func (s *Switch) showCache([]string) (string, error) {
+func (s *Switch) showCache([]string) (fmt.Stringer, error) {
 	stats, limits := s.cache.Stats(), s.cache.Limits()
-	return fmt.Sprintf(`netdev@ovs-netdev:
+	text := fmt.Sprintf(`netdev@ovs-netdev:
   flows         : (current %d) (limit %d)
   masks         : %d
   max idle      : %dms
@@ -136,5 +150,10 @@ func (s *Switch) showCache([]string) (string, error) {
   expired       : %d
   frozen states : %d
 `, stats.Flows, limits.MaxFlows, stats.Masks, limits.MaxIdle.Milliseconds(), stats.Misses, stats.Uncached,
-		stats.Revalidated, stats.Replaced, stats.Expired, s.pipeline.States()), nil
+		stats.Revalidated, stats.Replaced, stats.Expired, s.pipeline.States())
+	return unixctl.Reply(text, struct {
+		megaflow.Stats
+		Limit, FrozenStates int
+		MaxIdleSeconds      float64
+	}{stats, limits.MaxFlows, s.pipeline.States(), limits.MaxIdle.Seconds()}), nil
 }

@@ -7,6 +7,7 @@ import (
 	"strings"
 
 	"github.com/dpdkswitchd/dpdkswitchd/internal/flow"
+	"github.com/dpdkswitchd/dpdkswitchd/internal/unixctl"
 	"github.com/dpdkswitchd/dpdkswitchd/ofproto/xlate"
 )
 
@@ -65,13 +66,15 @@ func (s *Switch) valueOf(f feature) string {
 	return f.value
 }
 
-func (s *Switch) showFeatures(args []string) (string, error) {
+func (s *Switch) showFeatures(args []string) (fmt.Stringer, error) {
 	var text strings.Builder
+	values := map[string]string{}
 	for _, f := range features {
-		fmt.Fprintf(&text, "%s: %s\n", f.label, strings.NewReplacer(yes, "Yes", no, "No").Replace(s.valueOf(f)))
+		values[f.key] = s.valueOf(f)
+		fmt.Fprintf(&text, "%s: %s\n", f.label, strings.NewReplacer(yes, "Yes", no, "No").Replace(values[f.key]))
 	}
 	_, err := s.bridgeNamed(args[0])
-	return text.String(), err
+	return unixctl.Reply(text.String(), values), err
 }
 
 // setFeature lists features, or switches one, for the datapath that all bridges share.

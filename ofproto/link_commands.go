@@ -19,7 +19,7 @@ import (
 
 func (s *Switch) linkCommands() []unixctl.Command {
 	showLACP := func(show func(*lacp.Group, io.Writer, string)) func([]string) (string, error) {
-		return s.showAggregates("port with LACP", hasLACP, func(w io.Writer, a *aggregate) { show(a.lacp, w, a.config.Name) })
+		return s.showAggregates(lacpPort, hasLACP, func(w io.Writer, a *aggregate) { show(a.lacp, w, a.config.Name) })
 	}
 	enable := func(enabled bool, reply string) func([]string) (string, error) {
 		return s.onMember(func(b *bond.Bond, m *bond.Member, _ []string) (string, error) {
@@ -27,22 +27,29 @@ func (s *Switch) linkCommands() []unixctl.Command {
 			return reply, nil
 		})
 	}
+	withJSON := func(data func([]string) (any, error), c unixctl.Command) unixctl.Command {
+		c.JSON = data
+		return c
+	}
+	bonds, groups := s.listAggregates("bond", hasBond), s.listAggregates(lacpPort, hasLACP)
 	return []unixctl.Command{
-		command("bond/list", "", s.listBonds),
-		command("bond/show", "[port]", s.showAggregates("bond", hasBond, func(w io.Writer, a *aggregate) {
+		withJSON(bonds, command("bond/list", "", s.listBonds)),
+		withJSON(bonds, command("bond/show", "[port]", s.showAggregates("bond", hasBond, func(w io.Writer, a *aggregate) {
 			a.bond.Show(w, a.config.Name, macText(a.activeMAC()), s.now())
-		})),
+		}))),
 		command("bond/set-active-member", "port member", s.onMember(activateMember)),
 		command("bond/enable-member", "port member", enable(true, "enabled")),
 		command("bond/disable-member", "port member", enable(false, "disabled")),
 		command("bond/migrate", "port hash member", s.onMember(migrateBucket)),
 		command("bond/hash", "mac [vlan] [basis]", showSourceHash),
-		command("lacp/show", "[port]", showLACP((*lacp.Group).Show)),
-		command("lacp/show-stats", "[port]", showLACP((*lacp.Group).ShowStats)),
-		command("bfd/show", "[interface]", s.showSessions),
+		withJSON(groups, command("lacp/show", "[port]", showLACP((*lacp.Group).Show))),
+		withJSON(groups, command("lacp/show-stats", "[port]", showLACP((*lacp.Group).ShowStats))),
+		withJSON(s.listSessions, command("bfd/show", "[interface]", s.showSessions)),
 		command("bfd/set-forwarding", "[interface] normal|false|true", s.overrideSessions),
 	}
 }
+
+const lacpPort = "port with LACP"
 
 func hasBond(a *aggregate) bool { return a.bond != nil }
 func hasLACP(a *aggregate) bool { return a.lacp != nil }
@@ -73,6 +80,45 @@ func (s *Switch) showAggregates(kind string, wanted func(*aggregate) bool, show 
 		}
 		return text.String(), err
 	}
+}
+
+type listedAggregate struct {
+	Name       string
+	Mode, LACP string `json:",omitzero"`
+	Members    []listedMember
+}
+
+type listedMember struct {
+	Name                         string
+	Enabled, Active, LACPCurrent bool
+	LACP                         *lacp.Stats `json:",omitzero"`
+}
+
+func (s *Switch) listAggregates(kind string, wanted func(*aggregate) bool) func([]string) (any, error) {
+	return func(args []string) (any, error) {
+		found, err := s.findAggregates(kind, wanted, args)
+		var listed []listedAggregate
+		for _, a := range found {
+			listed = append(listed, a.list())
+		}
+		return listed, err
+	}
+}
+
+func (a *aggregate) list() listedAggregate {
+	listed := listedAggregate{Name: a.config.Name, LACP: a.lacp.Status().String()}
+	for _, p := range a.members {
+		member := listedMember{Name: p.config.Name, Enabled: p.pipeline.Live, LACPCurrent: p.lacpCurrent}
+		if a.bond != nil {
+			m := a.bond.Member(p.config.Name)
+			listed.Mode, member.Enabled, member.Active = a.bond.Config().Mode.String(), m.Enabled, m == a.bond.Active()
+		}
+		if a.lacp != nil {
+			member.LACP = new(a.lacp.Member(p.config.Number).Stats)
+		}
+		listed.Members = append(listed.Members, member)
+	}
+	return listed
 }
 
 func (s *Switch) listBonds(args []string) (string, error) {
@@ -162,6 +208,15 @@ func (s *Switch) showSessions(args []string) (string, error) {
 		p.session.Show(&text, s.now())
 	}
 	return text.String(), err
+}
+
+func (s *Switch) listSessions(args []string) (any, error) {
+	ports, err := s.findSessions(args)
+	listed := map[string]map[string]string{}
+	for _, p := range ports {
+		listed[p.config.Name] = p.session.Status().Map()
+	}
+	return listed, err
 }
 
 func (s *Switch) overrideSessions(args []string) (string, error) {

@@ -5,9 +5,9 @@ import (
 	"fmt"
 	"maps"
 	"net"
+	"net/netip"
 	"slices"
 	"strconv"
-	"strings"
 	"time"
 
 	"github.com/dpdkswitchd/dpdkswitchd/internal/flow"
@@ -15,36 +15,30 @@ import (
 	"github.com/dpdkswitchd/dpdkswitchd/ofproto/normal"
 )
 
-// command describes a command by its usage, in which optional arguments are in brackets.
-func command(name, usage string, run func(args []string) (string, error)) unixctl.Command {
-	words := len(strings.Fields(usage))
-	return unixctl.Command{Name: name, Usage: usage, MinArgs: words - strings.Count(usage, "["), MaxArgs: words, Run: run}
-}
-
 func (s *Switch) switchingCommands() []unixctl.Command {
 	const flushed = "the learnt entries are gone"
 	return []unixctl.Command{
-		command("fdb/show", "bridge", s.onBridge((*Bridge).showMACs)),
-		command("fdb/add", "bridge port vlan mac", s.onBridge((*Bridge).addStaticMAC)),
-		command("fdb/del", "bridge vlan mac", s.onBridge((*Bridge).deleteStaticMAC)),
-		command("fdb/stats-show", "bridge", s.onBridge((*Bridge).showMACStats)),
+		report("fdb/show", "bridge", onBridge(s, (*Bridge).showMACs)),
+		command("fdb/add", "bridge port vlan mac", onBridge(s, (*Bridge).addStaticMAC)),
+		command("fdb/del", "bridge vlan mac", onBridge(s, (*Bridge).deleteStaticMAC)),
+		report("fdb/stats-show", "bridge", onBridge(s, (*Bridge).showMACStats)),
 		command("fdb/flush", "[bridge]", s.onSwitches(flushed, func(sw *normal.Switch) { sw.MACs.Flush() })),
 		command("fdb/stats-clear", "[bridge]", s.onSwitches("the counts start again from zero", func(sw *normal.Switch) {
 			sw.MACs.Stats = normal.MACStats{}
 		})),
-		command("mdb/show", "bridge", s.onBridge((*Bridge).showGroups)),
+		report("mdb/show", "bridge", onBridge(s, (*Bridge).showGroups)),
 		command("mdb/flush", "[bridge]", s.onSwitches(flushed, func(sw *normal.Switch) { sw.Groups.Flush() })),
 	}
 }
 
 // onBridge runs a command on the bridge that its first argument names. What it changes
 // has reached packets when it returns.
-func (s *Switch) onBridge(run func(b *Bridge, args []string) (string, error)) func([]string) (string, error) {
-	return func(args []string) (string, error) {
+func onBridge[T any](s *Switch, run func(b *Bridge, args []string) (T, error)) func([]string) (T, error) {
+	return func(args []string) (none T, _ error) {
 		s.drain()
 		b, err := s.bridgeNamed(args[0])
 		if err != nil {
-			return "", err
+			return none, err
 		}
 		defer s.sync()
 		return run(b, args[1:])
@@ -53,7 +47,7 @@ func (s *Switch) onBridge(run func(b *Bridge, args []string) (string, error)) fu
 
 // onSwitches changes the learning switch of the bridge that is named, or else of all.
 func (s *Switch) onSwitches(reply string, change func(*normal.Switch)) func([]string) (string, error) {
-	one := s.onBridge(func(b *Bridge, _ []string) (string, error) {
+	one := onBridge(s, func(b *Bridge, _ []string) (string, error) {
 		change(b.pipeline.Normal)
 		return reply, nil
 	})
@@ -102,20 +96,42 @@ func numberLabel(number uint16) string {
 	return strconv.Itoa(int(number))
 }
 
-func (s *Switch) ageText(seen time.Time) string {
-	if seen.IsZero() {
-		return "static"
-	}
-	return fmt.Sprintf("%3d", s.now().Sub(seen)/time.Second)
+// sighting is where and when an address was last heard of.
+type sighting struct {
+	Port       uint16
+	VLAN       uint16
+	Static     bool `json:",omitzero"`
+	AgeSeconds int
 }
 
-func (b *Bridge) showMACs([]string) (string, error) {
-	var text strings.Builder
-	text.WriteString(" port  VLAN  MAC                Age\n")
-	for _, e := range b.pipeline.Normal.MACs.Entries() {
-		fmt.Fprintf(&text, "%5s  %4d  %s  %s\n", portLabel(e.Port), e.VLAN, macText(e.MAC), b.s.ageText(e.Seen))
+func (s *Switch) sighting(p *normal.Port, vlan uint16, seen time.Time) sighting {
+	if seen.IsZero() {
+		return sighting{Port: p.Members[0], VLAN: vlan, Static: true}
 	}
-	return text.String(), nil
+	return sighting{Port: p.Members[0], VLAN: vlan, AgeSeconds: int(s.now().Sub(seen) / time.Second)}
+}
+
+func (s sighting) line(address string) string {
+	age := "static"
+	if !s.Static {
+		age = fmt.Sprintf("%3d", s.AgeSeconds)
+	}
+	return fmt.Sprintf("%5s  %4d  %s  %s", numberLabel(s.Port), s.VLAN, address, age)
+}
+
+type listedMAC struct {
+	MAC string
+	sighting
+}
+
+func (e listedMAC) String() string { return e.line(e.MAC) }
+
+func (b *Bridge) showMACs([]string) (fmt.Stringer, error) {
+	var listed []listedMAC
+	for _, e := range b.pipeline.Normal.MACs.Entries() {
+		listed = append(listed, listedMAC{macText(e.MAC), b.s.sighting(e.Port, e.VLAN, e.Seen)})
+	}
+	return unixctl.List(" port  VLAN  MAC                Age\n", listed), nil
 }
 
 func (b *Bridge) addStaticMAC(args []string) (reply string, err error) {
@@ -156,31 +172,44 @@ func (b *Bridge) deleteStaticMAC(args []string) (string, error) {
 	return "", nil
 }
 
-func (b *Bridge) showMACStats([]string) (string, error) {
+func (b *Bridge) showMACStats([]string) (fmt.Stringer, error) {
 	macs := b.pipeline.Normal.MACs
 	learnt, static, limit := macs.Size()
-	return fmt.Sprintf(`Statistics for bridge %q:
+	text := fmt.Sprintf(`Statistics for bridge %q:
   Current/maximum MAC entries in the table: %d/%d
   Current static MAC entries in the table : %d
   Total number of learned MAC entries     : %d
   Total number of expired MAC entries     : %d
   Total number of evicted MAC entries     : %d
   Total number of port moved MAC entries  : %d
-`, b.name, learnt+static, limit, static, macs.Stats.Learned, macs.Stats.Expired, macs.Stats.Evicted, macs.Stats.Moved), nil
+`, b.name, learnt+static, limit, static, macs.Stats.Learned, macs.Stats.Expired, macs.Stats.Evicted, macs.Stats.Moved)
+	return unixctl.Reply(text, struct {
+		Entries, Static, Limit int
+		normal.MACStats
+	}{learnt + static, static, limit, macs.Stats}), nil
 }
 
-func (b *Bridge) showGroups([]string) (string, error) {
+// listedGroup has no Group if it is a querier's port.
+type listedGroup struct {
+	Group netip.Addr `json:",omitzero"`
+	sighting
+}
+
+func (e listedGroup) String() string {
+	group := "querier      "
+	if e.Group.IsValid() {
+		group = e.Group.String()
+	}
+	return e.line(group + "       ")
+}
+
+func (b *Bridge) showGroups([]string) (fmt.Stringer, error) {
 	if !b.pipeline.Normal.Snoop {
-		return "", errors.New("the bridge does not snoop on multicast; set its mcast_snooping_enable=true")
+		return nil, errors.New("the bridge does not snoop on multicast; set its mcast_snooping_enable=true")
 	}
-	var text strings.Builder
-	text.WriteString(" port  VLAN  GROUP                Age\n")
+	var listed []listedGroup
 	for _, e := range b.pipeline.Normal.Groups.Entries() {
-		group := "querier      "
-		if e.Addr.IsValid() {
-			group = e.Addr.String()
-		}
-		fmt.Fprintf(&text, "%5s  %4d  %s         %s\n", portLabel(e.Port), e.VLAN, group, b.s.ageText(e.Seen))
+		listed = append(listed, listedGroup{e.Addr, b.s.sighting(e.Port, e.VLAN, e.Seen)})
 	}
-	return text.String(), nil
+	return unixctl.List(" port  VLAN  GROUP                Age\n", listed), nil
 }

@@ -18,18 +18,18 @@ import (
 
 func (s *Switch) tunnelCommands() []unixctl.Command {
 	commands := []unixctl.Command{
-		command("tnl/ports/show", "[-v]", s.showListeners),
-		command("ovs/route/show", "", s.onRoutes(s.showRoutes)),
-		command("ovs/route/lookup", "ip_addr [pkt_mark=mark]", s.onRoutes(s.lookUpRoute)),
-		command("ovs/route/add", "ip_addr/prefix_len out_br_name [gw] [pkt_mark=mark]", s.onRoutes(s.addRoute)),
-		command("ovs/route/del", "ip_addr/prefix_len [pkt_mark=mark]", s.onRoutes(s.deleteRoute)),
+		report("tnl/ports/show", "[-v]", s.showListeners),
+		report("ovs/route/show", "", onRoutes(s, s.showRoutes)),
+		report("ovs/route/lookup", "address [pkt_mark=N]", onRoutes(s, s.lookUpRoute)),
+		command("ovs/route/add", "prefix bridge [gateway] [pkt_mark=N]", onRoutes(s, s.addRoute)),
+		command("ovs/route/del", "prefix [pkt_mark=N]", onRoutes(s, s.deleteRoute)),
 	}
 	for _, family := range []string{"tnl/neigh/", "tnl/arp/"} {
 		commands = append(commands,
-			command(family+"show", "", s.showNeighbors),
-			command(family+"set", "BRIDGE IP MAC", s.setNeighbor),
+			report(family+"show", "", s.showNeighbors),
+			command(family+"set", "bridge address mac", s.setNeighbor),
 			command(family+"flush", "", s.flushNeighbors),
-			command(family+"aging", "[SECS]", s.ageNeighbors))
+			command(family+"aging", "[seconds]", s.ageNeighbors))
 	}
 	return commands
 }
@@ -53,18 +53,26 @@ func parsePrefix(text string) (netip.Prefix, error) {
 	return prefix.Masked(), nil
 }
 
-func (s *Switch) showListeners([]string) (string, error) {
-	var text strings.Builder
-	text.WriteString("Listening ports:\n")
+type listedListener struct {
+	Listener string
+	Ports    int
+}
+
+func (l listedListener) String() string {
+	return fmt.Sprintf("%s (%d) ref_cnt=%d", l.Listener, datapath.TunnelPort, l.Ports)
+}
+
+func (s *Switch) showListeners([]string) (fmt.Stringer, error) {
+	var listed []listedListener
 	for _, l := range s.pipeline.Tunnels.Listeners() {
-		fmt.Fprintf(&text, "%v (%d) ref_cnt=%d\n", l, datapath.TunnelPort, s.pipeline.Tunnels.Ports(l))
+		listed = append(listed, listedListener{l.String(), s.pipeline.Tunnels.Ports(l)})
 	}
-	return text.String(), nil
+	return unixctl.List("Listening ports:\n", listed), nil
 }
 
 // onRoutes runs a command with the host's routes freshly read, and any pkt_mark argument taken off.
-func (s *Switch) onRoutes(run func(args []string, mark uint32) (string, error)) func([]string) (string, error) {
-	return func(args []string) (_ string, err error) {
+func onRoutes[T any](s *Switch, run func(args []string, mark uint32) (T, error)) func([]string) (T, error) {
+	return func(args []string) (none T, err error) {
 		var mark uint64
 		if last := len(args) - 1; last > 0 {
 			if text, ok := strings.CutPrefix(args[last], "pkt_mark="); ok {
@@ -73,7 +81,7 @@ func (s *Switch) onRoutes(run func(args []string, mark uint32) (string, error)) 
 			}
 		}
 		if err = errors.Join(err, s.surveyNow()); err != nil {
-			return "", err
+			return none, err
 		}
 		defer s.sync()
 		defer s.reviewTunnels()
@@ -81,43 +89,58 @@ func (s *Switch) onRoutes(run func(args []string, mark uint32) (string, error)) 
 	}
 }
 
-func (s *Switch) showRoutes([]string, uint32) (string, error) {
-	var cached []route.Entry
-	var err error
-	s.unlocked(func() { cached, err = route.Kernel{}.Entries() })
-	routes := s.pipeline.Routes
-	var text strings.Builder
-	show := func(origin string, entries []route.Entry, suffix string) {
-		slices.SortStableFunc(entries, func(a, b route.Entry) int { return a.Prefix.Compare(b.Prefix) })
-		for _, e := range entries {
-			fmt.Fprintf(&text, "%s: %v", origin, e.Prefix)
-			if e.Mark != 0 {
-				fmt.Fprintf(&text, " MARK %d", e.Mark)
-			}
-			fmt.Fprintf(&text, " dev %s", e.Device)
-			if e.Gateway.IsValid() {
-				fmt.Fprintf(&text, " GW %v", e.Gateway)
-			}
-			if src := cmp.Or(e.Src, routes.SourceOn(e.Device, cmp.Or(e.Gateway, e.Prefix.Addr()))); src.IsValid() {
-				fmt.Fprintf(&text, " SRC %v", src)
-			}
-			fmt.Fprintln(&text, suffix)
-		}
-	}
-	text.WriteString("Route Table:\n")
-	show("Cached", routes.Local(), " local")
-	show("User", routes.User(), "")
-	show("Cached", cached, "")
-	return text.String(), err
+type listedRoute struct {
+	route.Entry
+	// A route is the kernel's unless it was added ByHand. A Local one is to an address of the host.
+	ByHand, Local bool
 }
 
-func (s *Switch) lookUpRoute(args []string, mark uint32) (string, error) {
+func (r listedRoute) String() string {
+	text := fmt.Sprint("Cached: ", r.Prefix)
+	if r.ByHand {
+		text = fmt.Sprint("User: ", r.Prefix)
+	}
+	if r.Mark != 0 {
+		text += fmt.Sprint(" MARK ", r.Mark)
+	}
+	if text += " dev " + r.Device; r.Gateway.IsValid() {
+		text += fmt.Sprint(" GW ", r.Gateway)
+	}
+	if r.Src.IsValid() {
+		text += fmt.Sprint(" SRC ", r.Src)
+	}
+	if r.Local {
+		text += " local"
+	}
+	return text
+}
+
+func (s *Switch) showRoutes([]string, uint32) (fmt.Stringer, error) {
+	var kernel []route.Entry
+	var err error
+	s.unlocked(func() { kernel, err = route.Kernel{}.Entries() })
+	routes := s.pipeline.Routes
+	var listed []listedRoute
+	add := func(entries []route.Entry, r listedRoute) {
+		slices.SortStableFunc(entries, func(a, b route.Entry) int { return a.Prefix.Compare(b.Prefix) })
+		for _, r.Entry = range entries {
+			r.Src = cmp.Or(r.Src, routes.SourceOn(r.Device, cmp.Or(r.Gateway, r.Prefix.Addr())))
+			listed = append(listed, r)
+		}
+	}
+	add(routes.Local(), listedRoute{Local: true})
+	add(routes.User(), listedRoute{ByHand: true})
+	add(kernel, listedRoute{})
+	return unixctl.List("Route Table:\n", listed), err
+}
+
+func (s *Switch) lookUpRoute(args []string, mark uint32) (fmt.Stringer, error) {
 	dst, err := parseAddr(args[0])
 	if err != nil || len(args) > 1 {
-		return "", cmp.Or(err, errMarkSyntax)
+		return nil, cmp.Or(err, errMarkSyntax)
 	}
 	r, err := s.pipeline.Routes.Lookup(route.Query{Dst: dst, Mark: mark})
-	return fmt.Sprintf("src %v\ngateway %v\ndev %s\n", r.Src, cmp.Or(r.Gateway, netip.IPv6Unspecified()), r.Device), err
+	return unixctl.Reply(fmt.Sprintf("src %v\ngateway %v\ndev %s\n", r.Src, cmp.Or(r.Gateway, netip.IPv6Unspecified()), r.Device), r), err
 }
 
 var errMarkSyntax = errors.New("the last argument must have the form pkt_mark=NUMBER")
@@ -154,15 +177,22 @@ func (s *Switch) deleteRoute(args []string, mark uint32) (string, error) {
 	return "OK", nil
 }
 
-func (s *Switch) showNeighbors([]string) (string, error) {
+const neighborRow = "%-46s%-20s%s"
+
+type listedNeighbor struct {
+	route.Hop
+	MAC string
+}
+
+func (n listedNeighbor) String() string { return fmt.Sprintf(neighborRow, n.Addr, n.MAC, n.Device) }
+
+func (s *Switch) showNeighbors([]string) (fmt.Stringer, error) {
 	s.drain()
-	var text strings.Builder
-	const row = "%-46s%-20s%s\n"
-	fmt.Fprintf(&text, row+"%s\n", "IP", "MAC", "Bridge", strings.Repeat("=", 74))
+	var listed []listedNeighbor
 	for _, n := range s.pipeline.Neighbors.Entries() {
-		fmt.Fprintf(&text, row, n.Addr, macText(n.MAC), n.Device)
+		listed = append(listed, listedNeighbor{n.Hop, macText(n.MAC)})
 	}
-	return text.String(), nil
+	return unixctl.List(fmt.Sprintf(neighborRow+"\n%s\n", "IP", "MAC", "Bridge", strings.Repeat("=", 74)), listed), nil
 }
 
 func (s *Switch) setNeighbor(args []string) (string, error) {

@@ -2,6 +2,7 @@ package main
 
 import (
 	"errors"
+	"fmt"
 	"os"
 
 	"go.uber.org/zap"
@@ -25,7 +26,9 @@ func (d *daemon) shareLogLevels() error {
 
 func (d *daemon) logCommands() []unixctl.Command {
 	return []unixctl.Command{
-		{Name: "vlog/list", Run: func([]string) (string, error) { return d.levels.String(), nil }},
+		{Name: "vlog/list", Report: func([]string) (fmt.Stringer, error) {
+			return unixctl.Reply(d.levels.String(), d.levels.Names()), nil
+		}},
 		{Name: "vlog/set", Usage: "[module:]level...", MaxArgs: unixctl.Unlimited, Run: func(specs []string) (string, error) {
 			if len(specs) == 0 {
 				specs = []string{"dbg"}

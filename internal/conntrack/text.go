@@ -33,6 +33,38 @@ var protocolNames = map[uint8]string{
 	packet.ProtoICMPv6: "icmpv6", packet.ProtoSCTP: "sctp",
 }
 
+// JSON returns a value to marshal, which spells out addresses and states and leaves out what does not apply.
+func (e *Entry) JSON() any {
+	type tuple struct {
+		Src, Dst           netip.Addr
+		SrcPort, DstPort   uint16 `json:",omitzero"`
+		ICMPID             uint16 `json:",omitzero"`
+		ICMPType, ICMPCode uint8  `json:",omitzero"`
+	}
+	spell := func(t *Tuple) tuple {
+		return tuple{e.Addr(&t.Src), e.Addr(&t.Dst), t.SrcPort, t.DstPort, t.ICMPID, t.ICMPType, t.ICMPCode}
+	}
+	var state string
+	if e.Proto == packet.ProtoTCP {
+		state = e.TCPState().String()
+	}
+	return struct {
+		Proto                uint8
+		Zone                 uint16
+		Original, Reply      tuple
+		Mark, SecondsLeft    uint32
+		Label, Helper, State string `json:",omitzero"`
+	}{e.Proto, e.Zone, spell(&e.Original), spell(&e.Reply), e.Mark, e.SecondsLeft, e.labelText(), e.Helper.String(), state}
+}
+
+// labelText is empty for a label of zero.
+func (e *Entry) labelText() string {
+	if e.Label == [16]byte{} {
+		return ""
+	}
+	return "0x" + strings.TrimLeft(hex.EncodeToString(e.Label[:]), "0")
+}
+
 // AppendText appends one line, without its end.
 func (e *Entry) AppendText(b []byte, format Format) []byte {
 	if name, known := protocolNames[e.Proto]; known {
@@ -51,8 +83,8 @@ func (e *Entry) AppendText(b []byte, format Format) []byte {
 	if e.Mark != 0 {
 		b = appendNumber(b, ",mark=", e.Mark)
 	}
-	if e.Label != [16]byte{} {
-		b = append(append(b, ",labels=0x"...), strings.TrimLeft(hex.EncodeToString(e.Label[:]), "0")...)
+	if label := e.labelText(); label != "" {
+		b = append(append(b, ",labels="...), label...)
 	}
 	if e.Proto == packet.ProtoTCP {
 		b = e.appendTCP(b, format.Verbose)

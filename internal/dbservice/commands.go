@@ -2,7 +2,6 @@ package dbservice
 
 import (
 	"fmt"
-	"strings"
 
 	"github.com/dpdkswitchd/dpdkswitchd/internal/unixctl"
 	"github.com/dpdkswitchd/dpdkswitchd/ovsdb"
@@ -39,8 +38,8 @@ func trigger(name string, act func()) unixctl.Command {
 }
 
 func listing(name string, list func() []string) unixctl.Command {
-	return unixctl.Command{Name: "ovsdb-server/" + name, Run: func([]string) (string, error) {
-		return strings.Join(append(list(), ""), "\n"), nil
+	return unixctl.Command{Name: "ovsdb-server/" + name, Report: func([]string) (fmt.Stringer, error) {
+		return unixctl.List("", list()), nil
 	}}
 }
 

@@ -104,15 +104,24 @@ func parseSpec(spec string) (module string, level zapcore.Level, err error) {
 	return module, level, nil
 }
 
-// String lists the modules seen so far, in the layout of "ovs-appctl vlog/list".
-func (l *Levels) String() string {
+// Names returns the level of each module seen so far.
+func (l *Levels) Names() map[string]string {
 	l.mu.Lock()
 	defer l.mu.Unlock()
+	names := map[string]string{}
+	for module, level := range l.modules {
+		names[module] = levelName(level)
+	}
+	return names
+}
+
+// String lists the modules seen so far, in the layout of "ovs-appctl vlog/list".
+func (l *Levels) String() string {
+	names := l.Names()
 	var out strings.Builder
 	out.WriteString("                 console    syslog    file\n                 -------    ------    ------\n")
-	for _, module := range slices.Sorted(maps.Keys(l.modules)) {
-		name := levelName(l.modules[module])
-		fmt.Fprintf(&out, "%-16s  %4s       %4s       %4s\n", Printable(module), name, "OFF", name)
+	for _, module := range slices.Sorted(maps.Keys(names)) {
+		fmt.Fprintf(&out, "%-16s  %4s       %4s       %4[2]s\n", Printable(module), names[module], "OFF")
 	}
 	return out.String()
 }

@@ -156,7 +156,7 @@ func (e *Endpoint) run(req request, asJSON *bool) (result any, err error) {
 		*asJSON = option == "--format json"
 		return "", nil
 	case *asJSON:
-		return e.registry.report(req.Method, req.Params)
+		return e.registry.report(req.Method, req.Params, true)
 	}
 	return e.registry.Run(req.Method, req.Params...)
 }

@@ -10,7 +10,6 @@ import (
 	"maps"
 	"math"
 	"slices"
-	"strings"
 	"sync"
 )
 
@@ -28,6 +27,30 @@ type Command struct {
 	// Report takes the place of Run in a command that has a JSON form: its
 	// result is either printed or marshalled.
 	Report func(args []string) (fmt.Stringer, error)
+	// JSON gives a JSON form to a command whose text, from Run, shares no work with it.
+	JSON func(args []string) (any, error)
+}
+
+// Wrapper runs around a command in any of its forms. It may change the arguments and the error.
+type Wrapper func(args []string, run func([]string) error) error
+
+// Within returns the command inside a wrapper. A report is printed or marshalled outside it.
+func (c Command) Within(wrapper Wrapper) Command {
+	c.Run, c.Report, c.JSON = within(wrapper, c.Run), within(wrapper, c.Report), within(wrapper, c.JSON)
+	return c
+}
+
+func within[T any](wrapper Wrapper, run func([]string) (T, error)) func([]string) (T, error) {
+	if run == nil {
+		return nil
+	}
+	return func(args []string) (result T, err error) {
+		err = wrapper(args, func(args []string) (err error) {
+			result, err = run(args)
+			return err
+		})
+		return result, err
+	}
 }
 
 // Registry is a set of commands.
@@ -39,7 +62,7 @@ type Registry struct {
 // NewRegistry returns a registry that knows list-commands.
 func NewRegistry() *Registry {
 	r := &Registry{commands: map[string]Command{}}
-	r.Register(Command{Name: "list-commands", Run: r.list})
+	r.Register(Command{Name: "list-commands", Report: r.list})
 	return r
 }
 
@@ -65,14 +88,14 @@ func (p plain) String() string { return p.Text }
 
 // Run checks the number of arguments and runs the named command.
 func (r *Registry) Run(name string, args ...string) (string, error) {
-	report, err := r.report(name, args)
+	report, err := r.report(name, args, false)
 	if err != nil {
 		return "", err
 	}
 	return report.String(), nil
 }
 
-func (r *Registry) report(name string, args []string) (fmt.Stringer, error) {
+func (r *Registry) report(name string, args []string, asJSON bool) (fmt.Stringer, error) {
 	r.mu.RLock()
 	command, known := r.commands[name]
 	r.mu.RUnlock()
@@ -85,18 +108,24 @@ func (r *Registry) report(name string, args []string) (fmt.Stringer, error) {
 		return nil, fmt.Errorf("too many arguments; write: %s %s", name, command.Usage)
 	case command.Report != nil:
 		return command.Report(args)
+	case command.JSON != nil && asJSON:
+		data, err := command.JSON(args)
+		return Reply("", data), err
 	}
 	text, err := command.Run(args)
 	return plain{"plain", text}, err
 }
 
-func (r *Registry) list([]string) (string, error) {
+type synopsis struct{ Name, Usage string }
+
+func (s synopsis) String() string { return fmt.Sprintf("  %-23s %s", s.Name, s.Usage) }
+
+func (r *Registry) list([]string) (fmt.Stringer, error) {
 	r.mu.RLock()
 	defer r.mu.RUnlock()
-	var text strings.Builder
-	text.WriteString("The available commands are:\n")
+	var all []synopsis
 	for _, name := range slices.Sorted(maps.Keys(r.commands)) {
-		fmt.Fprintf(&text, "  %-23s %s\n", name, r.commands[name].Usage)
+		all = append(all, synopsis{name, r.commands[name].Usage})
 	}
-	return text.String(), nil
+	return List("Commands:\n", all), nil
 }

@@ -19,12 +19,10 @@ func (s *Switch) Register(registry *unixctl.Registry) {
 		{Name: "netdev-dummy/receive", Usage: "name packet|flow... [--len length]", MinArgs: 2, MaxArgs: unixctl.Unlimited, Run: s.receiveOnDummy},
 		{Name: "netdev-dummy/set-admin-state", Usage: "[name] up|down", MinArgs: 1, MaxArgs: 2, Run: s.setDummyState},
 	} {
-		run := command.Run
-		command.Run = func(args []string) (text string, err error) {
-			s.step(func() { text, err = run(args) })
-			return text, err
-		}
-		registry.Register(command)
+		registry.Register(command.Within(func(args []string, run func([]string) error) (err error) {
+			s.step(func() { err = run(args) })
+			return err
+		}))
 	}
 }
 

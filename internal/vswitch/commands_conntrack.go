@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
-	"maps"
 	"slices"
 	"strconv"
 	"strings"
@@ -22,36 +21,36 @@ type trackerCommands struct{ *forwarder.Forwarder }
 
 func (c trackerCommands) register(registry *unixctl.Registry) {
 	for _, command := range []unixctl.Command{
-		{Name: "dump-conntrack", Usage: "[-m] [-s] [dp] [zone=N]", MaxArgs: 4, Run: c.dump},
+		{Name: "dump-conntrack", Usage: "[-m] [-s] [dp] [zone=N]", MaxArgs: 4, Run: c.dump, JSON: c.list},
 		{Name: "flush-conntrack", Usage: "[dp] [zone=N] [ct-orig-tuple] [ct-reply-tuple]", MaxArgs: 4, Run: c.flush},
-		{Name: "ct-stats-show", Usage: "[-m] [dp] [zone=N]", MaxArgs: 3, Run: c.showStatistics},
+		{Name: "ct-stats-show", Usage: "[-m] [dp] [zone=N]", MaxArgs: 3, Report: c.showStatistics},
 		{Name: "ct-bkts", Usage: "[dp] [gt=N]", MaxArgs: 2, Run: c.showBuckets},
-		{Name: "ct-get-nconns", Usage: "[dp]", MaxArgs: 1, Run: c.count},
-		{Name: "ct-get-maxconns", Usage: "[dp]", MaxArgs: 1, Run: c.getMax},
+		{Name: "ct-get-nconns", Usage: "[dp]", MaxArgs: 1, Report: c.count},
+		{Name: "ct-get-maxconns", Usage: "[dp]", MaxArgs: 1, Report: c.getMax},
 		{Name: "ct-set-maxconns", Usage: "[dp] maxconns", MinArgs: 1, MaxArgs: 2, Run: c.setMax},
-		{Name: "ct-get-tcp-seq-chk", Usage: "[dp]", MaxArgs: 1, Run: c.getSequenceCheck},
+		{Name: "ct-get-tcp-seq-chk", Usage: "[dp]", MaxArgs: 1, Report: c.getSequenceCheck},
 		{Name: "ct-enable-tcp-seq-chk", Usage: "[dp]", MaxArgs: 1, Run: c.setSequenceCheck(true)},
 		{Name: "ct-disable-tcp-seq-chk", Usage: "[dp]", MaxArgs: 1, Run: c.setSequenceCheck(false)},
-		{Name: "ct-get-limits", Usage: "[dp] [zone=N1[,N2]...]", MaxArgs: 2, Run: c.getLimits},
+		{Name: "ct-get-limits", Usage: "[dp] [zone=N1[,N2]...]", MaxArgs: 2, Report: c.getLimits},
 		{Name: "ct-set-limits", Usage: "[dp] [default=L] [zone=N,limit=L]...", MinArgs: 1, MaxArgs: unixctl.Unlimited, Run: c.setLimits},
 		{Name: "ct-del-limits", Usage: "[dp] zone=N1[,N2]...", MinArgs: 1, MaxArgs: 2, Run: c.deleteLimits},
-		{Name: "ipf-get-status", Usage: "[-m] [dp]", MaxArgs: 2, Run: c.showReassembly},
+		{Name: "ipf-get-status", Usage: "[-m] [dp]", MaxArgs: 2, Report: c.showReassembly},
 		{Name: "ipf-set-enabled", Usage: "[dp] v4|v6", MinArgs: 1, MaxArgs: 2, Run: c.setReassembly(true)},
 		{Name: "ipf-set-disabled", Usage: "[dp] v4|v6", MinArgs: 1, MaxArgs: 2, Run: c.setReassembly(false)},
 		{Name: "ipf-set-min-frag", Usage: "[dp] v4|v6 minfragment", MinArgs: 2, MaxArgs: 3, Run: c.setMinFragment},
 		{Name: "ipf-set-max-nfrags", Usage: "[dp] maxfrags", MinArgs: 1, MaxArgs: 2, Run: c.setMaxFragments},
 	} {
-		run := command.Run
-		command.Name, command.Run = "dpctl/"+command.Name, func(args []string) (string, error) {
-			text, err := run(slices.DeleteFunc(slices.Clone(args), func(arg string) bool { return CheckDatapathName([]string{arg}) == nil }))
-			if err != nil {
-				// Scripts know the refusals of dpctl commands in this frame.
-				return "", fmt.Errorf("ovs-vswitchd: %w (Invalid argument)", err)
-			}
-			return text, nil
-		}
-		registry.Register(command)
+		command.Name = "dpctl/" + command.Name
+		registry.Register(command.Within(asDpctl))
 	}
+}
+
+// asDpctl takes off the datapath's name, and puts a refusal in the frame in which scripts know it.
+func asDpctl(args []string, run func([]string) error) error {
+	if err := run(slices.DeleteFunc(slices.Clone(args), func(arg string) bool { return CheckDatapathName([]string{arg}) == nil })); err != nil {
+		return fmt.Errorf("ovs-vswitchd: %w (Invalid argument)", err)
+	}
+	return nil
 }
 
 // Scripts compare this refusal, and that of parseCount.
@@ -131,6 +130,13 @@ func (c trackerCommands) dump(args []string) (string, error) {
 	return out.String(), err
 }
 
+func (c trackerCommands) list(args []string) (any, error) {
+	takeFlag(&args, "-m", "--more", "-s", "--statistics") // JSON has everything
+	var entries []any
+	err := c.each(args, func(e *conntrack.Entry) { entries = append(entries, e.JSON()) })
+	return entries, err
+}
+
 func (c trackerCommands) flush(args []string) (string, error) {
 	filter, err := takeZone(&args)
 	if err != nil {
@@ -146,7 +152,7 @@ func (c trackerCommands) flush(args []string) (string, error) {
 	return "", c.FlushConnections(filter)
 }
 
-func (c trackerCommands) showStatistics(args []string) (string, error) {
+func (c trackerCommands) showStatistics(args []string) (fmt.Stringer, error) {
 	verbose := takeFlag(&args, "-m", "--more")
 	var protocols [256]int
 	var states [conntrack.Reset + 1]int
@@ -157,9 +163,10 @@ func (c trackerCommands) showStatistics(args []string) (string, error) {
 			states[e.TCPState()]++
 		}
 	}); err != nil {
-		return "", err
+		return nil, err
 	}
 	var out strings.Builder
+	counts := map[string]int{"Total": total}
 	fmt.Fprintf(&out, "Connections Stats:\n    Total: %d\n", total)
 	for _, row := range []struct {
 		name  string
@@ -168,6 +175,7 @@ func (c trackerCommands) showStatistics(args []string) (string, error) {
 		{"TCP", protocols[packet.ProtoTCP]}, {"UDP", protocols[packet.ProtoUDP]}, {"SCTP", protocols[packet.ProtoSCTP]},
 		{"ICMP", protocols[packet.ProtoICMP] + protocols[packet.ProtoICMPv6]}, {"IGMP", protocols[packet.ProtoIGMP]},
 	} {
+		counts[row.name] = row.count
 		if total -= row.count; row.count == 0 {
 			continue
 		}
@@ -181,10 +189,10 @@ func (c trackerCommands) showStatistics(args []string) (string, error) {
 			}
 		}
 	}
-	if total > 0 {
+	if counts["Other"] = total; total > 0 {
 		fmt.Fprintf(&out, "  Other: %d\n", total)
 	}
-	return out.String(), nil
+	return unixctl.Reply(out.String(), counts), nil
 }
 
 // showBuckets presents the table as one bucket, as Open vSwitch does.
@@ -203,13 +211,15 @@ func (c trackerCommands) showBuckets(args []string) (string, error) {
 	return text, cmp.Or(err, exactly(0, args), statusErr)
 }
 
-func (c trackerCommands) count(args []string) (string, error) {
+func countReply(n uint32) fmt.Stringer { return unixctl.Reply(fmt.Sprintln(n), n) }
+
+func (c trackerCommands) count(args []string) (fmt.Stringer, error) {
 	status, err := c.ConntrackStatus()
-	return fmt.Sprintln(status.Connections), cmp.Or(exactly(0, args), err)
+	return countReply(status.Connections), cmp.Or(exactly(0, args), err)
 }
 
-func (c trackerCommands) getMax(args []string) (string, error) {
-	return fmt.Sprintln(c.ConntrackSettings().MaxConnections), exactly(0, args)
+func (c trackerCommands) getMax(args []string) (fmt.Stringer, error) {
+	return countReply(c.ConntrackSettings().MaxConnections), exactly(0, args)
 }
 
 // setCount changes a setting to the one argument.
@@ -235,11 +245,11 @@ func enabling(on bool) string {
 	return "disabling"
 }
 
-func (c trackerCommands) getSequenceCheck(args []string) (string, error) {
+func (c trackerCommands) getSequenceCheck(args []string) (fmt.Stringer, error) {
 	if c.ConntrackSettings().SkipSequenceCheck {
-		return "TCP sequence checking: disabled\n", exactly(0, args)
+		return unixctl.Reply("TCP sequence checking: disabled\n", false), exactly(0, args)
 	}
-	return "TCP sequence checking: enabled\n", exactly(0, args)
+	return unixctl.Reply("TCP sequence checking: enabled\n", true), exactly(0, args)
 }
 
 func (c trackerCommands) setSequenceCheck(on bool) func([]string) (string, error) {
@@ -249,82 +259,4 @@ func (c trackerCommands) setSequenceCheck(on bool) func([]string) (string, error
 		}
 		return enabling(on) + " TCP sequence checking successful\n", c.ConfigureConntrack(func(s *conntrack.Settings) { s.SkipSequenceCheck = !on })
 	}
-}
-
-// parseZones reads the one argument zone=N1,N2, if there is one.
-func parseZones(args []string) (zones []uint16, err error) {
-	list, given := takeValue(&args, "zone")
-	if err := exactly(0, args); err != nil || !given {
-		return nil, err
-	}
-	for text := range strings.SplitSeq(list, ",") {
-		zone, err := parseZone(text)
-		if err != nil {
-			return nil, err
-		}
-		zones = append(zones, zone)
-	}
-	return zones, nil
-}
-
-func (c trackerCommands) getLimits(args []string) (string, error) {
-	zones, err := parseZones(args)
-	if err != nil {
-		return "", err
-	}
-	settings := c.ConntrackSettings()
-	if zones == nil {
-		zones = slices.Sorted(maps.Keys(settings.ZoneLimits))
-	}
-	counts, err := c.ZoneCounts(zones)
-	var out strings.Builder
-	fmt.Fprintf(&out, "default limit=%d\n", settings.DefaultZoneLimit)
-	for i, count := range counts {
-		limit, own := settings.ZoneLimits[zones[i]]
-		if !own {
-			limit = settings.DefaultZoneLimit
-		}
-		fmt.Fprintf(&out, "zone=%d,limit=%d,count=%d\n", zones[i], limit, count)
-	}
-	return out.String(), err
-}
-
-func (c trackerCommands) setLimits(args []string) (string, error) {
-	var fallback uint32
-	text, hasFallback := takeValue(&args, "default")
-	if hasFallback {
-		var err error
-		if fallback, err = parseCount("default limit", text); err != nil {
-			return "", err
-		}
-	}
-	limits := map[uint16]uint32{}
-	for _, arg := range args {
-		fields := strings.Split(arg, ",")
-		zoneText, _ := takeValue(&fields, "zone")
-		limitText, _ := takeValue(&fields, "limit")
-		zone, zoneErr := parseZone(zoneText)
-		limit, limitErr := parseCount("limit", limitText)
-		if len(fields) > 0 || zoneErr != nil || limitErr != nil {
-			return "", fmt.Errorf("%q is not a zone's limit; write zone=N,limit=L", arg)
-		}
-		limits[zone] = limit
-	}
-	return "", c.ConfigureConntrack(func(s *conntrack.Settings) {
-		if maps.Copy(s.ZoneLimits, limits); hasFallback {
-			s.DefaultZoneLimit = fallback
-		}
-	})
-}
-
-func (c trackerCommands) deleteLimits(args []string) (string, error) {
-	zones, err := parseZones(args)
-	if err = cmp.Or(err, exactly(1, args)); err != nil {
-		return "", err
-	}
-	return "", c.ConfigureConntrack(func(s *conntrack.Settings) {
-		for _, zone := range zones {
-			delete(s.ZoneLimits, zone)
-		}
-	})
 }

@@ -7,6 +7,7 @@ import (
 	"strings"
 
 	"github.com/dpdkswitchd/dpdkswitchd/internal/conntrack"
+	"github.com/dpdkswitchd/dpdkswitchd/internal/unixctl"
 )
 
 // familyNames are in the order of conntrack's arrays.
@@ -47,11 +48,11 @@ func (c trackerCommands) setMaxFragments(args []string) (string, error) {
 	return c.setCount(args, "maximum fragments", func(s *conntrack.Settings) *uint32 { return &s.Fragments.MaxFragments })
 }
 
-func (c trackerCommands) showReassembly(args []string) (string, error) {
+func (c trackerCommands) showReassembly(args []string) (fmt.Stringer, error) {
 	verbose := takeFlag(&args, "-m", "--more")
 	status, err := c.ConntrackStatus()
 	if err = cmp.Or(exactly(0, args), err); err != nil {
-		return "", err
+		return nil, err
 	}
 	settings := c.ConntrackSettings().Fragments
 	var out strings.Builder
@@ -77,13 +78,14 @@ func (c trackerCommands) showReassembly(args []string) (string, error) {
 		line("%s frags overlapped: %d", name, counters.Overlapped)
 		line("%s frags purged: %d", name, counters.Purged)
 	}
+	data := map[string]any{"Settings": settings, "Held": status.HeldFragments, "Counters": status.Fragments}
 	if !verbose {
-		return out.String(), nil
+		return unixctl.Reply(out.String(), data), nil
 	}
 	out.WriteString("\n        Fragment Lists:\n\n")
 	waiting, err := c.Assemblies()
 	for i := range waiting {
 		fmt.Fprintln(&out, waiting[i].String())
 	}
-	return out.String(), err
+	return unixctl.Reply(out.String(), data), err
 }

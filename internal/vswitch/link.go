@@ -5,7 +5,6 @@ import (
 	"math"
 	"net"
 	"net/netip"
-	"strconv"
 
 	"github.com/dpdkswitchd/dpdkswitchd/ofproto/bfd"
 	"github.com/dpdkswitchd/dpdkswitchd/ovsdb"
@@ -67,12 +66,8 @@ func bfdConfig(r row) *bfd.Config {
 // describeLink adds what BFD, LACP, bonding and routing know of an interface.
 func (s *Switch) describeLink(i *iface, values ovsdb.Values, status map[string]string) {
 	link := i.owner.openflow.LinkStatus(i.ofport)
-	if b := link.BFD; b != nil {
-		values["bfd_status"] = ovsdb.MapOf(map[string]string{
-			"state": b.State.String(), "remote_state": b.RemoteState.String(),
-			"diagnostic": b.Diagnostic.String(), "remote_diagnostic": b.RemoteDiagnostic.String(),
-			"forwarding": strconv.FormatBool(b.Forwarding), "flap_count": strconv.FormatUint(b.Flaps, 10),
-		})
+	if link.BFD != nil {
+		values["bfd_status"] = ovsdb.MapOf(link.BFD.Map())
 	}
 	if link.LACP {
 		values["lacp_current"] = ovsdb.Of(link.LACPCurrent)

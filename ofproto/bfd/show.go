@@ -3,6 +3,7 @@ package bfd
 import (
 	"fmt"
 	"io"
+	"strconv"
 	"time"
 )
 
@@ -30,4 +31,13 @@ func (c *control) show(w io.Writer, end string) {
 	fmt.Fprintf(w, "\n  %[1]s Flags: %[2]v\n  %[1]s Session State: %[3]v\n  %[1]s Diagnostic: %[4]v\n  %[1]s Discriminator: %#[5]x\n"+
 		"  %[1]s Minimum TX Interval: %[6]dms\n  %[1]s Minimum RX Interval: %[7]dms\n",
 		end, c.flags, c.state, c.diagnostic, c.mine, c.minTx.Milliseconds(), c.minRx.Milliseconds())
+}
+
+// Map returns the status as the column bfd_status holds it.
+func (s Status) Map() map[string]string {
+	return map[string]string{
+		"state": s.State.String(), "remote_state": s.RemoteState.String(),
+		"diagnostic": s.Diagnostic.String(), "remote_diagnostic": s.RemoteDiagnostic.String(),
+		"forwarding": strconv.FormatBool(s.Forwarding), "flap_count": strconv.FormatUint(s.Flaps, 10),
+	}
 }
