@@ -46,7 +46,7 @@ func Main(runDir string, logTo io.Writer) error {
 	ctx, stop := signal.NotifyContext(context.Background(), unix.SIGTERM, unix.SIGINT)
 	defer stop()
 
-	m, err := newManager(cores, log)
+	m, err := newManager(runDir, cores, log)
 	if err != nil {
 		return err
 	}

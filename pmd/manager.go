@@ -20,6 +20,7 @@ import (
 type manager struct {
 	*fabric
 	log    *zap.Logger
+	runDir string
 	usable []int // the cores that a PMD could be pinned to
 	kernel *kernelWorker
 
@@ -42,14 +43,14 @@ type manager struct {
 	shortcutRefused bool // and the log has said why
 }
 
-func newManager(usable []int, log *zap.Logger) (*manager, error) {
+func newManager(runDir string, usable []int, log *zap.Logger) (*manager, error) {
 	memory, err := datapath.NewMemory()
 	if err != nil {
 		return nil, err
 	}
 	m := &manager{
 		fabric: &fabric{memory: memory, connections: conntrack.New(), toKernel: newHandoff(), toPMDs: newHandoff()},
-		log:    log, usable: usable, stale: newPortSet(), changed: newPortSet(),
+		log:    log, runDir: runDir, usable: usable, stale: newPortSet(), changed: newPortSet(),
 		settings: datapath.DefaultSettings(), ports: map[datapath.PortID]*port{}, handoffQueue: &rxQueue{}, nodes: map[int]int{},
 	}
 	m.kernel, err = startKernelWorker(m.fabric)

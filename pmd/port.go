@@ -47,7 +47,7 @@ func (m *manager) open(id datapath.PortID, config datapath.PortConfig) (datapath
 		}
 	}
 	if p = m.ports[id]; p == nil {
-		opened, err := device.Open(config, device.Options{TxQueues: max(len(m.settings.Cores), 1), Changed: func() { m.stale.add(id) }})
+		opened, err := device.Open(config, device.Options{RunDir: m.runDir, TxQueues: max(len(m.settings.Cores), 1), Changed: func() { m.stale.add(id) }})
 		if err != nil {
 			return datapath.PortStatus{}, err
 		}

@@ -1,6 +1,7 @@
 package pmd
 
 import (
+	"errors"
 	"sync/atomic"
 
 	"github.com/dpdkswitchd/dpdkswitchd/internal/datapath"
@@ -50,7 +51,9 @@ func (w *worker) adapt(l *link, b *packet.Buffer) {
 	case b.SegmentLen() > l.shape.MTU+b.LinkHeaderLen():
 		w.dropOne(l.id, b, datapath.DropOverMTU)
 	case b.IsLargeSegment() && (!l.shape.Segments || !b.Plain()):
-		if !b.Cut(w.staging.alloc, w.staging.add) {
+		if err := b.Cut(w.staging.alloc, w.staging.add); errors.Is(err, packet.ErrNoBuffer) {
+			w.memory.CountDrops(w.shared, l.id, datapath.DropTxQueueFull, b)
+		} else if err != nil {
 			w.memory.CountDrops(w.shared, l.id, datapath.DropBadOffload, b)
 		}
 		w.single[0] = b

@@ -95,6 +95,13 @@ func (h *Host) remove() {
 	}
 }
 
+// Recreate deletes the namespace, and gives its name to a new one that has nothing set up.
+func (h *Host) Recreate() {
+	h.T.Helper()
+	h.remove()
+	h.must(h.output("", "ip", "netns", "add", h.Name))
+}
+
 // Pids lists the processes that run on the host.
 func (h *Host) Pids() []int {
 	listed, _ := h.output("", "ip", "netns", "pids", h.Name)

@@ -48,7 +48,7 @@ var dropReasons = [NumDropReasons]struct {
 	DropMissQueueFull:      {name: "miss_queue_full", meaning: "too many packets were waiting for the slow path"},
 	DropUpcallQueueFull:    {name: "upcall_queue_full", meaning: "too many packets were on their way to the control process"},
 	DropRecirculationLimit: {name: "recirculation_limit", meaning: "it was looked up too many times"},
-	DropNoBuffer:           {name: "no_buffer", meaning: "no buffer was free for a copy"},
+	DropNoBuffer:           {name: "no_buffer", meaning: "no buffer was free for a copy, or for a piece of a large segment"},
 	DropNoHeadroom:         {name: "no_headroom", meaning: "its buffer had no room for another header"},
 	DropBadTunnelHeader:    {name: "bad_tunnel_header", meaning: "its tunnel header or outer checksum is wrong"},
 	DropNoTunnelPort:       {name: "no_tunnel_port", meaning: "no tunnel port accepts it"},
@@ -60,7 +60,7 @@ var dropReasons = [NumDropReasons]struct {
 	DropNoPort:             {name: "no_port", meaning: "its output port is gone or down", egress: true},
 	DropOverMTU:            {name: "over_mtu", meaning: "it is longer than the output port's MTU", egress: true},
 	DropEgressPolicer:      {name: "egress_policer", meaning: "it exceeded the port's egress rate", egress: true},
-	DropTxQueueFull:        {name: "tx_queue_full", meaning: "the output port did not take it", egress: true},
+	DropTxQueueFull:        {name: "tx_queue_full", meaning: "the output port did not take it, or no buffer was free on the way there", egress: true},
 	DropBadOffload:         {name: "bad_offload", meaning: "its checksum or segmentation request does not fit its headers", egress: true},
 }
 

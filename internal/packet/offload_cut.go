@@ -1,6 +1,15 @@
 package packet
 
-import "encoding/binary"
+import (
+	"encoding/binary"
+	"errors"
+)
+
+// Why a frame could not be cut.
+var (
+	ErrCutShort = errors.New("the frame is not what its offload request describes")
+	ErrNoBuffer = errors.New("no buffer is free")
+)
 
 const (
 	tcpFlagsAt = 13
@@ -11,12 +20,12 @@ const (
 )
 
 // Cut emits the finished wire frames that an unfinished frame stands for, each
-// in a buffer from alloc. b is unchanged. Cut reports false if b was cut short,
-// or if alloc returned nil; the frames emitted until then are valid.
-func (b *Buffer) Cut(alloc func(length int) *Buffer, emit func(*Buffer)) bool {
+// in a buffer from alloc. b is unchanged. If alloc returns nil, the frames
+// emitted until then are valid.
+func (b *Buffer) Cut(alloc func(length int) *Buffer, emit func(*Buffer)) error {
 	r, ok := b.request()
 	if !ok || !b.Offloaded() {
-		return false
+		return ErrCutShort
 	}
 	headers, payload := b.Bytes()[:r.Payload], b.Bytes()[r.Payload:]
 	size := r.SegmentSize
@@ -32,7 +41,7 @@ func (b *Buffer) Cut(alloc func(length int) *Buffer, emit func(*Buffer)) bool {
 		}
 		out := alloc(len(headers) + len(piece))
 		if out == nil {
-			return false
+			return ErrNoBuffer
 		}
 		frame := out.Bytes()
 		copy(frame[copy(frame, headers):], piece)
@@ -44,7 +53,7 @@ func (b *Buffer) Cut(alloc func(length int) *Buffer, emit func(*Buffer)) bool {
 		}
 		emit(out)
 	}
-	return true
+	return nil
 }
 
 // fitIP makes a copied IP header that of the index'th wire frame.

@@ -89,7 +89,7 @@ func (s sample) checksumOffset() int {
 }
 
 func cutAll(b *Buffer) (frames [][]byte, ok bool) {
-	ok = b.Cut(func(n int) *Buffer { return NewBuffer(make([]byte, n)) }, func(out *Buffer) { frames = append(frames, out.Bytes()) })
+	ok = b.Cut(func(n int) *Buffer { return NewBuffer(make([]byte, n)) }, func(out *Buffer) { frames = append(frames, out.Bytes()) }) == nil
 	return frames, ok
 }
 
@@ -120,6 +120,63 @@ func TestCutAgreesWithFramesBuiltOneByOne(t *testing.T) {
 			t.Fatalf("seed %d: cut into %d frames of %d bytes, unlike the %d of %d expected", seed, len(got), b.SegmentLen(), len(want), len(want[0]))
 		}
 	}
+}
+
+// big returns the whole of a TCP sample as Linux has it, with no length in its IP header.
+func (s sample) big(t testing.TB, jumboOption bool) []byte {
+	head := s
+	head.payload = s.payload[:64]
+	frame, l4 := head.frame(t, 0, 0, 64)
+	frame = append(frame, s.payload[64:]...)
+	l3 := findIP(frame)
+	if !s.ipv6 {
+		ip := (*IPv4)(frame[l3:])
+		ip.SetTotalLen(0)
+		*ip.Checksum() = Checksum{}
+		ip.Checksum().Set(Sum(0).AddBytes(ip[:]))
+		return frame
+	}
+	if (*IPv6)(frame[l3:]).SetPayloadLen(0); !jumboOption {
+		return frame
+	}
+	frame[l3+6] = ProtoHopByHop
+	return slices.Insert(frame, l4, binary.BigEndian.AppendUint32([]byte{ProtoTCP, 0, 0xc2, 4}, uint32(len(frame)-l4+8))...)
+}
+
+func splitAndCut(frame []byte, size int) (frames [][]byte, ok bool) {
+	cuts := true
+	ok = SplitBig(frame, size, func(n int) *Buffer { return NewBuffer(make([]byte, n)) }, func(piece *Buffer) {
+		cut, ok := cutAll(piece)
+		frames, cuts = append(frames, cut...), cuts && ok
+	})
+	return frames, ok && cuts
+}
+
+func TestSplitBigAgreesWithFramesBuiltOneByOne(t *testing.T) {
+	for seed := range uint64(40) {
+		rng := rand.New(rand.NewPCG(seed, 3))
+		s, size := randomSample(rng), 32*(20+rng.IntN(260))
+		s.udp, s.tunnel, s.payload = false, 0, bytes.Repeat(s.payload[:61], MaxBigSegment/61)[:32*(2048+rng.IntN(14000))]
+		var want [][]byte
+		for from := 0; from < len(s.payload); from += size {
+			frame, _ := s.frame(t, len(want), from, min(from+size, len(s.payload)))
+			want = append(want, frame)
+		}
+		if got, ok := splitAndCut(s.big(t, seed%2 == 0), size); !ok || !slices.EqualFunc(got, want, bytes.Equal) {
+			t.Fatalf("seed %d: %d frames, unlike the %d expected", seed, len(got), len(want))
+		}
+	}
+}
+
+func FuzzSplitBig(f *testing.F) {
+	for i := range 3 {
+		f.Add(sample{ipv6: i > 0, tags: i, payload: make([]byte, 64)}.big(f, i == 2), uint16(1400))
+	}
+	f.Fuzz(func(t *testing.T, headers []byte, size uint16) {
+		if frames, ok := splitAndCut(append(slices.Clone(headers), make([]byte, 70000)...), int(size)); !ok && len(frames) > 0 {
+			t.Error("only a part of the segment was split")
+		}
+	})
 }
 
 // A device's part is played by summing from the start of the L4 header.
@@ -208,6 +265,6 @@ func BenchmarkCut(b *testing.B) {
 	b.SetBytes(65000)
 	b.ReportAllocs()
 	for b.Loop() {
-		large.Cut(func(n int) *Buffer { piece.SetLen(n); return piece }, func(*Buffer) {})
+		_ = large.Cut(func(n int) *Buffer { piece.SetLen(n); return piece }, func(*Buffer) {})
 	}
 }

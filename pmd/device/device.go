@@ -59,7 +59,7 @@ type Shape struct {
 	// FD, of a device of the kernel-port worker, is readable while frames
 	// wait. It is negative if the device never receives.
 	FD int
-	// IfIndex is that of a system port, whose FD is a packet socket. It is zero for any other.
+	// IfIndex is zero unless FD is a packet socket whose frames Receive returns one for one.
 	IfIndex int
 }
 
@@ -67,6 +67,8 @@ type Shape struct {
 type Options struct {
 	// TxQueues is how many transmit queues the PMDs could use without sharing.
 	TxQueues int
+	// RunDir is where a device may leave a note for the next forwarder. It may be empty.
+	RunDir string
 	// Changed may be called from any thread when Shape or Status has changed. It does not block.
 	Changed func()
 }

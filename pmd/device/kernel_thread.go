@@ -61,8 +61,10 @@ type kernelThread struct {
 
 	// The length of a frame is not known until it has been read, so each is
 	// read into a large buffer, behind its vnetHeader.
+	// What does not fit goes on in a spill, which has room in front for the rest.
 	landing  [MaxBurst]*packet.Buffer
-	areas    [MaxBurst]unix.Iovec
+	spills   [][largeFrame + packet.MaxBigSegment]byte
+	areas    [MaxBurst][2]unix.Iovec
 	controls [MaxBurst]auxMessage
 	inbox    [MaxBurst]message
 
@@ -74,9 +76,12 @@ type kernelThread struct {
 // NewKernelThread returns the buffers of a worker that serves kernel and dummy ports.
 func NewKernelThread() Thread {
 	t := &kernelThread{small: newArena(smallFrame, smallBuffers), large: newArena(largeFrame, largeBuffers)}
+	t.spills = offheap.Make[[largeFrame + packet.MaxBigSegment]byte](MaxBurst)
 	for i := range t.landing {
+		t.areas[i][1].Base = &t.spills[i][largeFrame]
+		t.areas[i][1].SetLen(packet.MaxBigSegment)
 		t.setLanding(i, t.large.alloc(0))
-		t.inbox[i].Msghdr = unix.Msghdr{Iov: &t.areas[i], Iovlen: 1, Control: (*byte)(unsafe.Pointer(&t.controls[i]))}
+		t.inbox[i].Msghdr = unix.Msghdr{Iov: &t.areas[i][0], Iovlen: 2, Control: (*byte)(unsafe.Pointer(&t.controls[i]))}
 		t.inbox[i].SetControllen(int(unsafe.Sizeof(auxMessage{}))) // the kernel writes the same back
 		t.outbox[i].Msghdr = unix.Msghdr{Iov: &t.vectors[i][0], Iovlen: 2}
 	}
@@ -104,6 +109,7 @@ func (t *kernelThread) Free(buffers []*packet.Buffer) {
 }
 
 func (t *kernelThread) Close() {
+	offheap.Free(t.spills)
 	for _, a := range []*arena{&t.small, &t.large} {
 		offheap.Free(a.memory)
 		offheap.Free(a.free)
@@ -111,8 +117,12 @@ func (t *kernelThread) Close() {
 }
 
 func (t *kernelThread) setLanding(slot int, b *packet.Buffer) {
-	t.landing[slot], t.areas[slot].Base = b, (*byte)(unsafe.Add(b.Data(), -vnetHeaderLen))
-	t.areas[slot].SetLen(vnetHeaderLen + largeFrame)
+	t.landing[slot], t.areas[slot][0].Base = b, (*byte)(unsafe.Add(b.Data(), -vnetHeaderLen))
+	t.areas[slot][0].SetLen(vnetHeaderLen + largeFrame)
+}
+
+func (t *kernelThread) header(slot int) vnetHeader {
+	return *(*vnetHeader)(unsafe.Pointer(t.areas[slot][0].Base))
 }
 
 // collect returns the frame of which the kernel reported that many bytes, with
@@ -126,7 +136,7 @@ func (t *kernelThread) collect(slot, reported int) *packet.Buffer {
 	if b == nil {
 		return nil
 	}
-	header := *(*vnetHeader)(unsafe.Pointer(t.areas[slot].Base))
+	header := t.header(slot)
 	landed.SetLen(length)
 	if length <= smallFrame {
 		copy(b.Bytes(), landed.Bytes())
@@ -139,6 +149,23 @@ func (t *kernelThread) collect(slot, reported int) *packet.Buffer {
 		return nil
 	}
 	return b
+}
+
+// collectBig is collect for a segment of BIG TCP. It puts the pieces in room, and reports whether all fit.
+func (t *kernelThread) collectBig(slot, reported int, room []*packet.Buffer) (pieces int, whole bool) {
+	t.landing[slot].SetLen(largeFrame)
+	copy(t.spills[slot][:], t.landing[slot].Bytes())
+	alloc := func(length int) *packet.Buffer {
+		if pieces == len(room) {
+			return nil
+		}
+		return t.Alloc(length)
+	}
+	whole = packet.SplitBig(t.spills[slot][:reported-vnetHeaderLen], int(t.header(slot).segmentSize), alloc, func(b *packet.Buffer) {
+		room[pieces] = b
+		pieces++
+	})
+	return pieces, whole
 }
 
 // outgoing returns the header and the frame, as the kernel takes them.

@@ -190,7 +190,7 @@ func (r rig) carries(from, to Device, queue int, frames ...[]byte) {
 func (r rig) carriesOffloads(from, to Device) {
 	r.Helper()
 	wire := func(b *packet.Buffer) (frames []byte) {
-		b.Cut(func(n int) *packet.Buffer { return packet.NewBuffer(make([]byte, n)) }, func(b *packet.Buffer) { frames = append(frames, b.Bytes()...) })
+		_ = b.Cut(func(n int) *packet.Buffer { return packet.NewBuffer(make([]byte, n)) }, func(b *packet.Buffer) { frames = append(frames, b.Bytes()...) })
 		return frames
 	}
 	for _, frame := range [][]byte{tcpFrame(200), tcpFrame(65000), tagged(tcpFrame(5000), packet.EthVLAN)} {

@@ -4,6 +4,7 @@ import (
 	"encoding/binary"
 	"errors"
 	"fmt"
+	"sync/atomic"
 	"unsafe"
 
 	"github.com/vishvananda/netlink"
@@ -16,8 +17,9 @@ import (
 // system is a device of the kernel, reached through a packet socket.
 type system struct {
 	netdev
-	meanLen int    // of the last burst; the worker's
-	missed  uint64 // frames that found the socket full; the kernel reports each once
+	meanLen int         // of the last burst; the worker's
+	missed  uint64      // frames that found the socket full; the kernel reports each once
+	bigTCP  atomic.Bool // it has received a segment of more than 64 KiB
 }
 
 // auxMessage is the control message that comes with each frame.
@@ -92,27 +94,51 @@ func (d *system) Receive(thread Thread, _ int, into []*packet.Buffer) int {
 	t := thread.(*kernelThread)
 	// A burst of large segments would leave the processor's cache before it is sent.
 	const burstBytes = 256 << 10
-	messages := t.inbox[:min(len(into), burstBytes/max(d.meanLen, 1))]
+	messages := t.inbox[:min(len(into), max(burstBytes/max(d.meanLen, 1), 1))]
+	if d.bigTCP.Load() {
+		messages = messages[:min(len(messages), len(into)/maxPieces)]
+	}
 	read, errno := d.transfer(unix.SYS_RECVMMSG, messages)
 	if errno == unix.EINVAL { // a kind of large segment that the header cannot describe
 		d.rxErrors.Add(1)
 	}
 	count, bytes := 0, 0
 	for i := range messages[:read] {
-		var b *packet.Buffer
-		if messages[i].Flags&unix.MSG_TRUNC == 0 {
-			b = t.collect(i, int(messages[i].length))
-		}
-		if b == nil {
+		later := read - 1 - i
+		frames, whole := d.collect(t, i, into[count:len(into)-later])
+		if !whole {
 			d.rxErrors.Add(1)
-			continue
 		}
-		restoreTag(b, &t.controls[i].TpacketAuxdata)
-		into[count] = b
-		count, bytes = count+1, bytes+b.Len()
+		for _, b := range into[count:][:frames] {
+			restoreTag(b, &t.controls[i].TpacketAuxdata)
+		}
+		count, bytes = count+frames, bytes+int(messages[i].length)
 	}
-	d.meanLen = bytes / max(count, 1)
+	d.meanLen = bytes / max(read, 1)
 	return count
+}
+
+// maxPieces is how many frames a segment of BIG TCP becomes.
+const maxPieces = packet.MaxBigSegment/0xffff + 2
+
+// collect puts what a message holds in room. It returns the number of frames, and whether that is all of it.
+func (d *system) collect(t *kernelThread, slot int, room []*packet.Buffer) (frames int, whole bool) {
+	reported := int(t.inbox[slot].length)
+	if t.inbox[slot].Flags&unix.MSG_TRUNC != 0 {
+		return 0, false
+	}
+	if reported > vnetHeaderLen+packet.EthernetLen+0xffff {
+		if frames, whole = t.collectBig(slot, reported, room); frames > 0 {
+			if !d.bigTCP.Swap(true) {
+				d.changed()
+			}
+			return frames, whole
+		}
+	}
+	if room[0] = t.collect(slot, reported); room[0] == nil {
+		return 0, false
+	}
+	return 1, true
 }
 
 // restoreTag puts back the outer VLAN tag, which the kernel moves out of the frame.
@@ -149,7 +175,9 @@ func (d *system) Send(thread Thread, _ int, frames []*packet.Buffer) int {
 
 func (d *system) Shape() Shape {
 	shape := d.netdev.Shape()
-	shape.IfIndex = d.index
+	if !d.bigTCP.Load() {
+		shape.IfIndex = d.index
+	}
 	return shape
 }
 

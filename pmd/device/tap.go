@@ -3,6 +3,7 @@ package device
 import (
 	"errors"
 	"fmt"
+	"path/filepath"
 	"unsafe"
 
 	"github.com/vishvananda/netlink"
@@ -14,7 +15,13 @@ import (
 
 // tap is a device that the switch creates, and whose other side is the
 // kernel's network stack. It is persistent, so that it outlives a forwarder.
-type tap struct{ netdev }
+type tap struct {
+	netdev
+	notePath string
+	moved    whereabouts // as the note has them
+	held     heldNamespace
+	deleted  bool // the worker's: it has said so
+}
 
 const tunPath = "/dev/net/tun"
 
@@ -22,41 +29,65 @@ func openTap(config datapath.PortConfig, options Options) (Device, error) {
 	if err := checkDeviceName(config.Name); err != nil {
 		return nil, err
 	}
-	fd, err := unix.Open(tunPath, unix.O_RDWR|unix.O_NONBLOCK|unix.O_CLOEXEC, 0)
-	if errors.Is(err, unix.ENOENT) || errors.Is(err, unix.ENODEV) {
-		return nil, fmt.Errorf("open %s: %w; run \"modprobe tun\", or pass the device to this container", tunPath, err)
-	} else if err != nil {
-		return nil, needsPrivilege(fmt.Errorf("open %s: %w", tunPath, err))
+	d := &tap{netdev: netdev{changed: options.Changed}}
+	if options.RunDir != "" {
+		d.notePath = filepath.Join(options.RunDir, config.Name+".moved")
 	}
-	d := &tap{netdev{fd: fd, changed: options.Changed}}
-	if err := d.create(config); err != nil {
-		return nil, errors.Join(err, unix.Close(fd))
+	attrs, err := d.reclaim(config.Name)
+	if err != nil { // it never moved, or is gone
+		d.note(whereabouts{})
+		if d.fd, err = claimTap(config.Name); err != nil {
+			return nil, err
+		}
+	}
+	if err := d.setUp(attrs, config); err != nil {
+		return nil, errors.Join(err, unix.Close(d.fd))
 	}
 	return d, nil
 }
 
-func (d *tap) create(config datapath.PortConfig) error {
-	request, err := unix.NewIfreq(config.Name)
+// claimTap opens a TAP device of the thread's namespace, which it creates if need be.
+func claimTap(name string) (fd int, err error) {
+	request, err := unix.NewIfreq(name)
 	if err != nil {
-		return err
+		return -1, err
+	}
+	fd, err = unix.Open(tunPath, unix.O_RDWR|unix.O_NONBLOCK|unix.O_CLOEXEC, 0)
+	if errors.Is(err, unix.ENOENT) || errors.Is(err, unix.ENODEV) {
+		return -1, fmt.Errorf("open %s: %w; run \"modprobe tun\", or pass the device to this container", tunPath, err)
+	} else if err != nil {
+		return -1, needsPrivilege(fmt.Errorf("open %s: %w", tunPath, err))
 	}
 	request.SetUint16(unix.IFF_TAP | unix.IFF_NO_PI | unix.IFF_VNET_HDR)
-	switch err := unix.IoctlIfreq(d.fd, unix.TUNSETIFF, request); {
+	switch err = unix.IoctlIfreq(fd, unix.TUNSETIFF, request); {
+	case err == nil:
+		return fd, nil
 	case errors.Is(err, unix.EINVAL):
-		return fmt.Errorf("%s already names a device of another kind; choose another name, or add that device with no type", config.Name)
+		err = fmt.Errorf("%s already names a device of another kind; choose another name, or add that device with no type", name)
 	case errors.Is(err, unix.EBUSY):
-		return fmt.Errorf("another program has TAP device %s open; choose another name, or add that device with no type", config.Name)
-	case err != nil:
-		return needsPrivilege(fmt.Errorf("create TAP device %s: %w", config.Name, err))
+		err = fmt.Errorf("another program has TAP device %s open; choose another name, or add that device with no type", name)
+	default:
+		err = needsPrivilege(fmt.Errorf("create TAP device %s: %w", name, err))
 	}
-	link, err := netlink.LinkByName(config.Name)
-	err = errors.Join(err,
+	return -1, errors.Join(err, unix.Close(fd))
+}
+
+// setUp readies a claimed device. Only one that has moved comes with attrs.
+func (d *tap) setUp(attrs *netlink.LinkAttrs, config datapath.PortConfig) error {
+	if attrs == nil {
+		link, err := netlink.LinkByName(config.Name)
+		if err != nil {
+			return fmt.Errorf("look for TAP device %s: %w", config.Name, err)
+		}
+		attrs = link.Attrs()
+	}
+	err := errors.Join(
 		unix.IoctlSetPointerInt(d.fd, unix.TUNSETVNETHDRSZ, vnetHeaderLen),
 		unix.IoctlSetInt(d.fd, unix.TUNSETOFFLOAD, unix.TUN_F_CSUM|unix.TUN_F_TSO4|unix.TUN_F_TSO6|unix.TUN_F_TSO_ECN))
 	if err != nil {
 		return fmt.Errorf("set up TAP device %s: %w", config.Name, err)
 	}
-	if err := d.attach(link.Attrs(), config); err != nil {
+	if err := d.attach(attrs, config); err != nil {
 		return err
 	}
 	// Last, so that a new device vanishes if anything else fails.
@@ -70,9 +101,14 @@ func (d *tap) create(config datapath.PortConfig) error {
 func (d *tap) Receive(thread Thread, _ int, into []*packet.Buffer) int {
 	t, count := thread.(*kernelThread), 0
 	for range into {
-		area := &t.areas[0]
+		area := &t.areas[0][0]
 		read, _, errno := unix.RawSyscall(unix.SYS_READ, uintptr(d.fd), uintptr(unsafe.Pointer(area.Base)), uintptr(area.Len))
 		if errno != 0 {
+			// A device that is deleted in another namespace sends no event, and its descriptor stays ready.
+			if errno == unix.EBADFD && !d.deleted {
+				d.deleted = true
+				d.changed()
+			}
 			break
 		}
 		if into[count] = t.collect(0, int(read)); into[count] != nil {
@@ -101,14 +137,22 @@ func (d *tap) Send(thread Thread, _ int, frames []*packet.Buffer) int {
 
 func (d *tap) Status() datapath.PortStatus {
 	status := d.netdev.Status()
-	// A device that was renamed, or moved into a container, still works. Its state there is unknown.
-	if status.Gone && unix.IoctlIfreq(d.fd, unix.TUNGETIFF, new(unix.Ifreq)) == nil {
+	if !status.Gone {
+		d.note(whereabouts{})
+	} else if unix.IoctlIfreq(d.fd, unix.TUNGETIFF, new(unix.Ifreq)) == nil && !d.held.abandoned() {
+		// A device that was renamed, or moved into a container, still works. No event tells of its link there.
+		if d.follow() {
+			status = d.netdev.Status()
+		}
 		status.Gone, status.AdminUp, status.LinkUp = false, true, true
 	}
 	return status
 }
 
 func (d *tap) Statistics() map[string]uint64 {
+	if d.moved != (whereabouts{}) && (d.follow() || d.held.abandoned()) {
+		d.changed()
+	}
 	return map[string]uint64{
 		"rx_errors":        d.rxErrors.Load(),
 		"tx_errors":        d.txErrors.Load(),
@@ -127,6 +171,7 @@ func (d *tap) Update(config datapath.PortConfig) (bool, error) {
 func (d *tap) Close(keep bool) error {
 	unwatchLink(&d.netdev)
 	if !keep {
+		d.note(whereabouts{})
 		_ = unix.IoctlSetInt(d.fd, unix.TUNSETPERSIST, 0) // fails only if the device is gone already
 	}
 	return unix.Close(d.fd)

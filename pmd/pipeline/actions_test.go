@@ -226,6 +226,19 @@ func TestALargeSegmentIsCutBeforeATunnel(t *testing.T) {
 	}
 }
 
+func TestASegmentWithNoBuffersForItsPiecesCountsAsSuch(t *testing.T) {
+	r, frame := newRig(t), spec{proto: layers.IPProtocolTCP, payload: make([]byte, 1000)}.frame(t)
+	r.installAll(inPort, 0, tunnelPush(t, flow.VXLAN, false), out)
+	b := r.Alloc(len(frame))
+	copy(b.Bytes(), frame)
+	b.AcceptOffload(100)
+	r.pieces.alloc = func(int) *packet.Buffer { return nil }
+	r.Receive(inPort, []*packet.Buffer{b})
+	if drops := r.shared.Ports[inPort].Drops; drops[datapath.DropNoBuffer] != 1 || drops[datapath.DropBadOffload] != 0 {
+		t.Errorf("the drops are %v", drops)
+	}
+}
+
 // FuzzActions runs every kind of edit on any frame, between two sound ones that must not notice.
 func FuzzActions(f *testing.F) {
 	for _, s := range []spec{udp, {ipv6: true, proto: layers.IPProtocolSCTP, vlan: 3}, {proto: layers.IPProtocolICMPv4}} {

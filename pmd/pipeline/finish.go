@@ -1,6 +1,8 @@
 package pipeline
 
 import (
+	"errors"
+
 	"github.com/dpdkswitchd/dpdkswitchd/internal/datapath"
 	"github.com/dpdkswitchd/dpdkswitchd/internal/flow"
 	"github.com/dpdkswitchd/dpdkswitchd/internal/packet"
@@ -35,7 +37,9 @@ func (c *pieces) bind(p *Pipeline) {
 // returns them. The caller takes them, and then calls release.
 func (p *Pipeline) cut(pkt *flow.Packet) []*packet.Buffer {
 	start := len(p.pieces.frames)
-	if !pkt.Buf.Cut(p.pieces.alloc, p.pieces.emit) {
+	if err := pkt.Buf.Cut(p.pieces.alloc, p.pieces.emit); errors.Is(err, packet.ErrNoBuffer) {
+		p.count(pkt, datapath.DropNoBuffer)
+	} else if err != nil {
 		p.count(pkt, datapath.DropBadOffload)
 	}
 	return p.pieces.frames[start:]
