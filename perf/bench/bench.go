@@ -38,6 +38,7 @@ type Workload struct {
 
 	metrics []Metric
 	alone   bool // it has no counterpart on Open vSwitch
+	scraped bool // dpdkswitchd must serve its metrics
 	// missing returns why the machine cannot run the workload, or "".
 	missing func(machine) string
 	// run returns one value for each metric.
@@ -46,7 +47,7 @@ type Workload struct {
 
 // Workloads lists them all.
 func Workloads() []Workload {
-	return slices.Concat(replayWorkloads(), systemWorkloads(), loadWorkloads())
+	return slices.Concat(replayWorkloads(), tunnelWorkloads(), systemWorkloads(), loadWorkloads(), controlWorkloads())
 }
 
 // Select finds workloads by name. "all" is all of them, and no name is the standard set.

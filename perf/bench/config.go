@@ -24,13 +24,18 @@ func (s *subject) transact(operations ...client.Operation) []client.Result {
 	return results
 }
 
-// apply commits, waits for the switch as ovs-vsctl does, and checks that every port works.
-func (s *subject) apply(operations ...client.Operation) {
+// commit also waits for the switch, as ovs-vsctl does.
+func (s *subject) commit(operations ...client.Operation) {
 	s.transact(append(operations, client.Mutate(rootTable, "next_cfg", "+=", 1))...)
 	s.await("the switch to apply its configuration", func() bool {
 		results := s.transact(client.Select(rootTable).Columns("cur_cfg", "next_cfg"))
 		return s.err == nil && results[0].Rows[0].Get("cur_cfg").Equal(results[0].Rows[0].Get("next_cfg"))
 	})
+}
+
+// apply commits, and checks that every port works.
+func (s *subject) apply(operations ...client.Operation) {
+	s.commit(operations...)
 	// Without root, a bridge has no local port.
 	for _, result := range s.transact(client.Select("Interface", client.Where("type", "!=", "internal")).Columns("name", "error")) {
 		for _, row := range result.Rows {
@@ -89,13 +94,14 @@ func (s *subject) addBridge(name string) {
 	}
 }
 
-func (s *subject) addPorts(bridge string, ports ...iface) {
-	var all []client.Operation
+func (s *subject) addPorts(bridge string, ports ...iface) { s.apply(insertPorts(bridge, ports...)...) }
+
+func insertPorts(bridge string, ports ...iface) (all []client.Operation) {
 	for _, p := range ports {
 		port, operations := insertPort(p.name, nil, p)
 		all = append(append(all, operations...), client.Mutate("Bridge", "ports", "insert", port, named(bridge)))
 	}
-	s.apply(all...)
+	return all
 }
 
 func (s *subject) addBond(bridge, mode string, members ...iface) {

@@ -1,13 +1,9 @@
 package bench
 
 import (
-	"context"
-	"errors"
 	"fmt"
+	"slices"
 	"strings"
-	"time"
-
-	"golang.org/x/sync/errgroup"
 
 	"github.com/dpdkswitchd/dpdkswitchd/ofproto/openflow"
 	"github.com/dpdkswitchd/dpdkswitchd/ofproto/openflow/client"
@@ -37,16 +33,27 @@ func (s *subject) controller(bridge string) *client.Conn {
 func (s *subject) program(bridge string, rules ...string) {
 	const batch = 10_000
 	conn := s.controller(bridge)
-	for i := 0; i < len(rules) && s.err == nil; i++ {
-		message, err := parseRule(rules[i])
-		if err != nil {
-			s.check(fmt.Errorf("%s: %w", rules[i], err))
+	for some := range slices.Chunk(rules, batch) {
+		messages := s.parseRules(some)
+		if s.err != nil {
 			return
 		}
-		if conn.Send(message); (len(rules)-1-i)%batch == 0 {
-			s.check(conn.Barrier(s.ctx))
+		for _, message := range messages {
+			conn.Send(message)
 		}
+		s.check(conn.Barrier(s.ctx))
 	}
+}
+
+func (s *subject) parseRules(rules []string) (messages []openflow.Message) {
+	for _, rule := range rules {
+		message, err := parseRule(rule)
+		if err != nil {
+			s.check(fmt.Errorf("%s: %w", rule, err))
+		}
+		messages = append(messages, message)
+	}
+	return messages
 }
 
 func parseRule(text string) (openflow.Message, error) {
@@ -72,41 +79,4 @@ func (s *subject) sent(bridge string) (count uint64) {
 		}))
 	}
 	return count
-}
-
-// keepBusy plays a busy controller and a monitoring system until stop is called.
-// The routes that come and go lie beside the generator's destinations.
-func (s *subject) keepBusy(bridge string) (stop func() error) {
-	const changeGap, changesPerDump = 5 * time.Millisecond, 20
-	conn, ticker := s.dial(bridge), time.NewTicker(changeGap)
-	ctx, cancel := context.WithCancel(s.ctx)
-	var work errgroup.Group
-	work.Go(func() error {
-		for n := 0; conn != nil; n++ {
-			<-ticker.C
-			route, err := openflow.Syntax{}.ParseFlow(fmt.Sprintf("priority=24,ip,nw_dst=198.20.%d.0/24,actions=%s", n%256, toSink))
-			if err != nil {
-				return err
-			}
-			conn.Send(route)
-			route.Command, route.Actions = openflow.FlowDeleteStrict, nil
-			conn.Send(route)
-			if n%changesPerDump == 0 {
-				conn.Send(&openflow.FlowStatsRequest{FlowFilter: *openflow.AllFlows()})
-				conn.Send(&openflow.PortStatsRequest{Port: openflow.PortAny})
-			}
-			if err := conn.Barrier(ctx); err != nil {
-				return errors.Join(err, ctx.Err())
-			}
-		}
-		return nil
-	})
-	return func() error {
-		defer ticker.Stop()
-		cancel()
-		if err := work.Wait(); !errors.Is(err, context.Canceled) {
-			return err
-		}
-		return nil
-	}
 }

@@ -14,6 +14,8 @@ import (
 	"syscall"
 	"time"
 
+	"github.com/vishvananda/netns"
+
 	"github.com/dpdkswitchd/dpdkswitchd/hugepages"
 	"github.com/dpdkswitchd/dpdkswitchd/internal/unixctl"
 	ofclient "github.com/dpdkswitchd/dpdkswitchd/ofproto/openflow/client"
@@ -48,14 +50,14 @@ type subject struct {
 	stock  bool // it is Open vSwitch
 	window time.Duration
 
-	err      error
-	tuning   string // of Open vSwitch, that did best
-	dir      string
-	began    time.Time
-	daemon   int // the pid of ovs-vswitchd or of the control process
-	db       *client.Client
-	bridges  map[string]*ofclient.Conn
-	cleanups []func()
+	err       error
+	tuning    string // of Open vSwitch, that did best
+	dir       string
+	began     time.Time
+	namespace netns.NsHandle // none without the right to make one
+	db        *client.Client
+	bridges   map[string]*ofclient.Conn
+	cleanups  []func()
 }
 
 func (s *subject) check(err error) (ok bool) {
@@ -77,35 +79,32 @@ func (s *subject) measure(w Workload) []float64 {
 			cleanup()
 		}
 	}()
-	if s.start(); s.err != nil {
+	if s.start(w.scraped); s.err != nil {
 		return nil
 	}
 	return w.run(s)
 }
 
-func (s *subject) start() {
+func (s *subject) start(withMetrics bool) {
 	s.bridges = make(map[string]*ofclient.Conn)
 	var err error
 	if s.dir, err = os.MkdirTemp("", "bench"); !s.check(err) {
 		return
 	}
 	s.cleanups = append(s.cleanups, func() { os.RemoveAll(s.dir) })
-	if s.stock {
+	if s.isolate(); s.stock {
 		s.execute("ovsdb-tool", "create", s.path("conf.db"), ovsSchema)
 		s.began = time.Now()
 		s.spawn("ovsdb-server", s.path("conf.db"), "--remote=punix:"+s.path("db.sock"))
 	} else {
+		argv := []string{s.binary, "run", "--rundir", s.dir, "--db", s.path("conf.db")}
+		if withMetrics {
+			argv = append(argv, "--metrics-listen=127.0.0.1:0")
+		}
 		s.began = time.Now()
-		s.daemon = s.spawn(s.binary, "run", "--rundir", s.dir, "--db", s.path("conf.db"))
+		s.spawn(argv...)
 	}
-	s.await("the database", func() bool {
-		s.db, err = client.Dial(s.ctx, "unix:"+s.path("db.sock"), client.TLSFiles{})
-		return err == nil
-	})
-	if s.err != nil {
-		return
-	}
-	s.cleanups = append(s.cleanups, s.db.Close)
+	s.db = s.dialDatabase()
 	settings := options{"dpdk-init": "true", "dpdk-extra": "--no-pci --in-memory", "pmd-cpu-mask": mask(s.pmd), "dpdk-lcore-mask": mask(s.control)}
 	if !s.stock {
 		s.set(settings)
@@ -113,8 +112,19 @@ func (s *subject) start() {
 	}
 	s.transact(client.Insert(rootTable, client.Row{"other_config": client.Map(settings)}))
 	s.check(os.Symlink(ovsDaemon, s.path("ovs-vswitchd"))) // its control socket takes this name
-	s.daemon = s.spawn(s.path("ovs-vswitchd"), "--pidfile")
+	s.spawn(s.path("ovs-vswitchd"), "--pidfile")
 	s.apply()
+}
+
+func (s *subject) dialDatabase() (db *client.Client) {
+	s.await("the database", func() bool {
+		var err error
+		if db, err = client.Dial(s.ctx, "unix:"+s.path("db.sock"), client.TLSFiles{}); err == nil {
+			s.cleanups = append(s.cleanups, db.Close)
+		}
+		return err == nil
+	})
+	return db
 }
 
 func mask(cores ...int) string {
@@ -151,26 +161,18 @@ func (s *subject) execute(argv ...string) []byte {
 	return out
 }
 
-// spawn starts a daemon, with a network namespace of its own if that is allowed, and returns its pid.
-func (s *subject) spawn(argv ...string) int {
+// spawn starts a daemon in the switch's network namespace.
+func (s *subject) spawn(argv ...string) {
 	log, err := os.OpenFile(s.path("log"), os.O_CREATE|os.O_WRONLY|os.O_APPEND, 0o600)
 	if err == nil {
 		defer log.Close()
 	}
 	if !s.check(err) {
-		return 0
+		return
 	}
-	start := func(flags uintptr) (*exec.Cmd, error) {
-		cmd := s.command(argv...)
-		cmd.Stdout, cmd.Stderr, cmd.SysProcAttr.Cloneflags = log, log, flags
-		return cmd, cmd.Start()
-	}
-	cmd, err := start(syscall.CLONE_NEWNET)
-	if errors.Is(err, syscall.EPERM) {
-		cmd, err = start(0)
-	}
-	if !s.check(err) {
-		return 0
+	cmd := s.command(argv...)
+	if cmd.Stdout, cmd.Stderr = log, log; !s.check(s.inside(cmd.Start)) {
+		return
 	}
 	s.cleanups = append(s.cleanups, func() {
 		_ = cmd.Cancel()
@@ -178,7 +180,6 @@ func (s *subject) spawn(argv ...string) int {
 		_ = cmd.Wait() // Open vSwitch counts the signal as a failure
 		overdue.Stop()
 	})
-	return cmd.Process.Pid
 }
 
 func lastLine(text []byte) []byte {

@@ -24,7 +24,9 @@ func loadWorkloads() []Workload {
 		{Name: "generator", About: "the generator alone, into net_null: 1,000,000 flows", metrics: rate, alone: true, run: generatorAlone},
 		{Name: "1m-flows", About: "1,000 routes, 1,000,000 flows", metrics: rate, run: millionFlows},
 		{Name: "new-megaflows", About: "nothing but new flows, from cold caches", metrics: []Metric{{Name: "installed", Unit: "k/s"}}, run: newMegaflows},
-		{Name: "zero-loss", About: "routing while flows change and are dumped; latency at half the zero-loss rate", Standard: true, run: zeroLoss, metrics: []Metric{
+		// Open vSwitch answers a barrier before it revalidates.
+		{Name: "revalidation", About: "a flow mod that changes all of 200,000 megaflows", metrics: []Metric{milliseconds("until the barrier's reply")}, alone: true, run: revalidation},
+		{Name: "zero-loss", About: "routing while flows change and are dumped, and metrics are scraped; latency at half the zero-loss rate", Standard: true, scraped: true, run: zeroLoss, metrics: []Metric{
 			{Name: "rate", Unit: "Mpps"},
 			{Name: "median latency", Unit: "µs", LowerIsBetter: true}, {Name: "99.9% latency", Unit: "µs", LowerIsBetter: true},
 		}},
@@ -81,22 +83,41 @@ func newMegaflows(s *subject) []float64 {
 	var r pktgen.Report
 	s.addSwitch(1, ownMegaflow...)
 	s.generate(&r, s.addFeed(), "--flows=1000M", "--rate=1M", duration(burst))
+	return []float64{r.Rate(s.megaflows()) / 1e3}
+}
+
+func (s *subject) megaflows() uint64 {
 	found := regexp.MustCompile(`flows: (\d+)`).FindStringSubmatch(s.appctl("dpctl/show"))
 	if found == nil {
 		s.check(errors.New("dpctl/show counts no flows"))
-		return nil
+		return 0
 	}
 	count, err := strconv.ParseUint(found[1], 10, 64)
 	s.check(err)
-	return []float64{r.Rate(count) / 1e3}
+	return count
+}
+
+func revalidation(s *subject) []float64 {
+	const flows = 200_000
+	s.addSwitch(1, ownMegaflow...)
+	feed := s.addFeed()
+	s.await("every flow to have a megaflow", func() bool {
+		s.generate(new(pktgen.Report), feed, fmt.Sprint("--flows=", flows), "--rate=1M", duration(2*time.Second))
+		return s.megaflows() == flows
+	})
+	change := timed(func() { s.program(bridge, "ip,actions=set_field:02:00:00:00:01:00->eth_src,group:1") })
+	// Each was replaced, and not just removed.
+	if count := s.megaflows(); count != flows {
+		s.check(fmt.Errorf("there are %d megaflows, not %d", count, flows))
+	}
+	return []float64{change}
 }
 
 func zeroLoss(s *subject) []float64 {
 	var search pktgen.Search
 	args := s.addLoop(routes(1000, func(int) string { return "dec_ttl," + toSink }))
-	stop := s.keepBusy(bridge)
-	s.generate(&search, append(args, "--zero-loss", duration(s.window/2))...)
-	if s.check(stop()); s.err != nil || search.HalfLoad.Latency == nil {
+	s.while(func() { s.generate(&search, append(args, "--zero-loss", duration(s.window/2))...) }, s.changeRoutes(200), s.dumpFlows(), s.scrape())
+	if s.err != nil || search.HalfLoad.Latency == nil {
 		s.check(errors.New("no frame came back at half load"))
 		return nil
 	}

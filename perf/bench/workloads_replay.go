@@ -1,8 +1,9 @@
 package bench
 
 import (
+	"encoding/binary"
 	"fmt"
-	"net/netip"
+	"net"
 	"slices"
 
 	"github.com/dpdkswitchd/dpdkswitchd/perf/pktgen"
@@ -18,64 +19,6 @@ const (
 )
 
 var rate = []Metric{{Name: "rate", Unit: "Mpps"}}
-
-func traffic(flows int, sizes ...int) pktgen.Traffic {
-	t := pktgen.DefaultTraffic()
-	if t.Flows = flows; len(sizes) > 0 {
-		t.Sizes = sizes
-	}
-	return t
-}
-
-// eachOnce returns one frame of each flow.
-func eachOnce(flows int, sizes ...int) [][]byte { return traffic(flows, sizes...).Frames(flows) }
-
-func numbered(count int, format func(int) string) []string {
-	lines := make([]string, count)
-	for i := range lines {
-		lines[i] = format(i)
-	}
-	return lines
-}
-
-func nextHop(n int) string {
-	return fmt.Sprintf("dec_ttl,set_field:02:00:00:00:01:00->eth_src,set_field:02:00:00:00:02:%02x->eth_dst,output:%d", n%16, firstSink+n%2)
-}
-
-// routes are prefixes of nine lengths among the generator's destinations, and a default.
-func routes(count int, actions func(int) string) []string {
-	destinations := eachOnce(count)
-	return append(numbered(count, func(n int) string {
-		const destinationAt = 30
-		prefix := netip.PrefixFrom(netip.AddrFrom4([4]byte(destinations[n][destinationAt:])), 20+n%9).Masked()
-		return fmt.Sprintf("priority=%d,ip,nw_dst=%v,actions=%s", prefix.Bits(), prefix, actions(n))
-	}), "priority=1,ip,actions="+actions(0))
-}
-
-// filters are rules of four shapes, one for each flow.
-func filters(count int) []string {
-	shapes := []string{"ip", "udp", "ip,nw_dst=198.18.0.0/15", "udp,tp_dst=0x8000/0x8000"}
-	return numbered(count, func(n int) string {
-		return fmt.Sprintf("priority=%d,%s,nw_src=%v,actions=%s", 1+n%len(shapes), shapes[n%len(shapes)], pktgen.Source(n), nextHop(n))
-	})
-}
-
-var (
-	toSink   = fmt.Sprint("output:", firstSink)
-	firewall = []string{
-		"ip,actions=ct(table=1)",
-		"table=1,ip,ct_state=+trk+new,actions=ct(commit)," + toSink,
-		"table=1,ip,ct_state=+trk+est,actions=" + toSink,
-	}
-)
-
-// answers returns the frames with their addresses and ports exchanged.
-func answers(frames [][]byte) (replies [][]byte) {
-	for _, f := range frames {
-		replies = append(replies, slices.Concat(f[6:12], f[:6], f[12:26], f[30:34], f[26:30], f[36:38], f[34:36], f[38:]))
-	}
-	return replies
-}
 
 // addSwitch makes the bridge with so many sinks, and programs it.
 func (s *subject) addSwitch(sinks int, rules ...string) {
@@ -130,6 +73,26 @@ func replayWorkloads() []Workload {
 		standard(edit("port-to-port", "one rule", "in_port=1,actions="+toSink)),
 		standard(routed("routing", "16,384 flows", func() [][]byte { return eachOnce(1 << 14) })),
 		standard(routed("imix", "4,096 flows of 64, 594 and 1,518 bytes", func() [][]byte { return eachOnce(4096, pktgen.IMIX...) })),
+		{Name: "10k-routes", About: "10,000 routes, 65,536 flows", metrics: rate, run: func(s *subject) []float64 {
+			s.addSwitch(2, routesFor(scattered(10_000), nextHop)...)
+			return s.replay(scattered(replayed))
+		}},
+		{Name: "route-churn", About: "the same, while 500 routes a second come and go", metrics: rate, run: func(s *subject) (rates []float64) {
+			s.addSwitch(2, routesFor(scattered(10_000), nextHop)...)
+			s.while(func() { rates = s.replay(scattered(replayed)) }, s.changeRoutes(500))
+			return rates
+		}},
+		{Name: "ipv6", About: "2,000 IPv6 routes, 16,384 flows", metrics: rate, run: func(s *subject) []float64 {
+			frames := overIPv6(scattered(1 << 14))
+			s.addSwitch(2, routesFor(frames[:2000], nextHop)...)
+			return s.replay(frames)
+		}},
+		{Name: "acl", About: "1,000 filters of five fields and then 100 routes, 16,384 flows", metrics: rate, run: func(s *subject) []float64 {
+			frames, routing := eachOnce(1<<14), routes(100, nextHop)
+			s.addSwitch(2, append(accessList(frames[:1000]), numbered(len(routing), func(n int) string { return "table=1," + routing[n] })...)...)
+			return s.replay(frames)
+		}},
+		{Name: "stations", About: "NORMAL from 500 learnt stations to 500 static ones", metrics: rate, run: stations},
 		routed("1518", "4,096 flows of 1,518 bytes", func() [][]byte { return eachOnce(4096, 1518) }),
 		routed("skewed", "65,536 frames drawn from 1,000,000 flows by Zipf's law", func() [][]byte {
 			t := traffic(1_000_000)
@@ -160,6 +123,11 @@ func replayWorkloads() []Workload {
 			s.addSwitch(1, firewall...)
 			return s.replay(eachOnce(8192), answers(eachOnce(8192)))
 		}},
+		{Name: "nat", About: "8,192 tracked connections, whose destination is translated", metrics: rate, run: func(s *subject) []float64 {
+			s.addSwitch(1, "ip,actions=ct(table=1,nat)",
+				"table=1,priority=2,ip,ct_state=+trk+new-dnat,actions=ct(commit,nat(dst=192.0.2.1-192.0.2.16)),"+toSink, "table=1,priority=1,actions="+toSink)
+			return s.replay(eachOnce(8192))
+		}},
 		{Name: "32-ports", About: "16 ports routed to 16 others, 256 flows each", metrics: rate, run: func(s *subject) []float64 {
 			s.addSwitch(16, routes(100, func(n int) string { return fmt.Sprint("dec_ttl,output:", firstSink+n%16) })...)
 			return s.replay(slices.Collect(slices.Chunk(eachOnce(4096), 256))...)
@@ -167,4 +135,16 @@ func replayWorkloads() []Workload {
 		filtered("100k-rules", "100,000", 100_000),
 		filtered("1m-rules", "1,000,000", 1_000_000),
 	}
+}
+
+func stations(s *subject) []float64 {
+	const count = 500
+	s.addSwitch(2, "actions=NORMAL")
+	frames := eachOnce(count)
+	for i, frame := range frames {
+		binary.BigEndian.PutUint16(frame[3:], uint16(i))
+		binary.BigEndian.PutUint16(frame[9:], uint16(i))
+		s.appctl("fdb/add", bridge, sink(firstSink+i%2).name, "0", net.HardwareAddr(frame[:6]).String())
+	}
+	return s.replay(frames)
 }

@@ -1,14 +1,13 @@
 package bench
 
 import (
-	"errors"
 	"fmt"
+	"os"
 	"os/exec"
+	"regexp"
+	"strconv"
 	"strings"
 	"time"
-
-	"github.com/vishvananda/netlink"
-	"github.com/vishvananda/netns"
 
 	"github.com/dpdkswitchd/dpdkswitchd/ovsdb/client"
 )
@@ -17,8 +16,8 @@ func systemWorkloads() []Workload {
 	scaling := []Metric{{Name: "rate", Unit: "Mpps"}, {Name: "over one PMD", Unit: "times"}}
 	twoCores := func(m machine) string { return unless(len(m.cores) > 1, "needs two cores") }
 	return []Workload{
-		{Name: "geneve", About: "4,096 flows into a Geneve tunnel", metrics: rate, run: geneve,
-			missing: func(m machine) string { return unless(m.root, "needs root") }},
+		{Name: "guest", About: "4,096 flows through testpmd over vhost-user, and then 100 routes", metrics: rate, run: guest, missing: needsTestpmd},
+		{Name: "devices", About: "testpmd between the devices of port-to-port, which is that one's limit", metrics: rate, alone: true, run: devices, missing: needsTestpmd},
 		{Name: "ovn", About: "4,096 flows through OVN: two switches, a router and a stateful ACL", metrics: rate, run: ovn,
 			missing: func(machine) string {
 				_, northd := exec.LookPath("ovn-northd")
@@ -30,7 +29,7 @@ func systemWorkloads() []Workload {
 		{Name: "two-pmds-ct", About: "the same with connection tracking", metrics: scaling, missing: twoCores,
 			run: func(s *subject) []float64 { return s.scale(true) }},
 		{Name: "start", About: "from nothing to the first forwarded frame of a two-port switch, and its memory with huge pages", Standard: true, run: start,
-			metrics: []Metric{{Name: "first frame", Unit: "ms", LowerIsBetter: true}, {Name: "memory", Unit: "MiB", LowerIsBetter: true}}},
+			metrics: []Metric{milliseconds("first frame"), {Name: "memory", Unit: "MiB", LowerIsBetter: true}}},
 	}
 }
 
@@ -70,40 +69,41 @@ func (s *subject) scale(tracked bool) []float64 {
 	return []float64{two, two / one}
 }
 
-func geneve(s *subject) []float64 {
-	const underlay, local, remote = "phy", "192.0.2.1", "192.0.2.2"
-	s.addBridge(underlay)
-	s.addPorts(underlay, sink(firstSink))
-	s.program(underlay, "in_port=LOCAL,udp,actions="+toSink)
-	if s.err == nil {
-		s.check(addAddress(s.daemon, underlay, local+"/24"))
-	}
-	s.addBridge(bridge)
-	s.addPorts(bridge, iface{name: "tunnel", kind: "geneve", number: 50, options: options{"remote_ip": remote, "key": "flow"}})
-	s.program(bridge, "in_port=1,actions=set_field:7->tun_id,output:50")
-	s.appctl("tnl/neigh/set", underlay, remote, "02:00:00:00:00:09")
-	s.addPorts(bridge, s.source(1, eachOnce(4096)))
-	return []float64{s.steadyRate(underlay)}
+func needsTestpmd(m machine) string {
+	_, err := exec.LookPath("dpdk-testpmd")
+	return unless(err == nil && m.root && freeHugePages() > 0, "needs dpdk-dev, root and huge pages")
 }
 
-// addAddress sets up a device in the network namespace of a process.
-func addAddress(pid int, device, prefix string) error {
-	namespace, err := netns.GetFromPid(pid)
-	if err != nil {
-		return err
+// spawnTestpmd has it pass frames between the devices on a core, and log its rates each second.
+func (s *subject) spawnTestpmd(core int, devices ...string) {
+	argv := []string{"dpdk-testpmd", fmt.Sprintf("--lcores=0@%d,1@%d", s.control, core), "--no-pci", "--in-memory", "--single-file-segments"}
+	for _, device := range devices {
+		argv = append(argv, "--vdev="+device)
 	}
-	defer namespace.Close()
-	kernel, err := netlink.NewHandleAt(namespace)
-	if err != nil {
-		return err
+	s.spawn(append(argv, "--", "--total-num-mbufs=16384", "--no-mlockall", "--port-topology=chained", "--stats-period=1")...)
+}
+
+func guest(s *subject) []float64 {
+	s.addSwitch(2, append(routes(100, nextHop), "priority=99,in_port=1,actions=output:50")...)
+	s.addPorts(bridge, iface{name: "guest", kind: "dpdkvhostuserclient", number: 50, options: options{"vhost-server-path": s.path("guest")}})
+	s.spawnTestpmd(s.generator, "net_virtio_user0,server=1,queue_size=1024,path="+s.path("guest"))
+	return s.replay(eachOnce(4096))
+}
+
+func devices(s *subject) []float64 {
+	s.spawnTestpmd(s.pmd, s.source(1, eachOnce(1024)).options["dpdk-devargs"], sink(firstSink).options["dpdk-devargs"])
+	var rates [][][]byte
+	s.await("testpmd's rates", func() bool {
+		log, _ := os.ReadFile(s.path("log")) // or else the next try reads it
+		rates = regexp.MustCompile(`Tx-pps: +([1-9]\d*)`).FindAllSubmatch(log, -1)
+		return len(rates) > 1
+	})
+	if s.err != nil {
+		return nil
 	}
-	defer kernel.Close()
-	link, noLink := kernel.LinkByName(device)
-	address, noAddress := netlink.ParseAddr(prefix)
-	if err := errors.Join(noLink, noAddress); err != nil {
-		return err
-	}
-	return errors.Join(kernel.AddrAdd(link, address), kernel.LinkSetUp(link))
+	perSecond, err := strconv.ParseFloat(string(rates[1][1]), 64)
+	s.check(err)
+	return []float64{perSecond / 1e6}
 }
 
 func ovn(s *subject) []float64 {

@@ -154,6 +154,10 @@ func Request[Reply any](ctx context.Context, c *Conn, request openflow.Message, 
 		if err != nil {
 			return err
 		}
+		const errorType = 1
+		if openflow.XID(message) != xid && message[1] != errorType {
+			continue
+		}
 		m, more, err := c.Codec.DecodeReply(message)
 		if refusal, ok := m.(error); ok && c.refusal == nil {
 			c.refusal = &Refusal{openflow.XID(message), refusal}

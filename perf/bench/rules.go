@@ -1,0 +1,113 @@
+package bench
+
+import (
+	"fmt"
+	"net/netip"
+	"slices"
+
+	"github.com/dpdkswitchd/dpdkswitchd/internal/packet"
+	"github.com/dpdkswitchd/dpdkswitchd/perf/pktgen"
+)
+
+// Where the generator's frames have their fields.
+const (
+	sourceAt      = 26
+	destinationAt = 30
+	udpAt         = 34
+)
+
+func traffic(flows int, sizes ...int) pktgen.Traffic {
+	t := pktgen.DefaultTraffic()
+	if t.Flows = flows; len(sizes) > 0 {
+		t.Sizes = sizes
+	}
+	return t
+}
+
+// eachOnce returns one frame of each flow.
+func eachOnce(flows int, sizes ...int) [][]byte { return traffic(flows, sizes...).Frames(flows) }
+
+func numbered(count int, format func(int) string) []string {
+	lines := make([]string, count)
+	for i := range lines {
+		lines[i] = format(i)
+	}
+	return lines
+}
+
+func nextHop(n int) string {
+	return fmt.Sprintf("dec_ttl,set_field:02:00:00:00:01:00->eth_src,set_field:02:00:00:00:02:%02x->eth_dst,output:%d", n%16, firstSink+n%2)
+}
+
+// routes are prefixes of nine lengths among the generator's destinations, and a default.
+func routes(count int, actions func(int) string) []string { return routesFor(eachOnce(count), actions) }
+
+// routesFor has a route for each frame, which is of IPv4 or made by overIPv6.
+func routesFor(frames [][]byte, actions func(int) string) []string {
+	family, field := "ip", "nw_dst"
+	prefix := func(n int) netip.Prefix { return netip.PrefixFrom(addressAt(frames[n], destinationAt), 20+n%9) }
+	if frames[0][packet.EthernetLen]>>4 == 6 {
+		family, field = "ipv6", "ipv6_dst"
+		prefix = func(n int) netip.Prefix {
+			return netip.PrefixFrom(netip.AddrFrom16(*(*packet.IPv6)(frames[n][packet.EthernetLen:]).Dst()), 52+n%9)
+		}
+	}
+	return append(numbered(len(frames), func(n int) string {
+		return fmt.Sprintf("priority=%d,%s,%s=%v,actions=%s", prefix(n).Bits(), family, field, prefix(n).Masked(), actions(n))
+	}), fmt.Sprintf("priority=1,%s,actions=%s", family, actions(0)))
+}
+
+func addressAt(frame []byte, at int) netip.Addr { return netip.AddrFrom4([4]byte(frame[at:])) }
+
+// scattered is eachOnce, with so many destinations that 10,000 routes to them differ.
+func scattered(flows int) [][]byte {
+	t := traffic(flows)
+	t.Destinations = netip.MustParsePrefix("100.64.0.0/10")
+	return t.Frames(flows)
+}
+
+// overIPv6 returns frames whose addresses have those of IPv4 behind 2001:db8::/32.
+func overIPv6(frames [][]byte) (converted [][]byte) {
+	for _, f := range frames {
+		widen := func(at int) netip.Addr {
+			return netip.AddrFrom16([16]byte{0x20, 0x01, 0x0d, 0xb8, f[at], f[at+1], f[at+2], f[at+3], 15: 1})
+		}
+		h := packet.IPHeaders{DstMAC: [6]byte(f), SrcMAC: [6]byte(f[6:]), Src: widen(sourceAt), Dst: widen(destinationAt), Proto: packet.ProtoUDP, TTL: 64}
+		converted = append(converted, h.Frame(f[udpAt:]))
+	}
+	return converted
+}
+
+// accessList lets all traffic through to table 1, some of it by rules of five fields.
+func accessList(frames [][]byte) []string {
+	return append(numbered(len(frames), func(n int) string {
+		f := frames[n]
+		from, to := netip.PrefixFrom(addressAt(f, sourceAt), 20+4*(n%4)), netip.PrefixFrom(addressAt(f, destinationAt), 16+8*(n%3))
+		return fmt.Sprintf("priority=%d,udp,nw_src=%v,nw_dst=%v,tp_src=0x8000/0x8000,tp_dst=%#x,actions=goto_table:1", 2+n, from.Masked(), to.Masked(), f[udpAt+2:udpAt+4])
+	}), "priority=1,actions=goto_table:1")
+}
+
+// filters are rules of four shapes, one for each flow.
+func filters(count int) []string {
+	shapes := []string{"ip", "udp", "ip,nw_dst=198.18.0.0/15", "udp,tp_dst=0x8000/0x8000"}
+	return numbered(count, func(n int) string {
+		return fmt.Sprintf("priority=%d,%s,nw_src=%v,actions=%s", 1+n%len(shapes), shapes[n%len(shapes)], pktgen.Source(n), nextHop(n))
+	})
+}
+
+var (
+	toSink   = fmt.Sprint("output:", firstSink)
+	firewall = []string{
+		"ip,actions=ct(table=1)",
+		"table=1,ip,ct_state=+trk+new,actions=ct(commit)," + toSink,
+		"table=1,ip,ct_state=+trk+est,actions=" + toSink,
+	}
+)
+
+// answers returns the frames with their addresses and ports exchanged.
+func answers(frames [][]byte) (replies [][]byte) {
+	for _, f := range frames {
+		replies = append(replies, slices.Concat(f[6:12], f[:6], f[12:26], f[30:34], f[26:30], f[36:38], f[34:36], f[38:]))
+	}
+	return replies
+}

@@ -1,0 +1,67 @@
+package bench
+
+import (
+	"encoding/binary"
+	"net/netip"
+	"slices"
+
+	"github.com/dpdkswitchd/dpdkswitchd/internal/packet"
+	"github.com/dpdkswitchd/dpdkswitchd/ovsdb/client"
+)
+
+// The workloads here have a second bridge, for the network that carries the tunnel.
+
+const (
+	underlay                  = "phy"
+	tunnelLocal, tunnelRemote = "192.0.2.1", "192.0.2.2"
+)
+
+func tunnelWorkloads() []Workload {
+	tunnel := func(name, about string, run func(*subject) []float64) Workload {
+		return Workload{Name: name, About: about, metrics: rate, run: run, missing: func(m machine) string { return unless(m.root, "needs root") }}
+	}
+	return []Workload{
+		tunnel("geneve", "4,096 flows into a Geneve tunnel", func(s *subject) []float64 { return s.intoTunnel("geneve") }),
+		tunnel("into-vxlan", "4,096 flows into a VXLAN tunnel", func(s *subject) []float64 { return s.intoTunnel("vxlan") }),
+		tunnel("out-of-vxlan", "4,096 flows out of a VXLAN tunnel", outOfVXLAN),
+	}
+}
+
+// addTunnel makes both bridges. The tunnel is port 50.
+func (s *subject) addTunnel(kind string) {
+	s.addBridge(underlay)
+	s.apply(client.Update("Bridge", client.Row{"other_config": client.Map(options{"hwaddr": "02:00:00:00:00:08"})}, named(underlay)))
+	s.addAddress(underlay, tunnelLocal+"/24")
+	s.addBridge(bridge)
+	s.addPorts(bridge, iface{name: "tunnel", kind: kind, number: 50, options: options{"remote_ip": tunnelRemote, "key": "flow"}})
+	s.appctl("tnl/neigh/set", underlay, tunnelRemote, "02:00:00:00:00:09")
+}
+
+func (s *subject) intoTunnel(kind string) []float64 {
+	s.addTunnel(kind)
+	s.addPorts(underlay, sink(firstSink))
+	s.program(underlay, "in_port=LOCAL,udp,actions="+toSink)
+	s.program(bridge, "in_port=1,actions=set_field:7->tun_id,output:50")
+	s.addPorts(bridge, s.source(1, eachOnce(4096)))
+	return []float64{s.steadyRate(underlay)}
+}
+
+func outOfVXLAN(s *subject) []float64 {
+	const vxlanPort, firstSourcePort = 4789, 49152
+	outer := packet.IPHeaders{
+		DstMAC: [6]byte{0: 2, 5: 8}, SrcMAC: [6]byte{0: 2, 5: 9},
+		Src: netip.MustParseAddr(tunnelRemote), Dst: netip.MustParseAddr(tunnelLocal), Proto: packet.ProtoUDP, TTL: 64,
+	}
+	frames, vxlan := eachOnce(4096), []byte{8, 0, 0, 0, 0, 0, 7, 0}
+	for i, inner := range frames {
+		udp, err := binary.Append(nil, binary.BigEndian, [...]uint16{uint16(firstSourcePort + i), vxlanPort, uint16(packet.UDPLen + len(vxlan) + len(inner)), 0})
+		s.check(err)
+		frames[i] = outer.Frame(slices.Concat(udp, vxlan, inner))
+	}
+	s.addTunnel("vxlan")
+	s.addPorts(bridge, sink(firstSink))
+	s.program(bridge, "in_port=50,tun_id=7,actions="+toSink)
+	s.program(underlay, "in_port=1,actions=LOCAL")
+	s.addPorts(underlay, s.source(1, frames))
+	return []float64{s.steadyRate(bridge)}
+}
