@@ -93,8 +93,11 @@ func (b *Bridge) refreshPortFor(p *port, requester *conn) {
 	if desc == was && x.Device == device && x.Peer == p.config.Peer {
 		return
 	}
-	x.Config, x.Live, x.Device, x.Peer = desc.Config, desc.State&openflow.PortLive != 0, device, p.config.Peer
-	b.pipeline.SetPort(x)
+	b.pipeline.SetLive(x, desc.State&openflow.PortLive != 0)
+	if x.Bridge() == nil || x.Config != desc.Config || x.Device != device || x.Peer != p.config.Peer {
+		x.Config, x.Device, x.Peer = desc.Config, device, p.config.Peer
+		b.pipeline.SetPort(x)
+	}
 	if was.Port == 0 {
 		// Controllers that were written for Open vSwitch hear of a port first, and then that it is live.
 		was = desc

@@ -255,3 +255,15 @@ func TestSelectGroupMakesFewMegaflows(t *testing.T) {
 		t.Errorf("%d megaflows and %+v, want at most 65, and an even split of 1000 packets", flows, stats)
 	}
 }
+
+func TestALinkChangeRevalidatesOnlyWhatWatchesThePort(t *testing.T) {
+	r := newRig(t, "group_id=1,type=ff,bucket=watch_port:2,output:2,bucket=watch_port:3,output:3", "ip,actions=group:1", "arp,actions=output:2")
+	r.expect("arp", 2)
+	for i, port := range []int{2, 3, 2} {
+		r.bridge.SetLive(r.bridge.Port(2), port == 2)
+		r.Revalidate(r.now)
+		if r.expect("ip", port); r.Stats().Revalidated != uint64(i) || r.Stats().Misses != 2 {
+			t.Errorf("after %d changes: %+v, want as many revalidated, and 2 misses", i, r.Stats())
+		}
+	}
+}

@@ -1,6 +1,7 @@
 package megaflow
 
 import (
+	"slices"
 	"time"
 
 	"github.com/dpdkswitchd/dpdkswitchd/internal/datapath"
@@ -75,6 +76,7 @@ func (c *Cache) takeStale() (stale []datapath.FlowID) {
 			stale = push(stale, e.id)
 		}
 	}
+	slices.Sort(stale) // as their entries, samples and counters lie in memory
 	return stale
 }
 
@@ -116,6 +118,7 @@ func (c *Cache) markUsers(d *dependency) {
 }
 
 func (c *Cache) retranslate(e *entry, now time.Time) {
+	c.byMatch.prefetch(e.hash) // for a successor
 	c.credit(e, now)
 	c.record(e)
 	c.reconcile(e, c.pipeline.Translate(c.sampleOf(e, &c.key), now), now)

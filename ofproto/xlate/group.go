@@ -111,6 +111,7 @@ func (x *translation) isLive(b *openflow.Bucket, seen map[uint32]bool) bool {
 }
 
 func (x *translation) isPortLive(number openflow.Port) bool {
+	x.depend(x.bridge.tag(tagLive, uint32(number)))
 	port := x.port(number)
 	return port != nil && port.Live
 }

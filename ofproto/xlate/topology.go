@@ -142,6 +142,14 @@ func (b *Bridge) SetPort(p *Port) {
 	b.invalidatePort(p)
 }
 
+// SetLive changes only whether a port is live, which few translations depend on.
+func (b *Bridge) SetLive(p *Port, live bool) {
+	if p.Live != live {
+		p.Live = live
+		b.dp.Invalidate(b.tag(tagLive, uint32(p.Number)))
+	}
+}
+
 // RemovePort removes a port, if there is one.
 func (b *Bridge) RemovePort(number openflow.Port) {
 	p := b.ports[number]
@@ -219,6 +227,7 @@ const (
 	tagGroup
 	tagMeter
 	tagState
+	tagLive
 )
 
 func (k tagKind) of(seed uint64, id uint32) Tag {
