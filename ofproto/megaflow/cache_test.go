@@ -267,3 +267,19 @@ func TestALinkChangeRevalidatesOnlyWhatWatchesThePort(t *testing.T) {
 		}
 	}
 }
+
+func TestOnlyTheBranchTakenCountsAndTeaches(t *testing.T) {
+	r := newRig(t, "actions=check_pkt_larger(100)->reg0[0],resubmit(,1)",
+		"table=1,reg0=0,actions=output:2", "table=1,reg0=1,actions=learn(table=2,eth_dst=eth_src),output:3")
+	for _, length := range []int{60, 100, 101} {
+		if learnt := r.bridge.Set.Tables[2].Len(); learnt != 0 {
+			t.Errorf("short packets taught %d flows", learnt)
+		}
+		walk(*r.key("ip"), length, func(k *flow.Key) []datapath.Action { return r.lookUp(k, length) })
+	}
+	r.Credit(r.now)
+	short, long, learnt := r.rule("table=1,reg0=0").Packets, r.rule("table=1,reg0=1").Packets, r.bridge.Set.Tables[2].Len()
+	if short != 2 || long != 1 || learnt != 1 {
+		t.Errorf("%d short and %d long packets were counted and %d flows learnt, want 2, 1 and 1", short, long, learnt)
+	}
+}

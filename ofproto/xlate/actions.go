@@ -217,7 +217,8 @@ func (x *translation) meter(id uint32) {
 	}
 }
 
-// checkLength translates the rest of the pipeline twice, and leaves the choice to the forwarder.
+// checkLength leaves the choice to the forwarder. Each result has its own megaflows for the
+// rest of the pipeline, so that a packet counts in, and teaches, only the way that it takes.
 func (x *translation) checkLength(a *openflow.CheckPktLarger) {
 	x.freeze(func(frames []frame) {
 		branch := func(bit uint64) []datapath.Action {
@@ -225,7 +226,7 @@ func (x *translation) checkLength(a *openflow.CheckPktLarger) {
 			return x.apart(func() {
 				x.note("if the result of check_pkt_larger is %d:", bit)
 				x.writeUint(a.Dst, bit)
-				x.runFrames(frames)
+				x.recirculate(frames)
 			})
 		}
 		x.emit(datapath.CheckLength{Length: uint32(a.Len), Larger: branch(1), NotLarger: branch(0)})

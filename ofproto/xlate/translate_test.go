@@ -130,7 +130,7 @@ func TestTranslations(t *testing.T) {
 		{"clones that need no copy", "actions=clone(load:1->reg0,3),clone(" + mac + ",4)", "udp", "", "3," + setMAC + ",4"},
 		{"patch port", "actions=load:1->reg0,set_tunnel:1,9; br1 in_port=9,reg0=0,tun_id=0,actions=" + mac + ",5", "udp", "", setMAC + ",5"},
 		{"meter", "actions=clone(resubmit(,1)),4; table=1,actions=meter:1,3", "udp", "", "clone(meter(7),3),4"},
-		{"length check", "actions=check_pkt_larger(100)->reg0[0],resubmit(,1); table=1,reg0=1,actions=3", "udp", "", "check_pkt_len(size=100,gt(3),le(drop))"},
+		{"length check", "actions=check_pkt_larger(100)->reg0[0],resubmit(,1); table=1,reg0=1,actions=3", "udp", "", "check_pkt_len(size=100,gt(recirc(ID)),le(recirc(ID)))"},
 		{"all group", "group_id=1,type=all,bucket=" + mac + ",3,bucket=4; actions=group:1,3", "udp", "", "clone(" + setMAC + ",3),4,3"},
 		{"failover", "group_id=1,type=ff,bucket=watch_port:4,4; group_id=2,type=ff,bucket=watch_group:1,4,bucket=watch_port:3,3; actions=group:2", "udp", "", "3"},
 		{"select", "group_id=1,type=select,bucket=3,bucket=4; actions=group:1,3", "udp", "", "hash(sym_l4(0)),recirc(ID)"},
@@ -146,7 +146,7 @@ func TestTranslations(t *testing.T) {
 		{"resubmit loop", "actions=3,resubmit(,0)", "udp", "", "drop(too_deep)"},
 		{"patch loop", "actions=3,load:0->in_port,9; br1 actions=in_port", "udp", "", "drop(too_deep)"},
 		{"group loop", "group_id=1,type=all,bucket=resubmit(,0); actions=group:1", "udp", "", "drop(too_deep)"},
-		{"exponential branches", "actions=" + strings.Repeat("check_pkt_larger(100)->reg0[0],", 40) + "3", "udp", "", "drop(too_many_actions)"},
+		{"too many outputs", "actions=" + strings.Repeat("resubmit(,1),", 200) + "3; table=1,actions=" + strings.Repeat("3,", 100) + "4", "udp", "", "drop(too_many_actions)"},
 		{"stack overflow", "actions=" + strings.Repeat("resubmit(,1),", 100) + "3; table=1,actions=" + strings.Repeat("push:xxreg0,", 50), "udp", "", "drop(too_many_actions)"},
 	} {
 		t.Run(c.name, func(t *testing.T) {
