@@ -58,6 +58,8 @@ func (v *visit) open(s slot) Timeout {
 		v.streams[s].open(v.segment)
 		return v.streams[s].timeout()
 	case v.class.proto() == packet.ProtoSCTP:
+		*v.association(s) = association{}
+		v.association(s).admit(v.segment, original, false)
 		return sctpOpening
 	case v.class.isICMP():
 		return ICMPFirst

@@ -76,7 +76,7 @@ func (v *visit) read(ip []byte, ipv6 bool) bool {
 		return false
 	}
 	if v.role = v.readTuple(&v.tuple); v.role != complaint {
-		return v.role != untrackable && (v.class.proto() != packet.ProtoTCP || tcpSegment(v.segment).sensible())
+		return v.role != untrackable && v.sensible()
 	}
 	var about tuple
 	if !v.quoted.parse(v.segment[packet.ICMPLen:], v.request.Zone, ipv6) {
@@ -87,6 +87,17 @@ func (v *visit) read(ip []byte, ipv6 bool) bool {
 	valid := r != untrackable && r != complaint && about.addr[src] == v.tuple.addr[dst]
 	v.tuple = about.reversed()
 	return valid
+}
+
+// sensible reports whether a header could be right in any state of its connection.
+func (v *visit) sensible() bool {
+	switch v.class.proto() {
+	case packet.ProtoTCP:
+		return tcpSegment(v.segment).sensible()
+	case packet.ProtoSCTP:
+		return sctpSegment(v.segment).chunk() != chunkInit || sctpSegment(v.segment).tag() == 0
+	}
+	return true
 }
 
 func (v *visit) lookUp() {
@@ -141,6 +152,9 @@ func (v *visit) follow() outcome {
 // step runs the state machine of the packet's protocol.
 func (v *visit) step(c *connection) outcome {
 	proto, before := v.class.proto(), c.status
+	if proto == packet.ProtoSCTP {
+		return v.stepSCTP(c)
+	}
 	if proto != packet.ProtoTCP {
 		if v.nextStatus(before) != before {
 			c.guard.lock()
@@ -173,14 +187,12 @@ func (v *visit) step(c *connection) outcome {
 	return result
 }
 
-// nextStatus is the state machine of every protocol but TCP.
+// nextStatus is the state machine of every protocol but TCP and SCTP.
 func (v *visit) nextStatus(s status) status {
 	if v.direction == reply {
 		s = s.withAnswer()
 	}
 	switch {
-	case v.class.proto() == packet.ProtoSCTP:
-		return s.withTimeout(sctpTimeout(v.segment, s), unsettled)
 	case v.class.isICMP() && s.answered():
 		return s.withTimeout(ICMPReply, unsettled)
 	case v.class.isICMP():
@@ -189,25 +201,6 @@ func (v *visit) nextStatus(s status) status {
 		return s.withTimeout(UDPMultiple, settledBoth)
 	}
 	return s.withTimeout(UDPSingle, settledOriginal)
-}
-
-// sctpTimeout tells the state of an association from a packet's first chunk.
-func sctpTimeout(segment []byte, s status) Timeout {
-	const initiate, initiateAck, abort, shutdownComplete = 1, 2, 6, 14
-	if len(segment) > packet.SCTPLen {
-		switch segment[packet.SCTPLen] {
-		case abort, shutdownComplete:
-			return sctpClosed
-		case initiate, initiateAck:
-			if s.timeout() != sctpEstablished {
-				return sctpOpening
-			}
-		}
-	}
-	if s.answered() {
-		return sctpEstablished
-	}
-	return sctpOpening
 }
 
 // finish translates a packet that has a connection, and describes that in the key.
