@@ -203,6 +203,11 @@ func (s *stream) update(segment tcpSegment, d direction, check bool) outcome {
 	case control == tcpSYN|tcpACK && from.state == SynSent && ack == to.end:
 		s.introduce(segment, d) // a server that kept no state answers each SYN anew
 	case check && !s.plausible(segment, d, ack):
+		// A client that has restarted may use its old port. The server's answer to
+		// its SYN draws the reset that ends the old connection (RFC 9293, 3.5.1).
+		if control == tcpSYN && d == original {
+			return ignored
+		}
 		return rejected
 	}
 	s.advance(segment, d, ack)

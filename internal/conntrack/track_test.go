@@ -124,7 +124,7 @@ func TestTCP(t *testing.T) {
 		"beyond the window":    {then(step{false, "A", 1101, 501, "est"}, step{false, "A", 1102, 501, "inv"}), TCPEstablished},
 		"behind the window":    {then(step{false, "A", 100, 501, "est"}, step{false, "A", 1<<32 - 2000, 501, "inv"}), TCPEstablished},
 		"acknowledges unsent":  {then(step{true, "A", 501, 102, "inv"}), TCPEstablished},
-		"blind reset":          {then(step{false, "R", 50000, 0, "inv"}, step{false, "S", 1 << 30, 0, "inv"}), TCPEstablished},
+		"blind reset":          {then(step{false, "R", 50000, 0, "inv"}, step{false, "S", 1 << 30, 0, "est"}), TCPEstablished},
 		"reset":                {then(step{true, "R", 501, 0, "est|rpl"}), TCPClose},
 		"half closed":          {then(step{false, "FA", 101, 501, "est"}, step{true, "A", 501, 102, "est|rpl"}), TCPCloseWait},
 		"closed":               {then(step{false, "FA", 101, 501, "est"}, step{true, "FA", 501, 102, "est|rpl"}, step{false, "A", 102, 502, "est"}), TCPTimeWait},
@@ -292,5 +292,23 @@ func FuzzTrack(f *testing.F) {
 		}
 		r.wait(time.Second)
 		r.ReapFragments(make([]uint32, 8))
+	})
+}
+
+func TestARestartedClientCanUseItsOldPort(t *testing.T) {
+	inBothFamilies(t, func(r *rig, s site) {
+		p := s.path(s.client, 700, s.server, 2049)
+		r.expect(commit, p.tcp("S", 100, 0, ""), "new")
+		r.expect(look, p.back().tcp("SA", 500, 101, ""), "est|rpl")
+		r.expect(look, p.tcp("A", 101, 501, ""), "est")
+
+		const again = 1 << 30
+		r.expect(look, p.back().tcp("S", again, 0, ""), "inv")
+		r.expect(look, p.tcp("S", again, 0, ""), "est")
+		r.expect(look, p.tcp("A", again+1, 501, ""), "inv") // the SYN has moved no window
+		r.expect(look, p.back().tcp("A", 501, 101, ""), "est|rpl")
+		r.expect(look, p.tcp("R", 101, 0, ""), "est")
+		r.expect(commit, p.tcp("S", again, 0, ""), "new")
+		r.expect(look, p.back().tcp("SA", 9000, again+1, ""), "est|rpl")
 	})
 }
