@@ -62,6 +62,8 @@ var (
 )
 
 func init() {
+	declare(managerConfig, "dscp", between(0, 63)) // the database's server reads it
+
 	moot(switchConfig, "one thread handles misses and revalidates only what a change touches",
 		"n-handler-threads", "n-revalidator-threads", "max-revalidator", "min-revalidate-pps")
 	moot(switchConfig, "buffer pools size themselves", "per-port-memory", "shared-mempool-config", "dpdk-alloc-mem")

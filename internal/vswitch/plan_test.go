@@ -271,6 +271,7 @@ func TestFindingsAreReportedOnceAndByName(t *testing.T) {
 		e.addBridge("x")
 		e.set(bridgeTable, "x", ovsdb.Values{"stp_enable": ovsdb.Of(true), "other_config": keyValues("rstp-priority=0", "hwaddr=01:00:00:00:00:01")})
 		e.link(bridgeTable, "x", "sflow", e.insert("sFlow", ovsdb.Values{"targets": ovsdb.Of("127.0.0.1")}))
+		e.link(switchTable, "", "manager_options", e.insert(managerTable, ovsdb.Values{"target": ovsdb.Of("punix:m"), "other_config": keyValues("dscp=64")}))
 		e.addPort("x", "p", "dummy", "peer=q")
 		e.set(interfaceTable, "p", ovsdb.Values{"mtu_request": ovsdb.Of[int64](7)})
 	})
@@ -286,6 +287,7 @@ func TestFindingsAreReportedOnceAndByName(t *testing.T) {
 		`false Bridge "x": stp_enable is refused: STP is not implemented`,
 		`false Interface "p": mtu_request=7 is refused: use 68 to 65535`,
 		`false Interface "p": options:peer="q" is refused: it is for type patch, not dummy`,
+		`false Manager "punix:m": other_config:dscp="64" is refused: use a whole number from 0 to 63`,
 		`false Open_vSwitch: other_config:hw-offload="true" is refused: not implemented`,
 		`false Open_vSwitch: other_config:pmd-cpu-maks="3" is unknown; did you mean pmd-cpu-mask?`,
 		`false Open_vSwitch: other_config:vlan-limit="abc" is refused: use a whole number from 0 to 2147483647`,

@@ -61,7 +61,7 @@ func explainedIn(t *testing.T, key string) string {
 func TestReference(t *testing.T) {
 	var out strings.Builder
 	out.WriteString(referenceHead)
-	order := []string{switchTable, bridgeTable, portTable, interfaceTable, controllerTable, qosTable}
+	order := []string{switchTable, bridgeTable, portTable, interfaceTable, controllerTable, managerTable, qosTable}
 	for _, column := range slices.SortedFunc(maps.Keys(keyRules), func(a, b keyedColumn) int {
 		return cmp.Or(slices.Index(order, a.table)-slices.Index(order, b.table), strings.Compare(a.name, b.name))
 	}) {

@@ -19,6 +19,7 @@ const (
 	portTable       = "Port"
 	interfaceTable  = "Interface"
 	controllerTable = "Controller"
+	managerTable    = "Manager"
 	qosTable        = "QoS"
 	sslTable        = "SSL"
 )
@@ -69,7 +70,7 @@ func schemaTables() []ovsdb.Table {
 		table(shape{Name: switchTable, IsRoot: true, MaxRows: 1}, columns{
 			"bridges":                               many(ref(bridgeTable)),
 			"datapaths":                             mapping(text, ref("Datapath")),
-			"manager_options":                       many(ref("Manager")),
+			"manager_options":                       many(ref(managerTable)),
 			"ssl":                                   maybe(ref(sslTable)),
 			"next_cfg cur_cfg":                      one(number),
 			"datapath_types iface_types":            many(text),
@@ -146,7 +147,7 @@ func schemaTables() []ovsdb.Table {
 			"~role":                                maybe(words("master slave other")),
 			"other_config external_ids ~status":    texts,
 		}),
-		table(shape{Name: "Manager", Indexes: [][]string{{"target"}}}, columns{
+		table(shape{Name: managerTable, Indexes: [][]string{{"target"}}}, columns{
 			"target":                            one(text),
 			"connection_mode":                   banding,
 			"max_backoff":                       maybe(atLeast(1000)),

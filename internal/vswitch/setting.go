@@ -22,6 +22,7 @@ var (
 	interfaceOptions = keyedColumn{interfaceTable, "options"}
 	interfaceBFD     = keyedColumn{interfaceTable, "bfd"}
 	controllerConfig = keyedColumn{controllerTable, "other_config"}
+	managerConfig    = keyedColumn{managerTable, "other_config"}
 	qosConfig        = keyedColumn{qosTable, "other_config"}
 )
 
