@@ -124,9 +124,13 @@ func (b *bulk) enter() {
 func TestShortcutKeepsOrderAndCounts(t *testing.T) {
 	b := startBulk(t)
 	b.AddFlows("br0", "priority=40000,in_port=1,ip,nw_ttl=7,actions=2")
+	b.shape.TTL = 7
+	b.carry(1) // so that no such frame waits for its megaflow later
+	b.shape.TTL = 0
 	b.enter()
-	// Rules change, and frames of the connection miss, while others are under way.
+	// Rules change, and odd frames of the connection go to the worker, while others are under way.
 	var done atomic.Bool
+	defer harness.Eventually(t, "the last change", done.Load)
 	go func() {
 		defer done.Store(true)
 		for i := range 10 {
@@ -135,7 +139,7 @@ func TestShortcutKeepsOrderAndCounts(t *testing.T) {
 			}
 		}
 	}()
-	odd := 0
+	odd := 1
 	for ; !done.Load(); odd++ {
 		for i := range 60 {
 			b.shape.TTL = map[bool]uint8{true: 7}[i == 30]
@@ -250,8 +254,10 @@ func TestShortcutNeedsOnlyCapBPF(t *testing.T) {
 				b.enter()
 				return
 			}
-			b.carry(40)
-			s.Daemon.WaitForLog("CAP_BPF")
+			harness.Eventually(t, "the log to name the remedy", func() bool {
+				b.carry(40)
+				return strings.Contains(s.Daemon.Log(), "CAP_BPF")
+			})
 			if b.bypasses() || strings.Count(s.Daemon.Log(), "short cut") != 1 {
 				t.Errorf("there is a short cut, or the log repeats itself:\n%s", s.Daemon.Log())
 			}

@@ -92,7 +92,7 @@ func segment(f *family, payload int) []byte {
 }
 
 func (r *rig) open(sample []byte, mask *flow.Key, actions ...datapath.Action) {
-	code, err := datapath.Compile(nil, append(actions, datapath.Output{Port: 1}))
+	code, err := new(datapath.Compiler).Compile(append(actions, datapath.Output{Port: 1}))
 	var ok bool
 	r.key, ok = KeyOf(r.in, sample)
 	if err != nil || !ok || !r.Open(testEntry, &r.key, sample, &Route{testPort, mask, datapath.ProgramOf(code), r.outIndex, testMTU}) {
