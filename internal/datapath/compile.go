@@ -96,8 +96,8 @@ func foldLabel(actions []Action) (first Action, rest []Action) {
 // emit appends an op with its operand, and returns the op's place.
 func emit[T any](c *compiler, code Opcode, operand T) int {
 	at := len(c.code)
-	c.code = appendWords(appendWords(c.code, &Op{Code: code}), &operand)
-	c.extend(at)
+	c.code = appendWords(append(c.code, 0), &operand)
+	*(*Op)(unsafe.Pointer(&c.code[at])) = Op{code, uint32(len(c.code) - at)}
 	return at
 }
 

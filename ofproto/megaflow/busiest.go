@@ -34,7 +34,7 @@ func (c *Cache) Busiest(n int, tally *Tally) []Flow {
 	}
 	flows := make([]Flow, len(best))
 	for i, r := range best {
-		flows[i] = Flow{Key: c.sampleOf(r.entry, new(flow.Key)), Mask: &r.mask.key, Actions: c.flows.Actions(r.id), Counters: datapath.Counters{Packets: r.packets}}
+		flows[i] = Flow{Key: c.sampleOf(r.entry, new(flow.Key)), Mask: &c.trailOf(r.entry).mask.key, Actions: c.flows.Actions(r.id), Counters: datapath.Counters{Packets: r.packets}}
 	}
 	return flows
 }

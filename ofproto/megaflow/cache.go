@@ -55,9 +55,10 @@ type Cache struct {
 	stats    Stats
 
 	entries    store
+	rare       rareParts
 	byMatch    hashTable[datapath.FlowID] // the installed ones
-	partitions map[uint64]*partition
-	trails     hashTable[*trail]
+	partitions map[uint64][]*mask
+	trails     trails
 	index      index
 
 	marked   []*dependency // scratch of markStaleTrails
@@ -66,7 +67,7 @@ type Cache struct {
 	underWay bool          // see noteUnderWay
 	busy     bool          // a translation's result is in use
 
-	sweepAt   int // the pages of entries below it are still to be visited in this round
+	sweepAt   datapath.FlowID // the entries below it are still to be visited in this round
 	nextSweep time.Time
 
 	// Scratch.
@@ -110,8 +111,8 @@ func (c *Cache) Reset(now time.Time) {
 	for e := range c.entries.all() {
 		c.forget(e)
 	}
-	c.entries, c.retired, c.sweepAt, c.stats.Masks = store{}, nil, 0, 0
-	c.byMatch, c.partitions, c.index = hashTable[datapath.FlowID]{}, map[uint64]*partition{}, newIndex()
+	c.retired, c.sweepAt, c.stats.Masks = nil, 0, 0
+	c.byMatch, c.partitions, c.index = hashTable[datapath.FlowID]{}, map[uint64][]*mask{}, newIndex()
 }
 
 // Miss answers for a parked packet, and installs a megaflow for those like it.
@@ -140,7 +141,7 @@ func (c *Cache) Miss(ticket datapath.Ticket, key *flow.Key, length int, now time
 func (c *Cache) admit(key *flow.Key, result *xlate.Result, now time.Time) datapath.FlowID {
 	m := c.chooseMask(key, &result.Mask).match(key)
 	c.byMatch.prefetch(m.hash) // it arrives while the trail is found
-	t := c.holdTrail(result)
+	t := c.holdTrail(m.mask, result)
 	if id := c.find(m); id != 0 || c.byMatch.items >= c.limits.MaxFlows {
 		c.releaseTrail(t)
 		return id

@@ -94,7 +94,7 @@ func (r *rig) randomEdit(source *flowtest.Source) {
 func (r *rig) checkEmpty() {
 	r.t.Helper()
 	r.pass(5 * time.Second)
-	left := []int{len(slices.Collect(r.entries.all())), r.byMatch.items, r.trails.items, len(r.partitions), r.index.tags.items, len(r.index.tables), r.stats.Masks, r.pipeline.States()}
+	left := []int{len(slices.Collect(r.entries.all())), r.byMatch.items, len(r.trails.byID), len(r.partitions), r.index.tags.items, len(r.index.tables), r.stats.Masks, r.pipeline.States()}
 	if slices.Max(left) != 0 || slices.ContainsFunc(r.list.flows, func(f *listFlow) bool { return f != nil }) {
 		r.t.Fatalf("an empty cache still holds something: %v", left)
 	}

@@ -26,8 +26,8 @@ func (c *Cache) Snapshot() iter.Seq[Flow] {
 	}
 	flows := make([]kept, 0, c.byMatch.items)
 	for e := range c.entries.installed() {
-		f := Flow{Mask: &e.mask.key, Actions: c.flows.Actions(e.id), Counters: e.counted, Used: time.Unix(0, e.used)}
-		flows = append(flows, kept{f, *c.flows.Sample(e.id), e.rare})
+		f := Flow{Mask: &c.trailOf(e).mask.key, Actions: c.flows.Actions(e.id), Counters: e.counted, Used: time.Unix(0, e.used)}
+		flows = append(flows, kept{f, *c.flows.Sample(e.id), c.rare.of(e.id)})
 	}
 	return func(yield func(Flow) bool) {
 		var key flow.Key

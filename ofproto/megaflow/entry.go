@@ -10,22 +10,18 @@ import (
 	"github.com/dpdkswitchd/dpdkswitchd/ofproto/xlate"
 )
 
-// entry is one megaflow.
+// entry is one megaflow. It fills a cache line, and holds no pointers.
 type entry struct {
-	trail *trail
-	mask  *mask // nil once retired
-	rare  rareWords
-
 	counted  datapath.Counters
 	recorded datapath.Counters // the part of counted that the journal has
 	used     int64             // in Unix nanoseconds: when counted last grew, or else the installation
 
 	id             datapath.FlowID
+	trail          trailID
 	previous, next datapath.FlowID // on the trail
 	hash           uint32          // in Cache.byMatch
+	retired        bool
 }
-
-func (e *entry) retired() bool { return e.mask == nil }
 
 // match is a key under a mask.
 type match struct {
@@ -48,7 +44,7 @@ func (c *Cache) find(m match) datapath.FlowID {
 		e := c.entries.at(id)
 		other := c.sampleOf(e, new(flow.Key))
 		differs := func(b flow.Term) bool { return (other.Words()[b.Word]^m.key.Words()[b.Word])&b.Mask != 0 }
-		return e.mask == m.mask && !slices.ContainsFunc(m.mask.words, differs)
+		return c.trailOf(e).mask == m.mask && !slices.ContainsFunc(m.mask.words, differs)
 	})
 }
 
@@ -60,7 +56,7 @@ func (c *Cache) install(m match, t *trail, actions []datapath.Action, replaced d
 		c.releaseTrail(t)
 		return 0
 	}
-	if e := c.enter(id, m, t, now); e.recirculated() {
+	if e := c.enter(id, m, t, now); m.mask.recirculated() {
 		c.nameAccounts(e)
 	}
 	return id
@@ -69,7 +65,8 @@ func (c *Cache) install(m match, t *trail, actions []datapath.Action, replaced d
 // enter notes a megaflow that the forwarder has.
 func (c *Cache) enter(id datapath.FlowID, m match, t *trail, now time.Time) *entry {
 	e := c.entries.take(id)
-	e.trail, e.mask, e.rare, e.used, e.id, e.hash = t, m.mask, rareWordsOf(m.key), now.UnixNano(), id, m.hash
+	e.trail, e.used, e.id, e.hash = t.id, now.UnixNano(), id, m.hash
+	c.rare.keep(id, m.key)
 	c.byMatch.add(e.hash, id)
 	c.holdMask(m.mask)
 	c.join(e)
@@ -78,11 +75,12 @@ func (c *Cache) enter(id datapath.FlowID, m match, t *trail, now time.Time) *ent
 
 // adopt makes an entry depend on, and credit, what a new translation did.
 func (c *Cache) adopt(e *entry, result *xlate.Result) {
-	old, t := e.trail, c.holdTrail(result) // first, so that what is on both trails is never dropped
-	if t != old {
+	old := c.trailOf(e)
+	// The new one is held first, so that what is on both is never dropped.
+	if t := c.holdTrail(old.mask, result); t != old {
 		c.leave(e)
-		e.trail = t
-		if c.join(e); e.recirculated() {
+		e.trail = t.id
+		if c.join(e); t.mask.recirculated() {
 			c.nameAccounts(e)
 		}
 	}
@@ -92,26 +90,28 @@ func (c *Cache) adopt(e *entry, result *xlate.Result) {
 // remove takes a megaflow out of the forwarder, and retires it: only its last counts are awaited.
 func (c *Cache) remove(e *entry) {
 	c.flows.Remove(e.id)
-	if !e.recirculated() {
+	m := c.trailOf(e).mask
+	if !m.recirculated() {
 		c.nameAccounts(e)
 	}
 	c.byMatch.remove(e.hash, e.id)
 	c.leave(e)
-	c.releaseMask(e.mask)
-	e.mask, c.retired = nil, push(c.retired, e)
+	c.releaseMask(m)
+	e.retired, c.retired = true, push(c.retired, e)
 }
 
 // forget lets go of a megaflow whose last packets have been credited.
 func (c *Cache) forget(e *entry) {
 	c.recordEnd(e)
-	c.releaseTrail(e.trail)
+	c.releaseTrail(c.trailOf(e))
+	c.rare.drop(e.id)
 	c.entries.free(e)
 }
 
 // credit passes on what a megaflow has counted since the last time.
 func (c *Cache) credit(e *entry, now time.Time) {
 	if total := c.flows.Counters(e.id); total != e.counted {
-		e.trail.credit(total.Minus(e.counted), now)
+		c.trailOf(e).credit(total.Minus(e.counted), now)
 		e.counted, e.used = total, now.UnixNano()
 	}
 }

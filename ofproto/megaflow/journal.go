@@ -74,13 +74,13 @@ func (c *Cache) SetJournal(j *table.Journal, tallies datapath.Tallies) {
 	c.journal, c.tallies = j, tallies
 	for e := range c.entries.all() {
 		e.recorded = datapath.Counters{}
-		if c.setRecorded(e, e.counted); e.retired() || e.recirculated() {
+		if c.setRecorded(e, e.counted); e.retired || c.trailOf(e).mask.recirculated() {
 			c.nameAccounts(e)
 		}
 	}
 }
 
-func (e *entry) recirculated() bool { return e.mask.origin&flow.Origin(0, math.MaxUint32) != 0 }
+func (m *mask) recirculated() bool { return m.origin&flow.Origin(0, math.MaxUint32) != 0 }
 
 // nameAccounts must be called again whenever they change.
 func (c *Cache) nameAccounts(e *entry) {
@@ -88,10 +88,10 @@ func (c *Cache) nameAccounts(e *entry) {
 		return
 	}
 	c.journal.Uint(RecordAccounts, uint64(e.id), uint64(c.tallies.Serial(e.id)))
-	for visit := range e.trail.visits {
+	for visit := range c.trailOf(e).visits {
 		visit.WriteAccount(c.journal)
 	}
-	xlate.EndAccounts(c.journal, e.trail.effects)
+	xlate.EndAccounts(c.journal, c.trailOf(e).effects)
 	c.journal.Spill()
 }
 
@@ -120,10 +120,10 @@ func (c *Cache) record(e *entry) {
 		return
 	}
 	packets, bytes := e.counted.Packets-e.recorded.Packets, e.counted.Bytes-e.recorded.Bytes
-	for visit := range e.trail.visits {
+	for visit := range c.trailOf(e).visits {
 		visit.Record(c.journal, packets, bytes)
 	}
-	for _, effect := range e.trail.effects {
+	for _, effect := range c.trailOf(e).effects {
 		xlate.RecordEffect(c.journal, effect, packets, bytes)
 	}
 	c.setRecorded(e, e.counted)
@@ -148,7 +148,8 @@ func (c *Cache) recordOnce(result *xlate.Result, length int) {
 func (c *Cache) Inherit(megaflows iter.Seq[datapath.Megaflow], recorded Recorded, now time.Time) {
 	var untranslated xlate.Result
 	for m := range megaflows {
-		e := c.enter(m.ID, c.exactMask(m.Key, m.Mask).match(m.Key), c.holdTrail(&untranslated), now)
+		mask := c.exactMask(m.Key, m.Mask)
+		e := c.enter(m.ID, mask.match(m.Key), c.holdTrail(mask, &untranslated), now)
 		e.counted, e.recorded = recorded[m.ID].counters, recorded[m.ID].counters
 	}
 	// A recirculation ID means something only once a megaflow that leads to it was translated.
@@ -169,15 +170,4 @@ func (c *Cache) Inherit(megaflows iter.Seq[datapath.Megaflow], recorded Recorded
 	for _, e := range waiting {
 		c.remove(e)
 	}
-}
-
-// exactMask returns the mask of a key's partition that has just these bits.
-func (c *Cache) exactMask(key, bits *flow.Key) *mask {
-	origin := key.Words()[flow.WordInPort]
-	if p := c.partitions[origin]; p != nil {
-		if at := slices.IndexFunc(p.masks, func(m *mask) bool { return m.key == *bits }); at >= 0 {
-			return p.masks[at]
-		}
-	}
-	return newMask(origin, bits)
 }

@@ -36,9 +36,7 @@ func tolerance(masks int) int {
 	return math.MaxInt
 }
 
-// partition holds the masks in use for one input port and recirculation ID.
-type partition struct{ masks []*mask }
-
+// mask belongs to a partition: the megaflows of one input port and recirculation ID.
 type mask struct {
 	key    flow.Key
 	words  []flow.Term // as datapath.Flows takes them
@@ -85,10 +83,9 @@ func (m *mask) excess(needed, key *flow.Key) (n int) {
 
 // chooseMask returns a mask that has at least the needed bits.
 func (c *Cache) chooseMask(key, needed *flow.Key) *mask {
-	origin := key.Words()[flow.WordInPort]
-	var masks []*mask
-	if p := c.partitions[origin]; p != nil {
-		masks = p.masks
+	masks := c.masksOf(key)
+	if m := withBits(masks, needed); m != nil {
+		return m
 	}
 	if m, excess := nearest(masks, needed, needed, key); excess <= tolerance(len(masks)) && m != nil {
 		return m
@@ -105,14 +102,28 @@ func (c *Cache) chooseMask(key, needed *flow.Key) *mask {
 	if len(masks) >= exactMasks {
 		roundToBytes(&c.mask, len(masks) >= maxMasks-1)
 	}
-	if at := slices.IndexFunc(masks, func(m *mask) bool { return m.key == c.mask }); at >= 0 {
-		return masks[at]
-	}
-	return newMask(origin, &c.mask)
+	return c.exactMask(key, &c.mask)
 }
 
-func newMask(origin uint64, bits *flow.Key) *mask {
-	return &mask{key: *bits, words: flow.AppendTerms(nil, bits, bits), origin: origin, seed: rand.Uint64()}
+// masksOf returns the masks of a key's partition.
+func (c *Cache) masksOf(key *flow.Key) []*mask { return c.partitions[key.Words()[flow.WordInPort]] }
+
+// withBits returns the mask that has just these bits, or nil.
+func withBits(masks []*mask, bits *flow.Key) *mask {
+	for _, m := range masks {
+		if *m.key.Words() == *bits.Words() {
+			return m
+		}
+	}
+	return nil
+}
+
+// exactMask returns a mask for a key's partition that has just these bits.
+func (c *Cache) exactMask(key, bits *flow.Key) *mask {
+	if m := withBits(c.masksOf(key), bits); m != nil {
+		return m
+	}
+	return &mask{key: *bits, words: flow.AppendTerms(nil, bits, bits), origin: key.Words()[flow.WordInPort], seed: rand.Uint64()}
 }
 
 // nearest returns the mask with the least excess among those that cover some bits, or nil.
@@ -157,12 +168,7 @@ func (c *Cache) holdMask(m *mask) {
 	if m.flows++; m.flows > 1 {
 		return
 	}
-	p := c.partitions[m.origin]
-	if p == nil {
-		p = new(partition)
-		c.partitions[m.origin] = p
-	}
-	p.masks = append(p.masks, m)
+	c.partitions[m.origin] = append(c.partitions[m.origin], m)
 	c.stats.Masks++
 }
 
@@ -170,8 +176,8 @@ func (c *Cache) releaseMask(m *mask) {
 	if m.flows--; m.flows > 0 {
 		return
 	}
-	p := c.partitions[m.origin]
-	if p.masks = slices.DeleteFunc(p.masks, func(other *mask) bool { return other == m }); len(p.masks) == 0 {
+	masks := slices.DeleteFunc(c.partitions[m.origin], func(other *mask) bool { return other == m })
+	if c.partitions[m.origin] = masks; len(masks) == 0 {
 		delete(c.partitions, m.origin)
 	}
 	c.stats.Masks--

@@ -128,8 +128,8 @@ func (c *Cache) retranslate(e *entry, now time.Time) {
 // before its predecessor goes, so that a busy flow never misses.
 func (c *Cache) reconcile(e *entry, result *xlate.Result, now time.Time) {
 	c.stats.Revalidated++
-	key := result.Key
-	fits := e.mask.covers(&result.Mask, setWords(&result.Mask, new([flow.DatapathWords]flow.Word)))
+	key, old := result.Key, c.trailOf(e)
+	fits := old.mask.covers(&result.Mask, setWords(&result.Mask, new([flow.DatapathWords]flow.Word)))
 	// Only a real packet may change the pipeline, so the next one has to miss.
 	cacheable := !result.Uncacheable && len(result.Changes) == 0
 	if cacheable && fits && c.flows.Does(e.id, result.Actions) {
@@ -137,14 +137,14 @@ func (c *Cache) reconcile(e *entry, result *xlate.Result, now time.Time) {
 		return
 	}
 	c.stats.Replaced++
-	c.noteUnderWay(e.trail.states)
+	c.noteUnderWay(old.states)
 	var successor datapath.FlowID
 	if cacheable && fits {
-		successor = c.install(match{e.mask, key, e.hash}, c.holdTrail(result), result.Actions, e.id, now)
+		successor = c.install(match{old.mask, key, e.hash}, c.holdTrail(old.mask, result), result.Actions, e.id, now)
 	} else if cacheable {
 		// One that is there already is either right, or about to be put right.
 		if m := c.chooseMask(key, &result.Mask).match(key); c.find(m) == 0 {
-			successor = c.install(m, c.holdTrail(result), result.Actions, 0, now)
+			successor = c.install(m, c.holdTrail(m.mask, result), result.Actions, 0, now)
 		}
 	}
 	if successor != 0 {

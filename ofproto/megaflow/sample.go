@@ -26,9 +26,6 @@ func hasRareWords(k *flow.Key) bool {
 }
 
 func rareWordsOf(key *flow.Key) rareWords {
-	if !hasRareWords(key) {
-		return nil
-	}
 	words := make(rareWords, 1, 1+len(noRareWords))
 	for w, value := range key.Words()[firstRareWord:flow.DatapathWords] {
 		if value != 0 {
@@ -49,8 +46,34 @@ func (r rareWords) expand(common *datapath.Sample, key *flow.Key) {
 	}
 }
 
+// rareParts holds rareWords by FlowID, as far as there are any.
+type rareParts []rareWords
+
+func (p *rareParts) keep(id datapath.FlowID, key *flow.Key) {
+	if !hasRareWords(key) {
+		return
+	}
+	for len(*p) <= int(id) {
+		*p = push(*p, nil)
+	}
+	(*p)[id] = rareWordsOf(key)
+}
+
+func (p rareParts) of(id datapath.FlowID) rareWords {
+	if int(id) < len(p) {
+		return p[id]
+	}
+	return nil
+}
+
+func (p rareParts) drop(id datapath.FlowID) {
+	if int(id) < len(p) {
+		p[id] = nil
+	}
+}
+
 // sampleOf stores the key that caused a megaflow, and returns it.
 func (c *Cache) sampleOf(e *entry, key *flow.Key) *flow.Key {
-	e.rare.expand(c.flows.Sample(e.id), key)
+	c.rare.of(e.id).expand(c.flows.Sample(e.id), key)
 	return key
 }

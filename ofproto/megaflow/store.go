@@ -4,20 +4,22 @@ import (
 	"iter"
 
 	"github.com/dpdkswitchd/dpdkswitchd/internal/datapath"
+	"github.com/dpdkswitchd/dpdkswitchd/internal/offheap"
 )
 
 // store holds the entries by their IDs, in pages that exist while they have any.
-// Walking it reads the forwarder's counters in the order in which they lie.
+// They lie off the Go heap, so that a flood of new flows starts no collection.
 type store struct{ pages []page }
 
 type page struct {
-	entries *[pageSize]entry
+	entries []entry // up to the highest that was taken
 	used    int
 }
 
-const pageSize = 256
+// pageSize entries fill a huge page.
+const pageSize = 1 << 15
 
-// at returns the entry of an ID that is in use.
+// at returns the entry of an ID that is in use. It is valid until that is freed.
 func (s *store) at(id datapath.FlowID) *entry { return &s.pages[id/pageSize].entries[id%pageSize] }
 
 // take returns the empty entry of an ID that is not in use.
@@ -26,39 +28,55 @@ func (s *store) take(id datapath.FlowID) *entry {
 		s.pages = append(s.pages, page{})
 	}
 	p := &s.pages[id/pageSize]
-	if p.used++; p.entries == nil {
-		p.entries = new([pageSize]entry)
+	switch p.used++; {
+	case p.entries != nil:
+	case id < pageSize: // a small switch should not pay for all of it
+		p.entries = offheap.Make[entry](pageSize)[:0]
+	default:
+		p.entries = offheap.MakeDense[entry](pageSize)[:0]
 	}
+	p.entries = p.entries[:max(len(p.entries), int(id%pageSize)+1)]
 	return s.at(id)
 }
 
 func (s *store) free(e *entry) {
 	p := &s.pages[e.id/pageSize]
 	if *e, p.used = (entry{}), p.used-1; p.used == 0 {
+		offheap.Free(p.entries)
 		p.entries = nil
 	}
 }
 
-// all yields the entries, the retired ones too. They may be retired and freed meanwhile.
-func (s *store) all() iter.Seq[*entry] { return entriesOf(s.pages) }
+// end returns an ID above all that are in use.
+func (s *store) end() datapath.FlowID {
+	for i := len(s.pages) - 1; i >= 0; i-- {
+		if n := len(s.pages[i].entries); n > 0 {
+			return datapath.FlowID(i*pageSize + n)
+		}
+	}
+	return 0
+}
 
-func entriesOf(pages []page) iter.Seq[*entry] {
+// between yields the entries of a range of IDs, the retired ones too. They may be freed meanwhile.
+func (s *store) between(begin, end datapath.FlowID) iter.Seq[*entry] {
 	return func(yield func(*entry) bool) {
-		for _, p := range pages {
-			for i := 0; p.entries != nil && i < pageSize; i++ {
-				if e := &p.entries[i]; e.id != 0 && !yield(e) {
-					return
-				}
+		for id := begin; id < end; id++ {
+			if entries := s.pages[id/pageSize].entries; int(id%pageSize) >= len(entries) {
+				id |= pageSize - 1
+			} else if e := &entries[id%pageSize]; e.id != 0 && !yield(e) {
+				return
 			}
 		}
 	}
 }
 
+func (s *store) all() iter.Seq[*entry] { return s.between(0, s.end()) }
+
 // installed yields the entries that are not retired.
 func (s *store) installed() iter.Seq[*entry] {
 	return func(yield func(*entry) bool) {
 		for e := range s.all() {
-			if !e.retired() && !yield(e) {
+			if !e.retired && !yield(e) {
 				return
 			}
 		}

@@ -6,8 +6,8 @@ const (
 	// SweepInterval is how far counters and the ages of rules may lag behind
 	// traffic, unless Credit is called.
 	SweepInterval = 500 * time.Millisecond
-	// sweepSlice bounds the pages of megaflows that one Tick visits.
-	sweepSlice = 2048 / pageSize
+	// sweepSlice bounds the megaflows that one Tick visits.
+	sweepSlice = 2048
 )
 
 // Credit brings every counter of the pipeline up to date.
@@ -24,7 +24,7 @@ func (c *Cache) Tick(now time.Time) (more bool) {
 		if now.Before(c.nextSweep) {
 			return false
 		}
-		c.sweepAt, c.nextSweep = len(c.entries.pages), now.Add(SweepInterval)
+		c.sweepAt, c.nextSweep = c.entries.end(), now.Add(SweepInterval)
 		c.pipeline.ExpireStates()
 	}
 	maxIdle := c.limits.MaxIdle
@@ -32,9 +32,9 @@ func (c *Cache) Tick(now time.Time) (more bool) {
 		maxIdle = min(maxIdle, SweepInterval)
 	}
 	end := c.sweepAt
-	c.sweepAt = max(0, end-sweepSlice)
-	for e := range entriesOf(c.entries.pages[c.sweepAt:end]) {
-		if e.retired() {
+	c.sweepAt -= min(end, sweepSlice)
+	for e := range c.entries.between(c.sweepAt, end) {
+		if e.retired {
 			continue
 		}
 		c.credit(e, now)

@@ -11,12 +11,14 @@ import (
 )
 
 // trail is the way that a translation took: what it depended on, what its packets
-// count in, and the states that it needs. Megaflows that took one way share it.
+// count in, and the states that it needs. Megaflows of one mask that took one way share it.
 type trail struct {
+	mask    *mask
 	edges   []edge // to its lookups, and then to its tags
 	effects []xlate.Effect
 	states  []*xlate.State
 
+	id      trailID
 	hash    uint32
 	holders int32           // its megaflows, the retired ones too
 	first   datapath.FlowID // of the list of those that are installed
@@ -25,12 +27,44 @@ type trail struct {
 	edgeRoom [3]edge // saves a short trail an allocation
 }
 
+// trailID stands for a trail where there must be no pointer.
+type trailID uint32
+
+// trails finds a trail by its ID, or by what it holds.
+type trails struct {
+	byID    []*trail
+	freeIDs []trailID
+	byHash  hashTable[trailID] // whose IDs begin at one
+}
+
+func (s *trails) at(id trailID) *trail { return s.byID[id-1] }
+
+func (s *trails) add(t *trail) {
+	if last := len(s.freeIDs) - 1; last >= 0 {
+		t.id, s.freeIDs = s.freeIDs[last], s.freeIDs[:last]
+	} else {
+		s.byID = push(s.byID, nil)
+		t.id = trailID(len(s.byID))
+	}
+	s.byID[t.id-1] = t
+	s.byHash.add(t.hash, t.id)
+}
+
+func (s *trails) remove(t *trail) {
+	s.byID[t.id-1], s.freeIDs = nil, push(s.freeIDs, t.id)
+	if s.byHash.remove(t.hash, t.id); s.byHash.items == 0 {
+		*s = trails{}
+	}
+}
+
+func (c *Cache) trailOf(e *entry) *trail { return c.trails.at(e.trail) }
+
 var effectSeed = maphash.MakeSeed()
 
 // holdTrail returns the trail of a translation, until releaseTrail.
-func (c *Cache) holdTrail(result *xlate.Result) *trail {
+func (c *Cache) holdTrail(m *mask, result *xlate.Result) *trail {
 	lookups := c.lookups[:0]
-	var hash uint64
+	hash := m.seed
 	for i := range result.Lookups {
 		d := c.index.lookup(&result.Lookups[i])
 		lookups, hash = append(lookups, d), hash*31+d.hash
@@ -45,13 +79,15 @@ func (c *Cache) holdTrail(result *xlate.Result) *trail {
 		hash = hash*31 + uint64(state.ID())
 	}
 	hash = classifier.Mix(hash, 0)
-	t := c.trails.find(uint32(hash), func(t *trail) bool { return t.equal(lookups, result) })
-	if t == nil {
-		t = &trail{hash: uint32(hash), effects: cloneOrNil(result.Effects), states: cloneOrNil(result.States)}
+	id := c.trails.byHash.find(uint32(hash), func(id trailID) bool { return c.trails.at(id).equal(m, lookups, result) })
+	if id == 0 {
+		t := &trail{mask: m, hash: uint32(hash), effects: cloneOrNil(result.Effects), states: cloneOrNil(result.States)}
 		c.index.link(t, lookups, result.Tags)
 		c.pipeline.Hold(t.states)
-		c.trails.add(t.hash, t)
+		c.trails.add(t)
+		id = t.id
 	}
+	t := c.trails.at(id)
 	clear(lookups)
 	c.lookups = lookups
 	t.holders++
@@ -61,8 +97,8 @@ func (c *Cache) holdTrail(result *xlate.Result) *trail {
 // cloneOrNil keeps no reference to an empty slice's array.
 func cloneOrNil[T any](s []T) []T { return append([]T(nil), s...) }
 
-func (t *trail) equal(lookups []*dependency, result *xlate.Result) bool {
-	return len(t.edges) == len(lookups)+len(result.Tags) &&
+func (t *trail) equal(m *mask, lookups []*dependency, result *xlate.Result) bool {
+	return t.mask == m && len(t.edges) == len(lookups)+len(result.Tags) &&
 		slices.EqualFunc(t.edges[:len(lookups)], lookups, func(e edge, d *dependency) bool { return e.to == d }) &&
 		slices.EqualFunc(t.edges[len(lookups):], result.Tags, func(e edge, tag xlate.Tag) bool { return e.to.isTag(tag) }) &&
 		slices.Equal(t.effects, result.Effects) && slices.Equal(t.states, result.States)
@@ -70,7 +106,7 @@ func (t *trail) equal(lookups []*dependency, result *xlate.Result) bool {
 
 func (c *Cache) releaseTrail(t *trail) {
 	if t.holders--; t.holders == 0 {
-		c.trails.remove(t.hash, t)
+		c.trails.remove(t)
 		c.index.unlink(t)
 		c.pipeline.Release(t.states)
 	}
@@ -78,10 +114,11 @@ func (c *Cache) releaseTrail(t *trail) {
 
 // join lists an installed megaflow on its trail.
 func (c *Cache) join(e *entry) {
-	if e.previous, e.next = 0, e.trail.first; e.next != 0 {
+	t := c.trailOf(e)
+	if e.previous, e.next = 0, t.first; e.next != 0 {
 		c.entries.at(e.next).previous = e.id
 	}
-	e.trail.first = e.id
+	t.first = e.id
 }
 
 // leave undoes join.
@@ -92,7 +129,7 @@ func (c *Cache) leave(e *entry) {
 	if e.previous != 0 {
 		c.entries.at(e.previous).next = e.next
 	} else {
-		e.trail.first = e.next
+		c.trailOf(e).first = e.next
 	}
 }
 
