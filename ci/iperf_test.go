@@ -41,23 +41,34 @@ func BenchmarkTCPOverVeths(b *testing.B) {
 			for _, host := range []*harness.Host{client, server} {
 				host.Run("ethtool", "-K", "eth0", "tx", c.offloads)
 			}
-			client.Ping("10.0.0.2")
-			server.Start("iperf3", "--server", "--forceflush").WaitForLog("listening")
-			total := 0.0
-			for b.Loop() {
-				var report struct {
-					End struct {
-						Received struct {
-							Rate float64 `json:"bits_per_second"`
-						} `json:"sum_received"`
-					}
-				}
-				if err := json.Unmarshal([]byte(client.Run("iperf3", "--client=10.0.0.2", "--time=2", "--json")), &report); err != nil {
-					b.Fatal(err)
-				}
-				total += report.End.Received.Rate
-			}
-			b.ReportMetric(total/float64(b.N)/1e9, "Gbit/s")
+			measureTCP(b, client, server)
 		})
 	}
+	b.Run("no-switch", func(b *testing.B) {
+		client, server := harness.NewHost(b), harness.NewHost(b)
+		client.Veth("eth0", server, "eth0")
+		client.AddAddress("eth0", "10.0.0.1/24")
+		server.AddAddress("eth0", "10.0.0.2/24")
+		measureTCP(b, client, server)
+	})
+}
+
+func measureTCP(b *testing.B, client, server *harness.Host) {
+	client.Ping("10.0.0.2")
+	server.Start("iperf3", "--server", "--forceflush").WaitForLog("listening")
+	total := 0.0
+	for b.Loop() {
+		var report struct {
+			End struct {
+				Received struct {
+					Rate float64 `json:"bits_per_second"`
+				} `json:"sum_received"`
+			}
+		}
+		if err := json.Unmarshal([]byte(client.Run("iperf3", "--client=10.0.0.2", "--time=2", "--json")), &report); err != nil {
+			b.Fatal(err)
+		}
+		total += report.End.Received.Rate
+	}
+	b.ReportMetric(total/float64(b.N)/1e9, "Gbit/s")
 }
