@@ -50,7 +50,7 @@ func (p *datumParser) parse(t *Type, json jsonrpc.Value) (Datum, error) {
 		return Datum{}, syntaxError(json, `write a %s as ["%[1]s", [ELEMENT, ...]]`, class)
 	}
 	if n := elements.Len(); n < t.Min || n > t.Max {
-		return Datum{}, syntaxError(json, "%s", t.wrongSize(n))
+		return Datum{}, syntaxError(json, "there are %d elements, and the column takes %s", n, span(t.Min, t.Max, 0, Unlimited))
 	}
 	for _, element := range elements.Elements() {
 		if err := p.element(t, element); err != nil {

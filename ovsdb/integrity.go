@@ -16,7 +16,7 @@ func (t *Txn) enforceIntegrity() error {
 	touched := t.touchedTables()
 	for _, table := range touched {
 		if n := len(table.rows); table.MaxRows > 0 && n > table.MaxRows {
-			return Errorf(TagConstraint, "table %s would hold %d rows, and its maxRows is %d; delete or reuse one", table.Name, n, table.MaxRows)
+			return Errorf(TagConstraint, detailsTooManyRows, table.Name, n, table.MaxRows)
 		}
 	}
 	if err := t.checkShrunk(shrunk); err != nil {
@@ -58,7 +58,7 @@ func (t *Txn) checkStrongReferences() error {
 			continue
 		}
 		if old, _ := t.before(table.Table, suspect.uuid); old != nil {
-			return Errorf(TagReference, "row %v of table %s is still referred to (%d times); drop those references to delete it", suspect.uuid, table.Name, count)
+			return Errorf(TagReference, detailsReferredTo, table.Name, suspect.uuid, count)
 		}
 		return t.danglingError(table.Table, suspect.uuid)
 	}
@@ -74,8 +74,7 @@ func (t *Txn) danglingError(target *Table, id UUID) error {
 			}
 			for _, added := range ref.column.shape.differences(ref.field(c.Old), ref.field(c.New)) {
 				if added != "" && ref.targetOf(added) == id {
-					return Errorf(TagReference, "table %s has no row %v; insert it, or take it out of %s.%s in row %v",
-						target.Name, id, c.Table(), ref.column.Name, c.UUID())
+					return Errorf(TagReference, detailsDangling, c.Table(), ref.column.Name, c.UUID(), id, target.Name)
 				}
 			}
 		}

@@ -18,7 +18,7 @@ func (p *datumParser) mutation(t *Table, json jsonrpc.Value) (mutation, error) {
 	if err != nil {
 		return mutation{}, err
 	} else if c.Immutable {
-		return mutation{}, immutableError(t, c).In(json)
+		return mutation{}, Errorf(TagConstraint, detailsImmutable, "mutate", c.Name, t.Name).In(json)
 	}
 	var argumentType Type
 	applies := !c.Type.IsScalar()

@@ -146,14 +146,10 @@ func (t *Table) checkValues(values Values) ([]assignment, error) {
 func checkMutable(t *Table, values []assignment) *Error {
 	for _, value := range values {
 		if value.column.Immutable {
-			return immutableError(t, value.column)
+			return Errorf(TagConstraint, detailsImmutable, "update", value.column.Name, t.Name)
 		}
 	}
 	return nil
-}
-
-func immutableError(t *Table, c *Column) *Error {
-	return Errorf(TagConstraint, "column %s of table %s is fixed once its row is inserted; replace the row instead", c.Name, t.Name)
 }
 
 // run makes the edits of body and all that they imply, and returns the net

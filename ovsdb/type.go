@@ -131,13 +131,9 @@ func (t *Type) checkSize(d Datum) error {
 		return nil
 	}
 	if n := d.Len(); n < t.Min || n > t.Max {
-		return Errorf(TagConstraint, "%s", t.wrongSize(n))
+		return Errorf(TagConstraint, detailsWrongSize, n, t)
 	}
 	return nil
-}
-
-func (t *Type) wrongSize(n int) string {
-	return fmt.Sprintf("there are %d elements, and the column takes %s", n, span(t.Min, t.Max, 0, Unlimited))
 }
 
 func (t *Type) checkAtoms(d Datum) error {
@@ -187,6 +183,8 @@ func (b *BaseType) check(atom string) error {
 func checkRange[T int64 | float64](n, low, high, lowest, highest T) error {
 	if n >= low && n <= high {
 		return nil
+	} else if n < low && high == highest {
+		return Errorf(TagConstraint, detailsTooSmall, n, low)
 	}
 	return Errorf(TagConstraint, "the column cannot hold %v; it takes %s", n, span(low, high, lowest, highest))
 }

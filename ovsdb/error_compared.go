@@ -5,8 +5,19 @@ import (
 	"strings"
 )
 
-// The two errors here are worded as ovsdb-server words them, its misspelling
-// included, because tests of OVSDB servers compare their details to the letter.
+// The details in this file, and no others, are worded as ovsdb-server words them,
+// a misspelling included: tests of OVSDB servers compare them to the letter.
+
+const (
+	detailsUUIDTaken   = "This UUID would duplicate a UUID already present within the table or deleted within the same transaction."
+	detailsWaitFailed  = `"where" clause test failed`
+	detailsTooSmall    = "%v is less than minimum allowed value %v"
+	detailsWrongSize   = "Attempted to store %d elements in %v."
+	detailsImmutable   = "Cannot %s immutable column %s in table %s."
+	detailsTooManyRows = `transaction causes "%s" table to contain %d rows, greater than the schema-defined limit of %d row(s)`
+	detailsReferredTo  = "cannot delete %s row %v because of %d remaining reference(s)"
+	detailsDangling    = "Table %s column %s row %v references nonexistent row %v in table %s."
+)
 
 func (t *Txn) emptiedError(c Change, ref *reference) error {
 	row := c.New
