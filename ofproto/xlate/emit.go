@@ -117,9 +117,9 @@ const noOpenCopy = math.MaxInt
 
 // closeCopy puts the last actions on a copy if they need one, because more will follow.
 func (x *translation) closeCopy() {
-	if begin, actions := x.openCopy, x.result.Actions; begin != noOpenCopy {
-		clone := datapath.Clone{Actions: slices.Clone(unwrapTail(actions[begin:]))}
-		x.result.Actions, x.openCopy = append(actions[:begin], clone), noOpenCopy
+	if r := &x.result; x.openCopy != noOpenCopy {
+		clone := datapath.Clone{Actions: slices.Clone(unwrapTail(r.Actions[x.openCopy:]))}
+		r.Actions, x.openCopy = append(r.Actions[:x.openCopy], clone), noOpenCopy
 	}
 }
 
