@@ -108,7 +108,7 @@ func TestTapOutlivesAForwarderButNotItsPort(t *testing.T) {
 
 func TestKernelPortErrorsNameTheRemedy(t *testing.T) {
 	r := kernelRig(t)
-	r.refuses(systemPort("absent"), "No such device", "create it")
+	r.refuses(systemPort("absent"), "no network device", "create it")
 	r.refuses(systemPort("lo"), "Ethernet")
 	r.refuses(datapath.PortConfig{Name: "lo", Type: datapath.Internal}, "another kind")
 	r.refuses(datapath.PortConfig{Name: "tap%d", Type: datapath.Tap}, "cannot name")

@@ -34,7 +34,7 @@ func openSystem(config datapath.PortConfig, options Options) (Device, error) {
 	}
 	link, err := netlink.LinkByName(config.Name)
 	if _, absent := errors.AsType[netlink.LinkNotFoundError](err); absent {
-		return nil, fmt.Errorf("could not open network device %s (No such device); create it, or give the interface a type, such as internal or dpdk", config.Name)
+		return nil, fmt.Errorf("the kernel has no network device named %s; create it, or give the interface a type, such as internal or dpdk", config.Name)
 	} else if err != nil {
 		return nil, fmt.Errorf("look for network device %s: %w", config.Name, err)
 	}
