@@ -41,7 +41,8 @@ func (tw twins) load(version, command string, lines []string) {
 	}
 }
 
-var ofctlNoise = regexp.MustCompile(`duration[=:] ?[0-9.]+s|(idle|hard)_age=\d+, |\(xid=0x\w+\)|\d{4}-\S+Z\|\d+|/tmp\S+/|/0x1fff\b`)
+// OpenFlow has ref_count include the groups that use a group, which the stock switch leaves out.
+var ofctlNoise = regexp.MustCompile(`ref_count=\d+|duration[=:] ?[0-9.]+s|(idle|hard)_age=\d+, |\(xid=0x\w+\)|\d{4}-\S+Z\|\d+|/tmp\S+/|/0x1fff\b`)
 
 // same checks that a command prints the same lines, in any order, for both switches.
 func (tw twins) same(version string, args ...string) {

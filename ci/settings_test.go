@@ -248,7 +248,7 @@ func TestCommandsShowPortsAndPMDs(t *testing.T) {
 	for _, c := range [][2]string{
 		{"dpctl/show -s", `(?s)^netdev@ovs-netdev:\n  lookups: hit:2 missed:2 lost:0\n  flows: \d\n.*port \d+: p2\n    RX packets:0 .*TX packets:4 `},
 		{"dpif/show", `  br0:\n    br0 65534/\d+: \(internal\)\n    p1 1/\d+: \(dpdk: dpdk-devargs=net_tap`},
-		{"dpif-netdev/pmd-rxq-rebalance", `requested`},
+		{"dpif-netdev/pmd-rxq-rebalance", `assigned anew`},
 		{"dpif-netdev/pmd-rxq-show", `core_id 0:\n  isolated : false\n  port: p1 +queue-id:  0 \(enabled\) +pmd usage: +\d+ %`},
 		{"dpif-netdev/pmd-stats-show -pmd 0", `core_id 0:\n  packets received: 3\n`},
 		{"dpif-netdev/pmd-stats-clear", `^$`},
