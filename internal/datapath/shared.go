@@ -181,6 +181,13 @@ func (m *Memory) Close() {
 // UsedWorkers returns the part of every worker that ever ran.
 func (m *Memory) UsedWorkers() []WorkerShared { return m.Workers[:m.WorkersUsed.Load()] }
 
+// CommitCommands gives the command ring its pages now. Else the first flood of misses would pay for them.
+func (m *Memory) CommitCommands() {
+	const end = unsafe.Offsetof(Shared{}.Commands) + unsafe.Sizeof(Shared{}.Commands)
+	begin := int(unsafe.Offsetof(Shared{}.Commands)) & -unix.Getpagesize()
+	_ = unix.Madvise(m.mapping[begin:end], unix.MADV_POPULATE_WRITE) // only advice
+}
+
 // Program views a program.
 func (s *Shared) Program(ref ProgramRef) *Program {
 	return (*Program)(unsafe.Pointer(&s.Programs[ref%ProgramWords]))

@@ -25,6 +25,7 @@ type commands struct {
 
 func newCommands(s *session, beforeFlush func()) commands {
 	c := commands{session: s, beforeFlush: beforeFlush, writer: datapath.NewWriter(s.memory.Commands[:], &s.memory.CommandHead)}
+	s.memory.CommitCommands()
 	// Serials must go on growing, or the workers would credit new megaflows with old counts.
 	c.serial = uint32(s.memory.Serial.Load())
 	c.look()

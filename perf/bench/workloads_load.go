@@ -25,7 +25,9 @@ func loadWorkloads() []Workload {
 		{Name: "1m-flows", About: "1,000 routes, 1,000,000 flows", metrics: rate, run: millionFlows},
 		{Name: "new-megaflows", About: "nothing but new flows, from cold caches", metrics: []Metric{{Name: "installed", Unit: "k/s"}}, run: newMegaflows},
 		// Open vSwitch answers a barrier before it revalidates.
-		{Name: "revalidation", About: "a flow mod that changes all of 200,000 megaflows", metrics: []Metric{milliseconds("until the barrier's reply")}, alone: true, run: revalidation},
+		{Name: "revalidation", About: "a flow mod that changes all of 200,000 megaflows", alone: true, run: revalidation, metrics: []Metric{
+			milliseconds("until the barrier's reply"), {Name: "memory of a megaflow", Unit: "bytes", LowerIsBetter: true},
+		}},
 		{Name: "zero-loss", About: "routing while flows change and are dumped, and metrics are scraped; latency at half the zero-loss rate", Standard: true, scraped: true, run: zeroLoss, metrics: []Metric{
 			{Name: "rate", Unit: "Mpps"},
 			{Name: "median latency", Unit: "µs", LowerIsBetter: true}, {Name: "99.9% latency", Unit: "µs", LowerIsBetter: true},
@@ -100,17 +102,18 @@ func (s *subject) megaflows() uint64 {
 func revalidation(s *subject) []float64 {
 	const flows = 200_000
 	s.addSwitch(1, ownMegaflow...)
-	feed := s.addFeed()
+	feed, empty := s.addFeed(), s.memory()
 	s.await("every flow to have a megaflow", func() bool {
 		s.generate(new(pktgen.Report), feed, fmt.Sprint("--flows=", flows), "--rate=1M", duration(2*time.Second))
 		return s.megaflows() == flows
 	})
+	each := (s.memory() - empty) * (1 << 20) / flows
 	change := timed(func() { s.program(bridge, "ip,actions=set_field:02:00:00:00:01:00->eth_src,group:1") })
 	// Each was replaced, and not just removed.
 	if count := s.megaflows(); count != flows {
 		s.check(fmt.Errorf("there are %d megaflows, not %d", count, flows))
 	}
-	return []float64{change}
+	return []float64{change, each}
 }
 
 func zeroLoss(s *subject) []float64 {
