@@ -58,11 +58,11 @@ func (f *flows) takeOver() error {
 }
 
 // installMessages yields the messages of a list, which are in the order of their IDs.
-func installMessages(list []uint64) iter.Seq2[*datapath.InstallMessage, []flow.Term] {
-	return func(yield func(*datapath.InstallMessage, []flow.Term) bool) {
+func installMessages(list []uint64) iter.Seq[*datapath.InstallMessage] {
+	return func(yield func(*datapath.InstallMessage) bool) {
 		for len(list) > 0 {
 			message, _ := datapath.Split[datapath.InstallMessage](list)
-			if list = list[len(message.Words()):]; !yield(message, message.Match()) {
+			if list = list[len(message.Words()):]; !yield(message) {
 				return
 			}
 		}
@@ -83,10 +83,10 @@ func (f *flows) Inherit() iter.Seq[datapath.Megaflow] {
 	f.inherited = nil
 	return func(yield func(datapath.Megaflow) bool) {
 		var key, mask flow.Key
-		for message, terms := range installMessages(list) {
+		for message := range installMessages(list) {
 			key, mask = flow.Key{}, flow.Key{}
 			copy(key.Words()[:], f.session.memory.Samples[message.ID][:])
-			for _, term := range terms {
+			for _, term := range message.Match() {
 				key.Words()[term.Word], mask.Words()[term.Word] = key.Words()[term.Word]|term.Value, term.Mask
 			}
 			if !yield(datapath.Megaflow{ID: message.ID, Key: &key, Mask: &mask}) {

@@ -45,27 +45,19 @@ type mask struct {
 	flows  int
 }
 
-// setWords returns those of the forwarder's words of a key that are not zero, in some room.
-func setWords(k *flow.Key, room *[flow.DatapathWords]flow.Word) []flow.Word {
-	words, n := k.Words()[:firstRareWord], 0
-	if hasRareWords(k) {
-		words = k.Words()[:flow.DatapathWords]
-	}
-	for w, value := range words {
-		if room[n] = flow.Word(w); value != 0 {
-			n++
-		}
-	}
-	return room[:n]
-}
+func (m *mask) recirculated() bool { return m.origin&flow.Origin(0, math.MaxUint32) != 0 }
 
-// covers reports whether the mask has the needed bits, which lie in these words.
-func (m *mask) covers(needed *flow.Key, words []flow.Word) bool {
-	var lacking uint64
-	for _, w := range words {
-		lacking |= needed.Words()[w] &^ m.key.Words()[w]
+// covers reports whether the mask has all the needed bits.
+func (m *mask) covers(needed *flow.Key) bool {
+	has := func(begin, end int) bool {
+		for w := begin; w < end; w++ {
+			if needed.Words()[w]&^m.key.Words()[w] != 0 {
+				return false
+			}
+		}
+		return true
 	}
-	return lacking == 0
+	return has(0, firstRareWord) && (!hasRareWords(needed) || has(firstRareWord, flow.DatapathWords))
 }
 
 // excess counts the mask's bits that are not needed. A word that is zero in the
@@ -128,10 +120,9 @@ func (c *Cache) exactMask(key, bits *flow.Key) *mask {
 
 // nearest returns the mask with the least excess among those that cover some bits, or nil.
 func nearest(masks []*mask, covered, needed, key *flow.Key) (best *mask, least int) {
-	words := setWords(covered, new([flow.DatapathWords]flow.Word))
 	least = math.MaxInt
 	for _, m := range masks {
-		if !m.covers(covered, words) {
+		if !m.covers(covered) {
 			continue
 		}
 		if excess := m.excess(needed, key); excess < least {

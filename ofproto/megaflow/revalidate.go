@@ -1,32 +1,11 @@
 package megaflow
 
 import (
-	"slices"
 	"time"
 
 	"github.com/dpdkswitchd/dpdkswitchd/internal/datapath"
-	"github.com/dpdkswitchd/dpdkswitchd/internal/flow"
-	"github.com/dpdkswitchd/dpdkswitchd/ofproto/table"
 	"github.com/dpdkswitchd/dpdkswitchd/ofproto/xlate"
 )
-
-// Testing a rule against a lookup is about this many times cheaper than a
-// translation. Past so many changed rules, every user of the table is translated.
-const maxScans = 512
-
-// RuleChanged notes that a rule was added, modified or removed.
-func (c *Cache) RuleChanged(t *table.Table, rule *table.Rule) {
-	l := c.index.tables[t]
-	if l == nil {
-		return
-	}
-	if len(l.changes) == 0 {
-		c.index.changed = append(c.index.changed, l)
-	}
-	if l.allChanged = len(l.changes) == maxScans; !l.allChanged {
-		l.changes = append(l.changes, &rule.Entry)
-	}
-}
 
 // Revalidate brings the megaflows in line with all changes so far, and sends the
 // forwarder every command that is waiting.
@@ -61,62 +40,6 @@ func (c *Cache) revalidate(now time.Time) {
 	}
 }
 
-// takeStale turns the noted changes into a list of megaflows.
-func (c *Cache) takeStale() (stale []datapath.FlowID) {
-	c.markStaleTrails()
-	all := c.pipeline.TakeAllInvalid()
-	for _, t := range c.stale {
-		t.stale = false
-		for id := t.first; id != 0 && !all; id = c.entries.at(id).next {
-			stale = push(stale, id)
-		}
-	}
-	if c.stale = nil; all {
-		for e := range c.entries.installed() {
-			stale = push(stale, e.id)
-		}
-	}
-	slices.Sort(stale) // as their entries, samples and counters lie in memory
-	return stale
-}
-
-func (c *Cache) markStaleTrails() {
-	for tag := range c.pipeline.Invalidated() {
-		if d := c.index.tagged(tag); d != nil {
-			c.markUsers(d)
-		}
-	}
-	for _, l := range c.index.changed {
-		if l.allChanged {
-			for _, d := range l.rows {
-				c.markUsers(d)
-			}
-		} else {
-			for _, rule := range l.changes {
-				l.overlapping(rule, c.markUsers)
-			}
-		}
-		l.changes, l.allChanged = nil, false
-	}
-	c.index.changed = c.index.changed[:0]
-	for _, d := range c.marked {
-		d.marked = false
-	}
-	c.marked = nil
-}
-
-func (c *Cache) markUsers(d *dependency) {
-	if d.marked {
-		return
-	}
-	d.marked, c.marked = true, push(c.marked, d)
-	for _, t := range d.users {
-		if !t.stale {
-			t.stale, c.stale = true, push(c.stale, t)
-		}
-	}
-}
-
 func (c *Cache) retranslate(e *entry, now time.Time) {
 	c.byMatch.prefetch(e.hash) // for a successor
 	c.credit(e, now)
@@ -129,7 +52,7 @@ func (c *Cache) retranslate(e *entry, now time.Time) {
 func (c *Cache) reconcile(e *entry, result *xlate.Result, now time.Time) {
 	c.stats.Revalidated++
 	key, old := result.Key, c.trailOf(e)
-	fits := old.mask.covers(&result.Mask, setWords(&result.Mask, new([flow.DatapathWords]flow.Word)))
+	fits := old.mask.covers(&result.Mask)
 	// Only a real packet may change the pipeline, so the next one has to miss.
 	cacheable := !result.Uncacheable && len(result.Changes) == 0
 	if cacheable && fits && c.flows.Does(e.id, result.Actions) {

@@ -1,0 +1,80 @@
+package megaflow
+
+import (
+	"iter"
+	"slices"
+	"time"
+
+	"github.com/dpdkswitchd/dpdkswitchd/internal/datapath"
+	"github.com/dpdkswitchd/dpdkswitchd/ofproto/table"
+	"github.com/dpdkswitchd/dpdkswitchd/ofproto/xlate"
+)
+
+// Recorded is what a journal has of megaflows.
+type Recorded map[datapath.FlowID]recordedFlow
+
+type recordedFlow struct {
+	counters datapath.Counters // the part that the journal has credited
+	serial   uint32            // given with the accounts
+	accounts []xlate.Account
+}
+
+// Read reads the rest of a record.
+func (r Recorded) Read(p *table.Replay, kind uint64) {
+	id := datapath.FlowID(p.Uint())
+	f := r[id]
+	if kind == RecordAccounts {
+		f.serial, f.accounts = uint32(p.Uint()), xlate.ReadAccounts(p)
+	} else if f.counters = (datapath.Counters{Packets: p.Uint(), Bytes: p.Uint()}); f.counters.Packets == 0 {
+		delete(r, id)
+		return
+	}
+	r[id] = f
+}
+
+// CreditAccounts credits the rest of the packets of the megaflows whose accounts are named.
+func (r Recorded) CreditAccounts(p *table.Replay, tallies datapath.Tallies, now time.Time) {
+	for id, f := range r {
+		if f.accounts == nil {
+			continue
+		}
+		// A forwarder that never had the megaflow has counted nothing.
+		if total := tallies.CountersOf(id, f.serial); total.Packets > f.counters.Packets {
+			rest := total.Minus(f.counters)
+			for _, account := range f.accounts {
+				account.Credit(p, rest.Packets, rest.Bytes, now)
+			}
+			r[id] = recordedFlow{counters: total}
+		}
+	}
+}
+
+// Inherit takes over the megaflows of an earlier control process, once the pipeline
+// is as that left it. It credits what they counted meanwhile, and puts right those
+// that no longer agree with the pipeline.
+func (c *Cache) Inherit(megaflows iter.Seq[datapath.Megaflow], recorded Recorded, now time.Time) {
+	var untranslated xlate.Result
+	for m := range megaflows {
+		mask := c.exactMask(m.Key, m.Mask)
+		e := c.enter(m.ID, mask.match(m.Key), c.holdTrail(mask, &untranslated), now)
+		e.counted, e.recorded = recorded[m.ID].counters, recorded[m.ID].counters
+	}
+	// A recirculation ID means something only once a megaflow that leads to it was translated.
+	waiting := slices.Collect(c.entries.all())
+	for before := -1; len(waiting) != before; {
+		before = len(waiting)
+		waiting = slices.DeleteFunc(waiting, func(e *entry) bool {
+			if id := c.sampleOf(e, &c.key).RecircID.Get(); id != 0 && !c.pipeline.Knows(id) {
+				return false
+			}
+			result := c.pipeline.Translate(&c.key, now)
+			c.adopt(e, result)
+			c.credit(e, now)
+			c.reconcile(e, result, now)
+			return true
+		})
+	}
+	for _, e := range waiting {
+		c.remove(e)
+	}
+}
