@@ -21,6 +21,8 @@ const (
 	stagingTimeout = time.Minute
 	// maxPublished bounds how many transactions a standby can lag behind and still be recognized.
 	maxPublished = 4096
+	// changeOverhead is the memory that a staged change takes beside its message, which may be far shorter.
+	changeOverhead = 56
 )
 
 // work is the changes of one transaction.
@@ -30,6 +32,8 @@ type work struct {
 	bytes   int
 	touched time.Time
 }
+
+func (w *work) footprint() int { return w.bytes + changeOverhead*len(w.changes) }
 
 // staging is a connection's part.
 type staging struct {
@@ -85,7 +89,7 @@ func (c *conn) stageChange(message openflow.Message) error {
 			return err
 		}
 	}
-	if st.bytes+st.heldBytes+len(raw) > maxBundledBytes {
+	if st.footprint()+st.heldBytes+len(raw)+changeOverhead > maxBundledBytes {
 		c.spoil(fmt.Errorf("it passed %d bytes", maxBundledBytes))
 	}
 	if st.spoilt != nil {
@@ -129,7 +133,7 @@ func (c *conn) endTransaction() {
 	switch {
 	case c.role == openflow.RoleSecondary:
 		if len(w.changes) > 0 && !c.repeats(w.marks) {
-			st.held, st.heldBytes = append(st.held, w), st.heldBytes+w.bytes
+			st.held, st.heldBytes = append(st.held, w), st.heldBytes+w.footprint()
 		}
 	case st.lost != 0 && len(w.marks) > 0 && w.marks[0] != st.lost:
 		c.refuse(c.request, spoiltError(fmt.Errorf("another controller's part of it waited for %v", stagingTimeout)))
@@ -231,7 +235,7 @@ func (c *conn) publishWork(w work) {
 // release forgets the oldest held transactions.
 func (st *staging) release(n int) {
 	for _, w := range st.held[:n] {
-		st.heldBytes -= w.bytes
+		st.heldBytes -= w.footprint()
 	}
 	st.held = slices.Delete(st.held, 0, n)
 }
