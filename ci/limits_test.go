@@ -1,14 +1,16 @@
 package ci
 
 import (
-	"encoding/binary"
-	"encoding/hex"
 	"fmt"
 	"io"
 	"math"
 	"net"
 	"os"
+	"regexp"
+	"slices"
+	"strconv"
 	"strings"
+	"syscall"
 	"testing"
 	"time"
 
@@ -16,41 +18,78 @@ import (
 	"github.com/dpdkswitchd/dpdkswitchd/ovsdb/jsonrpc"
 )
 
-// limitMemory is all that the control process may use while its limits are tried.
+// limitMemory is how much more memory each process may ask for while the limits are tried.
 const limitMemory = 2 << 30
 
-// limitCase goes just past a limit of docs/limits.md, and returns what the switch said of it.
+// limitCase goes just past a limit of docs/limits.md, and returns what the switch said of it, but for its log.
 type limitCase struct {
 	name, says string
 	exceed     func(*harness.Switch) string
 }
 
-func tryLimits(t *testing.T, cases []limitCase) {
-	table, err := os.ReadFile("../docs/limits.md")
+func TestLimitsOfTheDatabase(t *testing.T) { tryLimits(t, databaseLimits()) }
+func TestLimitsOfOpenFlow(t *testing.T)    { tryLimits(t, openFlowLimits()) }
+func TestLimitsOfPackets(t *testing.T)     { tryLimits(t, packetLimits()) }
+func TestLimitsOfTheRest(t *testing.T)     { tryLimits(t, otherLimits()) }
+
+func TestLimitsTableQuotesWhatIsTried(t *testing.T) {
+	page, err := os.ReadFile("../docs/limits.md")
 	if err != nil {
 		t.Fatal(err)
 	}
-	s := dummyBridge(t)
-	s.Set("bundle-idle-timeout=600")
-	s.Run("prlimit", fmt.Sprint("--pid=", s.Daemon.Pid), fmt.Sprint("--data=", limitMemory))
-	for _, c := range cases {
-		if !strings.Contains(string(table), "`"+c.says+"`") {
-			t.Errorf("docs/limits.md does not quote %q", c.says)
+	var quoted, tried []string
+	for _, row := range regexp.MustCompile("(?m)^\\|.*\\|.*\\|(.*`.*)\\|$").FindAllStringSubmatch(string(page), -1) {
+		quoted = append(quoted, strings.Split(row[1], "`")[1])
+	}
+	for _, c := range slices.Concat(databaseLimits(), openFlowLimits(), packetLimits(), otherLimits()) {
+		tried = append(tried, c.says)
+	}
+	for _, text := range slices.Concat(quoted, tried) {
+		if inTable, inTests := slices.Contains(quoted, text), slices.Contains(tried, text); inTable != inTests {
+			t.Errorf("%q: in the table: %v; tried: %v", text, inTable, inTests)
 		}
-		began := time.Now()
-		harness.Eventually(t, c.name+" to be refused with "+c.says, limitSays(s, c))
+	}
+}
+
+// limitsSwitch has a bridge with two dummy ports.
+func limitsSwitch(t testing.TB) *harness.Switch {
+	s := startWithMetrics(t)
+	s.AddPort("br0", "p1", 1, "type=dummy")
+	s.AddPort("br0", "p2", 2, "type=dummy")
+	s.Set("bundle-idle-timeout=600")
+	return s
+}
+
+// memoryOf returns a line of /proc/PID/status, in bytes.
+func memoryOf(t testing.TB, pid int, line string) int {
+	status, err := os.ReadFile(fmt.Sprintf("/proc/%d/status", pid))
+	found := regexp.MustCompile(line + `:\s*(\d+) kB`).FindSubmatch(status)
+	if found == nil {
+		t.Fatalf("process %d has no %s: %v", pid, line, err)
+	}
+	kibibytes, _ := strconv.Atoi(string(found[1]))
+	return kibibytes << 10
+}
+
+func tryLimits(t *testing.T, cases []limitCase) {
+	t.Parallel()
+	s := limitsSwitch(t)
+	processes := s.Pids()
+	for _, pid := range processes {
+		s.Run("prlimit", fmt.Sprint("--pid=", pid), fmt.Sprint("--data=", memoryOf(t, pid, "VmData")+limitMemory))
+	}
+	for _, c := range cases {
+		began, logged := time.Now(), len(s.Daemon.Log())
+		answer := c.exceed(s)
+		harness.Eventually(t, fmt.Sprintf("%s to be refused with %q, not %.200q", c.name, c.says, answer), func() bool {
+			return strings.Contains(answer+s.Daemon.Log()[logged:], c.says)
+		})
 		t.Logf("%s: %q after %v", c.name, c.says, time.Since(began).Round(time.Millisecond))
 		s.Vsctl("set", "Bridge", "br0", "external_ids:survived="+c.name) // the database and the switch both still work
 		s.Ofctl("del-flows", "br0")
 	}
-}
-
-// limitSays looks for the refusal in the answer, the log, and the drop counters.
-func limitSays(s *harness.Switch, c limitCase) func() bool {
-	logged := len(s.Daemon.Log())
-	answer := c.exceed(s)
-	return func() bool {
-		return strings.Contains(answer+s.Daemon.Log()[logged:], c.says) || strings.Contains(s.Get("Interface", "p1", "statistics"), c.says)
+	for _, pid := range processes { // which fails if the forwarder had to be replaced
+		t.Logf("process %d had at most %d MiB", pid, memoryOf(t, pid, "VmHWM")>>20)
 	}
 }
 
@@ -108,8 +147,8 @@ func limitConnections(socket string) func(*harness.Switch) string {
 	}
 }
 
-func TestLimitsOfTheDatabase(t *testing.T) {
-	tryLimits(t, []limitCase{
+func databaseLimits() []limitCase {
+	return []limitCase{
 		{"request-size", "message is too long: the limit is 268435456 bytes", func(s *harness.Switch) string { return limitLongRequest(s, "db.sock", 256) }},
 		{"nesting", "JSON is nested more than 1000 levels deep", limitRequests(1, "echo", strings.Repeat("[", 999)+strings.Repeat("]", 999))},
 		{"monitors", "a connection may have at most 1000 monitors", limitRequests(1001, "monitor", `"Open_vSwitch",%[1]d,{}`)},
@@ -128,180 +167,86 @@ func TestLimitsOfTheDatabase(t *testing.T) {
 			return limitLongRequest(s, fmt.Sprintf("ovs-vswitchd.%d.ctl", s.Daemon.Pid), 16)
 		}},
 		{"connections", "a listener serves at most 4096 connections", limitConnections("db.sock")},
-	})
+	}
 }
 
-// limitOpenFlow sends messages that must be accepted, and one more that must not. Each is a prefix in hexadecimal, then the suffix.
-func limitOpenFlow(kind byte, accepted int, prefix func(int) string, suffix []byte) func(*harness.Switch) string {
-	return func(s *harness.Switch) string {
-		p := dialOpenFlow(s, "br0.mgmt")
-		defer p.Close()
+// limitInserts adds count rows in one transaction, and puts them in a column of br0. Rows is a row's operations, of which one is named r.
+func limitInserts(s *harness.Switch, column string, count int, rows string) {
+	var operations, references strings.Builder
+	for i := range count {
+		fmt.Fprintf(&operations, rows+",", i)
+		fmt.Fprintf(&references, `,["named-uuid","r%d"]`, i)
+	}
+	limitTransact(s, fmt.Sprintf(`%s{"op":"mutate","table":"Bridge","where":[],"mutations":[[%q,"insert",["set",[%s]]]]}`,
+		&operations, column, references.String()[1:]))
+	s.Set(fmt.Sprint("max-idle=", 600_000+count)) // returns once the switch has caught up
+}
+
+func limitTransact(s *harness.Switch, operations string) {
+	conn := limitDial(s, "db.sock")
+	defer conn.Close()
+	fmt.Fprintf(conn, `{"id":1,"method":"transact","params":["Open_vSwitch",%s]}`, operations)
+	if reply, err := jsonrpc.NewReader(conn, math.MaxInt32).Read(); err != nil || strings.Contains(reply.Result.Raw(), `"error"`) {
+		s.T.Fatalf("the transaction failed: %v %.500s", err, reply.Result.Raw())
+	}
+}
+
+func limitPorts(s *harness.Switch, count int) {
+	limitInserts(s, "ports", count, `{"op":"insert","table":"Interface","uuid-name":"i%[1]d","row":{"name":"d%[1]d","type":"dummy"}},`+
+		`{"op":"insert","table":"Port","uuid-name":"r%[1]d","row":{"name":"d%[1]d","interfaces":["named-uuid","i%[1]d"]}}`)
+}
+
+func limitApply(s *harness.Switch) string {
+	return fmt.Sprint(s.Try("prlimit", fmt.Sprint("--data=", limitMemory), harness.Binary(s.T), "apply", "switch.yaml"))
+}
+
+// limitScrapes asks for the metrics several times at once, while none can be finished, and returns the first answer.
+func limitScrapes(s *harness.Switch, count int) string {
+	for _, pid := range s.Pids() {
+		if pid != s.Daemon.Pid {
+			_ = syscall.Kill(pid, syscall.SIGSTOP)   // a failure shows as a page of metrics
+			defer syscall.Kill(pid, syscall.SIGCONT) //nolint:errcheck // the next command would hang
+		}
+	}
+	answers := make(chan []byte, count)
+	for range count {
+		conn, err := dialFrom(s.Host, "tcp", metricsAddress, harness.Patience)
+		if err != nil {
+			s.T.Fatal(err)
+		}
 		go func() {
-			var pending []byte
-			for i := range accepted + 1 {
-				body, _ := hex.DecodeString(strings.ReplaceAll(prefix(i), " ", ""))
-				pending = binary.BigEndian.AppendUint16(append(pending, 4, kind), uint16(8+len(body)+len(suffix)))
-				pending = append(append(binary.BigEndian.AppendUint32(pending, uint32(i)), body...), suffix...)
-				if len(pending) > 1<<16 || i == accepted {
-					_, _ = p.Write(pending) // a failure shows as a missing error
-					pending = pending[:0]
-				}
-			}
+			fmt.Fprint(conn, "GET /metrics HTTP/1.0\r\n\r\n")
+			answer, _ := io.ReadAll(conn)
+			answers <- answer
 		}()
-		// An error quotes its request, whose transaction ID is its number.
-		refusal := p.await(ofError)
-		if quoted := refusal[4+4*int(refusal[0]&1):]; binary.BigEndian.Uint32(quoted[4:]) != uint32(accepted) {
-			s.T.Errorf("message %d was refused, but %d should have been accepted", binary.BigEndian.Uint32(quoted[4:]), accepted)
-		}
-		return ""
 	}
+	return string(<-answers)
 }
 
-func limitOfctl(args ...string) func(*harness.Switch) string {
-	return func(s *harness.Switch) string { return fmt.Sprint(s.TryOfctl(args...)) }
-}
-
-func TestLimitsOfOpenFlow(t *testing.T) {
-	const (
-		experimenter, meterMod = 4, 29
-		onf                    = "4f4e4600"
-		anyMatch               = "0001 0004 00000000"
-		packetOutBytes         = 1 << 15
-	)
-	nestedClones := ""
-	for depth := range 101 {
-		nestedClones = fmt.Sprintf("ffff %04x 00002320 002a 000000000000", 16*(depth+1)) + nestedClones
-	}
-	const packetOutHead = "ffffffff fffffffd %04x 000000000000"
-	tryLimits(t, []limitCase{
-		{"bundles", "OFPBFC_OUT_OF_BUNDLES", limitOpenFlow(experimenter, 1024, func(i int) string { return fmt.Sprintf(onf+"000008fc %08x 0000 0001", i) }, nil)},
-		{"bundled-bytes", "OFPBFC_MSG_TOO_MANY", limitOpenFlow(experimenter, 512<<20/packetOutBytes, func(i int) string {
-			return fmt.Sprintf(onf+"000008fd 00000001 0000 0001 040d %04x %08x"+packetOutHead, packetOutBytes, i, 0)
-		}, make([]byte, packetOutBytes-24))},
-		{"flow-monitors", "OFPBRC_EPERM", limitOpenFlow(ofMultipart, 4096, func(i int) string {
-			return fmt.Sprintf("ffff 0000 00000000"+onf+"0000074e %08x 0002 0004 ffffffff ff 000000"+anyMatch, i)
-		}, nil)},
-		{"action-nesting", "OFPBAC_TOO_MANY", limitOpenFlow(13, 0, func(int) string { return fmt.Sprintf(packetOutHead, 101*16) + nestedClones + dummyFrame }, nil)},
-		{"meter-bands", "OFPMMFC_OUT_OF_BANDS", limitOfctl("add-meter", "br0", "meter=1,kbps,bands="+strings.Repeat("type=drop,rate=1,", 9))},
-		{"flows", "OFPFMFC_TABLE_FULL", func(s *harness.Switch) string {
-			s.Vsctl("--id=@t", "create", "Flow_Table", "flow_limit=2", "--", "set", "Bridge", "br0", "flow_tables:1=@t")
-			s.AddFlows("br0", "table=1,in_port=1,actions=drop", "table=1,in_port=2,actions=drop")
-			return limitOfctl("add-flow", "br0", "table=1,in_port=3,actions=drop")(s)
+func otherLimits() []limitCase {
+	return []limitCase{
+		{"scrapes", "Limit of concurrent requests reached (4)", func(s *harness.Switch) string { return limitScrapes(s, 4+1) }},
+		{"file-size", "is larger than 128 MiB", func(s *harness.Switch) string {
+			s.Run("truncate", "--size", fmt.Sprint(128<<20+1), "switch.yaml")
+			return limitApply(s)
 		}},
-		{"connections", "a listener serves at most 4096 connections", limitConnections("br0.mgmt")},
-		{"meters", "OFPMMFC_OUT_OF_METERS", limitOpenFlow(meterMod, 1<<18, func(i int) string {
-			return fmt.Sprintf("0000 0001 %08x 0001 0010 00000001 00000000 00000000", i+1)
-		}, nil)},
-	})
-}
-
-// limitPackets gives p1 the flows, and frames in the hexadecimal that netdev-dummy/receive takes.
-func limitPackets(s *harness.Switch, flows []string, count int, frame func(int) []byte) string {
-	s.AddFlows("br0", flows...)
-	const batch = 250
-	for first := 0; first < count; first += batch {
-		args := []string{"netdev-dummy/receive", "p1"}
-		for i := first; i < min(first+batch, count); i++ {
-			args = append(args, hex.EncodeToString(frame(i)))
-		}
-		s.Appctl(args...)
-	}
-	s.Appctl("revalidator/wait")
-	return ""
-}
-
-func TestLimitsOfPackets(t *testing.T) {
-	flowNumber := func(i int) []byte { return harness.UDP{SrcPort: 1 + i}.Frame() }
-	tryLimits(t, []limitCase{
-		{"resubmits", "drop_too_deep", func(s *harness.Switch) string {
-			s.Set("stats-update-interval=100")
-			return limitPackets(s, []string{"actions=resubmit(,0)"}, 1, flowNumber)
+		{"aliases", "aliases expand the file beyond 128 MiB", func(s *harness.Switch) string {
+			declare(s.Host, "bridges:\n- {name: b, external_ids: {k: &big "+strings.Repeat("x", 1<<20)+"}, flows: ["+strings.Repeat("*big,", 127)+"]}")
+			return limitApply(s)
 		}},
-		{"stack", "drop_too_many_actions", func(s *harness.Switch) string {
-			return limitPackets(s, []string{"actions=" + strings.Repeat("resubmit(,1),", 65), "table=1,actions=" + strings.Repeat("push:xxreg0,", 64)}, 1, flowNumber)
+		{"mirrors", "a bridge can have 64 mirrors", func(s *harness.Switch) string {
+			limitInserts(s, "mirrors", 64+1, `{"op":"insert","table":"Mirror","uuid-name":"r%[1]d","row":{"name":"m%[1]d","select_all":true,"output_vlan":5}}`)
+			s.Vsctl("clear", "Bridge", "br0", "mirrors")
+			return ""
 		}},
-		{"recirculations", "drop_recirculation_limit", func(s *harness.Switch) string {
-			return limitPackets(s, []string{"ip,actions=ct(table=0)"}, 1, flowNumber)
-		}},
-		{"conntrack", "drop_conntrack_full", func(s *harness.Switch) string {
-			s.Appctl("dpctl/ct-set-maxconns", "100")
-			return limitPackets(s, []string{"ip,actions=ct(commit),output:2"}, 101, flowNumber)
-		}},
-		{"fragments", "drop_reassembly", func(s *harness.Switch) string {
-			return limitPackets(s, []string{"ip,actions=ct(table=1)"}, 5001, limitFirstFragment)
-		}},
-		{"megaflows", "flow-limit", func(s *harness.Switch) string {
-			s.Set("flow-limit=50")
-			var flows []string
-			for i := range 60 {
-				flows = append(flows, fmt.Sprintf("udp,tp_src=%d,actions=output:2", 1+i))
+		{"devices", "the switch has its limit of 8190 devices", func(s *harness.Switch) string {
+			const present = 3
+			limitPorts(s, 8190-present+1)
+			failures := s.Vsctl("--bare", "--columns=error", "find", "Interface", "ofport=-1")
+			if strings.Contains(failures, "\n") {
+				s.T.Errorf("more than one port failed: %.500s", failures)
 			}
-			s.Appctl("revalidator/purge")
-			limitPackets(s, flows, len(flows), flowNumber)
-			cached, counted := strings.Count(s.Appctl("dpctl/dump-flows"), "actions:"), s.Ofctl("dump-aggregate", "br0")
-			if cached > 50 || !strings.Contains(counted, "packet_count=60 ") {
-				s.T.Errorf("%d megaflows, and %s", cached, counted)
-			}
-			return "flow-limit" // nothing is refused: the packets above the limit were forwarded uncached
+			return failures
 		}},
-	})
-}
-
-// limitFirstFragment begins a datagram of its own that never ends.
-func limitFirstFragment(id int) []byte {
-	frame := harness.UDP{Payload: make([]byte, 1200)}.Frame()
-	header := frame[14:34]
-	binary.BigEndian.PutUint64(header[4:], uint64(id)<<48|0x2000<<32|64<<24|17<<16)
-	sum := 0
-	for i := 0; i < len(header); i += 2 {
-		sum += int(binary.BigEndian.Uint16(header[i:]))
-	}
-	binary.BigEndian.PutUint16(header[10:], ^uint16(sum%0xffff))
-	return frame
-}
-
-// BenchmarkScale gives the cost of each item at a usual size and at ten times that, which should be alike.
-func BenchmarkScale(b *testing.B) {
-	flow := func(i int) string { return fmt.Sprintf("ip,nw_dst=10.%d.%d.%d,actions=drop\n", i>>16, i>>8&255, i&255) }
-	for _, job := range []struct {
-		name  string
-		usual int
-		run   func(s *harness.Switch, n int)
-	}{
-		{"rows-in-a-transaction", 20_000, func(s *harness.Switch, n int) {
-			limitRPC(s, "db.sock", `{"id":1,"method":"transact","params":["Open_vSwitch"`+strings.Repeat(`,{"op":"insert","table":"Queue","row":{}}`, n)+"]}",
-				1, func(int) string { return `{"id":2,"method":"end","params":[]}` })
-		}},
-		{"connections", 400, func(s *harness.Switch, n int) {
-			for range n {
-				dialOpenFlow(s, "br0.mgmt").barrier()
-			}
-		}},
-		{"flows-in-a-bundle", 30_000, func(s *harness.Switch, n int) {
-			var flows strings.Builder
-			for i := range n {
-				flows.WriteString(flow(i))
-			}
-			dbWrite(s.T, s.Path("flows"), flows.String())
-			s.Ofctl("--bundle", "add-flows", "br0", "flows")
-		}},
-		{"megaflows-and-tracked-connections", 3000, func(s *harness.Switch, n int) {
-			limitPackets(s, []string{"udp,actions=multipath(symmetric_l3l4+udp,0,modulo_n,2,0,reg0[]),ct(commit)"}, n,
-				func(i int) []byte { return harness.UDP{SrcPort: 1 + i}.Frame() })
-		}},
-	} {
-		for _, n := range []int{job.usual, 10 * job.usual} {
-			b.Run(fmt.Sprint(job.name, "/", n), func(b *testing.B) {
-				for range b.N {
-					b.StopTimer()
-					s := harness.Start(b)
-					s.AddBridge("br0", "datapath_type=dummy")
-					s.AddPort("br0", "p1", 1, "type=dummy")
-					b.StartTimer()
-					job.run(s, n)
-				}
-				b.ReportMetric(float64(b.Elapsed().Nanoseconds())/float64(b.N*n), "ns/item")
-			})
-		}
 	}
 }

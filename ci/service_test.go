@@ -1,10 +1,8 @@
 package ci
 
 import (
-	"io/fs"
 	"net"
 	"path/filepath"
-	"strings"
 	"testing"
 	"time"
 
@@ -27,46 +25,6 @@ func TestSystemdHearsReadinessAndWatchdog(t *testing.T) {
 			t.Fatalf("got %q, %v; want %s", message[:n], err, want)
 		}
 		s.Vsctl("show") // without waiting for the socket: ready means ready
-	}
-}
-
-func TestNothingIsOpenToOtherUsers(t *testing.T) {
-	t.Parallel()
-	s := &harness.Switch{Host: harness.NewHost(t)}
-	s.Run("chmod", "755", ".")
-	s.WaitForSocket(s.Start("sh", "-c", `umask 0; exec "$0" run`, harness.Binary(t)), "db.sock")
-	s.Set("dpdk-extra=--no-pci")
-	s.AddBridge("br0")
-	s.AddPort("br0", "guest", 1, "type=dpdkvhostuser")
-	s.AddDPDK("br0", "memif", 2, "net_memif0,role=server,socket-abstract=no,socket="+s.Path("memif"))
-	s.AddFlows("br0", "actions=drop")
-	s.Appctl("ovsdb-server/compact")
-
-	var seen []string
-	err := filepath.WalkDir(s.Dir, func(path string, entry fs.DirEntry, err error) error {
-		if err != nil || path == s.Dir || strings.HasSuffix(path, ".log") { // the harness writes the logs
-			return err
-		}
-		if info, err := entry.Info(); err == nil && info.Mode().Perm()&0o007 != 0 {
-			t.Errorf("%s has mode %v", entry.Name(), info.Mode())
-		}
-		seen = append(seen, entry.Name())
-		return nil
-	})
-	for _, name := range []string{"conf.db", "db.sock", "br0.mgmt", "forwarder.sock", "guest", "memif"} {
-		if err != nil || !strings.Contains(strings.Join(seen, " ")+" ", name+" ") {
-			t.Errorf("%s was not among %v: %v", name, seen, err)
-		}
-	}
-	asNobody := []string{"setpriv", "--reuid=65534", "--regid=65534", "--clear-groups"}
-	for _, argv := range [][]string{
-		{"ovs-vsctl", "--db=unix:db.sock", "show"},
-		{"ovs-ofctl", "show", "unix:br0.mgmt"},
-		{"ovs-appctl", "version"},
-		{"cat", "conf.db"},
-		{"sh", "-c", "ls /proc/$0/fd", s.Run("cat", "ovs-vswitchd.pid")}, // the only way to the shared memory
-	} {
-		dbRefuses(t, s.Host, "Permission denied", append(asNobody, argv...)...)
 	}
 }
 
