@@ -4,15 +4,23 @@
 SUDO := $(if $(filter 0,$(shell id -u)),,sudo)
 BINARY := bin/dpdkswitchd
 
-.PHONY: build bench package cross fuzz test lint demo clean
+.PHONY: build bench package check-install cross fuzz test lint demo clean
 
 build:
 	@ci/install-packages build
-	go build -o $(BINARY) ./cmd/dpdkswitchd
+	go build $(BUILDFLAGS) -o $(BINARY) ./cmd/dpdkswitchd
 
+# The package takes its version from git, whatever GOFLAGS says.
+package: BUILDFLAGS += -buildvcs=true
 package: build
 	@ci/install-packages package
 	packaging/build-deb $(BINARY)
+
+# Installs the package, and then the last commit with "go install", each in a clean Debian root under systemd.
+check-install: package
+	@ci/install-packages install
+	$(SUDO) env "PATH=$$PATH" "HOME=$$HOME" ci/install/in-clean-root /src/ci/install/deb
+	$(SUDO) env "PATH=$$PATH" "HOME=$$HOME" ci/install/in-clean-root /src/ci/install/go
 
 # The packages that need no cgo, and their tests, must compile for arm64 too.
 cross:

@@ -25,12 +25,15 @@ func (d *daemon) reportToSystemd(ctx context.Context) {
 	const feedsPerTimeout = 3
 	feed := time.Tick(timeout / feedsPerTimeout) // never, without a watchdog
 	for {
+		// The first feed is at once, as restarts in place may follow each other faster than the ticks.
+		if timeout > 0 {
+			d.takeVitalLocks()
+			notify(systemd.SdNotifyWatchdog)
+		}
 		select {
 		case <-ctx.Done():
 			return
 		case <-feed:
-			d.takeVitalLocks()
-			notify(systemd.SdNotifyWatchdog)
 		}
 	}
 }

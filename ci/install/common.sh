@@ -1,0 +1,47 @@
+#!/bin/bash
+# What the checks in this directory share. They run under in-clean-root.
+set -euo pipefail
+[[ $(systemd-detect-virt --container) == container-other ]] || { echo "run this under ci/install/in-clean-root" >&2; exit 2; }
+
+step() { printf '\n== %s\n' "$1"; }
+fail() { echo "FAILED: $*" >&2; exit 1; }
+
+# eventually COMMAND... retries for a minute, then shows why it fails.
+eventually() {
+    for _ in {1..600}; do "$@" &>/dev/null && return; sleep 0.1; done
+    "$@" || fail "$*"
+}
+
+sudo() { "$@"; }
+apt() {
+    nsenter --net=/proc/self/fd/3 apt-get -qy -o Dpkg::Use-Pty=0 -o Dpkg::Options::=--force-unsafe-io "$@" >/tmp/apt.log 2>&1 ||
+        { cat /tmp/apt.log; fail "apt $*"; }
+}
+
+# as_documented PAGE TEXT runs the lines of a page of the manual that begin with the text.
+as_documented() {
+    local lines
+    lines=$(grep -- "^$2" "/src/docs/$1") || fail "$1 has no line that begins with $2"
+    echo "\$ $lines"
+    eval "$lines"
+}
+
+# unprivileged COMMAND... runs as nobody, and with the host's huge pages out of sight.
+unprivileged() {
+    # shellcheck disable=SC2016 # the new shell expands it
+    unshare --mount bash -ec 'for pools in /sys/kernel/mm/hugepages /sys/devices/system/node/*/hugepages; do mount -t tmpfs none "$pools"; done
+        exec setpriv --reuid=65534 --regid=65534 --clear-groups "$@"' bash "$@"
+}
+
+# check_binary RECIPE tries the installed binary, outside the checkout.
+check_binary() {
+    cd /tmp
+    step "It names its version and DPDK's"
+    dpdkswitchd version | tee version
+    { grep -qE '^dpdkswitchd v[0-9]+\.' version && grep -qE '^DPDK [0-9]+\.' version; } || fail "a version is missing"
+    step "It forwards, with neither root nor huge pages"
+    unprivileged "$1" 2>&1 | tee recipe
+    grep -q 'ordinary memory' recipe || fail "it found huge pages"
+    step "It measures itself"
+    unprivileged dpdkswitchd bench routing --window 200ms
+}
