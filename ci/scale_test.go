@@ -44,6 +44,22 @@ func scaleFlow(i int) string {
 	return fmt.Sprintf("%048x ffffffff ffffffff ffffffff 00000000 0001 0012 80000a02 0800 80001804 %08x 000000000000", 0, i)
 }
 
+// scalePackets sends frames through a veth, which costs the switch far less than a command for each. None may be lost.
+func scalePackets(s *harness.Switch, count int, frame func(int) []byte) {
+	const batch = 250
+	wire := s.AddWire("br0", "veth", 3)
+	for first := 0; first < count; first += batch {
+		for i := range batch {
+			wire.Send(frame(first + i))
+		}
+		harness.Eventually(s.T, "the frames to arrive", func() bool {
+			rx, _ := s.Counters("br0", 3)
+			return rx.Packets == first+batch
+		})
+	}
+	s.Appctl("revalidator/wait")
+}
+
 func scaleJobs() []scaleJob {
 	return []scaleJob{
 		{"request-kibibytes", 4096, func(s *harness.Switch, n int) { scaleRPC(s, 1, "echo", `"`+strings.Repeat("x", n<<10)+`"`) }},
@@ -95,16 +111,16 @@ func scaleJobs() []scaleJob {
 		{"megaflows", 5000, func(s *harness.Switch, n int) {
 			s.Set("max-idle=600000")
 			s.AddFlows("br0", "udp,actions=multipath(symmetric_l3l4+udp,0,modulo_n,2,0,reg0[]),output:2")
-			limitPackets(s, 0, n, limitFlow)
+			scalePackets(s, n, limitFlow)
 		}},
 		{"tracked-connections", 5000, func(s *harness.Switch, n int) {
 			s.AddFlows("br0", "udp,actions=ct(commit),output:2")
-			limitPackets(s, 0, n, limitFlow)
+			scalePackets(s, n, limitFlow)
 		}},
 		{"fragments", 500, func(s *harness.Switch, n int) {
 			s.Appctl("dpctl/ipf-set-max-nfrags", "5000")
 			s.AddFlows("br0", "ip,actions=ct(table=1)")
-			limitPackets(s, 0, n, limitFirstFragment)
+			scalePackets(s, n, limitFirstFragment)
 		}},
 	}
 }
