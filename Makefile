@@ -16,11 +16,13 @@ package: build
 	@ci/install-packages package
 	packaging/build-deb $(BINARY)
 
-# Installs the package, and then the last commit with "go install", each in a clean Debian root under systemd.
+# Each check has a clean Debian root of its own, under systemd. "go" installs the last commit.
+INSTALLS ?= deb go from-ovs
 check-install: package
 	@ci/install-packages install
-	$(SUDO) env "PATH=$$PATH" "HOME=$$HOME" ci/install/in-clean-root /src/ci/install/deb
-	$(SUDO) env "PATH=$$PATH" "HOME=$$HOME" ci/install/in-clean-root /src/ci/install/go
+	for check in $(INSTALLS); do \
+		$(SUDO) env "PATH=$$PATH" "HOME=$$HOME" ci/install/in-clean-root /src/ci/install/$$check || exit; \
+	done
 
 # The packages that need no cgo, and their tests, must compile for arm64 too.
 cross:

@@ -19,11 +19,12 @@ const docsPrelude = `set -e
 mount --bind "$PWD" "$PWD"; cd "$PWD"; mount -o remount,bind,ro /; mount -t tmpfs tmpfs /run
 export TMPDIR=$PWD
 mkdir -p bin
-for program in ovs-vsctl ovs-ofctl ovs-appctl ovsdb-client ovn-nbctl ip cat sed grep head sort sleep; do
+for program in ovs-vsctl ovs-ofctl ovs-appctl ovsdb-client ovn-nbctl ip cat sed grep head sort sleep hostname; do
     ln -sf "$(command -v $program)" bin/
 done
 PATH=$PWD/bin
 command_not_found_handle() { echo "not run: $1"; }
+sudo() { "$@"; }
 dpdkswitchd() {
     case " $* " in
         *" --switch "* | *" -s "* | *" --reserve "*) "$BINARY" "$@" --help ;;
@@ -37,27 +38,38 @@ trap 'kill $(jobs -p) 2>/dev/null || true; wait' EXIT
 `
 
 var (
-	fencedBlock   = regexp.MustCompile("(?ms)^```(\\w+)\n(.*?)^```")
+	fencedBlock   = regexp.MustCompile("(?ms)^ *```(\\w*)\n(.*?)^ *```")
 	promptedLine  = regexp.MustCompile(`(?m)^\$ ((?:.*\\\n)*.*\n)`)
 	anotherDaemon = regexp.MustCompile(`(?m)^dpdkswitchd run .*--rundir (\S+).*&$`)
 	pciDevice     = regexp.MustCompile(`dpdk-devargs=0000:\w\w:\w\w\.(\d)`)
 	// The ports that examples take for granted.
-	examplePort = regexp.MustCompile(`\b(vm\d|nic\d|probe|gnv0)\b`)
+	examplePort = regexp.MustCompile(`\b(vm\d|nic\d|p\d|probe|gnv0)\b`)
 )
 
+// manualPages returns the text of each page, by its path.
+func manualPages(t *testing.T) map[string]string {
+	paths, _ := filepath.Glob("../docs/*.md")
+	front, _ := filepath.Glob("../*.md")
+	pages := map[string]string{}
+	for _, path := range append(paths, front...) {
+		text, err := os.ReadFile(path)
+		if err != nil {
+			t.Fatal(err)
+		}
+		pages[path] = string(text)
+	}
+	return pages
+}
+
 // TestDocsCommandsRun runs each block of commands in the manual against a switch that has what the block assumes.
+// Those that change the host are in text blocks, which "make check-install" runs.
 func TestDocsCommandsRun(t *testing.T) {
 	t.Parallel()
-	pages, _ := filepath.Glob("../docs/*.md")
-	front, _ := filepath.Glob("../*.md")
+	pages := manualPages(t)
 	s, blocks := harness.Start(t), 0
-	for _, page := range append(pages, front...) {
-		text, err := os.ReadFile(page)
-		if err != nil {
-			t.Error(err)
-		}
+	for page, text := range pages {
 		files := map[string]string{"flows.txt": "priority=1,actions=drop\n", "switch.yaml": "bridges: []\n"}
-		for _, block := range fencedBlock.FindAllStringSubmatch(string(text), -1) {
+		for _, block := range fencedBlock.FindAllStringSubmatch(text, -1) {
 			script := block[2]
 			switch block[1] {
 			case "yaml":
@@ -69,6 +81,8 @@ func TestDocsCommandsRun(t *testing.T) {
 					script += line[1]
 				}
 			case "sh":
+			case "":
+				t.Errorf("%s: name the language of this block:\n%s", page, script)
 			default:
 				continue
 			}
@@ -96,6 +110,9 @@ func runExample(s *harness.Switch, script string, files map[string]string) (stri
 	s.Vsctl(strings.Fields(given)...)
 	if !strings.Contains(script, "add-br br0") && !strings.Contains(script, "switch.yaml") {
 		given = "add-br br0 -- set-controller br0 tcp:127.0.0.1:6653"
+		if strings.Contains(script, "add-port br-int") {
+			given += " -- add-br br-int"
+		}
 		for _, port := range examplePort.FindAllString(script, -1) {
 			if !regexp.MustCompile(`add-(port|bond) .*\b` + port + `\b`).MatchString(script) {
 				given += fmt.Sprintf(" -- --may-exist add-port br0 %s -- set Interface %[1]s type=dummy", port)

@@ -26,6 +26,15 @@ as_documented() {
     eval "$lines"
 }
 
+# block_as_documented PAGE TEXT runs a block of commands, from the line that begins with the text.
+block_as_documented() {
+    local lines
+    lines=$(sed -n "/^ *$2/,/\`\`\`/{/\`\`\`/q; s/^ *//p}" "/src/docs/$1")
+    [[ $lines ]] || fail "$1 has no line that begins with $2"
+    echo "$lines"
+    eval "$lines"
+}
+
 # unprivileged COMMAND... runs as nobody, and with the host's huge pages out of sight.
 unprivileged() {
     # shellcheck disable=SC2016 # the new shell expands it
