@@ -120,7 +120,7 @@ func packetLimits() []limitCase {
 		{"stack", "drop_too_many_actions", limitPipeline(64<<10/16, func(n int) []string { return repeated("push:xxreg0", n, 0) })},
 		{"recirculations", "drop_recirculation_limit", limitPipeline(15, func(n int) []string { return chained(n, "table=%d,ip,actions=ct(table=%d)") })},
 		{"conntrack", "drop_conntrack_full", limitStore(1000, "dpctl/ct-set-maxconns", "ip,actions=ct(commit),output:2", limitFlow)},
-		{"fragments", "drop_reassembly", limitStore(5000, "dpctl/ipf-set-max-nfrags", "ip,actions=ct(table=1)", limitFirstFragment)},
+		{"fragments", "drop_reassembly", limitStore(1000, "dpctl/ipf-set-max-nfrags", "ip,actions=ct(table=1)", limitFirstFragment)},
 		{"megaflows", "dpdkswitchd_megaflow_uncached_misses_total", limitMegaflows},
 	}
 }
