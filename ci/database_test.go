@@ -72,17 +72,23 @@ func TestDatabaseCommands(t *testing.T) {
 	dbExpect(t, note()+"/"+s.Vsctl("list-br"), "second/br0")
 }
 
-// A file of another version of the schema is served as it is, converted on request, and can go back.
-func TestDatabaseOfAnotherSchemaVersion(t *testing.T) {
+// launchWithSchema starts a switch on Open vSwitch's schema with pairs of replacements, saved as Windows would.
+func launchWithSchema(t *testing.T, replacements ...string) *harness.Switch {
 	t.Parallel()
 	s := &harness.Switch{Host: harness.NewHost(t)}
 	stock, err := os.ReadFile(harness.StockSchema)
 	if err != nil {
 		t.Fatal(err)
 	}
-	dbWrite(t, s.Path("other.schema"), "\uFEFF"+strings.NewReplacer(`"system_type"`, `"from_the_future"`, `"mtu_request"`, `"mtu_wish"`, "\n", "\r\n").Replace(string(stock)))
+	dbWrite(t, s.Path("other.schema"), "\uFEFF"+strings.NewReplacer(append(replacements, "\n", "\r\n")...).Replace(string(stock)))
 	s.Run(dbCommand(s.Host, "create", "conf.db", "other.schema")...)
 	s.Launch()
+	return s
+}
+
+// A file of another version of the schema is served as it is, converted on request, and can go back.
+func TestDatabaseOfAnotherSchemaVersion(t *testing.T) {
+	s := launchWithSchema(t, `"system_type"`, `"from_the_future"`, `"mtu_request"`, `"mtu_wish"`)
 	s.AddBridge("br0")
 	s.Run("ovsdb-client", "transact", `["Open_vSwitch",{"op":"update","table":"Open_vSwitch","where":[],"row":{"from_the_future":"hello"}}]`)
 	s.Run("ovs-appctl", "-t", "ovsdb-server", "ovsdb-server/compact")
@@ -97,17 +103,9 @@ func TestDatabaseOfAnotherSchemaVersion(t *testing.T) {
 }
 
 func TestColumnsOfLaterSchemasAreRefusedByName(t *testing.T) {
-	t.Parallel()
-	s := &harness.Switch{Host: harness.NewHost(t)}
-	stock, err := os.ReadFile(harness.StockSchema)
-	if err != nil {
-		t.Fatal(err)
-	}
-	dbWrite(t, s.Path("later.schema"), strings.NewReplacer(`"snaplen":`, `"filter": {"type": "string"}, "snaplen":`,
+	s := launchWithSchema(t, `"snaplen":`, `"filter": {"type": "string"}, "snaplen":`,
 		`"timeout_policy":`, `"limit": {"type": "integer"}, "timeout_policy":`,
-		`"ct_zones":`, `"ct_zone_default_limit": {"type": "integer"}, "ct_zones":`).Replace(string(stock)))
-	s.Run(dbCommand(s.Host, "create", "conf.db", "later.schema")...)
-	s.Launch()
+		`"ct_zones":`, `"ct_zone_default_limit": {"type": "integer"}, "ct_zones":`)
 	s.AddBridge("br0", "datapath_type=dummy")
 	s.Run("ovsdb-client", "transact", `["Open_vSwitch",
 		{"op":"insert","table":"Mirror","uuid-name":"m","row":{"filter":"ip","output_vlan":5}},
