@@ -4,7 +4,7 @@
 SUDO := $(if $(filter 0,$(shell id -u)),,sudo)
 BINARY := bin/dpdkswitchd
 
-.PHONY: build bench package check-install cross fuzz test lint demo clean
+.PHONY: build bench package check-install cross fuzz test race chaos lint demo clean
 
 build:
 	@ci/install-packages build
@@ -35,6 +35,23 @@ fuzz:
 test: build
 	@ci/install-packages demo test
 	go test -count=1 -timeout 12m -exec '$(SUDO) env DPDKSWITCHD=$(abspath $(BINARY))' $(TESTFLAGS) ./...
+
+# Under the race detector: the packages that start goroutines, all of which check for leaks,
+# and then the chaos test, with both processes.
+RACE_PACKAGES ?= $(sort $(dir $(shell grep -rl --include='*_test.go' goleak .)))
+RACE_E2E ?= TestChaos
+
+race:
+	@ci/install-packages build demo test
+	go test -race -count=1 -timeout 12m -exec '$(SUDO) env' $(RACE_PACKAGES)
+	go build -race -o $(BINARY)-race ./cmd/dpdkswitchd
+	go test -count=1 -exec '$(SUDO) env DPDKSWITCHD=$(abspath $(BINARY))-race' -run '$(RACE_E2E)' ./ci
+
+CHAOSTIME ?= 30m
+SEED ?= 0
+chaos: build
+	@ci/install-packages demo test
+	go test -count=1 -timeout 0 -v -exec '$(SUDO) env DPDKSWITCHD=$(abspath $(BINARY))' -run TestChaos ./ci -chaos.time=$(CHAOSTIME) -chaos.seed=$(SEED)
 
 lint:
 	@ci/install-packages build lint

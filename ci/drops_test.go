@@ -150,7 +150,7 @@ func TestEveryPacketIsAccountedFor(t *testing.T) {
 		read()
 		missing = nil
 		for reason := range datapath.NumDropReasons {
-			if state.Drops[reason.String()] == 0 {
+			if state.Drops[reason.String()] == 0 && reason != datapath.DropNoTxBuffer { // TestChaos exhausts a pool
 				missing = append(missing, reason.String())
 			}
 		}

@@ -34,7 +34,8 @@ func TestCountersRunOnThroughCrashesInTurn(t *testing.T) {
 	s.AddPort("br0", "watch", 4, "type=dummy")
 	s.Vsctl("--id=@in", "get", "Port", "p1", "--", "--id=@watch", "get", "Port", "watch", "--",
 		"--id=@m", "create", "Mirror", "name=m", "select_src_port=@in", "output_port=@watch", "--", "set", "Bridge", "br0", "mirrors=@m")
-	s.AddFlows("br0", "udp,actions=ct(table=1)", "table=1,actions=controller,3,2")
+	s.Ofctl("add-meter", "br0", "meter=1,pktps,stats,band=type=drop,rate=100000")
+	s.AddFlows("br0", "udp,actions=ct(table=1)", "table=1,actions=meter:1,controller,3,2")
 	frame, passed := harness.UDP{}.Frame(), 0
 	for round, crash := range []func(*harness.Switch){crashAndRestart, replaceForwarder, crashAndRestart, replaceForwarder, crashAndRestart} {
 		in.Send(frame, frame)
@@ -47,6 +48,7 @@ func TestCountersRunOnThroughCrashesInTurn(t *testing.T) {
 		if flows := s.Ofctl("dump-flows", "br0"); strings.Count(flows, fmt.Sprintf("n_packets=%d,", passed)) != 2 {
 			t.Fatalf("round %d: want %d packets in both flows:\n%s", round, passed, flows)
 		}
+		expectText(t, s.Ofctl("meter-stats", "br0"), fmt.Sprintf("packet_in_count:%d ", passed))
 		rx, _ := s.Counters("br0", 1)
 		state := snapshotOf(s)
 		if got, want := []uint64{uint64(rx.Packets), state.Rx.Packets, state.ToControl}, uint64(passed); !slices.Equal(got, []uint64{want, want, want}) || state.Tx.Packets != 2*want+2 {
@@ -79,6 +81,27 @@ func TestAPortThatWasBroughtDownStaysDown(t *testing.T) {
 			}
 		}
 	}
+}
+
+func TestAPortRemovedAsTheForwarderDiesLeavesNoDevice(t *testing.T) {
+	t.Parallel()
+	s := harness.Start(t)
+	s.AddBridge("br0")
+	for i, kind := range []string{"internal", "tap", "dpdkvhostuser"} {
+		s.AddPort("br0", "p"+kind, i+1, "type="+kind)
+	}
+	for _, pid := range s.Pids() {
+		if pid != s.Daemon.Pid {
+			s.Run("kill", "-STOP", fmt.Sprint(pid))
+		}
+	}
+	s.Vsctl("--no-wait", "del-port", "pinternal", "--", "del-port", "ptap", "--", "del-port", "pdpdkvhostuser")
+	replaceForwarder(s)
+	harness.Eventually(t, "the devices and the socket to go", func() bool {
+		_, err := os.Stat(s.Path("pdpdkvhostuser"))
+		links := s.IP("link")
+		return err != nil && !strings.Contains(links, "pinternal") && !strings.Contains(links, "ptap")
+	})
 }
 
 func TestFlowsOutliveCrashesOnAFullDisk(t *testing.T) {

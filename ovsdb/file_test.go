@@ -21,6 +21,8 @@ import (
 	"go.uber.org/zap/zaptest/observer"
 	"golang.org/x/sys/unix"
 
+	"go.uber.org/goleak"
+
 	"github.com/dpdkswitchd/dpdkswitchd/ovsdb"
 	"github.com/dpdkswitchd/dpdkswitchd/ovsdb/internal/dbtest"
 	"github.com/dpdkswitchd/dpdkswitchd/ovsdb/internal/journal"
@@ -196,7 +198,7 @@ const (
 func TestMain(m *testing.M) {
 	path := os.Getenv(victimVariable)
 	if path == "" {
-		os.Exit(m.Run())
+		goleak.VerifyTestMain(m)
 	}
 	check := func(err error) {
 		if err != nil {

@@ -77,7 +77,7 @@ func (w *worker) takeOver(h *handoff) bool {
 		port = header.port
 		b := w.Alloc(int(header.length))
 		if b == nil {
-			w.shared.Ports[port].Drops[datapath.DropTxQueueFull]++
+			w.shared.Ports[port].Drops[datapath.DropNoTxBuffer]++
 			continue
 		}
 		copy(b.Bytes(), datapath.AsBytes(rest))

@@ -52,7 +52,7 @@ func (w *worker) adapt(l *link, b *packet.Buffer) {
 		w.dropOne(l.id, b, datapath.DropOverMTU)
 	case b.IsLargeSegment() && (!l.shape.Segments || !b.Plain()):
 		if err := b.Cut(w.staging.alloc, w.staging.add); errors.Is(err, packet.ErrNoBuffer) {
-			w.memory.CountDrops(w.shared, l.id, datapath.DropTxQueueFull, b)
+			w.memory.CountDrops(w.shared, l.id, datapath.DropNoTxBuffer, b)
 		} else if err != nil {
 			w.memory.CountDrops(w.shared, l.id, datapath.DropBadOffload, b)
 		}

@@ -75,7 +75,7 @@ func (s *Switch) Launch(flags ...string) {
 				s.T.Errorf("the daemon did not stop cleanly: %v", err)
 			}
 		}
-		if crash := regexp.MustCompile(`(?m)^(panic:|fatal error:|SIG[A-Z]+:|WARNING: DATA RACE).*`).FindString(daemon.Log()); crash != "" {
+		if crash := regexp.MustCompile(`(?m)^(panic:|fatal error:|SIG[A-Z]+:|WARNING: DATA RACE).*(\n.*){0,60}`).FindString(daemon.Log()); crash != "" {
 			s.T.Errorf("the daemon's log says: %s", crash)
 		}
 	})

@@ -84,6 +84,10 @@ func (d *daemon) offerRestart(ctx context.Context, stop func()) {
 	)
 	hangups := make(chan os.Signal, 1)
 	signal.Notify(hangups, syscall.SIGHUP)
+	d.onStop(func() {
+		signal.Ignore(syscall.SIGHUP) // until a new process is ready for it
+		close(hangups)
+	})
 	go func() {
 		for range hangups {
 			if err := restart(); err != nil && ctx.Err() == nil {
@@ -108,7 +112,6 @@ func tryBinary(ctx context.Context) error {
 
 // execute replaces this process, which has let go of everything.
 func (d *daemon) execute() error {
-	signal.Ignore(syscall.SIGHUP) // until the new one is ready for it
 	path, err := binary()
 	if err == nil {
 		err = syscall.Exec(path, os.Args, os.Environ())

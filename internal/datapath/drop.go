@@ -30,6 +30,7 @@ const (
 	DropEgressPolicer
 	DropTxQueueFull
 	DropBadOffload
+	DropNoTxBuffer
 	NumDropReasons
 )
 
@@ -60,8 +61,9 @@ var dropReasons = [NumDropReasons]struct {
 	DropNoPort:             {name: "no_port", meaning: "its output port is gone or down", egress: true},
 	DropOverMTU:            {name: "over_mtu", meaning: "it is longer than the output port's MTU", egress: true},
 	DropEgressPolicer:      {name: "egress_policer", meaning: "it exceeded the port's egress rate", egress: true},
-	DropTxQueueFull:        {name: "tx_queue_full", meaning: "the output port did not take it, or no buffer was free on the way there", egress: true},
+	DropTxQueueFull:        {name: "tx_queue_full", meaning: "the output port did not take it", egress: true},
 	DropBadOffload:         {name: "bad_offload", meaning: "its checksum or segmentation request does not fit its headers", egress: true},
+	DropNoTxBuffer:         {name: "no_tx_buffer", meaning: "no buffer was free to bring it to the output port, or to cut it", egress: true},
 }
 
 func (r DropReason) String() string { return dropReasons[r].name }

@@ -102,7 +102,8 @@ type Ledger struct {
 	Earlier Totals // of the forwarders before this one
 	// Offsets turn what the workers ever counted under an ID into the counters of the port that has it now.
 	Offsets [MaxPorts]PortCounters
-	Highest Position // of the IDs that devices have had
+	Meters  [MaxMeters]MeterCounters // of the forwarders before this one
+	Highest Position                 // of the IDs that devices have had
 }
 
 // Negated returns the counters that, added to c, give zero.

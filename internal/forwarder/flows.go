@@ -38,6 +38,9 @@ func newFlows(current *atomic.Pointer[session]) *flows {
 }
 
 func (f *flows) attach(s *session) {
+	for id := range f.meters {
+		s.memory.Ledger.Meters[id] = f.meterCounters(id)
+	}
 	f.commands, f.programs, f.inbox = newCommands(s, f.beforeFlush), newPrograms(&s.memory.Programs), inbox{}
 	f.megaflows, f.freeIDs = make([]megaflow, 1), nil
 	f.attached.Store(s)

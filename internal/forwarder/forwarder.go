@@ -46,6 +46,7 @@ type Forwarder struct {
 	byID      [datapath.MaxPorts]*port
 	lastID    datapath.PortID
 	changes   map[datapath.PortID]datapath.PortStatus
+	unclosed  []*port // by a forwarder that died
 	logLevels []string
 }
 
@@ -223,6 +224,7 @@ func (f *Forwarder) replace() error {
 	if err := f.Call("ConfigureConntrack", f.tracking.settings, nil); err != nil {
 		return fmt.Errorf("configure the new forwarder's connection tracker: %w", err)
 	}
+	f.removeRemains()
 	f.restorePorts()
 	if f.settings.StartDPDK {
 		_ = f.startDPDK() // Configure and OpenPort report a failure

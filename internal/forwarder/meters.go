@@ -18,7 +18,10 @@ func (f *flows) SetMeter(id datapath.MeterID, config datapath.MeterConfig) error
 		return fmt.Errorf("a meter's band needs a rate above zero")
 	}
 	config.Bands = slices.Clone(config.Bands)
-	f.meters[id] = config
+	f.meters[id], f.session.memory.Ledger.Meters[id] = config, datapath.MeterCounters{}
+	if f.session.dead.Load() { // no worker will reset its counters
+		f.session.memory.Meters[id] = datapath.MeterState{}
+	}
 	f.sendMeter(id, config)
 	return nil
 }
@@ -49,16 +52,19 @@ func (f *flows) sendMeter(id datapath.MeterID, config datapath.MeterConfig) {
 	send(&f.commands, datapath.KindMeter, message)
 }
 
-func (f *flows) MeterCounters(id datapath.MeterID) (counters datapath.MeterCounters) {
-	config, exists := f.meters[id]
-	if !exists {
-		return counters
+func (f *flows) MeterCounters(id datapath.MeterID) datapath.MeterCounters {
+	if _, exists := f.meters[id]; !exists {
+		return datapath.MeterCounters{}
 	}
 	f.sync() // a meter that was just set starts from zero
-	state := &f.session.memory.Meters[id]
-	counters.In = state.In.Load()
-	for place, band := range byFallingRate(config.Bands) {
-		counters.Bands[band] = state.Bands[place].Applied.Load()
+	return f.meterCounters(id)
+}
+
+func (f *flows) meterCounters(id datapath.MeterID) datapath.MeterCounters {
+	state, counters := &f.session.memory.Meters[id], f.session.memory.Ledger.Meters[id]
+	counters.In.Add(state.In.Load())
+	for place, band := range byFallingRate(f.meters[id].Bands) {
+		counters.Bands[band].Add(state.Bands[place].Applied.Load())
 	}
 	return counters
 }

@@ -127,7 +127,26 @@ func (f *Forwarder) ClosePort(id datapath.PortID) error {
 
 func (f *Forwarder) close(p *port) error {
 	f.forget(p)
-	return unlessDied(f.Call("Close", p.id, nil))
+	err := f.Call("Close", p.id, nil)
+	if errors.Is(err, errDied) {
+		f.unclosed = append(f.unclosed, p)
+	}
+	return unlessDied(err)
+}
+
+// removeRemains has a new forwarder remove the devices and sockets of the ports that the last one died before closing.
+func (f *Forwarder) removeRemains() {
+	unclosed := f.unclosed
+	f.unclosed = nil
+	for _, p := range unclosed {
+		if kind := p.config.Type; kind != datapath.Internal && kind != datapath.Tap && kind != datapath.VhostUser {
+			continue
+		}
+		// No port is open yet, so neither the name nor the ID is taken.
+		if _, err := f.open(p.id, p.config); err == nil {
+			_ = f.Call("Close", p.id, nil) // nothing more can be done about it
+		}
+	}
 }
 
 // CloseUnclaimedPorts closes the ports of an adopted forwarder that OpenPort was not asked for.
