@@ -40,7 +40,9 @@ func (t *Table) Lend(zone uint16, ip []byte, ipv6 bool) []byte {
 	defer t.management.Unlock()
 	z := &t.zones[zone]
 	l := &loan{secret: t.secret, timeouts: z.timeouts, now: tick(t.now.Load()), checkSequence: t.checkSequence.Load()}
+	t.writer.lock()
 	l.full = t.counters.Connections >= t.limit || t.limitOf(z) != 0 && z.count >= t.limitOf(z)
+	t.writer.unlock()
 	v := &visit{Table: t, request: &Request{Zone: zone}, key: new(flow.Key), now: l.now}
 	if !v.read(ip, ipv6) {
 		return l.bytes()
