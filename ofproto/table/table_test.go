@@ -63,7 +63,9 @@ func wantPorts(t *testing.T, s *Set, want ...uint32) {
 func group(command openflow.GroupCommand, id uint32, ports ...openflow.Port) *openflow.GroupMod {
 	m := &openflow.GroupMod{Command: command, GroupDesc: openflow.GroupDesc{ID: id}}
 	for _, port := range ports {
-		m.Buckets = append(m.Buckets, openflow.Bucket{ID: uint, WatchPort: openflow.PortAny, WatchGroup: openflow.GroupAny32(port), Actions: []openflow.Action{output(port)}})
+		m.Buckets = append(m.Buckets, openflow.Bucket{
+			ID: uint32(port), WatchPort: openflow.PortAny, WatchGroup: openflow.GroupAny, Actions: []openflow.Action{output(port)},
+		})
 	}
 	return m
 }
