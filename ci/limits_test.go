@@ -73,24 +73,43 @@ func memoryOf(t testing.TB, pid int, line string) int {
 
 func tryLimits(t *testing.T, cases []limitCase) {
 	t.Parallel()
+	for len(cases) > 0 {
+		cases = tryLimitsOnOneSwitch(t, cases)
+	}
+}
+
+// tryLimitsOnOneSwitch returns the cases after the first that takes much memory. The cap
+// counts addresses, which the Go runtime keeps, so that case would be charged to the next too.
+func tryLimitsOnOneSwitch(t *testing.T, cases []limitCase) (rest []limitCase) {
 	s := limitsSwitch(t)
+	defer func() {
+		if err := s.Daemon.Stop(); err != nil {
+			t.Error(err)
+		}
+	}()
 	processes := s.Pids()
 	for _, pid := range processes {
 		s.Run("prlimit", fmt.Sprint("--pid=", pid), fmt.Sprint("--data=", memoryOf(t, pid, "VmData")+limitMemory))
 	}
-	for _, c := range cases {
+	initial := memoryOf(t, s.Daemon.Pid, "VmData")
+	for i, c := range cases {
 		began, logged := time.Now(), len(s.Daemon.Log())
 		answer := c.exceed(s)
 		harness.Eventually(t, fmt.Sprintf("%s to be refused with %q, not %.200q", c.name, c.says, answer), func() bool {
 			return strings.Contains(answer+s.Daemon.Log()[logged:], c.says)
 		})
-		t.Logf("%s: %q after %v", c.name, c.says, time.Since(began).Round(time.Millisecond))
+		taken := memoryOf(t, s.Daemon.Pid, "VmData") - initial
+		t.Logf("%s: %q after %v, with %d MiB taken by control", c.name, c.says, time.Since(began).Round(time.Millisecond), taken>>20)
 		s.Vsctl("set", "Bridge", "br0", "external_ids:survived="+c.name) // the database and the switch both still work
 		s.Ofctl("del-flows", "br0")
+		if now := s.Pids(); slices.ContainsFunc(processes, func(pid int) bool { return !slices.Contains(now, pid) }) {
+			t.Fatalf("%s ended the forwarder", c.name)
+		}
+		if taken > limitMemory/8 {
+			return cases[i+1:]
+		}
 	}
-	for _, pid := range processes { // which fails if the forwarder had to be replaced
-		t.Logf("process %d had at most %d MiB", pid, memoryOf(t, pid, "VmHWM")>>20)
-	}
+	return nil
 }
 
 func limitDial(s *harness.Switch, socket string) net.Conn {
