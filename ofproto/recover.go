@@ -130,6 +130,13 @@ func (s *Switch) Recover() {
 	s.cache.Revalidate(s.now()) // so that no change so far counts against the inherited megaflows
 	s.cache.Inherit(s.options.Legacy.Inherit(), in.recorded, s.now())
 	s.startJournal()
+	// Outdated megaflows have counted on until now.
+	if s.cache.Sync(s.now()); in.recorded.CreditAccounts(in.replay, s.options.Legacy, s.now()) {
+		for _, b := range s.bridges {
+			b.takeCounters(in)
+		}
+		s.startJournal()
+	}
 	stats := s.cache.Stats()
 	s.log.Info("recovered from the journal", zap.Int("flows", flows), zap.Int("megaflows", stats.Flows), zap.Uint64("replaced", stats.Replaced))
 }
@@ -150,14 +157,24 @@ func (b *Bridge) restoreTables(in *inheritance) {
 		return
 	}
 	b.tables, b.pipeline.Set = set, set
+	b.takeCounters(in)
+}
+
+// takeCounters moves what has been credited to the journal's ports and mirrors over to the bridge's.
+func (b *Bridge) takeCounters(in *inheritance) {
+	move := func(to, from *openflow.Counter) {
+		*to, *from = openflow.Counter{Packets: to.Packets + from.Packets, Bytes: to.Bytes + from.Bytes}, openflow.Counter{}
+	}
 	for _, p := range b.ports {
 		if saved, ok := in.ports[[2]string{b.name, p.config.Name}]; ok {
-			p.created, p.pipeline.Rx, p.pipeline.Tx = saved.created, datapath.Counters(*saved.rx), datapath.Counters(*saved.tx)
+			p.created = saved.created
+			move((*openflow.Counter)(&p.pipeline.Rx), saved.rx)
+			move((*openflow.Counter)(&p.pipeline.Tx), saved.tx)
 		}
 	}
 	for _, m := range b.pipeline.Normal.Mirrors() {
 		if saved := in.mirrors[[2]string{b.name, m.ID}]; saved != nil {
-			m.Copied = *saved
+			move((*openflow.Counter)(&m.Copied), saved)
 		}
 	}
 }

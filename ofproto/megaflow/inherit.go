@@ -32,8 +32,9 @@ func (r Recorded) Read(p *table.Replay, kind uint64) {
 	r[id] = f
 }
 
-// CreditAccounts credits the rest of the packets of the megaflows whose accounts are named.
-func (r Recorded) CreditAccounts(p *table.Replay, tallies datapath.Tallies, now time.Time) {
+// CreditAccounts credits the rest of the packets of the megaflows whose accounts
+// are named, and reports whether there were any.
+func (r Recorded) CreditAccounts(p *table.Replay, tallies datapath.Tallies, now time.Time) (credited bool) {
 	for id, f := range r {
 		if f.accounts == nil {
 			continue
@@ -44,14 +45,20 @@ func (r Recorded) CreditAccounts(p *table.Replay, tallies datapath.Tallies, now 
 			for _, account := range f.accounts {
 				account.Credit(p, rest.Packets, rest.Bytes, now)
 			}
-			r[id] = recordedFlow{counters: total}
+			f.counters, credited = total, true
+			r[id] = f
 		}
 	}
+	return credited
 }
 
 // Inherit takes over the megaflows of an earlier control process, once the pipeline
 // is as that left it. It credits what they counted meanwhile, and puts right those
 // that no longer agree with the pipeline.
+//
+// Such a one does what earlier rules said until it is gone, so its packets still
+// belong in the accounts that the journal names. It stays in recorded, for
+// CreditAccounts after a Sync.
 func (c *Cache) Inherit(megaflows iter.Seq[datapath.Megaflow], recorded Recorded, now time.Time) {
 	var untranslated xlate.Result
 	for m := range megaflows {
@@ -68,8 +75,11 @@ func (c *Cache) Inherit(megaflows iter.Seq[datapath.Megaflow], recorded Recorded
 				return false
 			}
 			result := c.pipeline.Translate(&c.key, now)
-			c.adopt(e, result)
-			c.credit(e, now)
+			if recorded[e.id].accounts == nil || c.agrees(e, result) {
+				delete(recorded, e.id)
+				c.adopt(e, result)
+				c.credit(e, now)
+			}
 			c.reconcile(e, result, now)
 			return true
 		})

@@ -59,7 +59,8 @@ func (r *rig) startJournal(path string) {
 }
 
 // successor returns the rig of a process that has only the journal and the forwarder.
-func (r *rig) successor(path string) *rig {
+// That goes on meanwhile, with the megaflows that it had.
+func (r *rig) successor(path string, meanwhile func()) *rig {
 	d, err := journal.Read(path, "test")
 	r.must(err)
 	replay, recorded := table.NewReplay(d), Recorded{}
@@ -75,6 +76,8 @@ func (r *rig) successor(path string) *rig {
 	next := newRig(r.t)
 	next.list, next.flows, next.now, next.bridge.Set = r.list, r.list, r.now, replay.Sets["br0"]
 	next.Inherit(r.list.inherit(), recorded, next.now)
+	meanwhile()
+	recorded.CreditAccounts(replay, r.list, r.now)
 	return next
 }
 
@@ -124,7 +127,7 @@ func TestSuccessorHasTheSameFlowsCountersAndMegaflows(t *testing.T) {
 			r.list.countStragglers()
 			r.Credit(r.now)
 			want := r.contents()
-			r = r.successor(path)
+			r = r.successor(path, func() {})
 			inherited, replaced = inherited+r.Stats().Revalidated, replaced+r.Stats().Replaced
 			if got := r.contents(); !slices.Equal(got, want) {
 				t.Fatalf("seed %d, step %d: %+v\n%s\nwant\n%s", seed, step, r.Stats(), strings.Join(got, "\n"), strings.Join(want, "\n"))
@@ -137,5 +140,44 @@ func TestSuccessorHasTheSameFlowsCountersAndMegaflows(t *testing.T) {
 	// A fresh translation may ask for a few more bits than one that later edits left valid.
 	if t.Log(replaced, "of", inherited, "megaflows were replaced"); replaced > inherited/10 {
 		t.Error("want few")
+	}
+}
+
+func TestMegaflowsThatOutliveTheirRulesCountForThem(t *testing.T) {
+	r, path := newRig(t), filepath.Join(t.TempDir(), "journal")
+	r.startJournal(path)
+	r.edit("ip,actions=ct(table=1)", "table=1,priority=1,ip,actions=output:2")
+	walk(*r.key("udp"), 80, func(k *flow.Key) []datapath.Action { return r.lookUp(k, 80) })
+	running := slices.DeleteFunc(slices.Clone(r.list.flows), func(f *listFlow) bool { return f == nil })
+	sent := len(r.list.flows)
+
+	// The journal has this change, but the forwarder never gets it.
+	r.must(r.flowMod(r.parse("priority=40000,ip,actions=drop")))
+	r.Revalidate(r.now)
+	r.must(r.journal.Commit())
+	for _, f := range r.list.flows[sent:] {
+		f.live = false
+	}
+	send := func() {
+		for _, f := range running {
+			f.counters.Add(datapath.Counters{Packets: 10, Bytes: 800})
+		}
+	}
+	for _, f := range running {
+		f.live = true
+	}
+	send()
+
+	r = r.successor(path, send)
+	r.Sync(r.now)
+	stats := openflow.FlowStats{Match: new(flow.Match)}
+	for rule := range r.bridge.Set.Select(openflow.AllFlows()) {
+		want := uint64(21)
+		if rule.Describe(&stats, r.now); stats.Priority == 40000 {
+			want = 0
+		}
+		if stats.Packets != want {
+			t.Errorf("%s has %d packets, want %d", openflow.Syntax{}.FormatFlow(&stats), stats.Packets, want)
+		}
 	}
 }

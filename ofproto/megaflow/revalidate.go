@@ -47,18 +47,24 @@ func (c *Cache) retranslate(e *entry, now time.Time) {
 	c.reconcile(e, c.pipeline.Translate(c.sampleOf(e, &c.key), now), now)
 }
 
+// Only a real packet may change the pipeline, so after such a translation the next one has to miss.
+func isCacheable(result *xlate.Result) bool { return !result.Uncacheable && len(result.Changes) == 0 }
+
+// agrees reports whether a megaflow can stand for a translation of its sample.
+func (c *Cache) agrees(e *entry, result *xlate.Result) bool {
+	return isCacheable(result) && c.trailOf(e).mask.covers(&result.Mask) && c.flows.Does(e.id, result.Actions)
+}
+
 // reconcile keeps, replaces or removes a megaflow. A successor is installed
 // before its predecessor goes, so that a busy flow never misses.
 func (c *Cache) reconcile(e *entry, result *xlate.Result, now time.Time) {
 	c.stats.Revalidated++
-	key, old := result.Key, c.trailOf(e)
-	fits := old.mask.covers(&result.Mask)
-	// Only a real packet may change the pipeline, so the next one has to miss.
-	cacheable := !result.Uncacheable && len(result.Changes) == 0
-	if cacheable && fits && c.flows.Does(e.id, result.Actions) {
+	if c.agrees(e, result) {
 		c.adopt(e, result)
 		return
 	}
+	key, old := result.Key, c.trailOf(e)
+	cacheable, fits := isCacheable(result), old.mask.covers(&result.Mask)
 	c.stats.Replaced++
 	c.noteUnderWay(old.states)
 	var successor datapath.FlowID
