@@ -34,7 +34,7 @@ const (
 	ShapeOutput  Shape = iota // sends to Port
 	ShapeRewrite              // first rewrites the Ethernet addresses and TTL
 	ShapeRetag                // and then pops or pushes a tag
-	ShapeGeneral              // only the ops tell
+	ShapeGeneral              // only the ops tell, and the header edits nothing
 )
 
 // ProgramOf views compiled code.
@@ -49,7 +49,7 @@ const (
 )
 
 func (p *Program) summarize(actions []Action) {
-	*p = Program{Shape: ShapeGeneral}
+	*p = Program{Shape: ShapeGeneral, KeepLow: ^uint64(0), KeepHigh: ^uint32(0)}
 	if len(actions) == 0 {
 		return
 	}

@@ -28,11 +28,20 @@ TEXT ·parsePlainAVX2(SB), NOSPLIT, $0-40
 	VMOVDQU plainValue<>(SB), Y3
 	VMOVDQU keyOrder<>(SB), Y4
 	XORL    CX, CX
-	JMP     check
+	TESTQ   DI, DI
+	JEQ     done
+	MOVQ    (SI), R13
+	MOVQ    Packet_Buf(R13), R14
 
 packet:
-	MOVQ    (SI)(CX*8), DX
-	MOVQ    Packet_Buf(DX), BX
+	// The next packet and buffer are loaded ahead of this one's stores, as loads may wait for stores.
+	MOVQ    R13, DX
+	MOVQ    R14, BX
+	LEAQ    1(CX), AX
+	CMPQ    AX, DI
+	CMOVQEQ CX, AX
+	MOVQ    (SI)(AX*8), R13
+	MOVQ    Packet_Buf(R13), R14
 	TESTB   R8, Packet_Residue(DX)
 	JNE     done
 	MOVL    const_bufferLen(BX), R10
@@ -66,10 +75,8 @@ packet:
 	MOVL    R11, (Packet_Key+Key_TCPFlags)(DX)
 	MOVL    $(const_plainL3|const_plainL4<<16), const_bufferLayers(BX)
 	INCQ    CX
-
-check:
-	CMPQ CX, DI
-	JNE  packet
+	CMPQ    CX, DI
+	JNE     packet
 
 done:
 	VZEROUPPER

@@ -2,6 +2,7 @@ package pipeline
 
 import (
 	"encoding/binary"
+	"math/bits"
 	"unsafe"
 
 	"github.com/dpdkswitchd/dpdkswitchd/internal/datapath"
@@ -19,7 +20,7 @@ func (p *Pipeline) execute(group []*flow.Packet, programs []datapath.ProgramRef)
 		done := 0
 		if program.Shape != datapath.ShapeGeneral {
 			p.queueWithRoom(program.Port)
-			done = runSimple(unsafe.Pointer(&p.memory.Programs), unsafe.Pointer(&p.outputs.queues[0]), group, programs)
+			done = p.runSimple(group, programs)
 		}
 		if done == 0 {
 			if done = leadingRun(programs); done < len(group) && patience > 0 {
@@ -60,24 +61,68 @@ const (
 	loadedIPv6 = packet.EthIPv6>>8 | packet.EthIPv6&0xff<<8
 )
 
-// runSimple forwards packets whose programs need no interpreter. It returns the
-// index of the first that does, or whose queue is not ready. It
-// checks no bounds: Compile has vouched for each port.
-func runSimple(code, queues unsafe.Pointer, group []*flow.Packet, programs []datapath.ProgramRef) int {
+// runSimple forwards packets whose programs need no interpreter, moves the others
+// behind them, and returns their number. It stops at one whose queue is not ready.
+//
+// Its loops load each packet's addresses during the packet before. A processor may hold
+// a load back until it knows the addresses of all earlier stores, as many virtual machines' do.
+func (p *Pipeline) runSimple(group []*flow.Packet, programs []datapath.ProgramRef) int {
+	code := unsafe.Pointer(&p.memory.Programs)
+	done, skipped, shapes := enqueue(code, unsafe.Pointer(&p.outputs.queues[0]), group, programs)
+	if shapes != datapath.ShapeOutput {
+		edit(code, group[:done], programs)
+	}
+	for skipped != 0 {
+		i := bits.Len64(skipped) - 1
+		done, skipped = done-1, skipped&^(1<<i)
+		group[done], programs[done] = group[i], programs[i]
+	}
+	return done
+}
+
+func programAt(code unsafe.Pointer, ref datapath.ProgramRef) *datapath.Program {
+	return (*datapath.Program)(unsafe.Add(code, uintptr(ref)*8))
+}
+
+// enqueue puts packets in their queues, and sets a bit in skipped for each that needs the
+// interpreter. It checks no bounds: Compile has vouched for each port.
+func enqueue(code, queues unsafe.Pointer, group []*flow.Packet, programs []datapath.ProgramRef) (stop int, skipped uint64, shapes datapath.Shape) {
+	queueOf := func(ref datapath.ProgramRef) *queue {
+		return (*queue)(unsafe.Add(queues, uintptr(programAt(code, ref).Port)*unsafe.Sizeof(queue{})))
+	}
 	programs = programs[:len(group)]
+	next := queueOf(programs[0])
 	for i, pkt := range group {
-		program := (*datapath.Program)(unsafe.Add(code, uintptr(programs[i])*8))
-		q := (*queue)(unsafe.Add(queues, uintptr(program.Port)*unsafe.Sizeof(queue{})))
-		count, b, shape := q.count, pkt.Buf, program.Shape
-		if count >= q.room || shape > datapath.ShapeRewrite && (shape == datapath.ShapeGeneral || b.Headroom() < packet.VLANLen) {
-			return i
+		q, b, shape := next, pkt.Buf, programAt(code, programs[i]).Shape
+		if i+1 < len(programs) {
+			next = queueOf(programs[i+1])
+		}
+		count := q.count
+		if count >= q.room || shape > datapath.ShapeRewrite {
+			if shape == datapath.ShapeGeneral {
+				skipped |= 1 << (i & 63)
+				continue
+			}
+			if count >= q.room || b.Headroom() < packet.VLANLen {
+				return i, skipped, shapes
+			}
 		}
 		packet.Store((**packet.Buffer)(unsafe.Add(unsafe.Pointer(&q.frames), count*8)), b)
-		q.count = count + 1
-		if shape == datapath.ShapeOutput {
-			continue
+		q.count, shapes = count+1, shapes|shape
+	}
+	return len(group), skipped, shapes
+}
+
+// edit does to each frame what its program's header says.
+func edit(code unsafe.Pointer, group []*flow.Packet, programs []datapath.ProgramRef) {
+	programs = programs[:len(group)]
+	next, nextL3 := group[0].Buf.Data(), group[0].Buf.Layers.L3
+	for i, pkt := range group {
+		frame, l3, program := next, nextL3, programAt(code, programs[i])
+		if i+1 < len(group) {
+			b := group[i+1].Buf
+			next, nextL3 = b.Data(), b.Layers.L3
 		}
-		frame, l3 := b.Data(), b.Layers.L3
 		low, high := (*[8]byte)(frame), (*[4]byte)(unsafe.Add(frame, 8))
 		binary.LittleEndian.PutUint64(low[:], binary.LittleEndian.Uint64(low[:])&program.KeepLow|program.StoreLow)
 		binary.LittleEndian.PutUint32(high[:], binary.LittleEndian.Uint32(high[:])&program.KeepHigh|program.StoreHigh)
@@ -88,16 +133,15 @@ func runSimple(code, queues unsafe.Pointer, group []*flow.Packet, programs []dat
 				(*packet.IPv6)(unsafe.Add(frame, l3)).SetHopLimit(ttl)
 			}
 		}
-		if shape != datapath.ShapeRetag {
+		if program.Shape != datapath.ShapeRetag {
 			continue
 		}
 		if program.Pop {
-			b.PopVLAN()
+			pkt.Buf.PopVLAN()
 		} else {
-			b.PrependVLAN(program.Push.TPID, program.Push.TCI)
+			pkt.Buf.PrependVLAN(program.Push.TPID, program.Push.TCI)
 		}
 	}
-	return len(group)
 }
 
 // leadingRun counts the elements at the front that equal the first.
