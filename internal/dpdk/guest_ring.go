@@ -28,7 +28,8 @@ type guestRing struct {
 var _ [C.sizeof_struct_shim_ring]byte = [unsafe.Sizeof(vring.Ring{})]byte{}
 
 func newGuestRings(vid C.int, count int) []guestRing {
-	rings, gate := make([]guestRing, count), &C.shim_gates[vid]
+	rings, gates := make([]guestRing, count), &C.shim_gates
+	gate := &gates[vid]
 	for i := range rings {
 		rings[i] = guestRing{
 			id: uintptr(vid)<<16 | uintptr(i), examined: 1,
