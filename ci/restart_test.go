@@ -319,6 +319,7 @@ func TestOVNTrafficSurvivesTwentyKills(t *testing.T) {
 	c.nbctl("--wait=hv sync")
 	c.ours.WaitFor("Interface", "ovn-stock-0", "bfd_status:state", "up")
 	c.stock.WaitFor("Interface", "ovn-ours-0", "bfd_status:state", "up")
+	time.Sleep(time.Second) // the journal may lag a session's state by 100 ms
 	near.Ping("203.0.113.9")
 	near.Ping("10.0.2.14")
 	expectGreeting(near, "203.0.113.9:80", 1000, "outside 203.0.113.1")
