@@ -121,7 +121,8 @@ func TestADeadForwarderIsReplacedWithItsPortsAndCounts(t *testing.T) {
 	}
 
 	c.check(unix.Kill(c.pid(), unix.SIGKILL))
-	c.serveUntil("new forwarder", func() bool { return c.resets == 1 && c.Inject(in, frame) == nil })
+	// The ports reopen in turn, and a frame for one that has yet to is dropped.
+	c.serveUntil("new forwarder", func() bool { return c.resets == 1 && c.SetAdminUp(out, true) == nil && c.Inject(in, frame) == nil })
 	c.serveUntil("second frame", func() bool { return len(c.frames) == 2 })
 	if got := c.PortCounters(out).Tx; got != (datapath.Counters{Packets: 2, Bytes: 120}) {
 		t.Errorf("the port counted %+v", got)
