@@ -7,6 +7,7 @@ import (
 	"sync/atomic"
 	"unsafe"
 
+	"github.com/dpdkswitchd/dpdkswitchd/internal/dpdk/ccall"
 	"github.com/dpdkswitchd/dpdkswitchd/internal/packet"
 	"github.com/dpdkswitchd/dpdkswitchd/internal/vring"
 )
@@ -56,12 +57,15 @@ func (t *Thread) settle(r *guestRing, sent []*packet.Buffer) {
 	t.call(t.settleRing, sent, r.id, uintptr(r.Position()))
 }
 
-// examine is called when the library has moved frames in a burst that began in that epoch.
-func (t *Thread) examine(r *guestRing, epoch uint32) {
-	if epoch != r.examined && epoch%2 == 0 && r.enter(epoch) {
+// throughLibrary has the library move a burst. If it moved any frame, the ring is examined for direct use.
+func (t *Thread) throughLibrary(r *guestRing, move ccall.Func, frames []*packet.Buffer, pool uintptr) int {
+	epoch := atomic.LoadUint32(r.epoch)
+	moved := t.call(move, frames, r.id, pool)
+	if moved > 0 && epoch != r.examined && epoch%2 == 0 && r.enter(epoch) {
 		r.examined, r.direct = epoch, t.stack.Call(t.describeRing, unsafe.Pointer(&r.Ring), 0, r.id, 0) != 0
 		r.leave()
 	}
+	return moved
 }
 
 // Dequeue copies frames that a guest has sent into buffers of the pool. See Adopt.
@@ -83,12 +87,7 @@ func (t *Thread) Dequeue(guest *GuestInfo, pair int, pool *Pool, into []*packet.
 			return count
 		}
 	}
-	epoch := atomic.LoadUint32(r.epoch)
-	more := t.call(t.dequeue, into[count:], r.id, pool.address())
-	if more > 0 {
-		t.examine(r, epoch)
-	}
-	return count + more
+	return count + t.throughLibrary(r, t.dequeue, into[count:], pool.address())
 }
 
 // Enqueue copies frames to a guest, and frees as many as it returns.
@@ -105,10 +104,5 @@ func (t *Thread) Enqueue(guest *GuestInfo, pair int, frames []*packet.Buffer) (c
 			return count
 		}
 	}
-	epoch := atomic.LoadUint32(r.epoch)
-	more := t.call(t.enqueue, frames[count:], r.id, 0)
-	if more > 0 {
-		t.examine(r, epoch)
-	}
-	return count + more
+	return count + t.throughLibrary(r, t.enqueue, frames[count:], 0)
 }
