@@ -13,10 +13,12 @@ package emc
 
 import (
 	"encoding/binary"
+	"math/bits"
 	"math/rand/v2"
 	"unsafe"
 
 	"github.com/dpdkswitchd/dpdkswitchd/internal/flow"
+	"github.com/dpdkswitchd/dpdkswitchd/internal/packet"
 	"github.com/dpdkswitchd/dpdkswitchd/internal/prefetch"
 )
 
@@ -29,6 +31,10 @@ const (
 	maxWords    = 31
 	// An entry lies within this many places of where its hash points.
 	window = 8
+	// Places begin cache lines, so that one line settles nearly every lookup.
+	cacheLine = 64
+
+	keyOffset = unsafe.Offsetof(flow.Packet{}.Key)
 )
 
 // Cache maps masked keys to values other than zero. Its zero value caches nothing.
@@ -39,6 +45,7 @@ type Cache struct {
 	words   int     // in a key, padded with empty masks to at least narrowWords
 	secret  [2]uint64
 	probes  [maxWords]probe
+	sieve   flow.Sieve // makes the rows of a narrow cache
 	sizing
 }
 
@@ -71,7 +78,7 @@ func (c *Cache) SetMask(memory *Memory, mask *flow.Key) {
 			c.Close(memory)
 			return
 		}
-		probes[words] = probe{unsafe.Offsetof(flow.Packet{}.Key) + uintptr(at), binary.NativeEndian.Uint64(bytes[at:])}
+		probes[words] = probe{keyOffset + uintptr(at), binary.NativeEndian.Uint64(bytes[at:])}
 		words, at = words+1, at+7
 	}
 	if c.stride != 0 && c.probes == probes {
@@ -83,6 +90,12 @@ func (c *Cache) SetMask(memory *Memory, mask *flow.Key) {
 		c.stride *= 2
 	}
 	c.secret = [2]uint64{rand.Uint64(), rand.Uint64() | 1}
+	if c.words == narrowWords && useKernel {
+		c.sieve.Reset()
+		for word, probe := range probes[:words] {
+			c.sieve.Pick(word+1, probe.offset-keyOffset, probe.mask)
+		}
+	}
 }
 
 // Close frees the cache's memory.
@@ -99,17 +112,49 @@ func (c *Cache) Lookup(memory *Memory, packets []*flow.Packet, values []uint64) 
 		clear(values)
 		return
 	}
-	rows := c.gather(memory, packets)
-	if c.words == narrowWords {
-		findNarrow(unsafe.Pointer(&c.entries[0]), (*[MaxBurst][narrowWords + 1]uint64)(rows), values)
+	c.findAll(memory, c.gather(memory, packets), values)
+}
+
+func (c *Cache) findAll(memory *Memory, rows unsafe.Pointer, values []uint64) {
+	if c.words != narrowWords || !useKernel {
+		for i := range values {
+			values[i] = c.value(rowAt(rows, uintptr(i)*c.stride))
+		}
 		return
 	}
-	for i := range values {
-		values[i] = 0
-		if entry, found := c.find(rowAt(rows, uintptr(i)*c.stride)); found {
-			values[i] = entry[0]
-		}
+	// The few that lie beyond their first line wait for the next together.
+	for unsettled := findNarrow(c, rows, memory.Records, values); unsettled != 0; unsettled &= unsettled - 1 {
+		i := bits.TrailingZeros64(unsettled)
+		values[i] = c.value(rowAt(rows, uintptr(i)*c.stride))
 	}
+}
+
+func (c *Cache) value(r *row) uint64 {
+	if entry, found := c.find(r); found {
+		return entry[0]
+	}
+	return 0
+}
+
+// Sift is Lookup for frames that have no keys yet, and no metadata. It sets their layers.
+// It stops at the first that it cannot take, and returns the number and bytes of those before.
+func (c *Cache) Sift(memory *Memory, frames []*packet.Buffer, values []uint64) (count int, bytes uint64) {
+	// A processor drops prefetches that come faster than memory answers, so sifting goes between them.
+	const step = 8
+	if c.entries == nil {
+		return 0, 0
+	}
+	rows := (*[MaxBurst]flow.Row)(unsafe.Pointer(&memory.rows))
+	for sifted := step; sifted == step && count < len(frames); count += sifted {
+		var more uint64
+		if sifted, more = c.sieve.Sift(frames[count:min(count+step, len(frames))], rows[count:]); sifted > 0 {
+			placeNarrow(c, unsafe.Pointer(&rows[count]), sifted)
+		}
+		bytes += more
+	}
+	c.lookups += count
+	c.findAll(memory, unsafe.Pointer(rows), values[:count])
+	return count, bytes
 }
 
 // Alike reports whether the packets agree on every bit that the cache tells
@@ -161,27 +206,6 @@ func (c *Cache) gatherPortable(packets []*flow.Packet, rows unsafe.Pointer) {
 		r[0] = uint64(places[i])
 	}
 	prefetch.Lines(unsafe.Pointer(&c.entries[0]), places[:len(packets)])
-}
-
-func findNarrow(entries unsafe.Pointer, rows *[MaxBurst][narrowWords + 1]uint64, values []uint64) {
-	const stride = (narrowWords + 1) * 8
-	values = values[:min(len(values), MaxBurst)]
-	for i := range values {
-		r := &rows[i]
-		// An empty place may pass for a key of zeroes; its value is a miss.
-		e := rowAt(entries, uintptr(r[0]))
-		if e[1] == r[1] && e[2] == r[2] && e[3] == r[3] {
-			values[i] = e[0]
-			continue
-		}
-		values[i] = 0
-		for step := uintptr(stride); step < window*stride && e[0] != 0; step += stride {
-			if e = rowAt(entries, uintptr(r[0])+step); e[1] == r[1] && e[2] == r[2] && e[3] == r[3] {
-				values[i] = e[0]
-				break
-			}
-		}
-	}
 }
 
 // find returns the row's entry, else the first empty place in its window, else nil.

@@ -74,3 +74,79 @@ check:
 	CMPQ SI, CX
 	JNE  packet
 	RET
+
+// func placeNarrow(c *Cache, rows unsafe.Pointer, count int)
+TEXT ·placeNarrow(SB), NOSPLIT, $0-24
+	MOVQ c+0(FP), AX
+	MOVQ rows+8(FP), DI
+	MOVQ count+16(FP), CX
+	SHLQ $5, CX
+	ADDQ DI, CX
+	MOVQ Cache_entries(AX), R9
+	JMP  check
+
+row:
+	XORL   BX, BX
+	CRC32Q 8(DI), BX
+	CRC32Q 16(DI), BX
+	CRC32Q 24(DI), BX
+	PLACE
+	ADDQ   $32, DI
+
+check:
+	CMPQ DI, CX
+	JNE  row
+	RET
+
+// A comparison of four words gives at least this if the three of the key are equal.
+#define EQUAL $14
+
+// findNarrow compares both entries of a cache line at once. An empty one may pass for
+// a key of zeroes; its value is a miss. A row that finds the line full of others is unsettled.
+//
+// func findNarrow(c *Cache, rows, records unsafe.Pointer, values []uint64) (unsettled uint64)
+TEXT ·findNarrow(SB), NOSPLIT, $0-56
+	MOVQ c+0(FP), AX
+	MOVQ rows+8(FP), DI
+	MOVQ records+16(FP), R12
+	MOVQ values_base+24(FP), SI
+	MOVQ values_len+32(FP), R10
+	MOVQ Cache_entries(AX), R9
+	XORL CX, CX
+	XORL R11, R11
+	JMP  check
+
+further:
+	TESTQ      R8, R8
+	JEQ        store
+	PREFETCHT0 const_cacheLine(R9)(BX*1)
+	BTSQ       CX, R11
+	JMP        store
+
+row:
+	MOVQ    (DI), BX
+	VMOVDQU (DI), Y0
+	VPCMPEQQ  (R9)(BX*1), Y0, Y1
+	VPCMPEQQ  32(R9)(BX*1), Y0, Y2
+	VMOVMSKPD Y1, AX
+	VMOVMSKPD Y2, DX
+	MOVQ      32(R9)(BX*1), R8
+	CMPL      AX, EQUAL
+	CMOVQCC   (R9)(BX*1), R8
+	CMOVLCC   AX, DX
+	CMPL      DX, EQUAL
+	JCS       further
+
+store:
+	MOVQ       R8, (SI)(CX*8)
+	IMUL3L     $const_RecordSize, R8, R8
+	PREFETCHT0 (R12)(R8*1)
+	INCQ       CX
+	ADDQ       $32, DI
+
+check:
+	CMPQ CX, R10
+	JNE  row
+	VZEROUPPER
+	MOVQ R11, unsettled+48(FP)
+	RET

@@ -8,11 +8,10 @@ import (
 	"github.com/dpdkswitchd/dpdkswitchd/internal/flow"
 )
 
+// There are no kernels, so nothing calls these.
 var useKernel = false
 
-func gatherNarrow(c *Cache, packets []*flow.Packet, rows unsafe.Pointer) {
-	c.gatherPortable(packets, rows)
-}
-func gatherWide(c *Cache, packets []*flow.Packet, rows unsafe.Pointer) {
-	c.gatherPortable(packets, rows)
-}
+func gatherNarrow(*Cache, []*flow.Packet, unsafe.Pointer)                {}
+func gatherWide(*Cache, []*flow.Packet, unsafe.Pointer)                  {}
+func placeNarrow(*Cache, unsafe.Pointer, int)                            {}
+func findNarrow(*Cache, unsafe.Pointer, unsafe.Pointer, []uint64) uint64 { return 0 }

@@ -2,6 +2,7 @@ package emc
 
 import (
 	"time"
+	"unsafe"
 
 	"github.com/dpdkswitchd/dpdkswitchd/internal/offheap"
 )
@@ -22,11 +23,17 @@ const (
 // DefaultBudget is the memory, in bytes, that all the caches of a worker may share.
 const DefaultBudget = 192 << 20
 
+// RecordSize is the size of an element of Memory.Records.
+const RecordSize = 32
+
 // Memory is what the caches of one worker allocate from.
 type Memory struct {
 	Arena *offheap.Arena
 	// Budget is the bytes that are left. One cache takes at most half.
 	Budget int
+	// Records, unless nil, is an array that the low half of a value indexes. A lookup
+	// may prefetch the elements, as its caller will read them next.
+	Records unsafe.Pointer
 
 	rows [MaxBurst]row
 }
@@ -90,7 +97,7 @@ func (c *Cache) touch(memory *Memory, now int64) {
 		return
 	}
 	memory.release(c.entries)
-	c.entries, c.places = c.next, uintptr(c.nextCapacity-1)*c.stride
+	c.entries, c.places = c.next, uintptr(c.nextCapacity-1)*c.stride&^(cacheLine-1)
 	c.sizing = sizing{capacity: c.nextCapacity, started: now}
 }
 

@@ -144,8 +144,12 @@ func (w *kernelWorker) offer(in *link, b *packet.Buffer, key shortcut.Key, bulk 
 		return
 	}
 	program := w.memory.Program(record.Program)
-	out := w.links[program.Port].Load()
-	if program.Shape > datapath.ShapeRewrite || !out.plain() || b.SegmentLen() > out.shape.MTU+packet.EthernetLen {
+	port, ok := program.Exit.Port()
+	if !ok || program.Edits&datapath.EditTag != 0 {
+		return
+	}
+	out := w.links[port].Load()
+	if !out.plain() || b.SegmentLen() > out.shape.MTU+packet.EthernetLen {
 		return
 	}
 	if !bulk {

@@ -10,32 +10,43 @@ import (
 // Program is a compiled list of actions: this header, then ops up to an OpEnd.
 // It holds no pointers, and workers run it where it lies in shared memory.
 //
-// Most megaflows only rewrite Ethernet addresses and the TTL, push or pop a VLAN
-// tag, and send to one port. The header describes such a program in full, so that a burst can be
-// forwarded without interpreting anything.
+// Most megaflows only drop, or else rewrite Ethernet addresses and the TTL, push or
+// pop a VLAN tag, and send to one port. The header describes such a program in full,
+// so that a burst can be forwarded without interpreting anything.
 type Program struct {
-	Shape Shape
+	Edits Edits
 	TTL   uint8 // to store, unless it is zero
 	Pop   bool
 	_     byte
-	Port  PortID
+	Exit  Exit
 	// The first 12 bytes of the frame become (bytes & Keep) | Store.
 	KeepLow, StoreLow   uint64
 	KeepHigh, StoreHigh uint32
-	Push                PushVLAN // unless it is zero
+	Push                PushVLAN // unless Pop is set
 	_                   uint32
 }
 
-// Shape says how much of a program its header describes.
-type Shape uint8
+// Edits is the set of changes that a program's header asks for.
+type Edits uint8
 
-// The shapes, each of which does more than the one before.
+// The edits, in the order in which they are made.
 const (
-	ShapeOutput  Shape = iota // sends to Port
-	ShapeRewrite              // first rewrites the Ethernet addresses and TTL
-	ShapeRetag                // and then pops or pushes a tag
-	ShapeGeneral              // only the ops tell, and the header edits nothing
+	EditHeaders Edits = 1 << iota // the Ethernet addresses and the TTL
+	EditTag                       // a pop or a push
 )
+
+// Exit is where a program's header sends a frame: to the port of that ID, or to one of these.
+type Exit uint32
+
+// The exits that are no ports. Their headers edit nothing.
+const (
+	ExitDropped     Exit = MaxPorts + iota // by rule
+	ExitInterpreter                        // only the ops tell
+	NumExits
+)
+
+// Port returns the port that an exit stands for, if it does.
+func (e Exit) Port() (PortID, bool) { return PortID(e), e < MaxPorts }
 
 // ProgramOf views compiled code.
 func ProgramOf(code []uint64) *Program { return (*Program)(unsafe.Pointer(&code[0])) }
@@ -49,40 +60,50 @@ const (
 )
 
 func (p *Program) summarize(actions []Action) {
-	*p = Program{Shape: ShapeGeneral, KeepLow: ^uint64(0), KeepHigh: ^uint32(0)}
-	if len(actions) == 0 {
+	*p = Program{Exit: ExitDropped, KeepLow: ^uint64(0), KeepHigh: ^uint32(0)}
+	if len(actions) == 0 || len(actions) == 1 && actions[0] == (Drop{Reason: DropByRule}) {
 		return
 	}
+	p.Exit = ExitInterpreter
 	output, ok := actions[len(actions)-1].(Output)
 	if !ok || output.MaxLen != 0 {
 		return
 	}
-	simple := Program{Port: output.Port, KeepLow: ^uint64(0), KeepHigh: ^uint32(0)}
+	simple := *p
+	simple.Exit = Exit(output.Port)
 	for _, action := range actions[:len(actions)-1] {
-		set, isSet := action.(Set)
-		push, isPush := action.(PushVLAN)
-		_, isPop := action.(PopVLAN)
-		switch retagged := simple.Shape == ShapeRetag; {
-		case isPush && !retagged && push.TPID != 0:
-			simple.Shape, simple.Push = ShapeRetag, PushVLAN{push.TPID, push.TCI &^ flow.VLANPresent}
-		case isPop && !retagged:
-			simple.Shape, simple.Pop = ShapeRetag, true
-		case !isSet:
-			return
-		case set.Word == flow.WordEthDst:
-			simple.KeepLow &^= set.Mask
-			simple.StoreLow = simple.StoreLow&^set.Mask | set.Value&set.Mask
-		case set.Word == flow.WordEthType && set.Mask&^addressBits == 0:
-			simple.KeepHigh &^= uint32(set.Mask)
-			simple.StoreHigh = simple.StoreHigh&^uint32(set.Mask) | uint32(set.Value&set.Mask)
-		case set.Word == flow.WordIP && set.Mask == ttlBits && set.Value&ttlBits != 0 && !retagged:
-			simple.TTL = uint8(set.Value & ttlBits / (ttlBits / 0xff))
-		default:
+		if !simple.absorb(action) {
 			return
 		}
-		simple.Shape = max(simple.Shape, ShapeRewrite)
 	}
 	*p = simple
+}
+
+// absorb adds an action to the header, and reports whether the header can tell it.
+func (p *Program) absorb(action Action) bool {
+	retagged := p.Edits&EditTag != 0
+	switch a := action.(type) {
+	case PushVLAN:
+		p.Edits, p.Push = p.Edits|EditTag, PushVLAN{a.TPID, a.TCI &^ flow.VLANPresent}
+		return !retagged
+	case PopVLAN:
+		p.Edits, p.Pop = p.Edits|EditTag, true
+		return !retagged
+	case Set:
+		set := SetOperand{uint64(a.Word), a.Value & a.Mask, a.Mask}
+		switch p.Edits |= EditHeaders; {
+		case a.Word == flow.WordEthDst:
+			p.KeepLow, p.StoreLow = p.KeepLow&^set.Mask, p.StoreLow&^set.Mask|set.Value
+		case set.IsAddresses():
+			p.KeepHigh, p.StoreHigh = p.KeepHigh&^uint32(set.Mask), p.StoreHigh&^uint32(set.Mask)|uint32(set.Value)
+		case set.IsTTL() && set.Value != 0 && !retagged:
+			p.TTL = uint8(set.Value / (ttlBits / 0xff))
+		default:
+			return false
+		}
+		return true
+	}
+	return false
 }
 
 // Opcode selects what an op does.

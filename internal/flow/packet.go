@@ -150,7 +150,7 @@ func parseOthers(packets []*Packet, vlans int, stale Residue) int {
 		if p.Buf.Layers = layers; p.Residue&^left&overwritten != 0 {
 			p.Clear(overwritten &^ left)
 		}
-		if p.Residue |= left; layers.L4 == plainL4 {
+		if p.Residue |= left; LooksPlain(p) {
 			return i + 1
 		}
 	}

@@ -15,8 +15,12 @@ const (
 	plainLen = plainL4 + packet.TCPLen // the least length of the frame
 )
 
-// tcpFlagBits selects the flags from TCP's seventh 16-bit word, as the machine loads it.
-const tcpFlagBits = 0xff0f
+// Parts of a frame as the machine loads them.
+const (
+	plainStart   = 0x450008 // the Ethernet type, and IPv4's version and header length
+	fragmentBits = 0xff3f   // of IPv4's fourth 16-bit word
+	tcpFlagBits  = 0xff0f   // of TCP's seventh
+)
 
 // l4Shape stands in for branches on the protocol, which traffic mixes at random.
 type l4Shape struct{ leastTotal, flags uint32 }
@@ -42,7 +46,7 @@ func parsePlainPortable(packets []*Packet, stale Residue) int {
 		total := int(binary.BigEndian.Uint16(frame[plainL3+2:]))
 		rest := binary.LittleEndian.Uint32(frame[plainL3+6:]) // fragment, TTL, protocol
 		shape := &l4Shapes[rest>>24]
-		if second<<8>>40 != 0x450008 || rest&0xff3f != 0 || total+plainL3 > length || total < int(shape.leastTotal) {
+		if second<<8>>40 != plainStart || rest&fragmentBits != 0 || total+plainL3 > length || total < int(shape.leastTotal) {
 			return i
 		}
 		words := p.Words()

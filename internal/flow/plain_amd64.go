@@ -10,7 +10,7 @@ import (
 
 var useKernel = cpu.X86.HasAVX2
 
-// Offsets for the kernel.
+// Offsets for the kernels.
 //
 //nolint:unused // the assembly reads them through go_asm.h
 const (
@@ -28,3 +28,8 @@ func parsePlain(packets []*Packet, stale Residue) int {
 
 //go:noescape
 func parsePlainAVX2(packets []*Packet, stale Residue) int
+
+func hasSieve() bool { return useKernel }
+
+//go:noescape
+func sift(s *Sieve, frames []*packet.Buffer, rows *Row) (count int, bytes uint64)

@@ -15,6 +15,7 @@ type cache struct {
 	emc.Cache
 	link        flow.LinkMask
 	maskChanges uint64
+	sifts       bool // the next burst is likely to need no keys
 }
 
 // In emc and dpcls, a megaflow's value is its serial and its ID. The serial
@@ -42,8 +43,7 @@ func (p *Pipeline) forward(classifier *dpcls.Classifier[cache], group []*flow.Pa
 		return
 	}
 	var valueRoom [MaxBurst]uint64
-	var programRoom [MaxBurst]datapath.ProgramRef
-	values, programs := valueRoom[:len(group)], programRoom[:len(group)]
+	values := valueRoom[:len(group)]
 	if !p.DisableEMC {
 		p.exactCache(classifier).Lookup(&p.caches, group, values)
 	}
@@ -51,23 +51,61 @@ func (p *Pipeline) forward(classifier *dpcls.Classifier[cache], group []*flow.Pa
 		p.executeAll(values[0], group, state)
 		return
 	}
-	missed := credit(&p.shared.Flows, group, values, programs)
-	p.shared.Counters.EMCHits += uint64(len(group) - missed)
-	if missed > 0 {
-		kept := p.classify(classifier, group, programs)
-		group, programs = group[:kept], programs[:kept]
+	var frameRoom [MaxBurst]*packet.Buffer
+	var programRoom [MaxBurst]datapath.ProgramRef
+	frames, programs := buffersOf(group, &frameRoom), programRoom[:len(group)]
+	if !p.creditCached(frames, values, programs) {
+		p.classify(classifier, group, programs)
+		return
 	}
-	p.execute(group, programs)
+	left := p.runHeaders(portOf(group[0]), frames, programs)
+	classifier.State.sifts = flow.LooksPlain(group[0]) && suitsSifting(values, left)
+	p.interpret(keep(group, left), keep(programs, left))
+}
+
+// sift is forward for frames that have just come in. It makes keys only for those
+// that turn out to need them. It stops at a frame that is not plain, and returns the rest.
+func (p *Pipeline) sift(classifier *dpcls.Classifier[cache], port datapath.PortID, frames []*packet.Buffer) (rest []*packet.Buffer) {
+	var valueRoom [MaxBurst]uint64
+	var programRoom [MaxBurst]datapath.ProgramRef
+	c := p.exactCache(classifier)
+	count, bytes := c.Sift(&p.caches, frames, valueRoom[:])
+	if c.sifts = false; count == 0 {
+		return frames
+	}
+	p.shared.Ports[port].Rx.Add(datapath.Counters{Packets: uint64(count), Bytes: bytes})
+	frames, rest = frames[:count], frames[count:]
+	values, programs := valueRoom[:count], programRoom[:count]
+	if !p.creditCached(frames, values, programs) {
+		p.classify(classifier, p.admit(port, frames), programs)
+		return rest
+	}
+	left := p.runHeaders(port, frames, programs)
+	if c.sifts = suitsSifting(values, left); left != 0 {
+		p.interpret(p.admit(port, keep(frames, left)), keep(programs, left))
+	}
+	return rest
+}
+
+// suitsSifting reports whether a burst has several megaflows, and left few packets to the interpreter.
+func suitsSifting(values []uint64, left burstSet) bool {
+	return left.len() <= len(values)/4 && leadingRun(values) < len(values)
+}
+
+// creditCached is credit for the values that emc gave. It reports whether all were live.
+func (p *Pipeline) creditCached(frames []*packet.Buffer, values []uint64, programs []datapath.ProgramRef) bool {
+	missed := credit(&p.shared.Flows, frames, values, programs)
+	p.shared.Counters.EMCHits += uint64(len(frames) - missed)
+	return missed == 0
 }
 
 // linkValue is commonValue for frames that have not been parsed. It serves ports
 // that switch by VLAN or Ethernet address, and parses only the first frame.
-func (p *Pipeline) linkValue(classifier *dpcls.Classifier[cache], frames []*packet.Buffer, survey packet.Survey, origin uint64) uint64 {
+func (p *Pipeline) linkValue(classifier *dpcls.Classifier[cache], frames []*packet.Buffer, survey packet.Survey, port datapath.PortID) uint64 {
 	if classifier == nil || survey.Shortest < flow.LinkLen || !p.exactCache(classifier).link.Agree(frames) {
 		return 0
 	}
-	flow.Admit(p.burst[:1], frames, origin, p.VLANs)
-	return p.commonValue(classifier, p.burst[:1])
+	return p.commonValue(classifier, p.admit(port, frames[:1]))
 }
 
 // commonValue returns the value of all the packets if it is plain that they have one, else zero.
@@ -94,9 +132,9 @@ func (p *Pipeline) exactCache(classifier *dpcls.Classifier[cache]) *cache {
 
 // credit counts each packet on its megaflow and stores the program. It returns
 // how many packets have no live megaflow.
-func credit(records *[datapath.MaxFlows]datapath.FlowRecord, group []*flow.Packet, values []uint64, programs []datapath.ProgramRef) (missed int) {
-	values, programs = values[:len(group)], programs[:len(group)]
-	for i, pkt := range group {
+func credit(records *[datapath.MaxFlows]datapath.FlowRecord, frames []*packet.Buffer, values []uint64, programs []datapath.ProgramRef) (missed int) {
+	values, programs = values[:len(frames)], programs[:len(frames)]
+	for i, b := range frames {
 		value := values[i]
 		record := (*datapath.FlowRecord)(unsafe.Add(unsafe.Pointer(records), uintptr(uint32(value))*unsafe.Sizeof(records[0])))
 		if record.Live != serialOf(value) {
@@ -105,15 +143,15 @@ func credit(records *[datapath.MaxFlows]datapath.FlowRecord, group []*flow.Packe
 			continue
 		}
 		record.Packets++
-		record.Bytes += uint64(pkt.Buf.Len())
+		record.Bytes += uint64(b.Len())
 		programs[i] = record.Program
 	}
 	return missed
 }
 
 // classify asks dpcls about the packets that have no program. It parks those
-// that miss there too, moves the rest to the front, and returns their number.
-func (p *Pipeline) classify(classifier *dpcls.Classifier[cache], group []*flow.Packet, programs []datapath.ProgramRef) int {
+// that miss there too, and runs the programs of all others.
+func (p *Pipeline) classify(classifier *dpcls.Classifier[cache], group []*flow.Packet, programs []datapath.ProgramRef) {
 	var packetRoom [MaxBurst]*flow.Packet
 	var valueRoom [MaxBurst]uint64
 	var found [MaxBurst]datapath.ProgramRef
@@ -126,7 +164,7 @@ func (p *Pipeline) classify(classifier *dpcls.Classifier[cache], group []*flow.P
 	values := valueRoom[:len(asked)]
 	p.shared.Counters.SubtableVisits += uint64(classifier.Lookup(asked, values))
 	p.releaseEarlier(values...)
-	if missed := credit(&p.shared.Flows, asked, values, found[:]); missed < len(asked) {
+	if missed := credit(&p.shared.Flows, buffersOf(asked, new([MaxBurst]*packet.Buffer)), values, found[:]); missed < len(asked) {
 		p.shared.Counters.DpclsHits += uint64(len(asked) - missed)
 		if !p.DisableEMC {
 			classifier.State.Insert(&p.caches, asked, values, p.now)
@@ -147,7 +185,7 @@ func (p *Pipeline) classify(classifier *dpcls.Classifier[cache], group []*flow.P
 		group[kept], programs[kept] = pkt, program
 		kept++
 	}
-	return kept
+	p.execute(group[:kept], programs[:kept])
 }
 
 // recirculate looks parsed packets up again under a new origin.

@@ -9,25 +9,28 @@ import (
 // queue gathers the frames of a burst that go to one place.
 type queue struct {
 	count  int
-	room   int    // MaxBurst while the queue is listed for the next flush, else zero
+	listed bool   // for the next flush
 	next   *queue // among those that are waiting
 	port   datapath.PortID
 	frames [MaxBurst]*packet.Buffer
 }
 
 type outputs struct {
-	queues  []queue // by port
+	queues  []queue    // by port
+	bound   []burstSet // by exit: the frames that runHeaders has yet to bring there
 	waiting *queue
 	garbage queue
 }
 
-func newOutputs() outputs { return outputs{queues: offheap.Make[queue](datapath.MaxPorts)} }
+func newOutputs() outputs {
+	return outputs{queues: offheap.Make[queue](datapath.MaxPorts), bound: offheap.Make[burstSet](int(datapath.NumExits))}
+}
 
 // queueWithRoom returns a port's queue, listed for the next flush and not full.
 func (p *Pipeline) queueWithRoom(port datapath.PortID) *queue {
 	q := &p.outputs.queues[port]
-	if q.room == 0 {
-		q.port, q.room, q.next, p.outputs.waiting = port, MaxBurst, p.outputs.waiting, q
+	if !q.listed {
+		q.port, q.listed, q.next, p.outputs.waiting = port, true, p.outputs.waiting, q
 	}
 	if q.count == MaxBurst {
 		p.send(q)
@@ -46,13 +49,29 @@ func (q *queue) add(b *packet.Buffer) {
 	q.count++
 }
 
+// addSet adds frames for which there is room, and returns them.
+func (q *queue) addSet(frames []*packet.Buffer, set burstSet) []*packet.Buffer {
+	added := q.frames[q.count:][:set.len()]
+	for i := range added {
+		packet.Store(&added[i], frames[set.first()])
+		set = set.rest()
+	}
+	q.count += len(added)
+	return added
+}
+
 func (p *Pipeline) free(b *packet.Buffer) {
 	q := &p.outputs.garbage
 	if q.count == MaxBurst {
-		p.io.Free(q.frames[:])
-		q.count = 0
+		p.freeGarbage()
 	}
 	q.add(b)
+}
+
+func (p *Pipeline) freeGarbage() {
+	q := &p.outputs.garbage
+	p.io.Free(q.frames[:q.count])
+	q.count = 0
 }
 
 // flush sends what the burst has gathered, to the ports and to control.
@@ -61,12 +80,11 @@ func (p *Pipeline) flush() {
 		if q.count > 0 {
 			p.send(q)
 		}
-		q.room = 0
+		q.listed = false
 	}
 	p.outputs.waiting = nil
-	if q := &p.outputs.garbage; q.count > 0 {
-		p.io.Free(q.frames[:q.count])
-		q.count = 0
+	if p.outputs.garbage.count > 0 {
+		p.freeGarbage()
 	}
 	if p.sentUp {
 		p.sentUp = false

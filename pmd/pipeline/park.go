@@ -6,6 +6,7 @@ import (
 	"github.com/dpdkswitchd/dpdkswitchd/internal/datapath"
 	"github.com/dpdkswitchd/dpdkswitchd/internal/flow"
 	"github.com/dpdkswitchd/dpdkswitchd/internal/offheap"
+	"github.com/dpdkswitchd/dpdkswitchd/internal/packet"
 )
 
 // MaxParked is how many packets of one worker can wait for the slow path.
@@ -193,7 +194,7 @@ func (p *Pipeline) releaseMatching(slots []*slot) {
 			matched++
 		}
 	}
-	credit(&p.shared.Flows, packets[:matched], values[:], programs[:])
+	credit(&p.shared.Flows, buffersOf(packets[:matched], new([MaxBurst]*packet.Buffer)), values[:], programs[:])
 	p.execute(packets[:matched], programs[:matched])
 	p.used = used
 }

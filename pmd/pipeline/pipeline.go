@@ -7,7 +7,7 @@
 package pipeline
 
 import (
-	"math/bits"
+	"unsafe"
 
 	"github.com/dpdkswitchd/dpdkswitchd/dpcls"
 	"github.com/dpdkswitchd/dpdkswitchd/emc"
@@ -67,6 +67,7 @@ type Pipeline struct {
 	packets  []flow.Packet // a stack: the burst, then copies
 	used     int
 	burst    [MaxBurst]*flow.Packet
+	group    [MaxBurst]*flow.Packet // the burst, to be reordered and filtered in place
 	copies   [MaxBurst]*packet.Buffer
 	depth    int // of recirculation
 	outputs  outputs
@@ -95,7 +96,7 @@ func New(memory *datapath.Memory, connections *conntrack.Table, number int, io I
 	}
 	shared.Flows[0].Live = 1 // so that the value zero, a miss, never passes for a live megaflow
 	p.table = dpcls.New[cache](&p.arena)
-	p.caches = emc.Memory{Arena: &p.arena, Budget: emc.DefaultBudget}
+	p.caches = emc.Memory{Arena: &p.arena, Budget: emc.DefaultBudget, Records: unsafe.Pointer(&shared.Flows)}
 	p.pieces.bind(p)
 	p.tracking = tracking{table: connections, worker: connections.NewWorker()}
 	for i := range p.burst {
@@ -115,74 +116,18 @@ func (p *Pipeline) Close() {
 	offheap.Free(p.shelf)
 	offheap.Free(p.packets)
 	offheap.Free(p.outputs.queues)
+	offheap.Free(p.outputs.bound)
 	offheap.Free(p.parked.slots)
 }
 
 // SetTime tells the pipeline the monotonic time, in nanoseconds.
 func (p *Pipeline) SetTime(now int64) { p.now = now }
 
-// Receive takes a burst of frames that came in on a port. Each is sent, dropped
-// or parked by the time it returns.
-func (p *Pipeline) Receive(port datapath.PortID, frames []*packet.Buffer) {
-	counters, origin := &p.shared.Counters, flow.Origin(uint32(port), 0)
-	survey := packet.SurveyOf(frames)
-	received := datapath.Counters{Packets: uint64(len(frames)), Bytes: survey.Bytes}
-	counters.Packets += received.Packets
-	counters.Bursts++
-	counters.BurstSizes[bits.Len(uint(len(frames)-1))]++
-
-	classifier := p.table.Classifier(origin)
-	p.shared.Ports[port].Rx.Add(received)
-	if survey.Shortest < packet.EthernetLen {
-		frames, survey = p.dropRunts(port, frames), packet.Survey{}
-	} else if record := p.wire(classifier); record != nil {
-		record.Add(received)
-		counters.EMCHits += received.Packets
-		p.io.Send(p.memory.Program(record.Program).Port, frames, survey)
-		return
-	}
-	// Groups are reordered and filtered in place, so they must not alias p.burst.
-	burst := p.burst
-	group := burst[:len(frames)]
-	if value := p.linkValue(classifier, frames, survey, origin); p.isLive(value) {
-		flow.AdmitUnparsed(group, frames, origin)
-		p.executeAll(value, group, progress{bytes: survey.Bytes})
-	} else {
-		flow.Admit(group, frames, origin, p.VLANs)
-		p.forward(classifier, group, progress{parsed: true, bytes: survey.Bytes})
-	}
-	p.flush()
-}
-
-// wire returns the megaflow of a port whose frames all go, unread and unchanged,
-// to one other port; or nil.
-func (p *Pipeline) wire(classifier *dpcls.Classifier[cache]) *datapath.FlowRecord {
-	if classifier == nil || p.parked.count > 0 {
-		return nil
-	}
-	value := classifier.Constant()
-	if record := p.record(value); value != 0 && p.memory.Program(record.Program).Shape == datapath.ShapeOutput {
-		return record
-	}
-	return nil
-}
-
-func (p *Pipeline) dropRunts(port datapath.PortID, frames []*packet.Buffer) []*packet.Buffer {
-	kept := frames[:0]
-	for _, b := range frames {
-		if b.Len() >= packet.EthernetLen {
-			kept = append(kept, b)
-		} else {
-			p.memory.CountDrops(p.shared, port, datapath.DropRunt, b)
-			p.free(b)
-		}
-	}
-	return kept
-}
+func portOf(pkt *flow.Packet) datapath.PortID { return datapath.PortID(pkt.InPort.Get()) }
 
 // count counts a drop on the port where the packet came in.
 func (p *Pipeline) count(pkt *flow.Packet, reason datapath.DropReason) {
-	p.memory.CountDrops(p.shared, datapath.PortID(pkt.InPort.Get()), reason, pkt.Buf)
+	p.memory.CountDrops(p.shared, portOf(pkt), reason, pkt.Buf)
 }
 
 func (p *Pipeline) capture(at *datapath.Capture, group []*flow.Packet) {

@@ -9,14 +9,12 @@ import (
 // Probe returns the megaflow that a frame would match on a port, or nil, and sets
 // mask to the bits that it reads. The frame is neither counted nor taken.
 func (p *Pipeline) Probe(port datapath.PortID, b *packet.Buffer, mask *flow.Key) *datapath.FlowRecord {
-	origin := flow.Origin(uint32(port), 0)
-	classifier := p.table.Classifier(origin)
+	classifier := p.table.Classifier(originOf(port))
 	if classifier == nil {
 		return nil
 	}
 	var value [1]uint64
-	flow.Admit(p.burst[:1], []*packet.Buffer{b}, origin, p.VLANs)
-	if classifier.Lookup(p.burst[:1], value[:]); value[0] == 0 {
+	if classifier.Lookup(p.admit(port, []*packet.Buffer{b}), value[:]); value[0] == 0 {
 		return nil
 	}
 	*mask = flow.Key{}

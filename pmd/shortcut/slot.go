@@ -93,7 +93,7 @@ func (k *Key) Reverse(ifIndex int) Key {
 type Route struct {
 	In           datapath.PortID
 	Mask         *flow.Key
-	Program      *datapath.Program // at most of ShapeRewrite
+	Program      *datapath.Program // one that edits no tag
 	IfIndex, MTU int               // of the output port
 }
 
@@ -157,7 +157,7 @@ func (f *family) maskOf(route *Route) (mask headers) {
 		binary.BigEndian.PutUint32(mask[l3:], version|uint32(read.IPTOS)<<20|read.IPv6Label.Get()&(1<<20-1))
 	}
 	mask[f.protoAt], mask[f.ttlAt] = 0xff, read.IPTTL
-	if route.Program.Shape == datapath.ShapeRewrite {
+	if route.Program.Edits != 0 {
 		mask[f.ttlAt] = 0xff
 	}
 	binary.BigEndian.PutUint16(mask[f.l4+tcpOffsetAt:], read.TCPFlags.Get()&0xfff)

@@ -1,0 +1,109 @@
+package pipeline
+
+import (
+	"encoding/binary"
+	"unsafe"
+
+	"github.com/dpdkswitchd/dpdkswitchd/internal/datapath"
+	"github.com/dpdkswitchd/dpdkswitchd/internal/packet"
+)
+
+// runHeaders takes the frames whose programs' headers tell all, and returns the
+// others. The frames came in on one port, and have their layers.
+//
+// Traffic mixes exits at random, so no loop here branches on one.
+func (p *Pipeline) runHeaders(in datapath.PortID, frames []*packet.Buffer, programs []datapath.ProgramRef) (left burstSet) {
+	programs = programs[:len(frames)]
+	code, bound := unsafe.Pointer(&p.memory.Programs), (*[datapath.NumExits]burstSet)(p.outputs.bound)
+	edits := sortByExit(code, programs, bound)
+	if edits&datapath.EditHeaders != 0 {
+		editHeaders(code, frames, programs)
+	}
+	var stuck burstSet
+	if edits&datapath.EditTag != 0 {
+		stuck = editTag(code, frames, programs)
+		p.dropSet(in, datapath.DropNoHeadroom, frames, stuck)
+	}
+	for pending := burstSet(1)<<len(frames) - 1; pending != 0; {
+		exit := programAt(code, programs[pending.first()]).Exit
+		set := bound[exit]
+		bound[exit], pending = 0, pending&^set
+		if port, ok := exit.Port(); ok {
+			p.enqueue(port, frames, set&^stuck)
+		} else if exit == datapath.ExitDropped {
+			p.dropSet(in, datapath.DropByRule, frames, set)
+		} else {
+			left = set
+		}
+	}
+	return left
+}
+
+// programAt is Memory.Program without its check: control has vouched for each reference.
+func programAt(code unsafe.Pointer, ref datapath.ProgramRef) *datapath.Program {
+	return (*datapath.Program)(unsafe.Add(code, uintptr(ref)*8))
+}
+
+// sortByExit adds each index to the set of its exit, and returns all the programs' edits.
+func sortByExit(code unsafe.Pointer, programs []datapath.ProgramRef, bound *[datapath.NumExits]burstSet) (edits datapath.Edits) {
+	bit := burstSet(1)
+	for _, ref := range programs {
+		program := programAt(code, ref)
+		bound[program.Exit] |= bit
+		edits, bit = edits|program.Edits, bit<<1
+	}
+	return edits
+}
+
+// Ethernet types as the machine loads them.
+const (
+	loadedIPv4 = packet.EthIPv4>>8 | packet.EthIPv4&0xff<<8
+	loadedIPv6 = packet.EthIPv6>>8 | packet.EthIPv6&0xff<<8
+)
+
+func editHeaders(code unsafe.Pointer, frames []*packet.Buffer, programs []datapath.ProgramRef) {
+	programs = programs[:len(frames)]
+	for i, b := range frames {
+		frame, l3, program := b.Data(), b.Layers.L3, programAt(code, programs[i])
+		low, high := (*[8]byte)(frame), (*[4]byte)(unsafe.Add(frame, 8))
+		binary.LittleEndian.PutUint64(low[:], binary.LittleEndian.Uint64(low[:])&program.KeepLow|program.StoreLow)
+		binary.LittleEndian.PutUint32(high[:], binary.LittleEndian.Uint32(high[:])&program.KeepHigh|program.StoreHigh)
+		if ttl := program.TTL; ttl != 0 && l3 != 0 {
+			header := unsafe.Add(frame, l3)
+			if ethType := binary.LittleEndian.Uint16((*[2]byte)(unsafe.Add(header, -2))[:]); ethType == loadedIPv4 {
+				(*packet.IPv4)(header).SetTTL(ttl)
+			} else if ethType == loadedIPv6 {
+				(*packet.IPv6)(header).SetHopLimit(ttl)
+			}
+		}
+	}
+}
+
+// editTag returns the frames that had no room for their tag.
+func editTag(code unsafe.Pointer, frames []*packet.Buffer, programs []datapath.ProgramRef) (stuck burstSet) {
+	for i, b := range frames {
+		switch program := programAt(code, programs[i]); {
+		case program.Pop:
+			b.PopVLAN()
+		case program.Edits&datapath.EditTag != 0 && !b.PushVLAN(program.Push.TPID, program.Push.TCI):
+			stuck |= 1 << i
+		}
+	}
+	return stuck
+}
+
+func (p *Pipeline) enqueue(port datapath.PortID, frames []*packet.Buffer, set burstSet) {
+	q := p.queueWithRoom(port)
+	if q.count+set.len() > MaxBurst {
+		p.send(q)
+	}
+	q.addSet(frames, set)
+}
+
+func (p *Pipeline) dropSet(in datapath.PortID, reason datapath.DropReason, frames []*packet.Buffer, set burstSet) {
+	q := &p.outputs.garbage
+	if q.count+set.len() > MaxBurst {
+		p.freeGarbage()
+	}
+	p.memory.CountDrops(p.shared, in, reason, q.addSet(frames, set)...)
+}

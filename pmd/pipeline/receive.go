@@ -1,0 +1,91 @@
+package pipeline
+
+import (
+	"math/bits"
+
+	"github.com/dpdkswitchd/dpdkswitchd/dpcls"
+	"github.com/dpdkswitchd/dpdkswitchd/internal/datapath"
+	"github.com/dpdkswitchd/dpdkswitchd/internal/flow"
+	"github.com/dpdkswitchd/dpdkswitchd/internal/packet"
+)
+
+// Receive takes a burst of frames that came in on a port, and may overwrite the
+// slice. Each is sent, dropped or parked by the time it returns.
+func (p *Pipeline) Receive(port datapath.PortID, frames []*packet.Buffer) {
+	counters := &p.shared.Counters
+	counters.Packets += uint64(len(frames))
+	counters.Bursts++
+	counters.BurstSizes[bits.Len(uint(len(frames)-1))]++
+
+	classifier := p.table.Classifier(originOf(port))
+	if classifier != nil && classifier.State.sifts && !p.DisableEMC {
+		frames = p.sift(classifier, port, frames)
+	}
+	if len(frames) > 0 {
+		p.receiveAny(classifier, port, frames)
+	}
+	p.flush()
+}
+
+func originOf(port datapath.PortID) uint64 { return flow.Origin(uint32(port), 0) }
+
+// receiveAny takes frames of any kind, and reads no more of them than the port's megaflows do.
+func (p *Pipeline) receiveAny(classifier *dpcls.Classifier[cache], port datapath.PortID, frames []*packet.Buffer) {
+	survey := packet.SurveyOf(frames)
+	received := datapath.Counters{Packets: uint64(len(frames)), Bytes: survey.Bytes}
+	p.shared.Ports[port].Rx.Add(received)
+	if survey.Shortest < packet.EthernetLen {
+		frames, survey = p.dropRunts(port, frames), packet.Survey{}
+	} else if record, to := p.wire(classifier); record != nil {
+		record.Add(received)
+		p.shared.Counters.EMCHits += received.Packets
+		p.io.Send(to, frames, survey)
+		return
+	}
+	if value := p.linkValue(classifier, frames, survey, port); p.isLive(value) {
+		group := p.freshGroup(len(frames))
+		flow.AdmitUnparsed(group, frames, originOf(port))
+		p.executeAll(value, group, progress{bytes: survey.Bytes})
+		return
+	}
+	p.forward(classifier, p.admit(port, frames), progress{parsed: true, bytes: survey.Bytes})
+}
+
+// freshGroup returns that many packets. Those of the call before must have been taken.
+func (p *Pipeline) freshGroup(count int) []*flow.Packet {
+	return p.group[:copy(p.group[:count], p.burst[:])]
+}
+
+// admit returns a fresh group for frames that came in on a port, parsed.
+func (p *Pipeline) admit(port datapath.PortID, frames []*packet.Buffer) []*flow.Packet {
+	group := p.freshGroup(len(frames))
+	flow.Admit(group, frames, originOf(port), p.VLANs)
+	return group
+}
+
+// wire returns the megaflow of a port whose frames all go, unread and unchanged,
+// to one other port, and that port; or nil.
+func (p *Pipeline) wire(classifier *dpcls.Classifier[cache]) (*datapath.FlowRecord, datapath.PortID) {
+	if classifier == nil || p.parked.count > 0 || classifier.Constant() == 0 {
+		return nil, 0
+	}
+	record := p.record(classifier.Constant())
+	program := p.memory.Program(record.Program)
+	if port, ok := program.Exit.Port(); ok && program.Edits == 0 {
+		return record, port
+	}
+	return nil, 0
+}
+
+func (p *Pipeline) dropRunts(port datapath.PortID, frames []*packet.Buffer) []*packet.Buffer {
+	kept := frames[:0]
+	for _, b := range frames {
+		if b.Len() >= packet.EthernetLen {
+			kept = append(kept, b)
+		} else {
+			p.memory.CountDrops(p.shared, port, datapath.DropRunt, b)
+			p.free(b)
+		}
+	}
+	return kept
+}
