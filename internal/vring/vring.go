@@ -69,10 +69,13 @@ const headerLen = 12
 type Burst struct {
 	position uint16
 	heads    [MaxBurst]uint16
+	offsets  [MaxBurst]uintptr // of the descriptors
 	lengths  [MaxBurst]uint32
-	frames   [MaxBurst]unsafe.Pointer // behind the header
+	// A driver that aligns its frames leaves each header in the cache line before.
+	headers, frames [MaxBurst]unsafe.Pointer
 }
 
+// addresses views pointers as numbers, which are stored without a write barrier.
 func addresses(pointers []unsafe.Pointer) []uintptr {
 	return unsafe.Slice((*uintptr)(unsafe.Pointer(unsafe.SliceData(pointers))), len(pointers))
 }
@@ -92,12 +95,13 @@ func (r *Ring) Waiting() int { return int(index(r.Available) - r.Position()) }
 func (r *Ring) collect(b *Burst, limit int, flags uint16) int {
 	b.position = r.Position()
 	count := min(limit, MaxBurst, int(index(r.Available)-b.position), int(r.Size))
-	mask, offsets := uint16(r.Size-1), addresses(b.frames[:count])
+	mask, offsets := uint16(r.Size-1), b.offsets[:count]
 	for i := range offsets {
 		head := *(*uint16)(unsafe.Add(r.Available, entriesAt+2*uintptr((b.position+uint16(i))&mask)))
 		b.heads[i], offsets[i] = head, uintptr(head)*unsafe.Sizeof(descriptor{})
 	}
 	prefetch.Lines(r.Descriptors, offsets)
+	r.prefetchUsed(b.position, count)
 	region := r.Regions[0]
 	for i, offset := range offsets {
 		if b.heads[i] > mask {
@@ -113,7 +117,8 @@ func (r *Ring) collect(b *Burst, limit int, flags uint16) int {
 		if d.flags&(chained|writable|indirect) != flags || length <= headerLen {
 			return i
 		}
-		b.lengths[i], offsets[i] = length-headerLen, uintptr(region.Mapped)+uintptr(address-region.Address)+headerLen
+		header := uintptr(region.Mapped) + uintptr(address-region.Address)
+		b.lengths[i], addresses(b.headers[:])[i], addresses(b.frames[:])[i] = length-headerLen, header, header+headerLen
 	}
 	return count
 }
@@ -132,14 +137,24 @@ func (r *Ring) regionOf(address uint64, length uint32) Region {
 	return Region{}
 }
 
-func (b *Burst) header(i int) *[headerLen]byte {
-	return (*[headerLen]byte)(unsafe.Add(b.frames[i], -headerLen))
-}
+func (b *Burst) header(i int) *[headerLen]byte { return (*[headerLen]byte)(b.headers[i]) }
 
-func (b *Burst) frame(i int) []byte { return (*[1 << 32]byte)(b.frames[i])[:b.lengths[i]] }
+// frame slices no array, as the check for nil would read a line that may be about to be written.
+func (b *Burst) frame(i int) []byte { return unsafe.Slice((*byte)(b.frames[i]), b.lengths[i]) }
 
 func (r *Ring) used(position uint16) *usedElement {
 	return (*usedElement)(unsafe.Add(r.Used, entriesAt+uintptr(position&uint16(r.Size-1))*unsafe.Sizeof(usedElement{})))
+}
+
+// prefetchUsed fetches the lines of the used ring that a burst will fill. The guest has read them last.
+func (r *Ring) prefetchUsed(position uint16, count int) {
+	const perLine = 64 / int(unsafe.Sizeof(usedElement{}))
+	var room [MaxBurst/perLine + 1]uintptr
+	lines := room[:count/perLine+1]
+	for i := range lines {
+		lines[i] = uintptr(unsafe.Pointer(r.used(position + uint16(i*perLine))))
+	}
+	prefetch.ToWrite(nil, lines)
 }
 
 // publish gives the first buffers of the burst back to the guest.
@@ -150,22 +165,31 @@ func (r *Ring) publish(b *Burst, count int) {
 	}
 }
 
-// prefetchHeaders also matters when the frames are fetched: a driver that aligns
-// them leaves each header in the cache line before.
-func (b *Burst) prefetchHeaders(count int) {
-	var offsets [MaxBurst]uintptr
-	for i, frame := range addresses(b.frames[:count]) {
-		offsets[i] = frame - headerLen
-	}
-	prefetch.Lines(nil, offsets[:count])
+// A processor drops prefetches that come faster than the other core answers. So they
+// are made a step at a time, that far ahead of the copying.
+const (
+	step  = 8
+	ahead = 16
+)
+
+// span returns the addresses from one index to another, as far as the list has them.
+func span(list []unsafe.Pointer, from, to int) []uintptr {
+	return addresses(list[min(from, len(list)):min(to, len(list))])
+}
+
+func (b *Burst) prepareToPut(from, to, count int) {
+	prefetch.ToWrite(nil, span(b.frames[:count], from, to))
+	prefetch.Lines(nil, span(b.headers[:count], from, to))
 }
 
 // Put copies frames into the guest's receive ring, and returns their number.
 func (r *Ring) Put(b *Burst, frames []*packet.Buffer) int {
 	frames = frames[:r.collect(b, len(frames), writable)]
-	prefetch.ToWrite(nil, addresses(b.frames[:len(frames)]))
-	b.prefetchHeaders(len(frames))
+	b.prepareToPut(0, ahead, len(frames))
 	for i, frame := range frames {
+		if i%step == 0 {
+			b.prepareToPut(i+ahead, i+ahead+step, len(frames))
+		}
 		if frame.Offloaded() || frame.Len() > int(b.lengths[i]) {
 			frames = frames[:i]
 			break
@@ -187,20 +211,24 @@ func (r *Ring) Put(b *Burst, frames []*packet.Buffer) int {
 // buffers that each have that much room.
 func (r *Ring) Peek(b *Burst, limit, room int) int {
 	count := r.collect(b, limit, 0)
-	b.prefetchHeaders(count)
-	prefetch.Lines(nil, addresses(b.frames[:count]))
+	prefetch.Lines(nil, addresses(b.headers[:count]))
 	for i, length := range b.lengths[:count] {
 		// The header begins with the flags and the kind of segmentation.
 		if int(length) > room || binary.LittleEndian.Uint16(b.header(i)[:]) != 0 {
-			return i
+			count = i
+			break
 		}
 	}
+	prefetch.Lines(nil, span(b.frames[:count], 0, ahead))
 	return count
 }
 
 // Take copies the frames that Peek has counted into empty buffers.
 func (r *Ring) Take(b *Burst, into []*packet.Buffer) {
 	for i, buffer := range into {
+		if i%step == 0 {
+			prefetch.Lines(nil, span(b.frames[:len(into)], i+ahead, i+ahead+step))
+		}
 		buffer.SetLen(int(b.lengths[i]))
 		copy(buffer.Bytes(), b.frame(i))
 		*r.used(b.position + uint16(i)) = usedElement{id: uint32(b.heads[i])}
