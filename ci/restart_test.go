@@ -310,6 +310,33 @@ func TestLinksAndAddressesOutliveACrash(t *testing.T) {
 	ours.WaitFor("Interface", "m1", "bfd_status:flap_count", "1")
 }
 
+func TestALinkThatHasJustComeUpOutlivesACrash(t *testing.T) {
+	t.Parallel()
+	ours, stock := harness.Start(t), harness.StartOVS(t)
+	ours.Veth("m1", stock.Host, "m1")
+	ours.Veth("m2", stock.Host, "m2")
+	for _, s := range []*harness.Switch{stock, ours} {
+		s.AddBridge("br0", "fail_mode=standalone")
+		addBond(s, "lacp=active")
+	}
+	ours.Vsctl("wait-until", "Interface", "m1", "lacp_current=true")
+	ours.Daemon.Kill()
+	stock.Vsctl("set", "Port", "bond0", "lacp=off") // so that only the journal knows the partner
+	ours.Launch()
+	if shown := ours.Appctl("lacp/show"); !strings.Contains(shown, "m1: current") {
+		t.Errorf("the partner is forgotten:\n%s", shown)
+	}
+
+	for _, s := range []*harness.Switch{stock, ours} {
+		s.Vsctl("set", "Port", "bond0", "lacp=off", "--", "set", "Interface", "m1", "bfd:enable=true", "bfd:mult=100")
+	}
+	ours.Vsctl("wait-until", "Interface", "m1", "bfd_status:state=up")
+	crashAndRestart(ours)
+	if shown, log := ours.Appctl("bfd/show", "m1"), ours.Daemon.Log(); !strings.Contains(shown, "Local Session State: up") || strings.Contains(log, "BFD changed") {
+		t.Errorf("the session did not go on:\n%s\n%s", shown, log)
+	}
+}
+
 func TestOVNTrafficSurvivesTwentyKills(t *testing.T) {
 	t.Parallel()
 	c := startOVN(t)
@@ -319,7 +346,6 @@ func TestOVNTrafficSurvivesTwentyKills(t *testing.T) {
 	c.nbctl("--wait=hv sync")
 	c.ours.WaitFor("Interface", "ovn-stock-0", "bfd_status:state", "up")
 	c.stock.WaitFor("Interface", "ovn-ours-0", "bfd_status:state", "up")
-	time.Sleep(time.Second) // the journal may lag a session's state by 100 ms
 	near.Ping("203.0.113.9")
 	near.Ping("10.0.2.14")
 	expectGreeting(near, "203.0.113.9:80", 1000, "outside 203.0.113.1")

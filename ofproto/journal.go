@@ -24,6 +24,7 @@ const (
 	recordPort
 	recordNoBridge
 	recordMirror
+	recordLinks
 )
 
 // journalFormat has a revision, to be raised when a record or the meaning of a

@@ -9,9 +9,6 @@ import (
 
 	"github.com/dpdkswitchd/dpdkswitchd/internal/flow"
 	"github.com/dpdkswitchd/dpdkswitchd/internal/journal"
-	"github.com/dpdkswitchd/dpdkswitchd/ofproto/bfd"
-	"github.com/dpdkswitchd/dpdkswitchd/ofproto/bond"
-	"github.com/dpdkswitchd/dpdkswitchd/ofproto/lacp"
 	"github.com/dpdkswitchd/dpdkswitchd/ofproto/normal"
 	"github.com/dpdkswitchd/dpdkswitchd/ofproto/openflow"
 	"github.com/dpdkswitchd/dpdkswitchd/ofproto/route"
@@ -27,18 +24,25 @@ type section[Owner any] struct {
 }
 
 func newSection[Owner, T any](name string, save func(Owner) T, restore func(Owner, T)) section[Owner] {
-	return section[Owner]{name, func(o Owner) []byte {
-		var e journal.Encoder
-		e.Value(new(save(o)))
-		return e.Encoded()
-	}, func(o Owner, encoded []byte) error {
-		var saved T
-		d := journal.NewDecoder(encoded)
-		if d.Value(&saved); d.Err() == nil {
+	return section[Owner]{name, func(o Owner) []byte { return encodeSection(save(o)) }, func(o Owner, encoded []byte) error {
+		saved, err := decodeSection[T](encoded)
+		if err == nil {
 			restore(o, saved)
 		}
-		return d.Err()
+		return err
 	}}
+}
+
+func encodeSection[T any](saved T) []byte {
+	var e journal.Encoder
+	e.Value(&saved)
+	return e.Encoded()
+}
+
+func decodeSection[T any](encoded []byte) (saved T, err error) {
+	d := journal.NewDecoder(encoded)
+	d.Value(&saved)
+	return saved, d.Err()
 }
 
 const settingsSection = 1
@@ -46,7 +50,7 @@ const settingsSection = 1
 // bridgeSections are restored in their order: a change to a port makes LACP speak.
 func bridgeSections() [3]section[*Bridge] {
 	return [...]section[*Bridge]{
-		newSection("links", (*Bridge).saveLinks, (*Bridge).restoreLinks),
+		newSection(linksSection, (*Bridge).saveLinks, (*Bridge).restoreLinks),
 		settingsSection: newSection("settings", (*Bridge).saveSettings, (*Bridge).restoreSettings),
 		newSection("addresses", func(b *Bridge) normal.Saved { return b.pipeline.Normal.Save() },
 			func(b *Bridge, saved normal.Saved) { b.pipeline.Normal.Restore(saved) }),
@@ -229,55 +233,6 @@ func (c *conn) inheritRole() {
 func (b *Bridge) demoteInheritedPrimary() {
 	for target := range b.inheritedRoles {
 		b.inheritedRoles[target] = openflow.RoleSecondary
-	}
-}
-
-type savedLinks struct {
-	sessions []named[bfd.Saved]
-	groups   []named[lacp.Saved]
-	bonds    []named[bond.Saved]
-}
-
-func (b *Bridge) saveLinks() (saved savedLinks) {
-	for p := range b.s.sessions {
-		if p.bridge == b {
-			saved.sessions = append(saved.sessions, named[bfd.Saved]{p.config.Name, p.session.Save()})
-		}
-	}
-	for name, a := range b.aggregates {
-		if a.lacp != nil {
-			saved.groups = append(saved.groups, named[lacp.Saved]{name, a.lacp.Save()})
-		}
-		if a.bond != nil {
-			saved.bonds = append(saved.bonds, named[bond.Saved]{name, a.bond.Save()})
-		}
-	}
-	return savedLinks{sortedByName(saved.sessions), sortedByName(saved.groups), sortedByName(saved.bonds)}
-}
-
-func (b *Bridge) restoreLinks(saved savedLinks) {
-	now, ports := b.s.now(), b.portsByName()
-	for _, s := range saved.sessions {
-		if p := ports[s.name]; p != nil && p.session != nil {
-			p.session.Restore(s.value, now)
-			p.bfdStatus = p.session.Status()
-			b.s.linkChanged(p)
-			b.s.wakeSession(p)
-			b.refreshPort(p)
-		}
-	}
-	for _, s := range saved.groups {
-		if a := b.aggregates[s.name]; a != nil && a.lacp != nil {
-			a.lacp.Restore(s.value, now)
-		}
-	}
-	for _, s := range saved.bonds {
-		if a := b.aggregates[s.name]; a != nil && a.bond != nil {
-			a.bond.Restore(s.value)
-		}
-	}
-	for _, a := range b.aggregates {
-		b.runAggregate(a)
 	}
 }
 

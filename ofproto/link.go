@@ -45,9 +45,10 @@ type portLink struct {
 	aggregate   *aggregate
 	lacpCurrent bool
 
-	session   *bfd.Session
-	sessionAt time.Time  // when it must run
-	bfdStatus bfd.Status // as last reported
+	session         *bfd.Session
+	sessionAt       time.Time  // when it must run
+	bfdStatus       bfd.Status // as last reported
+	recordedSession bfd.Saved
 }
 
 // LinkStatus is what the protocols on an interface know.
@@ -274,6 +275,7 @@ func (s *Switch) runSessions() {
 
 func (s *Switch) runSession(p *port) {
 	s.scheduleSession(p, p.session.Run(s.now(), p.config.Status.MAC, func(frame []byte) { s.send(p, frame) }))
+	p.bridge.recordSession(p)
 	status := p.session.Status()
 	if status == p.bfdStatus {
 		return

@@ -20,12 +20,13 @@ import (
 // switch holds one, it leaves the forwarder as it is: it takes no misses, sends no
 // frames and serves no controller.
 type inheritance struct {
-	sets     map[string]*table.Set
-	sections map[string]map[string][]byte    // by bridge, or "" for the switch, and then by name
-	ports    map[[2]string]inheritedPort     // by bridge and name
-	mirrors  map[[2]string]*openflow.Counter // by bridge and ID
-	recorded megaflow.Recorded
-	replay   *table.Replay
+	sets       map[string]*table.Set
+	sections   map[string]map[string][]byte    // by bridge, or "" for the switch, and then by name
+	ports      map[[2]string]inheritedPort     // by bridge and name
+	mirrors    map[[2]string]*openflow.Counter // by bridge and ID
+	amendments map[string][][]byte             // to linksSection, by bridge
+	recorded   megaflow.Recorded
+	replay     *table.Replay
 }
 
 type inheritedPort struct {
@@ -39,7 +40,10 @@ func readJournal(path string) (*inheritance, error) {
 		return nil, err
 	}
 	p := table.NewReplay(d)
-	in := &inheritance{p.Sets, map[string]map[string][]byte{}, map[[2]string]inheritedPort{}, map[[2]string]*openflow.Counter{}, megaflow.Recorded{}, p}
+	in := &inheritance{
+		sets: p.Sets, sections: map[string]map[string][]byte{}, ports: map[[2]string]inheritedPort{},
+		mirrors: map[[2]string]*openflow.Counter{}, amendments: map[string][][]byte{}, replay: p, recorded: megaflow.Recorded{},
+	}
 	for p.More() {
 		switch kind := p.Uint(); {
 		case kind < table.FirstFreeRecord:
@@ -48,10 +52,12 @@ func readJournal(path string) (*inheritance, error) {
 			in.recorded.Read(p, kind)
 		case kind == recordSection:
 			bridge, name := string(p.Bytes()), string(p.Bytes())
-			if in.sections[bridge] == nil {
-				in.sections[bridge] = map[string][]byte{}
+			if in.setSection(bridge, name, p.Bytes()); name == linksSection {
+				delete(in.amendments, bridge)
 			}
-			in.sections[bridge][name] = p.Bytes()
+		case kind == recordLinks:
+			bridge := string(p.Bytes())
+			in.amendments[bridge] = append(in.amendments[bridge], p.Bytes())
 		case kind == recordPort:
 			created, name := time.Unix(0, int64(p.Uint())), [2]string{string(p.Bytes()), string(p.Bytes())}
 			in.ports[name] = inheritedPort{created, p.Counter(), p.Counter()}
@@ -62,11 +68,19 @@ func readJournal(path string) (*inheritance, error) {
 			name := string(p.Bytes())
 			delete(in.sets, name)
 			delete(in.sections, name)
+			delete(in.amendments, name)
 		default:
 			p.Fail(fmt.Errorf("the journal has a record of the unknown kind %d", kind))
 		}
 	}
 	return in, p.Err()
+}
+
+func (in *inheritance) setSection(bridge, name string, encoded []byte) {
+	if in.sections[bridge] == nil {
+		in.sections[bridge] = map[string][]byte{}
+	}
+	in.sections[bridge][name] = encoded
 }
 
 // inherit reads the journal, if there is one, and else starts afresh.
@@ -122,6 +136,10 @@ func (s *Switch) Recover() {
 	// These may send frames, so the tables come first.
 	restoreSections(s, s.log, in.sections[""], new(switchSections())[:])
 	for _, b := range s.bridges {
+		// A section that cannot be read stays as it is, for restoreSections to report.
+		if links, err := amendLinks(in.sections[b.name][linksSection], in.amendments[b.name]); err == nil {
+			in.setSection(b.name, linksSection, links)
+		}
 		restoreSections(b, b.log, in.sections[b.name], new(bridgeSections())[:])
 		for id := range uint8(table.NumTables) {
 			_ = b.configureTable(id) // Configure has reported what is wrong with the database's part

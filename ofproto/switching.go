@@ -47,6 +47,8 @@ type aggregate struct {
 	bond    *bond.Bond
 	lacp    *lacp.Group
 	active  *bond.Member // as last reported
+
+	recordedPartners lacp.Saved
 }
 
 // ConfigureSwitching applies the settings. An error names mirrors that were refused.
@@ -180,6 +182,7 @@ func (b *Bridge) runAggregate(a *aggregate) {
 			a.lacp.SetLink(a.lacp.Member(p.config.Number), p.config.Status.MAC, p.hasCarrier(), now)
 		}
 		a.lacp.Run(now, func(m *lacp.Member, frame []byte) { b.s.send(b.ports[openflow.Port16(m.Number)], frame) })
+		b.recordPartners(a)
 	}
 	for _, p := range a.members {
 		if current := a.lacp != nil && a.lacp.Member(p.config.Number).Current(); current != p.lacpCurrent {
