@@ -101,7 +101,7 @@ func (c *connection) annotate(r *Request) {
 
 // bears reports whether annotate would change nothing.
 func (c *connection) bears(r *Request) bool {
-	word := binary.LittleEndian.Uint64
+	word := func(b []byte) uint64 { return binary.LittleEndian.Uint64(b) } // a method value would not be inlined
 	return uint64((c.mark^r.Mark)&r.MarkMask)|(c.label[0]^word(r.Label[:]))&word(r.LabelMask[:])|(c.label[1]^word(r.Label[8:]))&word(r.LabelMask[8:]) == 0
 }
 

@@ -12,10 +12,11 @@ const typeOffset = EthernetLen - 2
 // IsVLAN reports whether a tag follows an Ethernet type.
 func IsVLAN(ethType uint16) bool { return ethType == EthVLAN || ethType == EthQinQ }
 
-// moveAddresses copies the Ethernet addresses. It loads as rewrites store, so that neither waits for the other.
+// moveAddresses copies the Ethernet addresses four bytes at a time. Frames tend to
+// begin cache lines, and a store that spans two lines is slow.
 func moveAddresses(to, from unsafe.Pointer) {
-	low, high := *(*uint64)(from), *(*uint32)(unsafe.Add(from, 8))
-	*(*uint64)(to), *(*uint32)(unsafe.Add(to, 8)) = low, high
+	target, source := (*[3]uint32)(to), (*[3]uint32)(from)
+	target[0], target[1], target[2] = source[0], source[1], source[2]
 }
 
 // PushVLAN adds an outer tag. It reports false if the buffer has no room.
