@@ -183,9 +183,17 @@ func (m *Memory) UsedWorkers() []WorkerShared { return m.Workers[:m.WorkersUsed.
 
 // CommitCommands gives the command ring its pages now. Else the first flood of misses would pay for them.
 func (m *Memory) CommitCommands() {
-	const end = unsafe.Offsetof(Shared{}.Commands) + unsafe.Sizeof(Shared{}.Commands)
-	begin := int(unsafe.Offsetof(Shared{}.Commands)) & -unix.Getpagesize()
-	_ = unix.Madvise(m.mapping[begin:end], unix.MADV_POPULATE_WRITE) // only advice
+	m.commit(unsafe.Offsetof(Shared{}.Commands), unsafe.Sizeof(Shared{}.Commands))
+}
+
+// CommitSamples gives that many samples their pages now.
+func (m *Memory) CommitSamples(first FlowID, count uintptr) {
+	const size = unsafe.Sizeof(Sample{})
+	m.commit(unsafe.Offsetof(Shared{}.Samples)+uintptr(first)*size, count*size)
+}
+
+func (m *Memory) commit(offset, size uintptr) {
+	_ = unix.Madvise(m.mapping[int(offset)&-unix.Getpagesize():offset+size], unix.MADV_POPULATE_WRITE) // only advice
 }
 
 // Program views a program.

@@ -7,6 +7,7 @@ import (
 
 	"github.com/dpdkswitchd/dpdkswitchd/internal/datapath"
 	"github.com/dpdkswitchd/dpdkswitchd/internal/flow"
+	"github.com/dpdkswitchd/dpdkswitchd/internal/grow"
 	"github.com/dpdkswitchd/dpdkswitchd/internal/packet"
 )
 
@@ -79,11 +80,13 @@ func (f *flows) newID() (id datapath.FlowID) {
 		id, f.freeIDs = f.freeIDs[last], f.freeIDs[:last]
 		return id
 	}
-	if len(f.megaflows) == cap(f.megaflows) { // append would copy a long slice more often
-		f.megaflows = slices.Grow(f.megaflows, len(f.megaflows))
+	// One call for many pages costs less than their faults.
+	const samplesAhead = 1024
+	if id = datapath.FlowID(len(f.megaflows)); id%samplesAhead == 0 {
+		f.session.memory.CommitSamples(id, samplesAhead)
 	}
-	f.megaflows = append(f.megaflows, megaflow{})
-	return datapath.FlowID(len(f.megaflows) - 1)
+	f.megaflows = grow.Append(f.megaflows, megaflow{})
+	return id
 }
 
 func (f *flows) Remove(id datapath.FlowID) {

@@ -8,6 +8,7 @@ import (
 
 	"github.com/dpdkswitchd/dpdkswitchd/internal/datapath"
 	"github.com/dpdkswitchd/dpdkswitchd/internal/flow"
+	"github.com/dpdkswitchd/dpdkswitchd/internal/grow"
 	"github.com/dpdkswitchd/dpdkswitchd/ofproto/openflow"
 )
 
@@ -24,7 +25,7 @@ func (r *rig) useNullFlows() {
 
 func (f *nullFlows) Install(key *flow.Key, _ []flow.Term, _ []datapath.Action, _ datapath.FlowID) (id datapath.FlowID, _ error) {
 	if len(f.free) == 0 {
-		f.free, f.samples = append(f.free, datapath.FlowID(len(f.samples))), push(f.samples, datapath.Sample{})
+		f.free, f.samples = append(f.free, datapath.FlowID(len(f.samples))), grow.Append(f.samples, datapath.Sample{})
 	}
 	id, f.free = f.free[len(f.free)-1], f.free[:len(f.free)-1]
 	f.samples[id] = datapath.Sample(key.Words()[:])

@@ -6,6 +6,7 @@ import (
 
 	"github.com/dpdkswitchd/dpdkswitchd/internal/datapath"
 	"github.com/dpdkswitchd/dpdkswitchd/internal/flow"
+	"github.com/dpdkswitchd/dpdkswitchd/internal/grow"
 	"github.com/dpdkswitchd/dpdkswitchd/ofproto/classifier"
 	"github.com/dpdkswitchd/dpdkswitchd/ofproto/xlate"
 )
@@ -97,7 +98,7 @@ func (c *Cache) remove(e *entry) {
 	c.byMatch.remove(e.hash, e.id)
 	c.leave(e)
 	c.releaseMask(m)
-	e.retired, c.retired = true, push(c.retired, e)
+	e.retired, c.retired = true, grow.Append(c.retired, e)
 }
 
 // forget lets go of a megaflow whose last packets have been credited.

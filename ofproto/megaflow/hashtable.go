@@ -1,7 +1,6 @@
 package megaflow
 
 import (
-	"slices"
 	"unsafe"
 
 	"github.com/dpdkswitchd/dpdkswitchd/internal/prefetch"
@@ -87,12 +86,4 @@ func (t *hashTable[T]) remove(hash uint32, item T) {
 	if t.items--; t.items == 0 {
 		t.slots = nil
 	}
-}
-
-// push is append, but doubles a full slice however long it is, which copies less during a cold start.
-func push[T any](s []T, item T) []T {
-	if len(s) == cap(s) {
-		s = slices.Grow(s, len(s))
-	}
-	return append(s, item)
 }

@@ -3,6 +3,7 @@ package megaflow
 import (
 	"slices"
 
+	"github.com/dpdkswitchd/dpdkswitchd/internal/grow"
 	"github.com/dpdkswitchd/dpdkswitchd/ofproto/table"
 	"github.com/dpdkswitchd/dpdkswitchd/ofproto/xlate"
 )
@@ -78,7 +79,7 @@ func (x *index) link(t *trail, lookups []*dependency, tags []xlate.Tag) {
 
 func (t *trail) use(d *dependency) {
 	t.edges = append(t.edges, edge{d, int32(len(d.users))})
-	d.users = push(d.users, t)
+	d.users = grow.Append(d.users, t)
 }
 
 // unlink cuts a trail's edges, and drops the dependencies that no other has.

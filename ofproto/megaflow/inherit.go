@@ -75,12 +75,15 @@ func (c *Cache) Inherit(megaflows iter.Seq[datapath.Megaflow], recorded Recorded
 				return false
 			}
 			result := c.pipeline.Translate(&c.key, now)
-			if recorded[e.id].accounts == nil || c.agrees(e, result) {
+			agrees := c.agrees(e, result)
+			if agrees || recorded[e.id].accounts == nil {
 				delete(recorded, e.id)
 				c.adopt(e, result)
 				c.credit(e, now)
 			}
-			c.reconcile(e, result, now)
+			if c.stats.Revalidated++; !agrees {
+				c.supersede(e, result, now)
+			}
 			return true
 		})
 	}

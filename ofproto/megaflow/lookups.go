@@ -4,6 +4,7 @@ import (
 	"slices"
 
 	"github.com/dpdkswitchd/dpdkswitchd/internal/flow"
+	"github.com/dpdkswitchd/dpdkswitchd/internal/grow"
 	"github.com/dpdkswitchd/dpdkswitchd/ofproto/classifier"
 	"github.com/dpdkswitchd/dpdkswitchd/ofproto/table"
 	"github.com/dpdkswitchd/dpdkswitchd/ofproto/xlate"
@@ -49,9 +50,9 @@ func (l *lookups) intern(lookup *xlate.Lookup) *dependency {
 	}
 	d := newDependency(&l.byHash, hash)
 	d.visit, d.lookups, d.row = lookup.Visit, l, int32(len(l.rows))
-	l.rows, l.floors = push(l.rows, d), push(l.floors, lookup.Floor)
+	l.rows, l.floors = grow.Append(l.rows, d), grow.Append(l.floors, lookup.Floor)
 	for i := range l.columns {
-		l.columns[i].cells = push(l.columns[i].cells, cell{})
+		l.columns[i].cells = grow.Append(l.columns[i].cells, cell{})
 	}
 	for _, term := range lookup.Terms {
 		cells := l.column(term.Word)

@@ -55,14 +55,18 @@ func (c *Cache) agrees(e *entry, result *xlate.Result) bool {
 	return isCacheable(result) && c.trailOf(e).mask.covers(&result.Mask) && c.flows.Does(e.id, result.Actions)
 }
 
-// reconcile keeps, replaces or removes a megaflow. A successor is installed
-// before its predecessor goes, so that a busy flow never misses.
+// reconcile keeps a megaflow if it agrees with a translation of its sample, and else supersedes it.
 func (c *Cache) reconcile(e *entry, result *xlate.Result, now time.Time) {
-	c.stats.Revalidated++
-	if c.agrees(e, result) {
+	if c.stats.Revalidated++; c.agrees(e, result) {
 		c.adopt(e, result)
-		return
+	} else {
+		c.supersede(e, result, now)
 	}
+}
+
+// supersede replaces or removes a megaflow. A successor is installed before its
+// predecessor goes, so that a busy flow never misses.
+func (c *Cache) supersede(e *entry, result *xlate.Result, now time.Time) {
 	key, old := result.Key, c.trailOf(e)
 	cacheable, fits := isCacheable(result), old.mask.covers(&result.Mask)
 	c.stats.Replaced++

@@ -5,6 +5,7 @@ import (
 
 	"github.com/dpdkswitchd/dpdkswitchd/internal/datapath"
 	"github.com/dpdkswitchd/dpdkswitchd/internal/flow"
+	"github.com/dpdkswitchd/dpdkswitchd/internal/grow"
 )
 
 // The whole key of the packet that caused a megaflow is kept, so that if the
@@ -54,7 +55,7 @@ func (p *rareParts) keep(id datapath.FlowID, key *flow.Key) {
 		return
 	}
 	for len(*p) <= int(id) {
-		*p = push(*p, nil)
+		*p = grow.Append(*p, nil)
 	}
 	(*p)[id] = rareWordsOf(key)
 }

@@ -4,6 +4,7 @@ import (
 	"slices"
 
 	"github.com/dpdkswitchd/dpdkswitchd/internal/datapath"
+	"github.com/dpdkswitchd/dpdkswitchd/internal/grow"
 	"github.com/dpdkswitchd/dpdkswitchd/ofproto/table"
 )
 
@@ -32,12 +33,12 @@ func (c *Cache) takeStale() (stale []datapath.FlowID) {
 	for _, t := range c.stale {
 		t.stale = false
 		for id := t.first; id != 0 && !all; id = c.entries.at(id).next {
-			stale = push(stale, id)
+			stale = grow.Append(stale, id)
 		}
 	}
 	if c.stale = nil; all {
 		for e := range c.entries.installed() {
-			stale = push(stale, e.id)
+			stale = grow.Append(stale, e.id)
 		}
 	}
 	slices.Sort(stale) // as their entries, samples and counters lie in memory
@@ -73,10 +74,10 @@ func (c *Cache) markUsers(d *dependency) {
 	if d.marked {
 		return
 	}
-	d.marked, c.marked = true, push(c.marked, d)
+	d.marked, c.marked = true, grow.Append(c.marked, d)
 	for _, t := range d.users {
 		if !t.stale {
-			t.stale, c.stale = true, push(c.stale, t)
+			t.stale, c.stale = true, grow.Append(c.stale, t)
 		}
 	}
 }

@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"github.com/dpdkswitchd/dpdkswitchd/internal/datapath"
+	"github.com/dpdkswitchd/dpdkswitchd/internal/grow"
 	"github.com/dpdkswitchd/dpdkswitchd/ofproto/classifier"
 	"github.com/dpdkswitchd/dpdkswitchd/ofproto/xlate"
 )
@@ -43,7 +44,7 @@ func (s *trails) add(t *trail) {
 	if last := len(s.freeIDs) - 1; last >= 0 {
 		t.id, s.freeIDs = s.freeIDs[last], s.freeIDs[:last]
 	} else {
-		s.byID = push(s.byID, nil)
+		s.byID = grow.Append(s.byID, nil)
 		t.id = trailID(len(s.byID))
 	}
 	s.byID[t.id-1] = t
@@ -51,7 +52,7 @@ func (s *trails) add(t *trail) {
 }
 
 func (s *trails) remove(t *trail) {
-	s.byID[t.id-1], s.freeIDs = nil, push(s.freeIDs, t.id)
+	s.byID[t.id-1], s.freeIDs = nil, grow.Append(s.freeIDs, t.id)
 	if s.byHash.remove(t.hash, t.id); s.byHash.items == 0 {
 		*s = trails{}
 	}
