@@ -7,6 +7,9 @@ import (
 	"github.com/dpdkswitchd/dpdkswitchd/internal/packet"
 )
 
+// AllVLANs, as the number of tags to parse, also steps over those that a key has no room for.
+const AllVLANs = MaxVLANs + 1
+
 // Extract sets every header field of the key from a frame, and leaves the
 // metadata alone. It parses at most vlans tags. The fields of a header that is
 // cut short or malformed are zero, as are those of the headers behind it.
@@ -78,6 +81,9 @@ func (k *Key) extractL2(frame []byte, vlans int) (at int, ethType uint16) {
 		tci.Set(binary.BigEndian.Uint16(frame[at:]) | VLANPresent)
 		at, ethType = at+packet.VLANLen, binary.BigEndian.Uint16(frame[at+2:])
 		tpid, tci = &k.InnerTPID, &k.InnerVLANTCI
+	}
+	for vlans == AllVLANs && packet.IsVLAN(ethType) && len(frame) >= at+packet.VLANLen {
+		at, ethType = at+packet.VLANLen, binary.BigEndian.Uint16(frame[at+2:])
 	}
 	const snap = "\xaa\xaa\x03\x00\x00\x00"
 	if ethType < lowestType {

@@ -72,9 +72,6 @@ func (x *translation) willWrite(w flow.Word, bits uint64) {
 
 // flush brings the real packet in line with the key.
 func (x *translation) flush() {
-	if x.tagsOwned {
-		x.flushTags()
-	}
 	for dirty := x.dirtyWords; dirty != 0; dirty &= dirty - 1 {
 		w := flow.Word(bits.TrailingZeros32(dirty))
 		p, value := &x.pending[w], x.key.Words()[w]
@@ -82,7 +79,10 @@ func (x *translation) flush() {
 			x.put(x.sets.action(datapath.Set{Word: w, Value: value & p.bits, Mask: p.bits}))
 		}
 	}
-	x.discardWrites()
+	// Tags come last, as a write that follows a push or a pop costs another parse.
+	if x.discardWrites(); x.tagsOwned {
+		x.flushTags()
+	}
 }
 
 // recentSets spares an allocation for each write that an earlier translation made too.

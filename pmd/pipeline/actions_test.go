@@ -114,6 +114,28 @@ func TestShortCutsAgreeWithTheInterpreter(t *testing.T) {
 	}
 }
 
+func TestPushedTagsHideNoHeaderFromAWrite(t *testing.T) {
+	before, after := udp, udp
+	before.vlan, after.vlan, after.ttl, after.dstPort = 5, 5, 9, 80
+	writes := setsBetween(before.frame(t), after.frame(t))
+	for pushes := range 4 {
+		r, want := newRig(t), packet.NewBuffer(after.frame(t))
+		var actions []datapath.Action
+		for range pushes {
+			actions = append(actions, datapath.PushVLAN{TPID: packet.EthQinQ, TCI: 7})
+			want.PushVLAN(packet.EthQinQ, 7)
+		}
+		r.installAll(inPort, 0, slices.Concat(actions, []datapath.Action{datapath.Hash{}}, writes, []datapath.Action{datapath.Recirculate{ID: 1}})...)
+		r.receive(before.frame(t))
+		if _, key, _ := r.nextMiss(); key.EthType != keyOf(want.Bytes()).EthType || key.InnerTPID != (flow.U16{}) {
+			t.Errorf("after %d pushes, the next lookup saw the type %x, and the inner tag %x", pushes, key.EthType, key.InnerTPID)
+		}
+		r.installAll(inPort, 1, out)
+		r.receive(before.frame(t))
+		r.expect(outPort, want.Bytes(), want.Bytes())
+	}
+}
+
 func TestMPLSComesAndGoes(t *testing.T) {
 	r, frame := newRig(t), udp.frame(t)
 	r.installAll(inPort, 0, datapath.PushMPLS{EthType: packet.EthMPLS, Entry: 0x5140}, other, datapath.PopMPLS{EthType: packet.EthIPv4}, out)

@@ -79,7 +79,7 @@ func (p *Pipeline) runOnFragments(op *datapath.Op, last *flow.Packet, whole *con
 				twins = append(twins, twin)
 			}
 		}
-		p.run(op, twins, progress{accounted: state.accounted})
+		p.run(op, twins, progress{tagged: state.tagged, accounted: state.accounted})
 		p.used = used
 	}
 }

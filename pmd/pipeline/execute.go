@@ -1,6 +1,8 @@
 package pipeline
 
 import (
+	"slices"
+
 	"github.com/dpdkswitchd/dpdkswitchd/internal/datapath"
 	"github.com/dpdkswitchd/dpdkswitchd/internal/flow"
 	"github.com/dpdkswitchd/dpdkswitchd/internal/packet"
@@ -9,6 +11,7 @@ import (
 // progress is what a list of ops knows about its packets.
 type progress struct {
 	parsed bool // the keys agree with the frames
+	tagged bool // a VLAN tag was pushed, so the frames may have more than a lookup parses
 	// accounted is set once the packets were sent somewhere or counted as
 	// dropped, or if they are copies whose originals will be.
 	accounted bool
@@ -31,7 +34,12 @@ func (s *progress) measure(group []*flow.Packet) datapath.Counters {
 // whether it sent them anywhere or counted them as dropped.
 func (p *Pipeline) run(op *datapath.Op, group []*flow.Packet, state progress) (delivered bool) {
 	for ; len(group) > 0 && op.Code != datapath.OpEnd; op = op.Next() {
-		if !state.parsed && needsKeys(op.Code) {
+		if state.tagged && (op.Code == datapath.OpSet || op.Code == datapath.OpConntrack) {
+			// A pushed tag must not hide a header from an op. But only keys that keep to the limit will do for others.
+			flow.Parse(group, flow.AllVLANs)
+			state.tagged = slices.ContainsFunc(group, hasInnerTag)
+			state.parsed = !state.tagged
+		} else if !state.parsed && needsKeys(op.Code) {
 			flow.Parse(group, p.VLANs)
 			state.parsed = true
 		}
@@ -42,6 +50,7 @@ func (p *Pipeline) run(op *datapath.Op, group []*flow.Packet, state progress) (d
 			set(group, datapath.Operand[datapath.SetOperand](op))
 		case datapath.OpPushVLAN, datapath.OpPopVLAN, datapath.OpPushMPLS, datapath.OpPopMPLS, datapath.OpPushEthernet, datapath.OpPopEthernet:
 			group, state.parsed = p.editTags(op, group), false
+			state.tagged = state.tagged || op.Code == datapath.OpPushVLAN
 		case datapath.OpHash, datapath.OpSymmetricHash:
 			setHash(group, *datapath.Operand[uint32](op), op.Code == datapath.OpSymmetricHash)
 		case datapath.OpMeter:
@@ -84,6 +93,8 @@ func (p *Pipeline) run(op *datapath.Op, group []*flow.Packet, state progress) (d
 	}
 	return delivered
 }
+
+func hasInnerTag(pkt *flow.Packet) bool { return pkt.InnerTPID != flow.U16{} }
 
 func needsKeys(code datapath.Opcode) bool {
 	const blind = 1<<datapath.OpOutput | 1<<datapath.OpPushVLAN | 1<<datapath.OpPopVLAN | 1<<datapath.OpPushMPLS |
