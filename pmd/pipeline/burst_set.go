@@ -16,6 +16,8 @@ var bitOfProduct = func() (table [MaxBurst]uint8) {
 	return table
 }()
 
+func allOf(count int) burstSet { return 1<<count - 1 }
+
 func (s burstSet) first() int     { return int(bitOfProduct[(s&-s)*deBruijn>>58]) }
 func (s burstSet) rest() burstSet { return s & (s - 1) }
 func (s burstSet) len() int       { return bits.OnesCount64(uint64(s)) }

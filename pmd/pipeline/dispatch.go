@@ -30,14 +30,12 @@ func buffersOf(group []*flow.Packet, room *[MaxBurst]*packet.Buffer) []*packet.B
 
 // interpret runs the ops of each packet's program.
 func (p *Pipeline) interpret(group []*flow.Packet, programs []datapath.ProgramRef) {
-	// Gathering pays only while it finds company, and would take quadratic time if it never did.
-	for patience := 2; len(group) > 0; {
+	if len(group) > 2 && leadingRun(programs) < len(group) {
+		var sorted sortedBurst
+		group, programs = sorted.fill(&p.kin, group, programs)
+	}
+	for len(group) > 0 {
 		same := leadingRun(programs)
-		if same < len(group) && patience > 0 {
-			if same = gather(group, programs, same); same <= 2 {
-				patience--
-			}
-		}
 		p.run(p.memory.Program(programs[0]).Ops(), group[:same], progress{parsed: true})
 		group, programs = group[same:], programs[same:]
 	}
@@ -48,20 +46,23 @@ func (p *Pipeline) executeAll(value uint64, group []*flow.Packet, state progress
 	record := p.record(value)
 	record.Add(state.measure(group))
 	p.shared.Counters.EMCHits += uint64(len(group))
-	// Where a program has no edits to combine, an op at a time is the faster way.
+	// Where a program has no edits to combine, or few packets, an op at a time is the faster way.
+	const few = 2
 	program := p.memory.Program(record.Program)
-	if program.Edits&datapath.EditHeaders == 0 {
+	if program.Edits&datapath.EditHeaders == 0 || len(group) <= few {
 		p.run(program.Ops(), group, state)
 		return
 	}
 	if !state.parsed {
 		flow.Parse(group, p.VLANs)
 	}
-	var programs [MaxBurst]datapath.ProgramRef
+	var programRoom [MaxBurst]datapath.ProgramRef
+	var frameRoom [MaxBurst]*packet.Buffer
+	programs := programRoom[:len(group)]
 	for i := range programs {
 		programs[i] = record.Program
 	}
-	p.execute(group, programs[:len(group)])
+	p.runHeaders(portOf(group[0]), buffersOf(group, &frameRoom), programs)
 }
 
 // leadingRun counts the elements at the front that equal the first.
@@ -75,23 +76,33 @@ func leadingRun[T comparable](list []T) int {
 	return len(list)
 }
 
-// gather moves all packets that have the program of the leading run, which is
-// same long, up behind it, and returns their number. No packet passes one with
-// the same program.
-func gather(group []*flow.Packet, programs []datapath.ProgramRef, same int) int {
-	var others [MaxBurst]*flow.Packet
-	var otherPrograms [MaxBurst]datapath.ProgramRef
-	program, rest := programs[0], 0
-	for i := same; i < len(group); i++ {
-		if programs[i] == program {
-			group[same] = group[i]
-			same++
-		} else {
-			others[rest], otherPrograms[rest] = group[i], programs[i]
-			rest++
+// kinship has, for each hash of a program, the packets that have such a one. It is empty between uses.
+type kinship [1 << 8]burstSet
+
+func (k *kinship) of(program datapath.ProgramRef) *burstSet {
+	const goldenRatio = 0x9e3779b1
+	return &k[uint32(program)*goldenRatio>>24]
+}
+
+type sortedBurst struct {
+	group    [MaxBurst]*flow.Packet
+	programs [MaxBurst]datapath.ProgramRef
+}
+
+// fill brings the packets of each program together, but for rare collisions. No
+// packet passes one with the same program.
+func (s *sortedBurst) fill(kin *kinship, group []*flow.Packet, programs []datapath.ProgramRef) ([]*flow.Packet, []datapath.ProgramRef) {
+	for i, program := range programs {
+		*kin.of(program) |= 1 << (i % MaxBurst)
+	}
+	count := 0
+	for pending := allOf(len(group)); pending != 0; {
+		set := kin.of(programs[pending.first()])
+		for pending &^= *set; *set != 0; *set = set.rest() {
+			i := set.first()
+			s.group[count], s.programs[count] = group[i], programs[i]
+			count++
 		}
 	}
-	copy(group[same:], others[:rest])
-	copy(programs[same:], otherPrograms[:rest])
-	return same
+	return s.group[:count], s.programs[:count]
 }

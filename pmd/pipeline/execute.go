@@ -139,15 +139,17 @@ func (p *Pipeline) output(to *datapath.Output, group []*flow.Packet) {
 }
 
 func (p *Pipeline) checkLength(check *datapath.CheckLengthOperand, group []*flow.Packet, state progress) (delivered bool) {
-	var room [MaxBurst]*flow.Packet
-	larger, others := room[:0], group[:0]
-	for _, pkt := range group {
+	var larger burstSet
+	for i, pkt := range group {
 		if uint64(pkt.Buf.SegmentLen()) > check.Length {
-			larger = append(larger, pkt)
-		} else {
-			others = append(others, pkt)
+			larger |= 1 << i
 		}
 	}
-	delivered = len(larger) > 0 && p.consume(&check.Larger, larger, state)
-	return len(others) > 0 && p.consume(check.Larger.Next(), others, state) || delivered
+	others := allOf(len(group)) &^ larger
+	if larger != 0 {
+		var room [MaxBurst]*flow.Packet
+		copy(room[:], group)
+		delivered = p.consume(&check.Larger, keep(room[:len(group)], larger), state)
+	}
+	return others != 0 && p.consume(check.Larger.Next(), keep(group, others), state) || delivered
 }

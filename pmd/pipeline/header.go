@@ -24,7 +24,7 @@ func (p *Pipeline) runHeaders(in datapath.PortID, frames []*packet.Buffer, progr
 		stuck = editTag(code, frames, programs)
 		p.dropSet(in, datapath.DropNoHeadroom, frames, stuck)
 	}
-	for pending := burstSet(1)<<len(frames) - 1; pending != 0; {
+	for pending := allOf(len(frames)); pending != 0; {
 		exit := programAt(code, programs[pending.first()]).Exit
 		set := bound[exit]
 		bound[exit], pending = 0, pending&^set

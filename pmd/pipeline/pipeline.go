@@ -70,6 +70,7 @@ type Pipeline struct {
 	group    [MaxBurst]*flow.Packet // the burst, to be reordered and filtered in place
 	copies   [MaxBurst]*packet.Buffer
 	depth    int // of recirculation
+	kin      kinship
 	outputs  outputs
 	parked   parking
 	pieces   pieces
