@@ -145,7 +145,7 @@ func (w *kernelWorker) offer(in *link, b *packet.Buffer, key shortcut.Key, bulk 
 	}
 	program := w.memory.Program(record.Program)
 	port, ok := program.Exit.Port()
-	if !ok || program.Edits&datapath.EditTag != 0 {
+	if !ok || program.Edits&datapath.EditTags != 0 {
 		return
 	}
 	out := w.links[port].Load()

@@ -37,8 +37,7 @@ func (c *Compiler) Compile(actions []Action) ([]uint64, error) {
 	if len(c.code)*8 > MaxProgramBytes {
 		c.err = fmt.Errorf("%w: they compile to more than %d bytes", ErrTooManyActions, MaxProgramBytes)
 	}
-	program := ProgramOf(c.code)
-	program.summarize(actions)
+	ProgramOf(c.code).summarize()
 	return c.code, c.err
 }
 
@@ -139,7 +138,10 @@ func (a Meter) compile(c *compiler) {
 	emit(c, OpMeter, a)
 }
 
-func (a PushVLAN) compile(c *compiler)     { emit(c, OpPushVLAN, a) }
+func (a PushVLAN) compile(c *compiler) {
+	emit(c, OpPushVLAN, PushVLAN{a.TPID, a.TCI &^ flow.VLANPresent})
+}
+
 func (PopVLAN) compile(c *compiler)        { emit(c, OpPopVLAN, struct{}{}) }
 func (a PopMPLS) compile(c *compiler)      { emit(c, OpPopMPLS, a) }
 func (PushEthernet) compile(c *compiler)   { emit(c, OpPushEthernet, struct{}{}) }

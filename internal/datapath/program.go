@@ -1,6 +1,8 @@
 package datapath
 
 import (
+	"math"
+	"math/bits"
 	"unsafe"
 
 	"github.com/dpdkswitchd/dpdkswitchd/internal/flow"
@@ -10,20 +12,17 @@ import (
 // Program is a compiled list of actions: this header, then ops up to an OpEnd.
 // It holds no pointers, and workers run it where it lies in shared memory.
 //
-// Most megaflows only drop, or else rewrite Ethernet addresses and the TTL, push or
-// pop a VLAN tag, and send to one port. The header describes such a program in full,
-// so that a burst can be forwarded without interpreting anything.
+// Most megaflows only drop, or else rewrite Ethernet addresses and the TTL, edit
+// VLAN tags and MPLS labels, and send to one port. The header describes such a
+// program, so that its frames need no keys, and need not be sorted by program.
 type Program struct {
 	Edits Edits
-	TTL   uint8 // to store, unless it is zero
-	Pop   bool
-	_     byte
+	TTL   uint8  // to store, unless it is zero
+	tags  uint16 // see Tags
 	Exit  Exit
 	// The first 12 bytes of the frame become (bytes & Keep) | Store.
 	KeepLow, StoreLow   uint64
 	KeepHigh, StoreHigh uint32
-	Push                PushVLAN // unless Pop is set
-	_                   uint32
 }
 
 // Edits is the set of changes that a program's header asks for.
@@ -32,7 +31,7 @@ type Edits uint8
 // The edits, in the order in which they are made.
 const (
 	EditHeaders Edits = 1 << iota // the Ethernet addresses and the TTL
-	EditTag                       // a pop or a push
+	EditTags                      // the ops from Tags on
 )
 
 // Exit is where a program's header sends a frame: to the port of that ID, or to one of these.
@@ -54,56 +53,55 @@ func ProgramOf(code []uint64) *Program { return (*Program)(unsafe.Pointer(&code[
 // Ops returns the program's first op.
 func (p *Program) Ops() *Op { return (*Op)(unsafe.Add(unsafe.Pointer(p), unsafe.Sizeof(*p))) }
 
+// Tags returns the first op that edits tags. Only such ops lie between it and the output.
+func (p *Program) Tags() *Op { return (*Op)(unsafe.Add(unsafe.Pointer(p), p.tags)) }
+
 const (
-	ttlBits     = 0xff << (8 * (unsafe.Offsetof(flow.Key{}.IPTTL) % 8))
-	addressBits = 1<<32 - 1 // of flow.WordEthType
+	ttlBits = 0xff << (8 * (unsafe.Offsetof(flow.Key{}.IPTTL) % 8))
+	// Of flow.WordEthType.
+	addressBits = 1<<32 - 1
+	tciShift    = 8 * (unsafe.Offsetof(flow.Key{}.VLANTCI) % 8)
 )
 
-func (p *Program) summarize(actions []Action) {
-	*p = Program{Exit: ExitDropped, KeepLow: ^uint64(0), KeepHigh: ^uint32(0)}
-	if len(actions) == 0 || len(actions) == 1 && actions[0] == (Drop{Reason: DropByRule}) {
+// summarize writes the header of a program whose ops are complete.
+func (p *Program) summarize() {
+	*p = Program{Exit: ExitInterpreter, KeepLow: ^uint64(0), KeepHigh: ^uint32(0)}
+	header, op := *p, p.Ops()
+	if op.Code == OpEnd || op.Code == OpDrop && Operand[Drop](op).Reason == DropByRule {
+		p.Exit = ExitDropped
 		return
 	}
-	p.Exit = ExitInterpreter
-	output, ok := actions[len(actions)-1].(Output)
-	if !ok || output.MaxLen != 0 {
-		return
+	for ; op.Code == OpSet && header.absorb(Operand[SetOperand](op)); op = op.Next() {
+		header.Edits = EditHeaders
 	}
-	simple := *p
-	simple.Exit = Exit(output.Port)
-	for _, action := range actions[:len(actions)-1] {
-		if !simple.absorb(action) {
-			return
-		}
+	tags := uintptr(unsafe.Pointer(op)) - uintptr(unsafe.Pointer(p))
+	for ; op.editsTags(); op = op.Next() {
+		header.Edits |= EditTags
 	}
-	*p = simple
+	if op.Code == OpOutput && op.Next().Code == OpEnd && Operand[Output](op).MaxLen == 0 && tags <= math.MaxUint16 {
+		header.Exit, header.tags = Exit(Operand[Output](op).Port), uint16(tags)
+		*p = header
+	}
 }
 
-// absorb adds an action to the header, and reports whether the header can tell it.
-func (p *Program) absorb(action Action) bool {
-	retagged := p.Edits&EditTag != 0
-	switch a := action.(type) {
-	case PushVLAN:
-		p.Edits, p.Push = p.Edits|EditTag, PushVLAN{a.TPID, a.TCI &^ flow.VLANPresent}
-		return !retagged
-	case PopVLAN:
-		p.Edits, p.Pop = p.Edits|EditTag, true
-		return !retagged
-	case Set:
-		set := SetOperand{uint64(a.Word), a.Value & a.Mask, a.Mask}
-		switch p.Edits |= EditHeaders; {
-		case a.Word == flow.WordEthDst:
-			p.KeepLow, p.StoreLow = p.KeepLow&^set.Mask, p.StoreLow&^set.Mask|set.Value
-		case set.IsAddresses():
-			p.KeepHigh, p.StoreHigh = p.KeepHigh&^uint32(set.Mask), p.StoreHigh&^uint32(set.Mask)|uint32(set.Value)
-		case set.IsTTL() && set.Value != 0 && !retagged:
-			p.TTL = uint8(set.Value / (ttlBits / 0xff))
-		default:
-			return false
-		}
-		return true
+// absorb adds a write to the header, and reports whether the header can tell it.
+func (p *Program) absorb(set *SetOperand) bool {
+	switch {
+	case set.Word == uint64(flow.WordEthDst):
+		p.KeepLow, p.StoreLow = p.KeepLow&^set.Mask, p.StoreLow&^set.Mask|set.Value
+	case set.IsAddresses():
+		p.KeepHigh, p.StoreHigh = p.KeepHigh&^uint32(set.Mask), p.StoreHigh&^uint32(set.Mask)|uint32(set.Value)
+	case set.IsTTL() && set.Value != 0:
+		p.TTL = uint8(set.Value / (ttlBits / 0xff))
+	default:
+		return false
 	}
-	return false
+	return true
+}
+
+func (o *Op) editsTags() bool {
+	const tagOps = 1<<OpPushVLAN | 1<<OpPopVLAN | 1<<OpPushMPLS | 1<<OpPopMPLS
+	return tagOps>>o.Code&1 != 0 || o.Code == OpSet && Operand[SetOperand](o).isTCI()
 }
 
 // Opcode selects what an op does.
@@ -166,6 +164,15 @@ func (s *SetOperand) IsAddresses() bool {
 
 // IsTTL reports whether only the TTL is set.
 func (s *SetOperand) IsTTL() bool { return s.Word == uint64(flow.WordIP) && s.Mask == ttlBits }
+
+func (s *SetOperand) isTCI() bool {
+	return s.Word == uint64(flow.WordEthType) && s.Mask&^(0xffff<<tciShift) == 0
+}
+
+// TCI returns what is set of the outer VLAN tag, if Word is flow.WordEthType.
+func (s *SetOperand) TCI() (value, mask uint16) {
+	return bits.ReverseBytes16(uint16(s.Value >> tciShift)), bits.ReverseBytes16(uint16(s.Mask >> tciShift))
+}
 
 // TunnelTemplate is followed by the outer headers.
 type TunnelTemplate struct {

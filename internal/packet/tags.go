@@ -12,11 +12,11 @@ const typeOffset = EthernetLen - 2
 // IsVLAN reports whether a tag follows an Ethernet type.
 func IsVLAN(ethType uint16) bool { return ethType == EthVLAN || ethType == EthQinQ }
 
-// moveAddresses copies the Ethernet addresses four bytes at a time. Frames tend to
-// begin cache lines, and a store that spans two lines is slow.
+// moveAddresses copies the Ethernet addresses, the short part first: frames tend
+// to begin cache lines, and a store that spans two is slow.
 func moveAddresses(to, from unsafe.Pointer) {
-	target, source := (*[3]uint32)(to), (*[3]uint32)(from)
-	target[0], target[1], target[2] = source[0], source[1], source[2]
+	low, high := *(*uint32)(from), *(*uint64)(unsafe.Add(from, 4))
+	*(*uint32)(to), *(*uint64)(unsafe.Add(to, 4)) = low, high
 }
 
 // PushVLAN adds an outer tag. It reports false if the buffer has no room.
@@ -38,9 +38,22 @@ func (b *Buffer) PrependVLAN(tpid, tci uint16) {
 
 // PopVLAN removes the outer tag, if there is one.
 func (b *Buffer) PopVLAN() {
-	if frame := b.Data(); b.Len() >= EthernetLen+VLANLen && IsVLAN(binary.BigEndian.Uint16((*[EthernetLen]byte)(frame)[typeOffset:])) {
-		moveAddresses(unsafe.Add(frame, VLANLen), frame)
+	if b.isTagged() {
+		moveAddresses(unsafe.Add(b.Data(), VLANLen), b.Data())
 		b.Pull(VLANLen)
+	}
+}
+
+func (b *Buffer) isTagged() bool {
+	return b.Len() >= EthernetLen+VLANLen && IsVLAN(binary.BigEndian.Uint16((*[EthernetLen]byte)(b.Data())[typeOffset:]))
+}
+
+// SetTCI changes some bits of the outer tag, if there is one. Its DEI bit stays as it is.
+func (b *Buffer) SetTCI(value, mask uint16) {
+	const dei = 0x1000
+	if mask &^= dei; b.isTagged() {
+		tci := (*[2]byte)(unsafe.Add(b.Data(), EthernetLen))[:]
+		binary.BigEndian.PutUint16(tci, binary.BigEndian.Uint16(tci)&^mask|value&mask)
 	}
 }
 

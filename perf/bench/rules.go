@@ -78,6 +78,14 @@ func overIPv6(frames [][]byte) (converted [][]byte) {
 	return converted
 }
 
+// inVLAN returns the frames with a tag.
+func inVLAN(frames [][]byte) (tagged [][]byte) {
+	for _, f := range frames {
+		tagged = append(tagged, slices.Concat(f[:12], []byte{0x81, 0, 0, 5}, f[12:]))
+	}
+	return tagged
+}
+
 // accessList lets all traffic through to table 1, some of it by rules of five fields.
 func accessList(frames [][]byte) []string {
 	return append(numbered(len(frames), func(n int) string {

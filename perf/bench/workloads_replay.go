@@ -61,6 +61,13 @@ func replayWorkloads() []Workload {
 			return s.replay(eachOnce(replayed))
 		}}
 	}
+	// ownActions is a workload in which few packets of a burst have the same actions.
+	ownActions := func(name, about, format string, frames func([][]byte) [][]byte) Workload {
+		return Workload{Name: name, About: "1,000 routes that each " + about + "; 8,192 flows", metrics: rate, run: func(s *subject) []float64 {
+			s.addSwitch(2, routes(1000, func(n int) string { return fmt.Sprintf(format, 100+n, nextHop(n)) })...)
+			return s.replay(frames(eachOnce(8192)))
+		}}
+	}
 	standard := func(w Workload) Workload {
 		w.Standard = true
 		return w
@@ -101,6 +108,9 @@ func replayWorkloads() []Workload {
 		}),
 		edit("vlan", "a VLAN tag pushed", "ip,actions=push_vlan:0x8100,set_field:4196->vlan_vid,"+toSink),
 		edit("mpls", "an MPLS label pushed", "ip,actions=push_mpls:0x8847,set_field:100->mpls_label,"+toSink),
+		ownActions("route-push", "push a VLAN tag of their own", "push_vlan:0x8100,set_field:0x1%03x->vlan_vid,%s", slices.Clone),
+		ownActions("route-vlan", "move tagged frames to a VLAN of their own", "mod_vlan_vid:%d,%s", inVLAN),
+		ownActions("route-dnat", "rewrite the destination address in their own way", "load:%#x->NXM_OF_IP_DST[],%s", slices.Clone),
 		edit("l4-rewrite", "an address and both ports rewritten", "udp,actions=set_field:192.0.2.1->ip_dst,set_field:53->udp_dst,set_field:7->udp_src,"+toSink),
 		edit("select-group", "a select group of four buckets", "group_id=1,type=select"+buckets, "ip,actions=group:1"),
 		edit("meter", "a meter that is never exceeded", "meter=1,pktps,band=type=drop,rate=1000000000", "ip,actions=meter:1,"+toSink),

@@ -92,7 +92,8 @@ func TestShortCutsAgreeWithTheInterpreter(t *testing.T) {
 			datapath.Set{Word: flow.WordIP, Value: rng.Uint64N(3) << 16, Mask: 0xff << 16},
 			datapath.Set{Word: flow.WordMPLS, Value: rng.Uint64(), Mask: 0xfffeffff},
 			datapath.PushVLAN{TPID: packet.EthVLAN, TCI: uint16(rng.Uint32())}, datapath.PopVLAN{},
-			datapath.PushMPLS{EthType: packet.EthMPLS, Entry: 0x140},
+			datapath.PushMPLS{EthType: packet.EthMPLS, Entry: 0x140}, datapath.PopMPLS{EthType: packet.EthIPv4},
+			datapath.Set{Word: flow.WordEthType, Value: rng.Uint64(), Mask: rng.Uint64() << 48},
 		}
 		var short, long []datapath.Action
 		for range rng.IntN(4) {

@@ -20,8 +20,8 @@ func (p *Pipeline) runHeaders(in datapath.PortID, frames []*packet.Buffer, progr
 		editHeaders(code, frames, programs)
 	}
 	var stuck burstSet
-	if edits&datapath.EditTag != 0 {
-		stuck = editTag(code, frames, programs)
+	if edits&datapath.EditTags != 0 {
+		stuck = runTagOps(code, frames, programs)
 		p.dropSet(in, datapath.DropNoHeadroom, frames, stuck)
 	}
 	for pending := allOf(len(frames)); pending != 0; {
@@ -79,14 +79,18 @@ func editHeaders(code unsafe.Pointer, frames []*packet.Buffer, programs []datapa
 	}
 }
 
-// editTag returns the frames that had no room for their tag.
-func editTag(code unsafe.Pointer, frames []*packet.Buffer, programs []datapath.ProgramRef) (stuck burstSet) {
+// runTagOps returns the frames that had no room for a tag.
+func runTagOps(code unsafe.Pointer, frames []*packet.Buffer, programs []datapath.ProgramRef) (stuck burstSet) {
 	for i, b := range frames {
-		switch program := programAt(code, programs[i]); {
-		case program.Pop:
-			b.PopVLAN()
-		case program.Edits&datapath.EditTag != 0 && !b.PushVLAN(program.Push.TPID, program.Push.TCI):
-			stuck |= 1 << i
+		program := programAt(code, programs[i])
+		if program.Edits&datapath.EditTags == 0 {
+			continue
+		}
+		for op := program.Tags(); op.Code != datapath.OpOutput; op = op.Next() {
+			if !editTag(op, b) {
+				stuck |= 1 << i
+				break
+			}
 		}
 	}
 	return stuck

@@ -64,15 +64,12 @@ func storeMetadata(pkt *flow.Packet) bool {
 }
 
 func storeEthernet(pkt *flow.Packet) bool {
-	frame := pkt.Buf.Bytes()
-	*(*[12]byte)(frame) = [12]byte(pkt.Bytes()[:])
+	*(*[12]byte)(pkt.Buf.Bytes()) = [12]byte(pkt.Bytes()[:])
 	if pkt.VLANTPID == (flow.U16{}) {
 		pkt.VLANTCI = flow.U16{}
 		return true
 	}
-	// The key has no room for the DEI bit, which stays as it is.
-	tag := frame[packet.EthernetLen:]
-	binary.BigEndian.PutUint16(tag, pkt.VLANTCI.Get()&^flow.VLANPresent|binary.BigEndian.Uint16(tag)&flow.VLANPresent)
+	pkt.Buf.SetTCI(pkt.VLANTCI.Get(), 0xffff)
 	pkt.VLANTCI.Set(pkt.VLANTCI.Get() | flow.VLANPresent)
 	return true
 }
@@ -191,52 +188,4 @@ func storeNeighbor(pkt *flow.Packet) bool {
 	}
 	pkt.Residue |= flow.ResidueHeaders
 	return true
-}
-
-// prependVLANs tags packets until one lacks the headroom, and returns their number.
-func prependVLANs(tag *datapath.PushVLAN, group []*flow.Packet) int {
-	tpid, tci := tag.TPID, tag.TCI&^flow.VLANPresent
-	for i, pkt := range group {
-		if pkt.Buf.Headroom() < packet.VLANLen {
-			return i
-		}
-		pkt.Buf.PrependVLAN(tpid, tci)
-	}
-	return len(group)
-}
-
-// editTags pushes or pops a VLAN tag or an MPLS label, and returns the packets that had room.
-func (p *Pipeline) editTags(op *datapath.Op, group []*flow.Packet) []*flow.Packet {
-	kept := group[:0]
-	if op.Code == datapath.OpPushVLAN {
-		kept = group[:prependVLANs(datapath.Operand[datapath.PushVLAN](op), group)]
-	}
-	for _, pkt := range group[len(kept):] {
-		fits := true
-		switch op.Code {
-		case datapath.OpPushVLAN:
-			tag := datapath.Operand[datapath.PushVLAN](op)
-			fits = pkt.Buf.PushVLAN(tag.TPID, tag.TCI&^flow.VLANPresent)
-		case datapath.OpPopVLAN:
-			pkt.Buf.PopVLAN()
-		case datapath.OpPushMPLS:
-			label := datapath.Operand[datapath.PushMPLSOperand](op)
-			fits = pkt.Buf.PushMPLS(uint16(label.EthType), label.Entry)
-		case datapath.OpPushEthernet:
-			fits = pkt.Buf.PushEthernet()
-		case datapath.OpPopEthernet:
-			if !pkt.Buf.PopEthernet() {
-				p.drop(datapath.DropRunt, pkt)
-				continue
-			}
-		default:
-			pkt.Buf.PopMPLS(datapath.Operand[datapath.PopMPLS](op).EthType)
-		}
-		if fits {
-			kept = append(kept, pkt)
-		} else {
-			p.drop(datapath.DropNoHeadroom, pkt)
-		}
-	}
-	return kept
 }
