@@ -15,10 +15,11 @@ import (
 // Most megaflows only drop, or else rewrite Ethernet addresses and the TTL, edit
 // VLAN tags and MPLS labels, and send to one port. The header describes such a
 // program, so that its frames need no keys, and need not be sorted by program.
+// Of any other, it describes those rewrites with which that begins.
 type Program struct {
 	Edits Edits
 	TTL   uint8  // to store, unless it is zero
-	tags  uint16 // see Tags
+	rest  uint16 // see Rest
 	Exit  Exit
 	// The first 12 bytes of the frame become (bytes & Keep) | Store.
 	KeepLow, StoreLow   uint64
@@ -31,16 +32,16 @@ type Edits uint8
 // The edits, in the order in which they are made.
 const (
 	EditHeaders Edits = 1 << iota // the Ethernet addresses and the TTL
-	EditTags                      // the ops from Tags on
+	EditTags                      // the ops from Rest on
 )
 
 // Exit is where a program's header sends a frame: to the port of that ID, or to one of these.
 type Exit uint32
 
-// The exits that are no ports. Their headers edit nothing.
+// The exits that are no ports.
 const (
 	ExitDropped     Exit = MaxPorts + iota // by rule
-	ExitInterpreter                        // only the ops tell
+	ExitInterpreter                        // the ops from Rest on tell
 	NumExits
 )
 
@@ -53,8 +54,8 @@ func ProgramOf(code []uint64) *Program { return (*Program)(unsafe.Pointer(&code[
 // Ops returns the program's first op.
 func (p *Program) Ops() *Op { return (*Op)(unsafe.Add(unsafe.Pointer(p), unsafe.Sizeof(*p))) }
 
-// Tags returns the first op that edits tags. Only such ops lie between it and the output.
-func (p *Program) Tags() *Op { return (*Op)(unsafe.Add(unsafe.Pointer(p), p.tags)) }
+// Rest returns the first op behind those that EditHeaders stands for.
+func (p *Program) Rest() *Op { return (*Op)(unsafe.Add(unsafe.Pointer(p.Ops()), p.rest)) }
 
 const (
 	ttlBits = 0xff << (8 * (unsafe.Offsetof(flow.Key{}.IPTTL) % 8))
@@ -66,21 +67,20 @@ const (
 // summarize writes the header of a program whose ops are complete.
 func (p *Program) summarize() {
 	*p = Program{Exit: ExitInterpreter, KeepLow: ^uint64(0), KeepHigh: ^uint32(0)}
-	header, op := *p, p.Ops()
+	op := p.Ops()
 	if op.Code == OpEnd || op.Code == OpDrop && Operand[Drop](op).Reason == DropByRule {
 		p.Exit = ExitDropped
 		return
 	}
-	for ; op.Code == OpSet && header.absorb(Operand[SetOperand](op)); op = op.Next() {
-		header.Edits = EditHeaders
+	for ; op.Code == OpSet && p.rest < math.MaxInt16 && p.absorb(Operand[SetOperand](op)); op = op.Next() {
+		p.Edits, p.rest = EditHeaders, p.rest+uint16(op.words*8)
 	}
-	tags := uintptr(unsafe.Pointer(op)) - uintptr(unsafe.Pointer(p))
+	edits := p.Edits
 	for ; op.editsTags(); op = op.Next() {
-		header.Edits |= EditTags
+		edits |= EditTags
 	}
-	if op.Code == OpOutput && op.Next().Code == OpEnd && Operand[Output](op).MaxLen == 0 && tags <= math.MaxUint16 {
-		header.Exit, header.tags = Exit(Operand[Output](op).Port), uint16(tags)
-		*p = header
+	if op.Code == OpOutput && op.Next().Code == OpEnd && Operand[Output](op).MaxLen == 0 {
+		p.Edits, p.Exit = edits, Exit(Operand[Output](op).Port)
 	}
 }
 

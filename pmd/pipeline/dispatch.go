@@ -12,12 +12,9 @@ func (p *Pipeline) execute(group []*flow.Packet, programs []datapath.ProgramRef)
 	if len(group) == 0 {
 		return
 	}
-	if leadingRun(programs) < len(group) || p.memory.Program(programs[0]).Exit != datapath.ExitInterpreter {
-		var room [MaxBurst]*packet.Buffer
-		left := p.runHeaders(portOf(group[0]), buffersOf(group, &room), programs)
-		group, programs = keep(group, left), keep(programs, left)
-	}
-	p.interpret(group, programs)
+	var room [MaxBurst]*packet.Buffer
+	left := p.runHeaders(portOf(group[0]), buffersOf(group, &room), programs)
+	p.interpret(keep(group, left), keep(programs, left))
 }
 
 func buffersOf(group []*flow.Packet, room *[MaxBurst]*packet.Buffer) []*packet.Buffer {
@@ -28,15 +25,18 @@ func buffersOf(group []*flow.Packet, room *[MaxBurst]*packet.Buffer) []*packet.B
 	return frames
 }
 
-// interpret runs the ops of each packet's program.
+// interpret runs what runHeaders has left of each packet's program.
 func (p *Pipeline) interpret(group []*flow.Packet, programs []datapath.ProgramRef) {
 	if len(group) > 2 && leadingRun(programs) < len(group) {
 		var sorted sortedBurst
 		group, programs = sorted.fill(&p.kin, group, programs)
 	}
 	for len(group) > 0 {
-		same := leadingRun(programs)
-		p.run(p.memory.Program(programs[0]).Ops(), group[:same], progress{parsed: true})
+		same, program := leadingRun(programs), p.memory.Program(programs[0])
+		if program.Edits != 0 {
+			editKeys(program, group[:same])
+		}
+		p.run(program.Rest(), group[:same], progress{parsed: true})
 		group, programs = group[same:], programs[same:]
 	}
 }
@@ -49,7 +49,7 @@ func (p *Pipeline) executeAll(value uint64, group []*flow.Packet, state progress
 	// Where a program has no edits to combine, or few packets, an op at a time is the faster way.
 	const few = 2
 	program := p.memory.Program(record.Program)
-	if program.Edits&datapath.EditHeaders == 0 || len(group) <= few {
+	if program.Edits&datapath.EditHeaders == 0 || program.Exit == datapath.ExitInterpreter || len(group) <= few {
 		p.run(program.Ops(), group, state)
 		return
 	}
@@ -96,9 +96,8 @@ func (s *sortedBurst) fill(kin *kinship, group []*flow.Packet, programs []datapa
 		*kin.of(program) |= 1 << (i % MaxBurst)
 	}
 	count := 0
-	for pending := allOf(len(group)); pending != 0; {
-		set := kin.of(programs[pending.first()])
-		for pending &^= *set; *set != 0; *set = set.rest() {
+	for _, program := range programs {
+		for set := kin.of(program); *set != 0; *set = set.rest() {
 			i := set.first()
 			s.group[count], s.programs[count] = group[i], programs[i]
 			count++

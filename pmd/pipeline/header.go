@@ -5,11 +5,12 @@ import (
 	"unsafe"
 
 	"github.com/dpdkswitchd/dpdkswitchd/internal/datapath"
+	"github.com/dpdkswitchd/dpdkswitchd/internal/flow"
 	"github.com/dpdkswitchd/dpdkswitchd/internal/packet"
 )
 
 // runHeaders takes the frames whose programs' headers tell all, and returns the
-// others. The frames came in on one port, and have their layers.
+// others, for interpret. The frames came in on one port, and have their layers.
 //
 // Traffic mixes exits at random, so no loop here branches on one.
 func (p *Pipeline) runHeaders(in datapath.PortID, frames []*packet.Buffer, programs []datapath.ProgramRef) (left burstSet) {
@@ -61,13 +62,17 @@ const (
 	loadedIPv6 = packet.EthIPv6>>8 | packet.EthIPv6&0xff<<8
 )
 
+// editAddresses edits a frame or a key, both of which begin with the Ethernet addresses.
+func editAddresses(program *datapath.Program, start unsafe.Pointer) {
+	low, high := (*uint64)(start), (*uint32)(unsafe.Add(start, 8))
+	*low, *high = *low&program.KeepLow|program.StoreLow, *high&program.KeepHigh|program.StoreHigh
+}
+
 func editHeaders(code unsafe.Pointer, frames []*packet.Buffer, programs []datapath.ProgramRef) {
 	programs = programs[:len(frames)]
 	for i, b := range frames {
 		frame, l3, program := b.Data(), b.Layers.L3, programAt(code, programs[i])
-		low, high := (*[8]byte)(frame), (*[4]byte)(unsafe.Add(frame, 8))
-		binary.LittleEndian.PutUint64(low[:], binary.LittleEndian.Uint64(low[:])&program.KeepLow|program.StoreLow)
-		binary.LittleEndian.PutUint32(high[:], binary.LittleEndian.Uint32(high[:])&program.KeepHigh|program.StoreHigh)
+		editAddresses(program, frame)
 		if ttl := program.TTL; ttl != 0 && l3 != 0 {
 			header := unsafe.Add(frame, l3)
 			if ethType := binary.LittleEndian.Uint16((*[2]byte)(unsafe.Add(header, -2))[:]); ethType == loadedIPv4 {
@@ -79,6 +84,16 @@ func editHeaders(code unsafe.Pointer, frames []*packet.Buffer, programs []datapa
 	}
 }
 
+// editKeys does to keys what editHeaders has done to their frames.
+func editKeys(program *datapath.Program, group []*flow.Packet) {
+	for _, pkt := range group {
+		editAddresses(program, unsafe.Pointer(&pkt.Key))
+		if ethType := network(pkt); program.TTL != 0 && (ethType == packet.EthIPv4 || ethType == packet.EthIPv6) {
+			pkt.IPTTL = program.TTL
+		}
+	}
+}
+
 // runTagOps returns the frames that had no room for a tag.
 func runTagOps(code unsafe.Pointer, frames []*packet.Buffer, programs []datapath.ProgramRef) (stuck burstSet) {
 	for i, b := range frames {
@@ -86,7 +101,7 @@ func runTagOps(code unsafe.Pointer, frames []*packet.Buffer, programs []datapath
 		if program.Edits&datapath.EditTags == 0 {
 			continue
 		}
-		for op := program.Tags(); op.Code != datapath.OpOutput; op = op.Next() {
+		for op := program.Rest(); op.Code != datapath.OpOutput; op = op.Next() {
 			if !editTag(op, b) {
 				stuck |= 1 << i
 				break

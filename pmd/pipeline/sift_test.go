@@ -22,11 +22,14 @@ const thirdPort = otherPort + 1
 func randomActions(rng *rand.Rand) []datapath.Action {
 	ttl := datapath.Set{Word: flow.WordIP, Value: (1 + rng.Uint64N(255)) << 16, Mask: 0xff << 16}
 	mac := datapath.Set{Word: flow.WordEthDst, Value: rng.Uint64(), Mask: rng.Uint64()}
+	ownPort := datapath.Output{Port: thirdPort + datapath.PortID(rng.IntN(1<<12))}
 	menu := [][]datapath.Action{
 		nil, {datapath.Drop{Reason: datapath.DropByRule}}, {out}, {other}, {ttl, mac, out}, {mac, ttl, other},
 		{mac, datapath.PushVLAN{TPID: packet.EthVLAN, TCI: 5}, out}, {ttl, datapath.PopVLAN{}, other},
 		// Only packets of one program keep their order in the interpreter.
-		{datapath.Set{Word: flow.WordL4, Value: 0x0101, Mask: 0xffff}, datapath.Output{Port: thirdPort + datapath.PortID(rng.IntN(1<<12))}},
+		{datapath.Set{Word: flow.WordL4, Value: 0x0101, Mask: 0xffff}, ownPort},
+		// These store whole words of the key, so they undo the first two writes unless the key has them too.
+		{mac, ttl, datapath.Set{Word: flow.WordIP, Value: 0x2800, Mask: 0xfc00}, datapath.Set{Word: flow.WordEthDst, Value: 1, Mask: 1}, ownPort},
 	}
 	return menu[rng.IntN(len(menu))]
 }
