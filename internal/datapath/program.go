@@ -15,7 +15,7 @@ import (
 // Most megaflows only drop, or else rewrite Ethernet addresses and the TTL, edit
 // VLAN tags and MPLS labels, and send to one port. The header describes such a
 // program, so that its frames need no keys, and need not be sorted by program.
-// Of any other, it describes those rewrites with which that begins.
+// The header of any other program describes only the rewrites at its start.
 type Program struct {
 	Edits Edits
 	TTL   uint8  // to store, unless it is zero

@@ -10,7 +10,8 @@ import (
 )
 
 // runHeaders takes the frames whose programs' headers tell all, and returns the
-// others, for interpret. The frames came in on one port, and have their layers.
+// others, for interpret, with their headers' edits made. The frames came in on one
+// port, and have their layers.
 //
 // Traffic mixes exits at random, so no loop here branches on one.
 func (p *Pipeline) runHeaders(in datapath.PortID, frames []*packet.Buffer, programs []datapath.ProgramRef) (left burstSet) {
