@@ -9,6 +9,7 @@ import (
 
 	"go.uber.org/zap"
 
+	"github.com/dpdkswitchd/dpdkswitchd/internal/grow"
 	"github.com/dpdkswitchd/dpdkswitchd/ofproto/openflow"
 )
 
@@ -97,17 +98,9 @@ func (c *conn) stageChange(message openflow.Message) error {
 	}
 	// The transaction id, which is the rest of the header, differs between controllers.
 	mark := maphash.Comparable(markSeed, [3]uint64{uint64(raw[0]), uint64(raw[1]), maphash.Bytes(markSeed, raw[openflow.HeaderLen:])})
-	st.changes = append(withRoom(st.changes), request{slices.Clone(raw), c.codec.FlowModTableID})
-	st.marks, st.bytes, st.touched = append(withRoom(st.marks), mark), st.bytes+len(raw), c.s.now()
+	st.changes = grow.Append(st.changes, request{slices.Clone(raw), c.codec.FlowModTableID})
+	st.marks, st.bytes, st.touched = grow.Append(st.marks, mark), st.bytes+len(raw), c.s.now()
 	return nil
-}
-
-// withRoom doubles a full slice. Append's smaller steps would leave four times its size behind, in holes too small for the next.
-func withRoom[T any](s []T) []T {
-	if len(s) < cap(s) {
-		return s
-	}
-	return append(make([]T, 0, max(1, 2*len(s))), s...)
 }
 
 func spoiltError(why error) error {

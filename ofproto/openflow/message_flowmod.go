@@ -2,6 +2,7 @@ package openflow
 
 import (
 	"bytes"
+	"hash/maphash"
 
 	"github.com/dpdkswitchd/dpdkswitchd/internal/flow"
 )
@@ -152,30 +153,37 @@ func (r *request) finishFlowMod(fm *FlowMod, flags FlowFlags) Message {
 	return fm
 }
 
-// recentActions remembers the last few lists of instructions, as flows that arrive together mostly share them.
-type recentActions struct {
-	lists [8]struct {
-		wire    []byte
-		version Version
-		tlv     *flow.TLVMap
-		actions []Action
-	}
-	next int
+// recentActions remembers lists of instructions by their hashes, as flows that arrive together mostly share a few.
+type recentActions struct{ lists *[256]recentList }
+
+type recentList struct {
+	wire    []byte
+	version Version
+	tlv     *flow.TLVMap
+	actions []Action
 }
+
+// longestRecent bounds, in bytes, the lists that are remembered.
+const longestRecent = 1024
+
+var recentSeed = maphash.MakeSeed()
 
 func (c *recentActions) decode(d *decoder) []Action {
 	wire := d.b
-	for i := range c.lists {
-		if l := &c.lists[i]; bytes.Equal(l.wire, wire) && l.tlv == d.tlv && l.version == d.version {
-			d.rest()
-			return l.actions
-		}
+	if len(wire) > longestRecent {
+		return d.instructions()
+	}
+	if c.lists == nil {
+		c.lists = new([256]recentList)
+	}
+	l := &c.lists[uint8(maphash.Bytes(recentSeed, wire))]
+	if bytes.Equal(l.wire, wire) && l.tlv == d.tlv && l.version == d.version {
+		d.rest()
+		return l.actions
 	}
 	actions := d.instructions()
 	if d.err == nil && !d.contextual {
-		l := &c.lists[c.next]
-		l.wire, l.version, l.tlv, l.actions = append(l.wire[:0], wire...), d.version, d.tlv, actions
-		c.next = (c.next + 1) % len(c.lists)
+		*l = recentList{append(l.wire[:0], wire...), d.version, d.tlv, actions}
 	}
 	return actions
 }
