@@ -38,61 +38,74 @@ func (b *Buffer) PrependVLAN(tpid, tci uint16) {
 
 // PopVLAN removes the outer tag, if there is one.
 func (b *Buffer) PopVLAN() {
-	if b.isTagged() {
+	if b.hasTagAt(typeOffset) {
 		moveAddresses(unsafe.Add(b.Data(), VLANLen), b.Data())
 		b.Pull(VLANLen)
 	}
 }
 
-func (b *Buffer) isTagged() bool {
-	return b.Len() >= EthernetLen+VLANLen && IsVLAN(binary.BigEndian.Uint16((*[EthernetLen]byte)(b.Data())[typeOffset:]))
+// shortAt returns 16 bits of a frame that is long enough.
+func shortAt(frame unsafe.Pointer, at int) uint16 {
+	return binary.BigEndian.Uint16((*[2]byte)(unsafe.Add(frame, at))[:])
+}
+
+// hasTagAt reports whether a whole tag, and a type behind it, lie at an offset.
+func (b *Buffer) hasTagAt(at int) bool {
+	return b.Len() >= at+VLANLen+2 && IsVLAN(shortAt(b.Data(), at))
 }
 
 // SetTCI changes some bits of the outer tag, if there is one. Its DEI bit stays as it is.
 func (b *Buffer) SetTCI(value, mask uint16) {
 	const dei = 0x1000
-	if mask &^= dei; b.isTagged() {
+	if mask &^= dei; b.hasTagAt(typeOffset) {
 		tci := (*[2]byte)(unsafe.Add(b.Data(), EthernetLen))[:]
 		binary.BigEndian.PutUint16(tci, binary.BigEndian.Uint16(tci)&^mask|value&mask)
 	}
 }
 
 // lastType returns the offset of the Ethernet type behind all VLAN tags.
-func lastType(frame []byte) int {
+func (b *Buffer) lastType() int {
 	at := typeOffset
-	for len(frame) >= at+VLANLen+2 && IsVLAN(binary.BigEndian.Uint16(frame[at:])) {
+	for b.hasTagAt(at) {
 		at += VLANLen
 	}
 	return at
 }
 
+func moveTag(to, from unsafe.Pointer) { *(*uint32)(to) = *(*uint32)(from) }
+
 // PushMPLS adds a label stack entry behind the VLAN tags. It reports false if the buffer has no room.
 func (b *Buffer) PushMPLS(ethType uint16, entry uint32) bool {
-	at := lastType(b.Bytes())
-	if !b.Push(MPLSLen) {
+	if !b.Reserve(MPLSLen) {
 		return false
 	}
-	frame := b.Bytes()
-	if moveAddresses(b.Data(), unsafe.Add(b.Data(), MPLSLen)); at > typeOffset {
-		copy(frame[typeOffset:], frame[typeOffset+MPLSLen:MPLSLen+at])
+	from := b.Data()
+	to, at := unsafe.Add(from, -MPLSLen), typeOffset
+	for moveAddresses(to, from); b.hasTagAt(at); at += VLANLen {
+		moveTag(unsafe.Add(to, at), unsafe.Add(from, at))
 	}
-	binary.BigEndian.PutUint16(frame[at:], ethType)
-	binary.BigEndian.PutUint32(frame[at+2:], entry)
+	label := (*[2 + MPLSLen]byte)(unsafe.Add(to, at))
+	binary.BigEndian.PutUint16(label[:], ethType)
+	binary.BigEndian.PutUint32(label[2:], entry)
+	b.Prepend(MPLSLen)
 	return true
 }
 
 // PopMPLS removes the outermost label stack entry, if there is one.
 func (b *Buffer) PopMPLS(ethType uint16) {
-	frame := b.Bytes()
-	at := lastType(frame)
-	if old := binary.BigEndian.Uint16(frame[at:]); old != EthMPLS && old != EthMPLSMulticast || len(frame) < at+2+MPLSLen {
+	from, at := b.Data(), b.lastType()
+	if old := shortAt(from, at); old != EthMPLS && old != EthMPLSMulticast || b.Len() < at+2+MPLSLen {
 		return
 	}
-	binary.BigEndian.PutUint16(frame[at:], ethType)
-	copy(frame[MPLSLen:], frame[:at+2])
+	to := unsafe.Add(from, MPLSLen)
+	binary.BigEndian.PutUint16((*[2]byte)(unsafe.Add(to, at))[:], ethType)
+	for at -= VLANLen; at >= typeOffset; at -= VLANLen {
+		moveTag(unsafe.Add(to, at), unsafe.Add(from, at))
+	}
+	moveAddresses(to, from)
 	b.Pull(MPLSLen)
 }
 
 // LinkHeaderLen returns the length of the Ethernet header with its VLAN tags,
 // which an MTU does not count. Only the two tags that devices allow for are left out.
-func (b *Buffer) LinkHeaderLen() int { return min(lastType(b.Bytes())+2, EthernetLen+2*VLANLen) }
+func (b *Buffer) LinkHeaderLen() int { return min(b.lastType()+2, EthernetLen+2*VLANLen) }
