@@ -144,13 +144,9 @@ func (d *system) collect(t *kernelThread, slot int, room []*packet.Buffer) (fram
 // restoreTag puts back the outer VLAN tag, which the kernel moves out of the frame.
 func restoreTag(b *packet.Buffer, aux *unix.TpacketAuxdata) {
 	const addresses = 12
-	if aux.Status&unix.TP_STATUS_VLAN_VALID == 0 || b.Len() < addresses || !b.Push(packet.VLANLen) {
-		return
+	if aux.Status&unix.TP_STATUS_VLAN_VALID != 0 && b.Len() >= addresses {
+		b.PushVLAN(aux.Vlan_tpid, aux.Vlan_tci)
 	}
-	frame := b.Bytes()
-	copy(frame[:addresses], frame[packet.VLANLen:])
-	binary.BigEndian.PutUint16(frame[addresses:], aux.Vlan_tpid)
-	binary.BigEndian.PutUint16(frame[addresses+2:], aux.Vlan_tci)
 }
 
 func (d *system) Send(thread Thread, _ int, frames []*packet.Buffer) int {
