@@ -3,8 +3,8 @@ package ci
 import (
 	"encoding/binary"
 	"fmt"
-	"regexp"
 	"slices"
+	"strings"
 	"sync/atomic"
 	"testing"
 	"time"
@@ -228,22 +228,33 @@ func TestNoPacketSeesAMixture(t *testing.T) {
 
 func TestPausedMonitorCatchesUp(t *testing.T) {
 	s := dummyBridge(t)
-	monitor := s.Start("ovs-ofctl", "--unixctl="+s.Path("monitor.ctl"), "monitor", "br0", "watch:")
-	monitor.WaitForLog("NXST_FLOW_MONITOR reply")
-	s.Run("ovs-appctl", "-t", s.Path("monitor.ctl"), "ofctl/block")
 	var flows []string
 	for i := range 10_000 {
 		flows = append(flows, fmt.Sprintf("cookie=1,reg0=%d,actions=note:%0100d", i, 0))
 	}
-	p := dialOpenFlow(s, "br0.mgmt")
-	p.write(flowMods(t, append(flows, "-", "cookie=2,actions=drop")...)...)
-	p.barrier()
+	s.AddFlows("br0", flows...)
+	monitor := s.Start("ovs-ofctl", "--unixctl="+s.Path("monitor.ctl"), "monitor", "br0", "watch:!initial")
+	monitor.WaitForLog("NXST_FLOW_MONITOR reply")
+	s.Run("ovs-appctl", "-t", s.Path("monitor.ctl"), "ofctl/block")
+
+	// One report that is more than a socket holds, so that the pause lasts until the monitor reads again.
+	s.Ofctl("mod-flows", "br0", fmt.Sprintf("cookie=1/-1,actions=note:%0100d", 1))
+	s.AddFlows("br0", "cookie=2,reg1=2,actions=drop", "cookie=3,reg1=3,actions=drop")
+	s.Ofctl("del-flows", "br0", "cookie=1/-1")
+	s.Ofctl("del-flows", "br0", "cookie=2/-1")
 	s.Run("ovs-appctl", "-t", s.Path("monitor.ctl"), "ofctl/unblock")
 	monitor.WaitForLog("NXT_FLOW_MONITOR_RESUMED")
-	count := func(pattern string) int {
-		return len(regexp.MustCompile(pattern).FindAllStringIndex(monitor.Log(), -1))
-	}
-	if added, deleted := count("ADDED.*cookie=0x1"), count("DELETED"); added != deleted || added == len(flows) || count("ADDED.*cookie=0x2") != 1 {
-		t.Errorf("the monitor saw %d of %d flows come, and %d go", added, len(flows), deleted)
+
+	log := monitor.Log()
+	for text, want := range map[string]int{
+		"NXT_FLOW_MONITOR_PAUSED":                  1,
+		"MODIFIED table=0 cookie=0x1":              len(flows),
+		"DELETED reason=delete table=0 cookie=0x1": len(flows),
+		"cookie=0x2":               0, // came and went during the pause
+		"ADDED table=0 cookie=0x3": 1,
+	} {
+		if got := strings.Count(log, text); got != want {
+			t.Errorf("the monitor printed %q %d times, want %d", text, got, want)
+		}
 	}
 }
