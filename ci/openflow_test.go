@@ -37,13 +37,20 @@ type ofPeer struct {
 
 func dialOpenFlow(s *harness.Switch, socket string) ofPeer {
 	s.T.Helper()
+	p := awaitGreeting(s, socket)
+	p.send(ofHello, "")
+	return p
+}
+
+// awaitGreeting connects, and leaves the switch's hello unanswered.
+func awaitGreeting(s *harness.Switch, socket string) ofPeer {
+	s.T.Helper()
 	conn, err := net.Dial("unix", s.Path(socket))
 	if err != nil {
 		s.T.Fatal(err)
 	}
 	s.T.Cleanup(func() { conn.Close() })
 	p := ofPeer{s.T, conn}
-	p.send(ofHello, "")
 	p.await(ofHello)
 	return p
 }
@@ -232,6 +239,16 @@ func TestRateLimitAndSnoop(t *testing.T) {
 		p.await(ofPacketIn)
 		snooper.await(ofPacketIn)
 	}
+}
+
+func TestSnooperMissesNothingAfterTheGreeting(t *testing.T) {
+	s := dummyBridge(t)
+	dialController(s, "punix:"+s.Path("br0.controller"), "type=primary")
+	snooper := awaitGreeting(s, "br0.snoop")
+	dialOpenFlow(s, "br0.controller").barrier()
+	snooper.send(ofHello, "")
+	snooper.await(ofBarrier)
+	snooper.await(ofBarrier + 1)
 }
 
 func TestSilentControllerIsProbedAndDropped(t *testing.T) {
