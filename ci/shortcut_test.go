@@ -17,6 +17,7 @@ import (
 	"github.com/cilium/ebpf/link"
 
 	"github.com/dpdkswitchd/dpdkswitchd/ci/harness"
+	"github.com/dpdkswitchd/dpdkswitchd/pmd/shortcut"
 )
 
 // whileFrozen calls f while the forwarder is stopped, so that only the kernel can forward.
@@ -102,9 +103,14 @@ func (b *bulk) carry(frames int) []byte {
 }
 
 // bypasses reports whether, after enough bulk to be noticed, a frame crosses without the forwarder.
-func (b *bulk) bypasses() (crossed bool) {
+func (b *bulk) bypasses() bool {
 	b.T.Helper()
 	b.carry(40)
+	return b.nextBypasses()
+}
+
+func (b *bulk) nextBypasses() (crossed bool) {
+	b.T.Helper()
 	whileFrozen(b.Switch, func() {
 		b.send()
 		_, err := b.out.TryReceive(20 * time.Millisecond)
@@ -119,6 +125,21 @@ func (b *bulk) bypasses() (crossed bool) {
 func (b *bulk) enter() {
 	b.T.Helper()
 	harness.Eventually(b.T, "a short cut", b.bypasses)
+}
+
+// expectAllCounted checks that both ports have counted each frame once, and that no more arrive.
+func (b *bulk) expectAllCounted() {
+	b.T.Helper()
+	var rx, tx harness.PortCounters
+	harness.Eventually(b.T, "the counters to catch up", func() bool {
+		rx, _ = b.Counters("br0", 1)
+		_, tx = b.Counters("br0", 2)
+		return min(rx.Packets, tx.Packets) >= b.sent
+	})
+	if want := (harness.PortCounters{Packets: b.sent, Bytes: b.bytes}); rx != want || tx != want {
+		b.T.Errorf("received %+v and sent %+v, want %+v", rx, tx, want)
+	}
+	b.out.ExpectNothing()
 }
 
 func TestShortcutKeepsOrderAndCounts(t *testing.T) {
@@ -154,12 +175,30 @@ func TestShortcutKeepsOrderAndCounts(t *testing.T) {
 	size := b.bytes / b.sent
 	waitForFlow(b.Switch, fmt.Sprintf("n_packets=%d, n_bytes=%d,.* in_port=1 ", b.sent-odd, (b.sent-odd)*size))
 	waitForFlow(b.Switch, fmt.Sprintf("n_packets=%d, n_bytes=%d,.*nw_ttl=7", odd, odd*size))
-	rx, _ := b.Counters("br0", 1)
-	_, tx := b.Counters("br0", 2)
-	if want := (harness.PortCounters{Packets: b.sent, Bytes: b.bytes}); rx != want || tx != want {
-		t.Errorf("received %+v and sent %+v, want %+v", rx, tx, want)
+	b.expectAllCounted()
+}
+
+func TestIdleShortcutExpires(t *testing.T) {
+	b := startBulk(t)
+	b.enter()
+	harness.Eventually(t, "the short cut to close", func() bool {
+		time.Sleep(2100 * time.Millisecond) // each look is a frame, which renews the lease
+		return !b.nextBypasses()
+	})
+	b.enter()
+	b.expectAllCounted()
+}
+
+func TestShortcutServesMoreConnectionsThanItHasEntries(t *testing.T) {
+	b := startBulk(t)
+	b.enter()
+	for port := range shortcut.MaxEntries + 100 {
+		b.shape.SrcPort = 10_000 + port
+		b.carry(14) // enough to be noticed
 	}
-	b.out.ExpectNothing()
+	b.shape.SrcPort++
+	b.enter() // once an entry has been given up
+	b.expectAllCounted()
 }
 
 func TestShortcutClosesBeforeAChangeIsConfirmed(t *testing.T) {
