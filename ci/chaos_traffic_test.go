@@ -72,11 +72,13 @@ func (l *lane) entryFlow() string {
 func (l *lane) exitFlow() string { return fmt.Sprint("table=2, in_port=", l.inPort) }
 
 // send sends a steady frame, and three of new connections.
-func (l *lane) send() {
+func (l *lane) send() { l.sendBurst(3) }
+
+func (l *lane) sendBurst(varied int) {
 	l.sending.Lock()
 	defer l.sending.Unlock()
 	frames := []harness.UDP{{SrcPort: steadyPort, Payload: binary.BigEndian.AppendUint64(nil, uint64(l.steadySent.Add(1)))}}
-	for range 3 {
+	for range varied {
 		frames = append(frames, harness.UDP{
 			SrcPort: firstVariedPort + l.rng.IntN(variedPorts), DstPort: 1 + l.rng.IntN(60000), Payload: make([]byte, l.rng.IntN(1400)),
 		})
@@ -121,6 +123,19 @@ func (c *chaos) awaitLanes() {
 			return l.latest.Load() > before
 		})
 	}
+}
+
+// drain returns once the very last frame sent has arrived. Counts that stand still do not show
+// that the lane is empty: a guest that gets no CPU holds its frames for as long.
+func (l *lane) drain() {
+	var sentAt time.Time
+	harness.Eventually(l.t, "the "+l.name+" lane to empty", func() bool {
+		if time.Since(sentAt) > 2*time.Second { // a full queue may have dropped it
+			l.sendBurst(0)
+			sentAt = time.Now()
+		}
+		return l.latest.Load() == l.steadySent.Load()
+	})
 }
 
 // books account for the frames. They compare pairs of counts that should be equal.
@@ -209,8 +224,9 @@ func (c *chaos) balance(after string, loses loss) {
 	b := &c.books
 	var state perf.Snapshot
 	var pairs, before []pair
+	c.awaitRest()
 	c.await("the packets to balance after "+after, func() (amiss []string) {
-		c.awaitRest(pairs == nil)
+		c.Appctl("revalidator/wait")
 		state = snapshotOf(c.Switch)
 		if before, pairs = pairs, c.pairs(&state, loses); !slices.Equal(before, pairs) {
 			amiss = append(amiss, "the counts are still changing")
@@ -237,12 +253,13 @@ func (c *chaos) balance(after string, loses loss) {
 	b.lastDrops = maps.Clone(state.Drops)
 }
 
-// awaitRest sends a last frame through each lane if asked to, and waits for the packets that are parked.
-func (c *chaos) awaitRest(flush bool) {
-	if flush {
-		c.awaitLanes()
-	}
+// awaitRest waits for the lanes to work, then for the packets that are parked, and then for all that is under way.
+func (c *chaos) awaitRest() {
+	c.awaitLanes()
 	c.Appctl("revalidator/wait")
+	for _, l := range c.lanes {
+		l.drain()
+	}
 }
 
 func (b *books) summary(lanes []*lane) (lines []string) {
