@@ -130,12 +130,8 @@ func (b *bulk) enter() {
 // expectAllCounted checks that both ports have counted each frame once, and that no more arrive.
 func (b *bulk) expectAllCounted() {
 	b.T.Helper()
-	var rx, tx harness.PortCounters
-	harness.Eventually(b.T, "the counters to catch up", func() bool {
-		rx, _ = b.Counters("br0", 1)
-		_, tx = b.Counters("br0", 2)
-		return min(rx.Packets, tx.Packets) >= b.sent
-	})
+	rx, _ := b.Counters("br0", 1)
+	_, tx := b.Counters("br0", 2)
 	if want := (harness.PortCounters{Packets: b.sent, Bytes: b.bytes}); rx != want || tx != want {
 		b.T.Errorf("received %+v and sent %+v, want %+v", rx, tx, want)
 	}
@@ -186,6 +182,7 @@ func TestIdleShortcutExpires(t *testing.T) {
 		return !b.nextBypasses()
 	})
 	b.enter()
+	waitForFlow(b.Switch, fmt.Sprintf("n_packets=%d,.* in_port=1 ", b.sent))
 	b.expectAllCounted()
 }
 
@@ -198,6 +195,7 @@ func TestShortcutServesMoreConnectionsThanItHasEntries(t *testing.T) {
 	}
 	b.shape.SrcPort++
 	b.enter() // once an entry has been given up
+	waitForFlow(b.Switch, fmt.Sprintf("n_packets=%d,.* in_port=1 ", b.sent))
 	b.expectAllCounted()
 }
 
