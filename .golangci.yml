@@ -23,36 +23,36 @@ linters:
           deny:
             - {pkg: github.com/dpdkswitchd/dpdkswitchd/ofproto, desc: the database knows nothing of switches}
             - {pkg: github.com/dpdkswitchd/dpdkswitchd/pmd, desc: the database knows nothing of switches}
-            - {pkg: github.com/dpdkswitchd/dpdkswitchd/internal/vswitch, desc: the database knows nothing of switches}
+            - {pkg: github.com/dpdkswitchd/dpdkswitchd/vswitch, desc: the database knows nothing of switches}
             - {pkg: github.com/dpdkswitchd/dpdkswitchd/internal/datapath, desc: the database knows nothing of switches}
         ofproto:
           files: ["**/ofproto/**"]
           deny:
             - {pkg: github.com/dpdkswitchd/dpdkswitchd/ovsdb, desc: the slow path knows nothing of OVSDB}
-            - {pkg: github.com/dpdkswitchd/dpdkswitchd/internal/vswitch, desc: the slow path knows nothing of OVSDB}
+            - {pkg: github.com/dpdkswitchd/dpdkswitchd/vswitch, desc: the slow path knows nothing of OVSDB}
             - {pkg: github.com/dpdkswitchd/dpdkswitchd/pmd, desc: the slow path knows nothing of DPDK}
-            - {pkg: github.com/dpdkswitchd/dpdkswitchd/internal/dpdk, desc: the slow path knows nothing of DPDK}
+            - {pkg: github.com/dpdkswitchd/dpdkswitchd/internal/dataplane/dpdk, desc: the slow path knows nothing of DPDK}
         forwarder:
           files: ["**/pmd/**", "**/internal/datapath/**"]
           deny:
             - {pkg: github.com/dpdkswitchd/dpdkswitchd/ofproto, desc: the forwarder knows nothing of OpenFlow}
             - {pkg: github.com/dpdkswitchd/dpdkswitchd/ovsdb, desc: the forwarder knows nothing of OVSDB}
-            - {pkg: github.com/dpdkswitchd/dpdkswitchd/internal/vswitch, desc: the forwarder knows nothing of OVSDB}
+            - {pkg: github.com/dpdkswitchd/dpdkswitchd/vswitch, desc: the forwarder knows nothing of OVSDB}
         tables:
-          files: ["**/emc/**", "**/dpcls/**", "**/internal/conntrack/**", "**/internal/vring/**", "**/internal/flow/**", "**/internal/packet/**"]
+          files: ["**/emc/**", "**/dpcls/**", "**/internal/dataplane/conntrack/**", "**/internal/dataplane/vring/**", "**/internal/net/flow/**", "**/internal/net/packet/**"]
           deny:
             - {pkg: github.com/dpdkswitchd/dpdkswitchd/internal/datapath, desc: tables lie below the datapath}
-            - {pkg: github.com/dpdkswitchd/dpdkswitchd/internal/dpdk, desc: tables are pure Go}
+            - {pkg: github.com/dpdkswitchd/dpdkswitchd/internal/dataplane/dpdk, desc: tables are pure Go}
             - {pkg: github.com/dpdkswitchd/dpdkswitchd/pmd, desc: tables lie below the forwarder}
             - {pkg: github.com/dpdkswitchd/dpdkswitchd/ofproto, desc: tables lie below the slow path}
         cgo:
-          files: ["!**/internal/dpdk/**"]
+          files: ["!**/internal/dataplane/dpdk/**"]
           deny:
-            - {pkg: C$, desc: only internal/dpdk imports C}
+            - {pkg: C$, desc: only internal/dataplane/dpdk imports C}
   exclusions:
     presets: [std-error-handling]
     rules:
-      - {path: internal/dpdk/, text: dupSubExpr} # in the pointer checks that cgo generates
+      - {path: internal/dataplane/dpdk/, text: dupSubExpr} # in the pointer checks that cgo generates
 formatters:
   enable: [gofmt]
 run:

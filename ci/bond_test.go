@@ -6,7 +6,7 @@ import (
 	"testing"
 
 	"github.com/dpdkswitchd/dpdkswitchd/ci/harness"
-	"github.com/dpdkswitchd/dpdkswitchd/internal/packet"
+	"github.com/dpdkswitchd/dpdkswitchd/internal/net/packet"
 )
 
 // addBond joins the devices m1 and m2, as OpenFlow ports 11 and 12.

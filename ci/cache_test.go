@@ -8,7 +8,7 @@ import (
 	"testing"
 
 	"github.com/dpdkswitchd/dpdkswitchd/ci/harness"
-	"github.com/dpdkswitchd/dpdkswitchd/internal/flowtest"
+	"github.com/dpdkswitchd/dpdkswitchd/internal/testkit/flowtest"
 )
 
 // cacheBench is a bridge with a wire on each port that flowtest uses.

@@ -14,9 +14,9 @@ import (
 	"time"
 
 	"github.com/dpdkswitchd/dpdkswitchd/ci/harness"
-	"github.com/dpdkswitchd/dpdkswitchd/internal/packet"
-	"github.com/dpdkswitchd/dpdkswitchd/internal/vswitch"
+	"github.com/dpdkswitchd/dpdkswitchd/internal/net/packet"
 	"github.com/dpdkswitchd/dpdkswitchd/perf"
+	"github.com/dpdkswitchd/dpdkswitchd/vswitch"
 )
 
 const (

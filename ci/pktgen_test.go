@@ -7,7 +7,7 @@ import (
 	"testing"
 
 	"github.com/dpdkswitchd/dpdkswitchd/ci/harness"
-	"github.com/dpdkswitchd/dpdkswitchd/internal/pcapfile"
+	"github.com/dpdkswitchd/dpdkswitchd/internal/net/pcapfile"
 	"github.com/dpdkswitchd/dpdkswitchd/perf/bench"
 	"github.com/dpdkswitchd/dpdkswitchd/perf/pktgen"
 )

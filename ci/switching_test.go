@@ -8,7 +8,7 @@ import (
 	"testing"
 
 	"github.com/dpdkswitchd/dpdkswitchd/ci/harness"
-	"github.com/dpdkswitchd/dpdkswitchd/internal/packet"
+	"github.com/dpdkswitchd/dpdkswitchd/internal/net/packet"
 )
 
 const broadcastMAC = "ff:ff:ff:ff:ff:ff"

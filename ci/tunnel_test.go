@@ -9,7 +9,7 @@ import (
 	"testing"
 
 	"github.com/dpdkswitchd/dpdkswitchd/ci/harness"
-	"github.com/dpdkswitchd/dpdkswitchd/internal/packet"
+	"github.com/dpdkswitchd/dpdkswitchd/internal/net/packet"
 )
 
 const underlayMAC = "02:00:00:00:aa:01"

@@ -4,8 +4,8 @@ import (
 	"cmp"
 	"slices"
 
-	"github.com/dpdkswitchd/dpdkswitchd/internal/flow"
-	"github.com/dpdkswitchd/dpdkswitchd/internal/offheap"
+	"github.com/dpdkswitchd/dpdkswitchd/internal/dataplane/offheap"
+	"github.com/dpdkswitchd/dpdkswitchd/internal/net/flow"
 )
 
 // rankEvery is the number of packets looked up between two rankings.

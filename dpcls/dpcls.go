@@ -20,8 +20,8 @@ import (
 	"iter"
 	"math/rand/v2"
 
-	"github.com/dpdkswitchd/dpdkswitchd/internal/flow"
-	"github.com/dpdkswitchd/dpdkswitchd/internal/offheap"
+	"github.com/dpdkswitchd/dpdkswitchd/internal/dataplane/offheap"
+	"github.com/dpdkswitchd/dpdkswitchd/internal/net/flow"
 )
 
 // MaxBurst is the most packets that one lookup takes.

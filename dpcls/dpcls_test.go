@@ -6,8 +6,8 @@ import (
 	"slices"
 	"testing"
 
-	"github.com/dpdkswitchd/dpdkswitchd/internal/flow"
-	"github.com/dpdkswitchd/dpdkswitchd/internal/offheap"
+	"github.com/dpdkswitchd/dpdkswitchd/internal/dataplane/offheap"
+	"github.com/dpdkswitchd/dpdkswitchd/internal/net/flow"
 )
 
 func newTable(t testing.TB) *Table[struct{}] {

@@ -17,9 +17,9 @@ import (
 	"math/rand/v2"
 	"unsafe"
 
-	"github.com/dpdkswitchd/dpdkswitchd/internal/flow"
-	"github.com/dpdkswitchd/dpdkswitchd/internal/packet"
-	"github.com/dpdkswitchd/dpdkswitchd/internal/prefetch"
+	"github.com/dpdkswitchd/dpdkswitchd/internal/dataplane/prefetch"
+	"github.com/dpdkswitchd/dpdkswitchd/internal/net/flow"
+	"github.com/dpdkswitchd/dpdkswitchd/internal/net/packet"
 )
 
 // MaxBurst is the most packets that one call takes.

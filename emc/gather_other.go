@@ -5,7 +5,7 @@ package emc
 import (
 	"unsafe"
 
-	"github.com/dpdkswitchd/dpdkswitchd/internal/flow"
+	"github.com/dpdkswitchd/dpdkswitchd/internal/net/flow"
 )
 
 // There are no kernels, so nothing calls these.

@@ -4,7 +4,7 @@ import (
 	"time"
 	"unsafe"
 
-	"github.com/dpdkswitchd/dpdkswitchd/internal/offheap"
+	"github.com/dpdkswitchd/dpdkswitchd/internal/dataplane/offheap"
 )
 
 // A cache needs no ageing: when it is full it starts again, larger if it filled

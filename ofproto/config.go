@@ -4,7 +4,7 @@ import (
 	"time"
 
 	"github.com/dpdkswitchd/dpdkswitchd/internal/datapath"
-	"github.com/dpdkswitchd/dpdkswitchd/internal/stream"
+	"github.com/dpdkswitchd/dpdkswitchd/internal/sys/stream"
 	"github.com/dpdkswitchd/dpdkswitchd/ofproto/bfd"
 	"github.com/dpdkswitchd/dpdkswitchd/ofproto/tunnel"
 )

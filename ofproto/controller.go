@@ -6,7 +6,7 @@ import (
 	"fmt"
 	"time"
 
-	"github.com/dpdkswitchd/dpdkswitchd/internal/stream"
+	"github.com/dpdkswitchd/dpdkswitchd/internal/sys/stream"
 	"github.com/dpdkswitchd/dpdkswitchd/ofproto/openflow"
 )
 

@@ -11,7 +11,7 @@ import (
 	"strconv"
 	"strings"
 
-	"github.com/dpdkswitchd/dpdkswitchd/internal/unixctl"
+	"github.com/dpdkswitchd/dpdkswitchd/internal/sys/unixctl"
 	"github.com/dpdkswitchd/dpdkswitchd/ofproto/bfd"
 	"github.com/dpdkswitchd/dpdkswitchd/ofproto/bond"
 	"github.com/dpdkswitchd/dpdkswitchd/ofproto/lacp"

@@ -10,7 +10,7 @@ import (
 	"go.uber.org/zap"
 
 	"github.com/dpdkswitchd/dpdkswitchd/internal/datapath"
-	"github.com/dpdkswitchd/dpdkswitchd/internal/journal"
+	"github.com/dpdkswitchd/dpdkswitchd/ofproto/journal"
 	"github.com/dpdkswitchd/dpdkswitchd/ofproto/megaflow"
 	"github.com/dpdkswitchd/dpdkswitchd/ofproto/openflow"
 	"github.com/dpdkswitchd/dpdkswitchd/ofproto/table"

@@ -9,7 +9,7 @@ import (
 
 	"go.uber.org/zap"
 
-	"github.com/dpdkswitchd/dpdkswitchd/internal/grow"
+	"github.com/dpdkswitchd/dpdkswitchd/internal/sys/grow"
 	"github.com/dpdkswitchd/dpdkswitchd/ofproto/openflow"
 )
 

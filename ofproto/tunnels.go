@@ -9,7 +9,7 @@ import (
 	"go.uber.org/zap"
 
 	"github.com/dpdkswitchd/dpdkswitchd/internal/datapath"
-	"github.com/dpdkswitchd/dpdkswitchd/internal/flow"
+	"github.com/dpdkswitchd/dpdkswitchd/internal/net/flow"
 	"github.com/dpdkswitchd/dpdkswitchd/ofproto/route"
 	"github.com/dpdkswitchd/dpdkswitchd/ofproto/tunnel"
 )

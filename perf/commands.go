@@ -11,10 +11,10 @@ import (
 	"time"
 
 	"github.com/dpdkswitchd/dpdkswitchd/internal/datapath"
-	"github.com/dpdkswitchd/dpdkswitchd/internal/logging"
-	"github.com/dpdkswitchd/dpdkswitchd/internal/unixctl"
-	"github.com/dpdkswitchd/dpdkswitchd/internal/vswitch"
+	"github.com/dpdkswitchd/dpdkswitchd/internal/sys/logging"
+	"github.com/dpdkswitchd/dpdkswitchd/internal/sys/unixctl"
 	"github.com/dpdkswitchd/dpdkswitchd/ofproto"
+	"github.com/dpdkswitchd/dpdkswitchd/vswitch"
 )
 
 // The commands that top reads.

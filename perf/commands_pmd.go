@@ -6,7 +6,7 @@ import (
 	"time"
 
 	"github.com/dpdkswitchd/dpdkswitchd/internal/datapath"
-	"github.com/dpdkswitchd/dpdkswitchd/internal/vswitch"
+	"github.com/dpdkswitchd/dpdkswitchd/vswitch"
 )
 
 // selectWorkers reads "[-pmd core] [dp]".

@@ -7,8 +7,8 @@ import (
 
 	"github.com/dpdkswitchd/dpdkswitchd/hugepages"
 	"github.com/dpdkswitchd/dpdkswitchd/internal/datapath"
-	"github.com/dpdkswitchd/dpdkswitchd/internal/vswitch"
 	"github.com/dpdkswitchd/dpdkswitchd/ofproto"
+	"github.com/dpdkswitchd/dpdkswitchd/vswitch"
 )
 
 type (

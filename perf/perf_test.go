@@ -14,8 +14,8 @@ import (
 	dto "github.com/prometheus/client_model/go"
 
 	"github.com/dpdkswitchd/dpdkswitchd/internal/datapath"
-	"github.com/dpdkswitchd/dpdkswitchd/internal/vswitch"
 	"github.com/dpdkswitchd/dpdkswitchd/ofproto"
+	"github.com/dpdkswitchd/dpdkswitchd/vswitch"
 )
 
 var update = flag.Bool("update", false, "rewrite the table in docs/metrics.md")

@@ -17,12 +17,12 @@ import (
 	"unsafe"
 
 	"github.com/dpdkswitchd/dpdkswitchd/hugepages"
-	"github.com/dpdkswitchd/dpdkswitchd/internal/conntrack"
 	"github.com/dpdkswitchd/dpdkswitchd/internal/datapath"
-	"github.com/dpdkswitchd/dpdkswitchd/internal/vswitch"
+	"github.com/dpdkswitchd/dpdkswitchd/internal/dataplane/conntrack"
 	"github.com/dpdkswitchd/dpdkswitchd/ofproto"
 	"github.com/dpdkswitchd/dpdkswitchd/ovsdb"
 	"github.com/dpdkswitchd/dpdkswitchd/ovsdb/server"
+	"github.com/dpdkswitchd/dpdkswitchd/vswitch"
 )
 
 // Snapshot is the state of the daemon at one moment. Counters only grow, until

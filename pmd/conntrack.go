@@ -3,9 +3,9 @@ package pmd
 import (
 	"sync"
 
-	"github.com/dpdkswitchd/dpdkswitchd/internal/conntrack"
 	"github.com/dpdkswitchd/dpdkswitchd/internal/datapath"
-	"github.com/dpdkswitchd/dpdkswitchd/internal/offheap"
+	"github.com/dpdkswitchd/dpdkswitchd/internal/dataplane/conntrack"
+	"github.com/dpdkswitchd/dpdkswitchd/internal/dataplane/offheap"
 )
 
 // expires reports whether it falls to this worker to free what has timed out.

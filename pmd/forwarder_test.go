@@ -17,9 +17,9 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/dpdkswitchd/dpdkswitchd/internal/datapath"
-	"github.com/dpdkswitchd/dpdkswitchd/internal/flow"
-	"github.com/dpdkswitchd/dpdkswitchd/internal/forwarder"
-	"github.com/dpdkswitchd/dpdkswitchd/internal/stream"
+	"github.com/dpdkswitchd/dpdkswitchd/internal/datapath/forwarder"
+	"github.com/dpdkswitchd/dpdkswitchd/internal/net/flow"
+	"github.com/dpdkswitchd/dpdkswitchd/internal/sys/stream"
 	"github.com/dpdkswitchd/dpdkswitchd/pmd"
 )
 

@@ -5,8 +5,8 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/dpdkswitchd/dpdkswitchd/internal/conntrack"
 	"github.com/dpdkswitchd/dpdkswitchd/internal/datapath"
+	"github.com/dpdkswitchd/dpdkswitchd/internal/dataplane/conntrack"
 	"github.com/dpdkswitchd/dpdkswitchd/pmd/device"
 	"github.com/dpdkswitchd/dpdkswitchd/pmd/pipeline"
 )

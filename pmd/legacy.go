@@ -4,7 +4,7 @@ import (
 	"unsafe"
 
 	"github.com/dpdkswitchd/dpdkswitchd/internal/datapath"
-	"github.com/dpdkswitchd/dpdkswitchd/internal/flow"
+	"github.com/dpdkswitchd/dpdkswitchd/internal/net/flow"
 )
 
 // Megaflows lists the megaflows for a control process that takes over. Each is a

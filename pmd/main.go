@@ -25,8 +25,8 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/dpdkswitchd/dpdkswitchd/internal/datapath"
-	"github.com/dpdkswitchd/dpdkswitchd/internal/logging"
-	"github.com/dpdkswitchd/dpdkswitchd/internal/stream"
+	"github.com/dpdkswitchd/dpdkswitchd/internal/sys/logging"
+	"github.com/dpdkswitchd/dpdkswitchd/internal/sys/stream"
 )
 
 // Main runs the forwarder of a run directory until control or a signal stops it,

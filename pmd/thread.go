@@ -7,7 +7,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/dpdkswitchd/dpdkswitchd/internal/dpdk/ccall"
+	"github.com/dpdkswitchd/dpdkswitchd/internal/dataplane/dpdk/ccall"
 )
 
 // holdProcessor keeps the goroutine on its P until releaseProcessor. Without it

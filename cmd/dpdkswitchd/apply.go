@@ -12,9 +12,9 @@ import (
 	"github.com/spf13/cobra"
 	"go.uber.org/zap"
 
-	"github.com/dpdkswitchd/dpdkswitchd/internal/fleet"
-	"github.com/dpdkswitchd/dpdkswitchd/internal/manifest"
-	"github.com/dpdkswitchd/dpdkswitchd/internal/stream"
+	"github.com/dpdkswitchd/dpdkswitchd/fleet"
+	"github.com/dpdkswitchd/dpdkswitchd/fleet/manifest"
+	"github.com/dpdkswitchd/dpdkswitchd/internal/sys/stream"
 )
 
 const applyTimeout = time.Minute

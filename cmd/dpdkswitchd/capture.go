@@ -12,10 +12,10 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/dpdkswitchd/dpdkswitchd/internal/capture"
 	"github.com/dpdkswitchd/dpdkswitchd/internal/datapath"
-	"github.com/dpdkswitchd/dpdkswitchd/internal/dpdk/libpcap"
+	"github.com/dpdkswitchd/dpdkswitchd/internal/dataplane/dpdk/libpcap"
 	"github.com/dpdkswitchd/dpdkswitchd/ofproto"
+	"github.com/dpdkswitchd/dpdkswitchd/vswitch/capture"
 )
 
 const wholeFrames = 1 << 16

@@ -9,7 +9,7 @@ import (
 	"github.com/go-json-experiment/json/jsontext"
 	"github.com/spf13/cobra"
 
-	"github.com/dpdkswitchd/dpdkswitchd/internal/unixctl"
+	"github.com/dpdkswitchd/dpdkswitchd/internal/sys/unixctl"
 )
 
 // switchClient adds --rundir to a subcommand that talks to the running switch.

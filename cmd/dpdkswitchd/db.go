@@ -11,9 +11,9 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/dpdkswitchd/dpdkswitchd/internal/vswitch"
 	"github.com/dpdkswitchd/dpdkswitchd/ovsdb"
 	"github.com/dpdkswitchd/dpdkswitchd/ovsdb/client"
+	"github.com/dpdkswitchd/dpdkswitchd/vswitch"
 )
 
 // dbTool is the options that the db subcommands share.

@@ -10,7 +10,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/dpdkswitchd/dpdkswitchd/hugepages"
-	"github.com/dpdkswitchd/dpdkswitchd/internal/doctor"
+	"github.com/dpdkswitchd/dpdkswitchd/vswitch/doctor"
 )
 
 func init() {

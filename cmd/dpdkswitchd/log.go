@@ -7,8 +7,8 @@ import (
 
 	"go.uber.org/zap"
 
-	"github.com/dpdkswitchd/dpdkswitchd/internal/logging"
-	"github.com/dpdkswitchd/dpdkswitchd/internal/unixctl"
+	"github.com/dpdkswitchd/dpdkswitchd/internal/sys/logging"
+	"github.com/dpdkswitchd/dpdkswitchd/internal/sys/unixctl"
 )
 
 func newLog(specs []string) (*zap.Logger, *logging.Levels, error) {

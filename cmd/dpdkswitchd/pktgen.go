@@ -16,7 +16,7 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/dpdkswitchd/dpdkswitchd/internal/pcapfile"
+	"github.com/dpdkswitchd/dpdkswitchd/internal/net/pcapfile"
 	"github.com/dpdkswitchd/dpdkswitchd/perf/pktgen"
 )
 

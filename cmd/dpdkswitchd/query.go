@@ -8,7 +8,7 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/dpdkswitchd/dpdkswitchd/internal/fleet"
+	"github.com/dpdkswitchd/dpdkswitchd/fleet"
 )
 
 func init() {

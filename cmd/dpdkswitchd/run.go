@@ -17,14 +17,14 @@ import (
 	"github.com/spf13/cobra"
 	"go.uber.org/zap"
 
-	"github.com/dpdkswitchd/dpdkswitchd/internal/dbservice"
-	"github.com/dpdkswitchd/dpdkswitchd/internal/forwarder"
-	"github.com/dpdkswitchd/dpdkswitchd/internal/logging"
-	"github.com/dpdkswitchd/dpdkswitchd/internal/unixctl"
-	"github.com/dpdkswitchd/dpdkswitchd/internal/vswitch"
+	"github.com/dpdkswitchd/dpdkswitchd/internal/datapath/forwarder"
+	"github.com/dpdkswitchd/dpdkswitchd/internal/sys/logging"
+	"github.com/dpdkswitchd/dpdkswitchd/internal/sys/unixctl"
 	"github.com/dpdkswitchd/dpdkswitchd/ofproto"
 	"github.com/dpdkswitchd/dpdkswitchd/ovsdb"
 	"github.com/dpdkswitchd/dpdkswitchd/perf"
+	"github.com/dpdkswitchd/dpdkswitchd/vswitch"
+	"github.com/dpdkswitchd/dpdkswitchd/vswitch/dbservice"
 )
 
 // startupPatience is how long ovs-appctl is kept waiting for the stored

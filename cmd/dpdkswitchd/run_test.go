@@ -11,10 +11,10 @@ import (
 
 	"go.uber.org/goleak"
 
-	"github.com/dpdkswitchd/dpdkswitchd/internal/capture"
 	"github.com/dpdkswitchd/dpdkswitchd/internal/datapath"
-	"github.com/dpdkswitchd/dpdkswitchd/internal/stream"
-	"github.com/dpdkswitchd/dpdkswitchd/internal/unixctl"
+	"github.com/dpdkswitchd/dpdkswitchd/internal/sys/stream"
+	"github.com/dpdkswitchd/dpdkswitchd/internal/sys/unixctl"
+	"github.com/dpdkswitchd/dpdkswitchd/vswitch/capture"
 )
 
 // The test binary is its own forwarder.

@@ -5,7 +5,7 @@
 // as they lie in memory. Each shared word has one writer.
 package datapath
 
-import "github.com/dpdkswitchd/dpdkswitchd/internal/flow"
+import "github.com/dpdkswitchd/dpdkswitchd/internal/net/flow"
 
 // Action is one step of what a megaflow does to a packet. Actions run in order;
 // a packet that no action sends anywhere is dropped and counted.

@@ -5,8 +5,8 @@ import (
 	"sync/atomic"
 	"time"
 
-	"github.com/dpdkswitchd/dpdkswitchd/internal/packet"
-	"github.com/dpdkswitchd/dpdkswitchd/internal/pcapfilter"
+	"github.com/dpdkswitchd/dpdkswitchd/internal/net/packet"
+	"github.com/dpdkswitchd/dpdkswitchd/internal/net/pcapfilter"
 )
 
 // Limits of captures.

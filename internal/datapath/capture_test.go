@@ -4,8 +4,8 @@ import (
 	"slices"
 	"testing"
 
-	"github.com/dpdkswitchd/dpdkswitchd/internal/packet"
-	"github.com/dpdkswitchd/dpdkswitchd/internal/pcapfilter"
+	"github.com/dpdkswitchd/dpdkswitchd/internal/net/packet"
+	"github.com/dpdkswitchd/dpdkswitchd/internal/net/pcapfilter"
 )
 
 // onlyARP is what "arp" compiles to.

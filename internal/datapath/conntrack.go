@@ -3,7 +3,7 @@ package datapath
 import (
 	"unsafe"
 
-	"github.com/dpdkswitchd/dpdkswitchd/internal/conntrack"
+	"github.com/dpdkswitchd/dpdkswitchd/internal/dataplane/conntrack"
 )
 
 // Conntrack passes the packet through the connection tracker, which sets its

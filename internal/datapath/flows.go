@@ -3,7 +3,7 @@ package datapath
 import (
 	"context"
 
-	"github.com/dpdkswitchd/dpdkswitchd/internal/flow"
+	"github.com/dpdkswitchd/dpdkswitchd/internal/net/flow"
 )
 
 // FlowID names an installed megaflow. Zero names none. IDs are small and are

@@ -3,7 +3,7 @@ package datapath
 import (
 	"iter"
 
-	"github.com/dpdkswitchd/dpdkswitchd/internal/flow"
+	"github.com/dpdkswitchd/dpdkswitchd/internal/net/flow"
 )
 
 // Legacy is what a forwarder offers so that one control process can follow

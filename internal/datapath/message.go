@@ -3,7 +3,7 @@ package datapath
 import (
 	"unsafe"
 
-	"github.com/dpdkswitchd/dpdkswitchd/internal/flow"
+	"github.com/dpdkswitchd/dpdkswitchd/internal/net/flow"
 )
 
 // Commands, which every worker reads from one ring, and the messages that each

@@ -1,6 +1,6 @@
 package datapath
 
-import "github.com/dpdkswitchd/dpdkswitchd/internal/flow"
+import "github.com/dpdkswitchd/dpdkswitchd/internal/net/flow"
 
 // Rehearsal runs actions as a worker would, on private copies of the connections
 // that they touch. It sends nothing, and changes and counts nothing in the

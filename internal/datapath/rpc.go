@@ -5,8 +5,8 @@ import (
 	"time"
 	"unsafe"
 
-	"github.com/dpdkswitchd/dpdkswitchd/internal/conntrack"
-	"github.com/dpdkswitchd/dpdkswitchd/internal/stream"
+	"github.com/dpdkswitchd/dpdkswitchd/internal/dataplane/conntrack"
+	"github.com/dpdkswitchd/dpdkswitchd/internal/sys/stream"
 )
 
 // Protocol must change whenever the two processes would understand each other

@@ -4,7 +4,7 @@ import (
 	"testing"
 	"time"
 
-	"github.com/dpdkswitchd/dpdkswitchd/internal/flow"
+	"github.com/dpdkswitchd/dpdkswitchd/internal/net/flow"
 )
 
 // pair is two sessions on one link. What a muted end sends is lost.

@@ -3,7 +3,7 @@ package classifier
 import (
 	"unsafe"
 
-	"github.com/dpdkswitchd/dpdkswitchd/internal/flow"
+	"github.com/dpdkswitchd/dpdkswitchd/internal/net/flow"
 )
 
 // Entry is the classifier's part of a rule: its match and priority.

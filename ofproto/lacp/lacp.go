@@ -9,7 +9,7 @@ import (
 	"slices"
 	"time"
 
-	"github.com/dpdkswitchd/dpdkswitchd/internal/flow"
+	"github.com/dpdkswitchd/dpdkswitchd/internal/net/flow"
 )
 
 const (

@@ -5,7 +5,7 @@ import (
 	"testing"
 	"time"
 
-	"github.com/dpdkswitchd/dpdkswitchd/internal/flow"
+	"github.com/dpdkswitchd/dpdkswitchd/internal/net/flow"
 )
 
 // network joins members of groups by cables.

@@ -5,7 +5,7 @@ import (
 	"slices"
 
 	"github.com/dpdkswitchd/dpdkswitchd/internal/datapath"
-	"github.com/dpdkswitchd/dpdkswitchd/internal/flow"
+	"github.com/dpdkswitchd/dpdkswitchd/internal/net/flow"
 )
 
 // Tally remembers the megaflows' packet counts, by FlowID. The zero value has seen none.

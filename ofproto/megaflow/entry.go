@@ -5,8 +5,8 @@ import (
 	"time"
 
 	"github.com/dpdkswitchd/dpdkswitchd/internal/datapath"
-	"github.com/dpdkswitchd/dpdkswitchd/internal/flow"
-	"github.com/dpdkswitchd/dpdkswitchd/internal/grow"
+	"github.com/dpdkswitchd/dpdkswitchd/internal/net/flow"
+	"github.com/dpdkswitchd/dpdkswitchd/internal/sys/grow"
 	"github.com/dpdkswitchd/dpdkswitchd/ofproto/classifier"
 	"github.com/dpdkswitchd/dpdkswitchd/ofproto/xlate"
 )

@@ -3,7 +3,7 @@ package megaflow
 import (
 	"unsafe"
 
-	"github.com/dpdkswitchd/dpdkswitchd/internal/prefetch"
+	"github.com/dpdkswitchd/dpdkswitchd/internal/dataplane/prefetch"
 )
 
 // hashTable is a set of items that know their own hashes. Unlike a map, it holds

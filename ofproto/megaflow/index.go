@@ -3,7 +3,7 @@ package megaflow
 import (
 	"slices"
 
-	"github.com/dpdkswitchd/dpdkswitchd/internal/grow"
+	"github.com/dpdkswitchd/dpdkswitchd/internal/sys/grow"
 	"github.com/dpdkswitchd/dpdkswitchd/ofproto/table"
 	"github.com/dpdkswitchd/dpdkswitchd/ofproto/xlate"
 )

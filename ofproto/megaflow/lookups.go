@@ -3,8 +3,8 @@ package megaflow
 import (
 	"slices"
 
-	"github.com/dpdkswitchd/dpdkswitchd/internal/flow"
-	"github.com/dpdkswitchd/dpdkswitchd/internal/grow"
+	"github.com/dpdkswitchd/dpdkswitchd/internal/net/flow"
+	"github.com/dpdkswitchd/dpdkswitchd/internal/sys/grow"
 	"github.com/dpdkswitchd/dpdkswitchd/ofproto/classifier"
 	"github.com/dpdkswitchd/dpdkswitchd/ofproto/table"
 	"github.com/dpdkswitchd/dpdkswitchd/ofproto/xlate"

@@ -8,9 +8,9 @@ import (
 	"time"
 
 	"github.com/dpdkswitchd/dpdkswitchd/internal/datapath"
-	"github.com/dpdkswitchd/dpdkswitchd/internal/flow"
-	"github.com/dpdkswitchd/dpdkswitchd/internal/flowtest"
-	"github.com/dpdkswitchd/dpdkswitchd/internal/packet"
+	"github.com/dpdkswitchd/dpdkswitchd/internal/net/flow"
+	"github.com/dpdkswitchd/dpdkswitchd/internal/net/packet"
+	"github.com/dpdkswitchd/dpdkswitchd/internal/testkit/flowtest"
 	"github.com/dpdkswitchd/dpdkswitchd/ofproto/bond"
 	"github.com/dpdkswitchd/dpdkswitchd/ofproto/lacp"
 	"github.com/dpdkswitchd/dpdkswitchd/ofproto/normal"

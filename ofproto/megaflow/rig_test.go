@@ -9,8 +9,8 @@ import (
 	"time"
 
 	"github.com/dpdkswitchd/dpdkswitchd/internal/datapath"
-	"github.com/dpdkswitchd/dpdkswitchd/internal/flow"
-	"github.com/dpdkswitchd/dpdkswitchd/internal/flowtest"
+	"github.com/dpdkswitchd/dpdkswitchd/internal/net/flow"
+	"github.com/dpdkswitchd/dpdkswitchd/internal/testkit/flowtest"
 	"github.com/dpdkswitchd/dpdkswitchd/ofproto/openflow"
 	"github.com/dpdkswitchd/dpdkswitchd/ofproto/table"
 	"github.com/dpdkswitchd/dpdkswitchd/ofproto/xlate"

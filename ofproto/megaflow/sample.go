@@ -4,8 +4,8 @@ import (
 	"math/bits"
 
 	"github.com/dpdkswitchd/dpdkswitchd/internal/datapath"
-	"github.com/dpdkswitchd/dpdkswitchd/internal/flow"
-	"github.com/dpdkswitchd/dpdkswitchd/internal/grow"
+	"github.com/dpdkswitchd/dpdkswitchd/internal/net/flow"
+	"github.com/dpdkswitchd/dpdkswitchd/internal/sys/grow"
 )
 
 // The whole key of the packet that caused a megaflow is kept, so that if the

@@ -4,7 +4,7 @@ import (
 	"slices"
 
 	"github.com/dpdkswitchd/dpdkswitchd/internal/datapath"
-	"github.com/dpdkswitchd/dpdkswitchd/internal/grow"
+	"github.com/dpdkswitchd/dpdkswitchd/internal/sys/grow"
 	"github.com/dpdkswitchd/dpdkswitchd/ofproto/table"
 )
 

@@ -4,7 +4,7 @@ import (
 	"iter"
 
 	"github.com/dpdkswitchd/dpdkswitchd/internal/datapath"
-	"github.com/dpdkswitchd/dpdkswitchd/internal/offheap"
+	"github.com/dpdkswitchd/dpdkswitchd/internal/dataplane/offheap"
 )
 
 // store holds the entries by their IDs, in pages that exist while they have any.

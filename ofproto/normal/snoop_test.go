@@ -6,7 +6,7 @@ import (
 	"testing"
 	"time"
 
-	"github.com/dpdkswitchd/dpdkswitchd/internal/packet"
+	"github.com/dpdkswitchd/dpdkswitchd/internal/net/packet"
 )
 
 var (

@@ -11,7 +11,7 @@ import (
 	"slices"
 	"time"
 
-	"github.com/dpdkswitchd/dpdkswitchd/internal/flow"
+	"github.com/dpdkswitchd/dpdkswitchd/internal/net/flow"
 	"github.com/dpdkswitchd/dpdkswitchd/ofproto/bond"
 	"github.com/dpdkswitchd/dpdkswitchd/ofproto/depend"
 )

@@ -1,7 +1,7 @@
 package normal
 
 import (
-	"github.com/dpdkswitchd/dpdkswitchd/internal/packet"
+	"github.com/dpdkswitchd/dpdkswitchd/internal/net/packet"
 )
 
 // VIDMask selects the VLAN identifier of a tag, and PriorityMask its priority.

@@ -5,7 +5,7 @@ import (
 	"iter"
 	"sync"
 
-	"github.com/dpdkswitchd/dpdkswitchd/internal/flow"
+	"github.com/dpdkswitchd/dpdkswitchd/internal/net/flow"
 )
 
 // Action is a pointer to one of this package's action or instruction structs.

@@ -3,7 +3,7 @@ package openflow
 import (
 	"strings"
 
-	"github.com/dpdkswitchd/dpdkswitchd/internal/flow"
+	"github.com/dpdkswitchd/dpdkswitchd/internal/net/flow"
 )
 
 // Learn adds or modifies a flow that it builds from the packet.

@@ -3,7 +3,7 @@ package openflow
 import (
 	"strings"
 
-	"github.com/dpdkswitchd/dpdkswitchd/internal/flow"
+	"github.com/dpdkswitchd/dpdkswitchd/internal/net/flow"
 )
 
 // Move copies bits between fields, if the packet meets both prerequisites.

@@ -4,7 +4,7 @@ import (
 	"bytes"
 	"strings"
 
-	"github.com/dpdkswitchd/dpdkswitchd/internal/flow"
+	"github.com/dpdkswitchd/dpdkswitchd/internal/net/flow"
 )
 
 // Output sends the packet to a port. MaxLen matters only for PortController.

@@ -5,7 +5,7 @@ import (
 	"iter"
 	"slices"
 
-	"github.com/dpdkswitchd/dpdkswitchd/internal/flow"
+	"github.com/dpdkswitchd/dpdkswitchd/internal/net/flow"
 )
 
 // SetField writes a field, if the packet meets the field's prerequisite. It

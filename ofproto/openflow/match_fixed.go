@@ -3,7 +3,7 @@ package openflow
 import (
 	"math/bits"
 
-	"github.com/dpdkswitchd/dpdkswitchd/internal/flow"
+	"github.com/dpdkswitchd/dpdkswitchd/internal/net/flow"
 )
 
 // The fixed matches of 1.0 and 1.1 reuse members across protocols as flow.Key

@@ -1,8 +1,8 @@
 package openflow
 
 import (
-	"github.com/dpdkswitchd/dpdkswitchd/internal/flow"
-	"github.com/dpdkswitchd/dpdkswitchd/internal/packet"
+	"github.com/dpdkswitchd/dpdkswitchd/internal/net/flow"
+	"github.com/dpdkswitchd/dpdkswitchd/internal/net/packet"
 )
 
 // matchTemplate is the wire form of the latest match of a dump. The next one

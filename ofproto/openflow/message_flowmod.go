@@ -4,7 +4,7 @@ import (
 	"bytes"
 	"hash/maphash"
 
-	"github.com/dpdkswitchd/dpdkswitchd/internal/flow"
+	"github.com/dpdkswitchd/dpdkswitchd/internal/net/flow"
 )
 
 // FlowCommand is what a FlowMod does.

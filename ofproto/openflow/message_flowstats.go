@@ -3,7 +3,7 @@ package openflow
 import (
 	"time"
 
-	"github.com/dpdkswitchd/dpdkswitchd/internal/flow"
+	"github.com/dpdkswitchd/dpdkswitchd/internal/net/flow"
 )
 
 // FlowRemovedReason is why a flow went.

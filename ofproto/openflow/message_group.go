@@ -3,7 +3,7 @@ package openflow
 import (
 	"bytes"
 
-	"github.com/dpdkswitchd/dpdkswitchd/internal/flow"
+	"github.com/dpdkswitchd/dpdkswitchd/internal/net/flow"
 )
 
 // GroupType is how a group uses its buckets.

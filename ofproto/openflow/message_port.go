@@ -3,7 +3,7 @@ package openflow
 import (
 	"time"
 
-	"github.com/dpdkswitchd/dpdkswitchd/internal/flow"
+	"github.com/dpdkswitchd/dpdkswitchd/internal/net/flow"
 )
 
 // PortConfig is a port's settings. NoSTP, NoRecvSTP and NoFlood reach only 1.0 peers.

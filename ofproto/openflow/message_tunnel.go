@@ -5,7 +5,7 @@ import (
 	"iter"
 	"slices"
 
-	"github.com/dpdkswitchd/dpdkswitchd/internal/flow"
+	"github.com/dpdkswitchd/dpdkswitchd/internal/net/flow"
 )
 
 // TLVCommand is what a TLVTableMod does.

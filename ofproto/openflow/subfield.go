@@ -3,7 +3,7 @@ package openflow
 import (
 	"strings"
 
-	"github.com/dpdkswitchd/dpdkswitchd/internal/flow"
+	"github.com/dpdkswitchd/dpdkswitchd/internal/net/flow"
 )
 
 // operandField reads the header that names an action's operand.

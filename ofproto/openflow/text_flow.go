@@ -6,7 +6,7 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/dpdkswitchd/dpdkswitchd/internal/flow"
+	"github.com/dpdkswitchd/dpdkswitchd/internal/net/flow"
 )
 
 // words maps the name of each action to what parses its argument.

@@ -3,8 +3,8 @@ package openflow
 import (
 	"slices"
 
-	"github.com/dpdkswitchd/dpdkswitchd/internal/flow"
-	"github.com/dpdkswitchd/dpdkswitchd/internal/packet"
+	"github.com/dpdkswitchd/dpdkswitchd/internal/net/flow"
+	"github.com/dpdkswitchd/dpdkswitchd/internal/net/packet"
 )
 
 // shorthand is a word that stands for an Ethernet type, and perhaps an IP protocol.

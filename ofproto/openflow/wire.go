@@ -6,7 +6,7 @@ import (
 	"slices"
 	"time"
 
-	"github.com/dpdkswitchd/dpdkswitchd/internal/flow"
+	"github.com/dpdkswitchd/dpdkswitchd/internal/net/flow"
 )
 
 // decoder reads big-endian values. After the first failure it reads zeros and

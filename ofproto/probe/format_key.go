@@ -10,7 +10,7 @@ import (
 	"strings"
 
 	"github.com/dpdkswitchd/dpdkswitchd/internal/datapath"
-	"github.com/dpdkswitchd/dpdkswitchd/internal/flow"
+	"github.com/dpdkswitchd/dpdkswitchd/internal/net/flow"
 )
 
 // attribute is a part of a datapath key, such as ipv4(src=…,dst=…).

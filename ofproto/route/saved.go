@@ -3,7 +3,7 @@ package route
 import (
 	"time"
 
-	"github.com/dpdkswitchd/dpdkswitchd/internal/flow"
+	"github.com/dpdkswitchd/dpdkswitchd/internal/net/flow"
 )
 
 // SavedNeighbor is a resolved neighbour, as another process needs it.

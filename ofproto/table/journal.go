@@ -3,7 +3,7 @@ package table
 import (
 	"unsafe"
 
-	"github.com/dpdkswitchd/dpdkswitchd/internal/journal"
+	"github.com/dpdkswitchd/dpdkswitchd/ofproto/journal"
 	"github.com/dpdkswitchd/dpdkswitchd/ofproto/openflow"
 )
 

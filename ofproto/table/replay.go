@@ -4,8 +4,8 @@ import (
 	"errors"
 	"time"
 
-	"github.com/dpdkswitchd/dpdkswitchd/internal/flow"
-	"github.com/dpdkswitchd/dpdkswitchd/internal/journal"
+	"github.com/dpdkswitchd/dpdkswitchd/internal/net/flow"
+	"github.com/dpdkswitchd/dpdkswitchd/ofproto/journal"
 	"github.com/dpdkswitchd/dpdkswitchd/ofproto/openflow"
 )
 

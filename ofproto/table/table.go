@@ -5,7 +5,7 @@ import (
 	"math"
 	"slices"
 
-	"github.com/dpdkswitchd/dpdkswitchd/internal/flow"
+	"github.com/dpdkswitchd/dpdkswitchd/internal/net/flow"
 	"github.com/dpdkswitchd/dpdkswitchd/ofproto/classifier"
 	"github.com/dpdkswitchd/dpdkswitchd/ofproto/openflow"
 )

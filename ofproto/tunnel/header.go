@@ -3,8 +3,8 @@ package tunnel
 import (
 	"encoding/binary"
 
-	"github.com/dpdkswitchd/dpdkswitchd/internal/flow"
-	"github.com/dpdkswitchd/dpdkswitchd/internal/packet"
+	"github.com/dpdkswitchd/dpdkswitchd/internal/net/flow"
+	"github.com/dpdkswitchd/dpdkswitchd/internal/net/packet"
 )
 
 // The values of the ECN field, which ECNMask selects from a TOS byte.

@@ -5,8 +5,8 @@ import (
 	"time"
 
 	"github.com/dpdkswitchd/dpdkswitchd/internal/datapath"
-	"github.com/dpdkswitchd/dpdkswitchd/internal/flow"
-	"github.com/dpdkswitchd/dpdkswitchd/internal/packet"
+	"github.com/dpdkswitchd/dpdkswitchd/internal/net/flow"
+	"github.com/dpdkswitchd/dpdkswitchd/internal/net/packet"
 	"github.com/dpdkswitchd/dpdkswitchd/ofproto/bond"
 	"github.com/dpdkswitchd/dpdkswitchd/ofproto/normal"
 	"github.com/dpdkswitchd/dpdkswitchd/ofproto/openflow"

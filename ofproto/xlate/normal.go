@@ -6,8 +6,8 @@ import (
 	"slices"
 	"time"
 
-	"github.com/dpdkswitchd/dpdkswitchd/internal/flow"
-	"github.com/dpdkswitchd/dpdkswitchd/internal/packet"
+	"github.com/dpdkswitchd/dpdkswitchd/internal/net/flow"
+	"github.com/dpdkswitchd/dpdkswitchd/internal/net/packet"
 	"github.com/dpdkswitchd/dpdkswitchd/ofproto/normal"
 	"github.com/dpdkswitchd/dpdkswitchd/ofproto/openflow"
 )

@@ -13,7 +13,7 @@ import (
 
 	"go.uber.org/zap"
 
-	"github.com/dpdkswitchd/dpdkswitchd/internal/stream"
+	"github.com/dpdkswitchd/dpdkswitchd/internal/sys/stream"
 	"github.com/dpdkswitchd/dpdkswitchd/ovsdb"
 )
 

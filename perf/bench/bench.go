@@ -18,7 +18,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/dpdkswitchd/dpdkswitchd/hugepages"
-	"github.com/dpdkswitchd/dpdkswitchd/internal/dpdk"
+	"github.com/dpdkswitchd/dpdkswitchd/internal/dataplane/dpdk"
 )
 
 // Options say what to measure.

@@ -7,7 +7,7 @@ import (
 	"slices"
 	"time"
 
-	"github.com/dpdkswitchd/dpdkswitchd/internal/pcapfile"
+	"github.com/dpdkswitchd/dpdkswitchd/internal/net/pcapfile"
 )
 
 // Frames enter on ports from 1, and leave on ports from firstSink.

@@ -10,7 +10,7 @@ import (
 	"text/tabwriter"
 	"time"
 
-	"github.com/dpdkswitchd/dpdkswitchd/internal/logging"
+	"github.com/dpdkswitchd/dpdkswitchd/internal/sys/logging"
 )
 
 // Report is all that Run measured.

@@ -17,7 +17,7 @@ import (
 	"github.com/vishvananda/netns"
 
 	"github.com/dpdkswitchd/dpdkswitchd/hugepages"
-	"github.com/dpdkswitchd/dpdkswitchd/internal/unixctl"
+	"github.com/dpdkswitchd/dpdkswitchd/internal/sys/unixctl"
 	ofclient "github.com/dpdkswitchd/dpdkswitchd/ofproto/openflow/client"
 	"github.com/dpdkswitchd/dpdkswitchd/ovsdb/client"
 )

@@ -11,7 +11,7 @@ import (
 	"slices"
 	"unsafe"
 
-	"github.com/dpdkswitchd/dpdkswitchd/internal/packet"
+	"github.com/dpdkswitchd/dpdkswitchd/internal/net/packet"
 )
 
 // Sizes of frames count the four bytes of the CRC, as RFC 2544 does.

@@ -11,8 +11,8 @@ import (
 
 	tea "charm.land/bubbletea/v2"
 
-	"github.com/dpdkswitchd/dpdkswitchd/internal/logging"
-	"github.com/dpdkswitchd/dpdkswitchd/internal/unixctl"
+	"github.com/dpdkswitchd/dpdkswitchd/internal/sys/logging"
+	"github.com/dpdkswitchd/dpdkswitchd/internal/sys/unixctl"
 	"github.com/dpdkswitchd/dpdkswitchd/perf"
 )
 

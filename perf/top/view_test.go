@@ -9,8 +9,8 @@ import (
 
 	"github.com/charmbracelet/x/ansi"
 
-	"github.com/dpdkswitchd/dpdkswitchd/internal/vswitch"
 	"github.com/dpdkswitchd/dpdkswitchd/perf"
+	"github.com/dpdkswitchd/dpdkswitchd/vswitch"
 )
 
 // after is a switch that has run for so many seconds. Its last port is the busiest.

@@ -6,7 +6,7 @@ import (
 	"regexp"
 	"strings"
 
-	"github.com/dpdkswitchd/dpdkswitchd/internal/pcapfile"
+	"github.com/dpdkswitchd/dpdkswitchd/internal/net/pcapfile"
 )
 
 // devargs is DPDK's description of a device: a name, then key=value pairs.

@@ -7,7 +7,7 @@ import (
 	"sync/atomic"
 
 	"github.com/dpdkswitchd/dpdkswitchd/internal/datapath"
-	"github.com/dpdkswitchd/dpdkswitchd/internal/packet"
+	"github.com/dpdkswitchd/dpdkswitchd/internal/net/packet"
 )
 
 // dummy receives nothing and discards what it is sent. It needs neither

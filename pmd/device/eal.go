@@ -12,7 +12,7 @@ import (
 
 	"github.com/dpdkswitchd/dpdkswitchd/hugepages"
 	"github.com/dpdkswitchd/dpdkswitchd/internal/datapath"
-	"github.com/dpdkswitchd/dpdkswitchd/internal/dpdk"
+	"github.com/dpdkswitchd/dpdkswitchd/internal/dataplane/dpdk"
 )
 
 // eal is written once, by StartDPDK.

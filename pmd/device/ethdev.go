@@ -10,8 +10,8 @@ import (
 
 	"github.com/dpdkswitchd/dpdkswitchd/hugepages"
 	"github.com/dpdkswitchd/dpdkswitchd/internal/datapath"
-	"github.com/dpdkswitchd/dpdkswitchd/internal/dpdk"
-	"github.com/dpdkswitchd/dpdkswitchd/internal/packet"
+	"github.com/dpdkswitchd/dpdkswitchd/internal/dataplane/dpdk"
+	"github.com/dpdkswitchd/dpdkswitchd/internal/net/packet"
 )
 
 // ethdev is a NIC or a virtual device, driven through DPDK's generic interface.

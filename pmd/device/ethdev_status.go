@@ -8,7 +8,7 @@ import (
 	"time"
 
 	"github.com/dpdkswitchd/dpdkswitchd/internal/datapath"
-	"github.com/dpdkswitchd/dpdkswitchd/internal/dpdk"
+	"github.com/dpdkswitchd/dpdkswitchd/internal/dataplane/dpdk"
 )
 
 // linkMonitor polls a port's link, since few drivers have an interrupt for it.

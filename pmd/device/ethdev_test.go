@@ -9,9 +9,9 @@ import (
 	"testing"
 
 	"github.com/dpdkswitchd/dpdkswitchd/internal/datapath"
-	"github.com/dpdkswitchd/dpdkswitchd/internal/dpdk"
-	"github.com/dpdkswitchd/dpdkswitchd/internal/packet"
-	"github.com/dpdkswitchd/dpdkswitchd/internal/pcapfile"
+	"github.com/dpdkswitchd/dpdkswitchd/internal/dataplane/dpdk"
+	"github.com/dpdkswitchd/dpdkswitchd/internal/net/packet"
+	"github.com/dpdkswitchd/dpdkswitchd/internal/net/pcapfile"
 )
 
 func dpdkPort(args string) datapath.PortConfig {

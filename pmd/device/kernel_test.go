@@ -6,7 +6,7 @@ import (
 	"testing"
 
 	"github.com/dpdkswitchd/dpdkswitchd/internal/datapath"
-	"github.com/dpdkswitchd/dpdkswitchd/internal/packet"
+	"github.com/dpdkswitchd/dpdkswitchd/internal/net/packet"
 )
 
 func systemPort(name string) datapath.PortConfig {

@@ -5,8 +5,8 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/dpdkswitchd/dpdkswitchd/internal/offheap"
-	"github.com/dpdkswitchd/dpdkswitchd/internal/packet"
+	"github.com/dpdkswitchd/dpdkswitchd/internal/dataplane/offheap"
+	"github.com/dpdkswitchd/dpdkswitchd/internal/net/packet"
 )
 
 // The kernel worker's buffers. Only those that get used take memory.

@@ -17,7 +17,7 @@ import (
 	"go.uber.org/zap"
 
 	"github.com/dpdkswitchd/dpdkswitchd/internal/datapath"
-	"github.com/dpdkswitchd/dpdkswitchd/internal/packet"
+	"github.com/dpdkswitchd/dpdkswitchd/internal/net/packet"
 )
 
 // TestMain runs the tests again in a network namespace of their own.

@@ -1,8 +1,8 @@
 package device
 
 import (
-	"github.com/dpdkswitchd/dpdkswitchd/internal/dpdk"
-	"github.com/dpdkswitchd/dpdkswitchd/internal/packet"
+	"github.com/dpdkswitchd/dpdkswitchd/internal/dataplane/dpdk"
+	"github.com/dpdkswitchd/dpdkswitchd/internal/net/packet"
 )
 
 // StandardFrame is the longest frame that any buffer has room for.

@@ -9,7 +9,7 @@ import (
 
 	"github.com/dpdkswitchd/dpdkswitchd/hugepages"
 	"github.com/dpdkswitchd/dpdkswitchd/internal/datapath"
-	"github.com/dpdkswitchd/dpdkswitchd/internal/dpdk"
+	"github.com/dpdkswitchd/dpdkswitchd/internal/dataplane/dpdk"
 )
 
 // pools holds all of DPDK's buffers. Ports of one NUMA node and MTU share

@@ -9,7 +9,7 @@ import (
 	"sync"
 
 	"github.com/dpdkswitchd/dpdkswitchd/hugepages"
-	"github.com/dpdkswitchd/dpdkswitchd/internal/dpdk"
+	"github.com/dpdkswitchd/dpdkswitchd/internal/dataplane/dpdk"
 )
 
 // claims says what the switch has done with each of DPDK's ports. One that EAL

@@ -15,8 +15,8 @@ import (
 	"time"
 
 	"github.com/dpdkswitchd/dpdkswitchd/internal/datapath"
-	"github.com/dpdkswitchd/dpdkswitchd/internal/dpdk"
-	"github.com/dpdkswitchd/dpdkswitchd/internal/packet"
+	"github.com/dpdkswitchd/dpdkswitchd/internal/dataplane/dpdk"
+	"github.com/dpdkswitchd/dpdkswitchd/internal/net/packet"
 )
 
 // vhost is a vhost-user socket, and the guest behind it when there is one.

@@ -15,8 +15,8 @@ import (
 	"testing"
 
 	"github.com/dpdkswitchd/dpdkswitchd/internal/datapath"
-	"github.com/dpdkswitchd/dpdkswitchd/internal/dpdk"
-	"github.com/dpdkswitchd/dpdkswitchd/internal/packet"
+	"github.com/dpdkswitchd/dpdkswitchd/internal/dataplane/dpdk"
+	"github.com/dpdkswitchd/dpdkswitchd/internal/net/packet"
 )
 
 func vhostPort(path string) datapath.PortConfig {

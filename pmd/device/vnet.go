@@ -3,7 +3,7 @@ package device
 import (
 	"golang.org/x/sys/unix"
 
-	"github.com/dpdkswitchd/dpdkswitchd/internal/packet"
+	"github.com/dpdkswitchd/dpdkswitchd/internal/net/packet"
 )
 
 // vnetHeader is struct virtio_net_hdr, in which the kernel and its TAP and

@@ -2,7 +2,7 @@ package pipeline
 
 import (
 	"github.com/dpdkswitchd/dpdkswitchd/internal/datapath"
-	"github.com/dpdkswitchd/dpdkswitchd/internal/flow"
+	"github.com/dpdkswitchd/dpdkswitchd/internal/net/flow"
 )
 
 // commandSlice bounds the commands between two bursts.

@@ -4,7 +4,7 @@ import (
 	"slices"
 
 	"github.com/dpdkswitchd/dpdkswitchd/internal/datapath"
-	"github.com/dpdkswitchd/dpdkswitchd/internal/flow"
+	"github.com/dpdkswitchd/dpdkswitchd/internal/net/flow"
 )
 
 // Megaflows describes the megaflows with IDs in a range, as the messages that would

@@ -3,8 +3,8 @@ package pipeline
 import (
 	"testing"
 
-	"github.com/dpdkswitchd/dpdkswitchd/internal/flow"
-	"github.com/dpdkswitchd/dpdkswitchd/internal/packet"
+	"github.com/dpdkswitchd/dpdkswitchd/internal/net/flow"
+	"github.com/dpdkswitchd/dpdkswitchd/internal/net/packet"
 )
 
 func TestHashSpreadsConnectionsAndCanIgnoreDirection(t *testing.T) {

@@ -6,8 +6,8 @@ import (
 	"github.com/dpdkswitchd/dpdkswitchd/dpcls"
 	"github.com/dpdkswitchd/dpdkswitchd/emc"
 	"github.com/dpdkswitchd/dpdkswitchd/internal/datapath"
-	"github.com/dpdkswitchd/dpdkswitchd/internal/flow"
-	"github.com/dpdkswitchd/dpdkswitchd/internal/packet"
+	"github.com/dpdkswitchd/dpdkswitchd/internal/net/flow"
+	"github.com/dpdkswitchd/dpdkswitchd/internal/net/packet"
 )
 
 // cache is the exact-match cache in front of one classifier.

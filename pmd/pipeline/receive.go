@@ -5,8 +5,8 @@ import (
 
 	"github.com/dpdkswitchd/dpdkswitchd/dpcls"
 	"github.com/dpdkswitchd/dpdkswitchd/internal/datapath"
-	"github.com/dpdkswitchd/dpdkswitchd/internal/flow"
-	"github.com/dpdkswitchd/dpdkswitchd/internal/packet"
+	"github.com/dpdkswitchd/dpdkswitchd/internal/net/flow"
+	"github.com/dpdkswitchd/dpdkswitchd/internal/net/packet"
 )
 
 // Receive takes a burst of frames that came in on a port, and may overwrite the

@@ -3,10 +3,10 @@ package pipeline
 import (
 	"bytes"
 
-	"github.com/dpdkswitchd/dpdkswitchd/internal/conntrack"
 	"github.com/dpdkswitchd/dpdkswitchd/internal/datapath"
-	"github.com/dpdkswitchd/dpdkswitchd/internal/flow"
-	"github.com/dpdkswitchd/dpdkswitchd/internal/packet"
+	"github.com/dpdkswitchd/dpdkswitchd/internal/dataplane/conntrack"
+	"github.com/dpdkswitchd/dpdkswitchd/internal/net/flow"
+	"github.com/dpdkswitchd/dpdkswitchd/internal/net/packet"
 )
 
 // Rehearsal is a pipeline with memory of its own, no megaflows and no ports. It

@@ -2,7 +2,7 @@ package pipeline
 
 import (
 	"github.com/dpdkswitchd/dpdkswitchd/internal/datapath"
-	"github.com/dpdkswitchd/dpdkswitchd/internal/offheap"
+	"github.com/dpdkswitchd/dpdkswitchd/internal/dataplane/offheap"
 )
 
 // shelf holds, by FlowID and as the messages that brought them, the megaflows

@@ -2,8 +2,8 @@ package pipeline
 
 import (
 	"github.com/dpdkswitchd/dpdkswitchd/internal/datapath"
-	"github.com/dpdkswitchd/dpdkswitchd/internal/flow"
-	"github.com/dpdkswitchd/dpdkswitchd/internal/packet"
+	"github.com/dpdkswitchd/dpdkswitchd/internal/net/flow"
+	"github.com/dpdkswitchd/dpdkswitchd/internal/net/packet"
 )
 
 // editTag runs an op on the front of a frame, which needs no parse. It reports

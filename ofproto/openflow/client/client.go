@@ -14,7 +14,7 @@ import (
 	"net"
 	"sync"
 
-	"github.com/dpdkswitchd/dpdkswitchd/internal/stream"
+	"github.com/dpdkswitchd/dpdkswitchd/internal/sys/stream"
 	"github.com/dpdkswitchd/dpdkswitchd/ofproto/openflow"
 )
 

@@ -1,0 +1,274 @@
+package fleet
+
+import (
+	"context"
+	"crypto/sha256"
+	"encoding/base64"
+	"errors"
+	"fmt"
+	"maps"
+	"slices"
+	"strconv"
+	"strings"
+
+	"github.com/dpdkswitchd/dpdkswitchd/fleet/manifest"
+	"github.com/dpdkswitchd/dpdkswitchd/internal/net/flow"
+	"github.com/dpdkswitchd/dpdkswitchd/ofproto/openflow"
+	ofclient "github.com/dpdkswitchd/dpdkswitchd/ofproto/openflow/client"
+)
+
+// object is a flow, group, meter or tunnel option, as the messages that make and remove it.
+type object struct {
+	kind    manifest.Kind
+	id      string // the same for two objects of which a bridge can hold only one
+	content string // the same if they are also alike
+
+	add, modify, remove []byte
+	removeTwin          []byte // for a flow that a dump cannot tell from the one that 1.0 makes of the same text
+
+	rank   uint32        // orders the objects of a kind for a reader
+	marked bool          // a flow that has Cookie
+	needs  []string      // the ids of the groups and meters that it uses
+	line   manifest.Line // if it comes from a file
+}
+
+func objectID(kind manifest.Kind, n uint32) string {
+	return strings.ReplaceAll(kind.String(), " ", "-") + ":" + strconv.FormatUint(uint64(n), 10)
+}
+
+// settle clears what has no meaning in actions that are not shared, and returns the ids of what they use.
+func settle(actions []openflow.Action) (ids []string) {
+	for a := range openflow.Walk(actions) {
+		switch a := a.(type) {
+		case *openflow.Output:
+			if a.Port != openflow.PortController {
+				a.MaxLen = 0
+			}
+		case *openflow.Group:
+			ids = append(ids, objectID(manifest.Group, a.ID))
+		case *openflow.Meter:
+			ids = append(ids, objectID(manifest.Meter, a.ID))
+		case *openflow.Controller:
+			if a.MeterID != 0 {
+				ids = append(ids, objectID(manifest.Meter, a.MeterID))
+			}
+		}
+	}
+	return ids
+}
+
+// lastingFlags describe a flow; the others, only the request that made it.
+const lastingFlags = ^(openflow.FlowCheckOverlap | openflow.FlowResetCounts)
+
+const untaggedMask = 0x1fff
+
+// flowObject takes over fm. One that comes from a file gets Cookie, unless it has its own.
+func flowObject(c *openflow.Codec, fm *openflow.FlowMod, fromFile bool) *object {
+	o := &object{kind: manifest.Flow, needs: settle(fm.Actions), marked: fm.NewCookie == Cookie || fromFile && fm.NewCookie == 0}
+	if o.marked {
+		fm.NewCookie = Cookie
+	}
+	o.add = c.Append(nil, 0, fm)
+	o.modify, o.rank = o.add, uint32(fm.Table)<<16|uint32(^fm.Priority)
+	if fm.Flags &= lastingFlags; o.marked {
+		fm.NewCookie = 0
+	}
+	o.content = string(c.Append(nil, 0, fm))
+	*fm = openflow.FlowMod{Command: openflow.FlowDeleteStrict, FlowFilter: fm.FlowFilter, Priority: fm.Priority, BufferID: openflow.NoBuffer}
+	o.remove = c.Append(nil, 0, fm)
+	// The id goes into ledgers, so it must not depend on the connection's version.
+	sum := sha256.Sum256((&openflow.Codec{Version: openflow.V15, TLV: c.TLV}).Append(nil, 0, fm))
+	o.id = "flow:" + base64.RawURLEncoding.EncodeToString(sum[:12])
+	if tci := &fm.Match.Mask.VLANTCI; fm.Match.Key.VLANTCI.Get() == 0 && tci.Get()&untaggedMask == untaggedMask {
+		tci.Set(0xffff)
+		o.removeTwin = (&openflow.Codec{Version: c.Version, TLV: c.TLV, WholeTCI: true}).Append(nil, 0, fm)
+	}
+	return o
+}
+
+func groupObject(c *openflow.Codec, g *openflow.GroupDesc) *object {
+	message := func(command openflow.GroupCommand, g openflow.GroupDesc) []byte {
+		return c.Append(nil, 0, &openflow.GroupMod{Command: command, GroupDesc: g, CommandBucket: openflow.BucketAll})
+	}
+	var needs []string
+	for _, b := range g.Buckets {
+		needs = append(needs, settle(b.Actions)...)
+	}
+	o := &object{
+		kind: manifest.Group, needs: needs, id: objectID(manifest.Group, g.ID), rank: g.ID,
+		add: message(openflow.GroupAdd, *g), modify: message(openflow.GroupModify, *g), remove: message(openflow.GroupDelete, openflow.GroupDesc{ID: g.ID}),
+	}
+	o.content = string(o.add)
+	return o
+}
+
+func meterObject(c *openflow.Codec, m *openflow.MeterConfig) *object {
+	message := func(command openflow.MeterCommand, m openflow.MeterConfig) []byte {
+		return c.Append(nil, 0, &openflow.MeterMod{Command: command, MeterConfig: m})
+	}
+	for i := 0; m.Flags&openflow.MeterBurst == 0 && i < len(m.Bands); i++ {
+		m.Bands[i].Burst = 0 // Open vSwitch reports the size that it chose
+	}
+	add := message(openflow.MeterAdd, *m)
+	return &object{
+		kind: manifest.Meter, id: objectID(manifest.Meter, m.ID), rank: m.ID, content: string(add),
+		add: add, modify: message(openflow.MeterModify, *m), remove: message(openflow.MeterDelete, openflow.MeterConfig{ID: m.ID}),
+	}
+}
+
+func optionObject(c *openflow.Codec, t flow.TLV) *object {
+	add := c.Append(nil, 0, &openflow.TLVTableMod{TLVs: []flow.TLV{t}})
+	return &object{
+		kind: manifest.TunnelOption, id: objectID(manifest.TunnelOption, uint32(t.Index)), rank: uint32(t.Index), content: string(add),
+		add: add, remove: c.Append(nil, 0, &openflow.TLVTableMod{Command: openflow.TLVDelete, TLVs: []flow.TLV{t}}),
+	}
+}
+
+// text returns the object in ovs-ofctl's syntax.
+func (o *object) text(c *openflow.Codec, s openflow.Syntax) string {
+	if o.line.Text != "" {
+		return o.line.Text
+	}
+	// 1.0 is lenient with actions that do not suit their match, so a switch may hold such a flow.
+	m, err := c.DecodeUnchecked([]byte(o.content))
+	switch m := m.(type) {
+	case *openflow.FlowMod:
+		return s.FormatFlow(&openflow.FlowStats{
+			Table: m.Table, Priority: m.Priority, Match: &m.Match, Cookie: m.NewCookie, IdleTimeout: m.IdleTimeout,
+			HardTimeout: m.HardTimeout, Importance: m.Importance, Flags: m.Flags, Actions: m.Actions,
+		})
+	case *openflow.GroupMod:
+		return s.FormatGroup(&m.GroupDesc)
+	case *openflow.MeterMod:
+		return s.FormatMeter(&m.MeterConfig)
+	case *openflow.TLVTableMod:
+		return openflow.FormatTLV(m.TLVs[0])
+	}
+	return fmt.Sprintf("# %s cannot be shown: %v", o.id, err)
+}
+
+// contents is what a bridge holds, in the order of the kinds.
+type contents struct {
+	objects    []*object
+	unreadable int // flows that use what this program lacks
+}
+
+// dump reads a bridge, and gives the connection its tunnel options.
+func dump(ctx context.Context, conn *ofclient.Conn) (all contents, err error) {
+	c := &conn.Codec
+	var groups []openflow.GroupDesc
+	err = ofclient.Request(ctx, conn, &openflow.TLVTableRequest{}, func(r *openflow.TLVTableReply) {
+		c.TLV = r.Map
+		for t := range r.Map.All() {
+			all.objects = append(all.objects, optionObject(c, t))
+		}
+	})
+	err = errors.Join(err, ofclient.Request(ctx, conn, &openflow.MeterConfigRequest{ID: openflow.MeterAll}, func(r *openflow.MeterConfigReply) {
+		for i := range r.Meters {
+			all.objects = append(all.objects, meterObject(c, &r.Meters[i]))
+		}
+	}))
+	if err != nil {
+		return all, err
+	}
+	err = ofclient.Request(ctx, conn, &openflow.GroupDescRequest{ID: openflow.GroupAll}, func(r *openflow.GroupDescReply) {
+		for _, g := range r.Groups {
+			if last := len(groups) - 1; last >= 0 && groups[last].ID == g.ID {
+				groups[last].Buckets = append(groups[last].Buckets, g.Buckets...)
+			} else {
+				groups = append(groups, g)
+			}
+		}
+	})
+	if err != nil {
+		return all, err
+	}
+	for i := range groups {
+		all.objects = append(all.objects, groupObject(c, &groups[i]))
+	}
+	fm := new(openflow.FlowMod)
+	err = ofclient.Request(ctx, conn, &openflow.FlowStatsRequest{FlowFilter: *openflow.AllFlows()}, func(r *openflow.FlowDump) {
+		all.unreadable += r.Unreadable
+		for _, f := range r.Flows {
+			*fm = openflow.FlowMod{
+				FlowFilter: *openflow.AllFlows(), Priority: f.Priority, NewCookie: f.Cookie, IdleTimeout: f.IdleTimeout, HardTimeout: f.HardTimeout,
+				Importance: f.Importance, Flags: f.Flags, BufferID: openflow.NoBuffer, Actions: f.Actions,
+			}
+			fm.Table, fm.Match = f.Table, *f.Match
+			all.objects = append(all.objects, flowObject(c, fm, false))
+		}
+	})
+	return all, err
+}
+
+// compile turns a bridge's lines into objects, and adds their tunnel options to the codec's.
+func compile(bridge *manifest.Row, c *openflow.Codec, ports map[string]openflow.Port) (objects []*object, err error) {
+	lines := map[string]int{}
+	syntax := openflow.Syntax{Suggestions: slices.Sorted(maps.Keys(ports)), PortByName: func(name string) (openflow.Port, bool) {
+		port, ok := ports[name]
+		return port, ok
+	}}
+	for kind := range manifest.NumKinds {
+		for _, line := range bridge.Objects[kind] {
+			syntax.TLV = c.TLV
+			o, err := parse(kind, line.Text, c, syntax)
+			switch {
+			case err != nil:
+				return nil, line.Errorf("%w", err)
+			case len(o.add) == 0 || len(o.add) > openflow.MaxMessageLen-bundleOverhead:
+				return nil, line.Errorf("this %v is too long for one OpenFlow message", kind)
+			case lines[o.id] != 0:
+				return nil, line.Errorf("this %v would replace the one on line %d", kind, lines[o.id])
+			}
+			// What the switch would refuse, for this version, is better found now.
+			if _, err := c.Decode(o.add); err != nil {
+				return nil, line.Errorf("%w", err)
+			}
+			o.line, lines[o.id], objects = line, line.Line, append(objects, o)
+		}
+	}
+	return objects, nil
+}
+
+const bundleOverhead = 24
+
+var errNeedsLaterVersion = errors.New("the bridge's protocols column must allow OpenFlow15 for this")
+
+func parse(kind manifest.Kind, text string, c *openflow.Codec, s openflow.Syntax) (*object, error) {
+	switch kind {
+	case manifest.Flow:
+		fm, err := s.ParseFlow(text)
+		if err != nil {
+			return nil, err
+		} else if fm.Importance != 0 && c.Version < openflow.V14 {
+			return nil, errNeedsLaterVersion
+		}
+		return flowObject(c, fm, true), nil
+	case manifest.Group:
+		m, err := s.ParseGroup(text)
+		if err != nil {
+			return nil, err
+		} else if m.Selection.Method != "" && c.Version < openflow.V15 {
+			return nil, errNeedsLaterVersion
+		}
+		return groupObject(c, &m.GroupDesc), nil
+	case manifest.Meter:
+		m, err := s.ParseMeter(text)
+		if err != nil {
+			return nil, err
+		}
+		return meterObject(c, &m.MeterConfig), nil
+	}
+	t, err := openflow.ParseTLV(text)
+	if err != nil {
+		return nil, err
+	}
+	if !slices.Contains(slices.Collect(c.TLV.All()), t) {
+		tlv, err := c.TLV.With(t)
+		if err != nil {
+			return nil, fmt.Errorf("%w; a binding cannot change while it exists, so remove it first", err)
+		}
+		c.TLV = tlv
+	}
+	return optionObject(c, t), nil
+}

@@ -1,0 +1,91 @@
+package conntrack
+
+import (
+	"encoding/binary"
+	"sync/atomic"
+	"unsafe"
+
+	"github.com/dpdkswitchd/dpdkswitchd/internal/dataplane/prefetch"
+	"github.com/dpdkswitchd/dpdkswitchd/internal/net/flow"
+	"github.com/dpdkswitchd/dpdkswitchd/internal/net/packet"
+)
+
+// A burst goes in stages: hash each packet and fetch its bucket; pick the likely
+// connection from the bucket and fetch that; then, in settled.go, verify the
+// checksums, compare and act. The first two only guess. A packet whose guess fails,
+// or that is not plain, goes by a visit, which finds its cache lines waiting.
+
+const ipv6Type = packet.EthIPv6>>8 | packet.EthIPv6&0xff<<8 // as the machine loads it
+
+func isIPv6(p *flow.Packet) bool { return binary.LittleEndian.Uint16(p.EthType[:]) == ipv6Type }
+
+// prefetch leaves the offset of each packet's likely connection in the short cut.
+func (w *Worker) prefetch(zone uint16, packets []*flow.Packet) {
+	t := w.table
+	hashes, offsets := w.hashes[:len(packets)], w.shortcut.guesses[:len(packets)]
+	pages, connections := unsafe.Pointer(&t.index.pages[0]), unsafe.Pointer(&t.connections[0])
+
+	t.secret.hashPackets(zone, packets, hashes)
+	t.index.locate(hashes, offsets)
+	prefetch.Lines(pages, offsets)
+	guess(pages, hashes, offsets)
+	prefetch.Lines(connections, offsets)
+	if packets[0].IPProto == packet.ProtoTCP || packets[len(packets)-1].IPProto == packet.ProtoTCP {
+		prefetch.Lines(unsafe.Pointer(&t.streams[0]), offsets)
+	}
+	if isIPv6(packets[0]) || isIPv6(packets[len(packets)-1]) {
+		prefetch.Lines(unsafe.Pointer(&t.addresses6[0]), offsets)
+	}
+}
+
+// lineSize is the size of an element of each of the table's parallel arrays,
+// so that one offset serves for all.
+const lineSize = 64
+
+var _ = [...][lineSize]byte{[unsafe.Sizeof(connection{})]byte{}, [unsafe.Sizeof(stream{})]byte{}, [unsafe.Sizeof(addresses6{})]byte{}}
+
+func (s *secret) hashPackets(zone uint16, packets []*flow.Packet, hashes []uint32) {
+	hashes = hashes[:len(packets)]
+	for i, p := range packets {
+		addrs, of := p.Words()[flow.WordIPv4], classOf(zone, p.IPProto, false)
+		if isIPv6(p) {
+			addrs, of = s.digest(&p.IPv6Src)>>32|s.digest(&p.IPv6Dst)>>32<<32, of^classIPv4^classIPv6
+		}
+		hashes[i] = s.hash(addrs, uint32(p.Words()[flow.WordL4]), of)
+	}
+}
+
+// locate stores the offset of each hash's bucket.
+func (x *index) locate(hashes []uint32, offsets []uintptr) {
+	directory, mask := (*[1 << maxDepth]uint32)(x.directory), x.mask.Load()&(1<<maxDepth-1)
+	offsets = offsets[:len(hashes)]
+	for i, hash := range hashes {
+		offsets[i] = (uintptr(directory[hash>>bucketBits&mask])*bucketsPerPage + uintptr(hash%bucketsPerPage)) * unsafe.Sizeof(bucket{})
+	}
+}
+
+// guess replaces the offset of each bucket by that of the first connection with
+// the same hash, or of slot zero, which matches no packet.
+func guess(pages unsafe.Pointer, hashes []uint32, offsets []uintptr) {
+	offsets = offsets[:len(hashes)]
+	for i, hash := range hashes {
+		at := offsets[i]
+		offsets[i] = 0
+	probe:
+		for range bucketsPerPage {
+			b := (*bucket)(unsafe.Add(pages, at))
+			tags := atomic.LoadUint64(&b.tags)
+			for matches := matching(tags, tagOf(hash)); matches != 0; matches &= matches - 1 {
+				if e := b.entries[firstMatch(matches)]; e.hash() == hash {
+					offsets[i] = uintptr(e.slot()) * lineSize
+					break probe
+				}
+			}
+			if tags < oneOverflow {
+				break
+			}
+			const pageSize = unsafe.Sizeof(page{})
+			at = at&^(pageSize-1) | (at+unsafe.Sizeof(bucket{}))%pageSize
+		}
+	}
+}

@@ -1,0 +1,181 @@
+package conntrack
+
+import (
+	"encoding/binary"
+	"math/bits"
+	"unsafe"
+
+	"github.com/dpdkswitchd/dpdkswitchd/internal/net/flow"
+	"github.com/dpdkswitchd/dpdkswitchd/internal/net/packet"
+)
+
+// The short cut for the commonest packets: plain TCP and UDP of a settled
+// connection. Each loop is kept small enough for its variables to stay in registers.
+
+// plainHeaders is an IPv4 header without options, and the longest L4 header that is read.
+type plainHeaders [packet.IPv4Len + packet.TCPLen]byte
+
+func headersOf(b *packet.Buffer) *plainHeaders {
+	return (*plainHeaders)(unsafe.Add(b.Data(), b.Layers.L3))
+}
+
+// segmentLen has been checked against the frame by the parser.
+func (h *plainHeaders) segmentLen() uint16 { return binary.BigEndian.Uint16(h[2:]) - packet.IPv4Len }
+
+func (h *plainHeaders) segment() []byte {
+	return (*[1 << 16]byte)(unsafe.Pointer(&h[packet.IPv4Len]))[:h.segmentLen()]
+}
+
+const udpLengthAt, udpChecksumAt = 4, 6
+
+// screen points each packet that is not plain and intact at slot zero.
+func screen(packets []*flow.Packet, offsets []uintptr) {
+	offsets = offsets[:len(packets)]
+	for i, p := range packets {
+		b := p.Buf
+		if b.Layers.L4-b.Layers.L3 != packet.IPv4Len || p.IPFrag|p.CTState[1]&translated != 0 {
+			offsets[i] = 0
+			continue
+		}
+		h := headersOf(b)
+		length := h.segmentLen()
+		if p.IPProto == packet.ProtoUDP && binary.BigEndian.Uint16(h[packet.IPv4Len+udpLengthAt:]) != length {
+			offsets[i] = 0
+		}
+		if verified(b, &p.Key) {
+			continue
+		}
+		addrs := binary.LittleEndian.Uint64(h[12:])
+		header, carry := bits.Add64(binary.LittleEndian.Uint64(h[:]), addrs, 0)
+		header, carry = bits.Add64(header, uint64(binary.LittleEndian.Uint32(h[8:])), carry)
+		if header, _ = bits.Add64(header, 0, carry); !isChecksummed(header) {
+			offsets[i] = 0
+		}
+		// In a ones' complement sum, a shift by 8 swaps the bytes of a number.
+		sum := packet.Sum(addrs).Add((uint64(p.IPProto) + uint64(length)) << 8)
+		if length > shortSegment {
+			sum = sum.AddBytes(h.segment())
+		} else {
+			sum = addShort(sum, unsafe.Pointer(&h[packet.IPv4Len]), uintptr(length))
+		}
+		if !isChecksummed(uint64(sum)) && (p.IPProto != packet.ProtoUDP || binary.LittleEndian.Uint16(h[packet.IPv4Len+udpChecksumAt:]) != 0) {
+			offsets[i] = 0
+		}
+	}
+}
+
+// isChecksummed is Sum.Valid for a sum that is not zero: whether 0xffff divides it.
+func isChecksummed(sum uint64) bool {
+	const inverse = 1<<64 - 0x0001000100010001 // of 0xffff, modulo 2⁶⁴
+	return sum*inverse <= (1<<64-1)/0xffff
+}
+
+// Up to shortSegment bytes, a call to AddBytes costs more than its unrolling saves.
+const shortSegment = 64
+
+// addShort is Sum.AddBytes for data that has at least 8 bytes in front of it.
+func addShort(sum packet.Sum, data unsafe.Pointer, length uintptr) packet.Sum {
+	total, carry := bits.Add64(uint64(sum), *(*uint64)(unsafe.Add(data, length-8))>>8>>(^length%8*8), 0)
+	for length &^= 7; length != 0; length -= 8 {
+		total, carry = bits.Add64(total+carry, *(*uint64)(unsafe.Add(data, length-8)), 0)
+	}
+	return packet.Sum(total + carry)
+}
+
+// stateWord builds flow.WordCT.
+func stateWord(state uint8, zone uint16, mark uint32) uint64 {
+	return bits.ReverseBytes64(uint64(state)<<48 | uint64(zone)<<32 | uint64(mark))
+}
+
+// shortcut is what trackSettled needs of a request and its table.
+type shortcut struct {
+	table       *Table
+	connections unsafe.Pointer
+	guesses     [MaxBurst]uintptr // the offset of each packet's likely connection
+	offsets     [MaxBurst]uintptr // the same, but only for those that pass the screen
+	zoneWord    uint64            // see stateWord
+	class       class             // without the protocol
+	annotation  *Request          // the request, if it stores a mark or a label
+	now         tick
+	states      uint8 // the bits of ct_state that the request can give
+}
+
+func (s *shortcut) prepare(r *Request, now tick) {
+	s.zoneWord, s.class, s.now, s.states = stateWord(0, r.Zone, 0), classOf(r.Zone, 0, false), now, 0xff
+	if s.annotation = nil; r.annotates() {
+		s.annotation = r
+	}
+	if r.NAT.Mode == NoNAT {
+		s.states &^= translated
+	}
+}
+
+// trackSettled handles screened packets from index i on, and returns the index
+// of the first that needs a visit.
+func (s *shortcut) trackSettled(packets []*flow.Packet, i int) int {
+	for ; uint(i) < uint(len(packets)); i++ {
+		p, c := packets[i], (*connection)(unsafe.Add(s.connections, s.offsets[uint(i)%MaxBurst]))
+		words, d := p.Words(), original
+		if words[flow.WordIPv4] != c.addrs[original] {
+			d = reply
+		}
+		turn := c.guard.turns.Load()
+		if c.class() != s.class|class(p.IPProto)<<16 || !c.status.allowsShortCut(d) ||
+			c.addrs[d&1] != words[flow.WordIPv4] || c.ports[d&1] != uint32(words[flow.WordL4]) || s.annotation != nil && !c.bears(s.annotation) {
+			break
+		}
+		if (c.seen != s.now || p.IPProto != packet.ProtoUDP) && !s.refresh(p.IPProto, headersOf(p.Buf).segment(), c, d) {
+			break
+		}
+		state := c.status.state(d) & s.states
+		word := s.zoneWord | uint64(state)<<8 | bits.ReverseBytes64(uint64(c.mark))
+		*(*[2]uint64)(words[flow.WordCTLabel:]) = c.label
+		if !c.guard.stable(turn) {
+			break
+		}
+		p.Residue |= flow.ResidueMetadata
+		words[flow.WordCT] = word
+		words[flow.WordCTTuple], words[flow.WordCTTuple+1] = uint64(p.IPProto)|uint64(c.ports[original])<<32, c.addrs[original]
+		if state&translated != 0 {
+			translatePlain(p, bits.RotateLeft64(c.addrs[d.other()&1], 32), bits.RotateLeft32(c.ports[d.other()&1], 16))
+		}
+	}
+	return i
+}
+
+// refresh checks and records the time, and TCP's windows.
+func (s *shortcut) refresh(proto uint8, segment tcpSegment, c *connection, d direction) bool {
+	t := s.table
+	if t.timedOut(c, s.class.zone(), s.now) {
+		return false
+	}
+	if proto == packet.ProtoTCP {
+		stream := (*stream)(unsafe.Add(unsafe.Pointer(unsafe.SliceData(t.streams)), uintptr(unsafe.Pointer(c))-uintptr(s.connections)))
+		if segment.control() != tcpACK || !segment.headerFits() || !stream.carry(segment, d, t.checkSequence.Load()) {
+			return false
+		}
+	} else if proto != packet.ProtoUDP {
+		return false
+	}
+	if c.seen != s.now {
+		c.seen = s.now
+	}
+	return true
+}
+
+func translatePlain(p *flow.Packet, addrs uint64, ports uint32) {
+	h, words := headersOf(p.Buf), p.Words()
+	change := packet.Sum(^words[flow.WordIPv4]).Add(addrs)
+	(*packet.Checksum)(h[10:]).Update(change)
+	change = change.Add(uint64(^uint32(words[flow.WordL4])) + uint64(ports))
+	binary.LittleEndian.PutUint64(h[12:], addrs)
+	binary.LittleEndian.PutUint32(h[packet.IPv4Len:], ports)
+	words[flow.WordIPv4], words[flow.WordL4] = addrs, words[flow.WordL4]>>32<<32|uint64(ports)
+	if p.IPProto == packet.ProtoTCP {
+		(*packet.Checksum)(h[packet.IPv4Len+tcpChecksumAt:]).Update(change)
+	} else if checksum := (*packet.Checksum)(h[packet.IPv4Len+udpChecksumAt:]); *checksum != (packet.Checksum{}) {
+		if checksum.Update(change); *checksum == (packet.Checksum{}) {
+			*checksum = packet.Checksum{0xff, 0xff}
+		}
+	}
+}

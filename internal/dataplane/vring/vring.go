@@ -1,0 +1,237 @@
+// Package vring is the device's side of a split virtio-net ring (virtio 1.2,
+// sections 2.7 and 5.1.6), for the common frames: those that lie in one
+// descriptor and ask for no offload. It stops at any other, for a complete
+// implementation to go on from there.
+//
+// It works in stages over a burst, so that the cache lines which the guest's
+// core holds are fetched side by side instead of one after another.
+//
+// The guest may write anything at any time. Each value is read once, and no
+// address is used that does not lie within the guest's memory. A Ring keeps no
+// position: buffers are used in order, so the used index tells it. One thread
+// at a time may use a Ring.
+package vring
+
+import (
+	"encoding/binary"
+	"sync/atomic"
+	"unsafe"
+
+	"github.com/dpdkswitchd/dpdkswitchd/internal/dataplane/prefetch"
+	"github.com/dpdkswitchd/dpdkswitchd/internal/net/packet"
+)
+
+// MaxBurst is the most frames that one call moves.
+const MaxBurst = 64
+
+// MaxRegions is how many regions of a guest's memory a Ring knows.
+const MaxRegions = 8
+
+// Region is a part of a guest's memory.
+type Region struct {
+	Address, Size uint64 // in the guest
+	Mapped        unsafe.Pointer
+}
+
+// Ring says where a ring lies. Its three parts must be aligned to four bytes.
+type Ring struct {
+	Descriptors, Available, Used unsafe.Pointer
+	Size                         uint64 // a power of two
+	Regions                      [MaxRegions]Region
+}
+
+type descriptor struct {
+	address uint64
+	length  uint32
+	flags   uint16
+	_       uint16
+}
+
+// Flags of a descriptor.
+const (
+	chained = 1 << iota
+	writable
+	indirect
+)
+
+type usedElement struct{ id, length uint32 }
+
+// The available and used rings begin with a word of flags and an index.
+const (
+	indexShift = 16
+	entriesAt  = 4
+)
+
+// headerLen is the size of the virtio_net_hdr in front of each frame.
+const headerLen = 12
+
+// Burst holds the buffers between the stages. Its zero value is ready for use.
+type Burst struct {
+	position uint16
+	heads    [MaxBurst]uint16
+	offsets  [MaxBurst]uintptr // of the descriptors
+	lengths  [MaxBurst]uint32
+	// A driver that aligns its frames leaves each header in the cache line before.
+	headers, frames [MaxBurst]unsafe.Pointer
+}
+
+// addresses views pointers as numbers, which are stored without a write barrier.
+func addresses(pointers []unsafe.Pointer) []uintptr {
+	return unsafe.Slice((*uintptr)(unsafe.Pointer(unsafe.SliceData(pointers))), len(pointers))
+}
+
+func index(ring unsafe.Pointer) uint16 {
+	return uint16(atomic.LoadUint32((*uint32)(ring)) >> indexShift)
+}
+
+// Position returns the index of the next buffer, among the available and the used alike.
+func (r *Ring) Position() uint16 { return index(r.Used) }
+
+// Waiting returns how many buffers the guest has offered.
+func (r *Ring) Waiting() int { return int(index(r.Available) - r.Position()) }
+
+// collect notes up to limit buffers, and stops at one that has other flags, is
+// not within one region, or has no room for a header.
+func (r *Ring) collect(b *Burst, limit int, flags uint16) int {
+	b.position = r.Position()
+	count := min(limit, MaxBurst, int(index(r.Available)-b.position), int(r.Size))
+	mask, offsets := uint16(r.Size-1), b.offsets[:count]
+	for i := range offsets {
+		head := *(*uint16)(unsafe.Add(r.Available, entriesAt+2*uintptr((b.position+uint16(i))&mask)))
+		b.heads[i], offsets[i] = head, uintptr(head)*unsafe.Sizeof(descriptor{})
+	}
+	prefetch.Lines(r.Descriptors, offsets)
+	r.prefetchUsed(b.position, count)
+	region := r.Regions[0]
+	for i, offset := range offsets {
+		if b.heads[i] > mask {
+			return i
+		}
+		d := (*descriptor)(unsafe.Add(r.Descriptors, offset))
+		address, length := atomic.LoadUint64(&d.address), atomic.LoadUint32(&d.length)
+		if !region.holds(address, length) {
+			if region = r.regionOf(address, length); region.Size == 0 {
+				return i
+			}
+		}
+		if d.flags&(chained|writable|indirect) != flags || length <= headerLen {
+			return i
+		}
+		header := uintptr(region.Mapped) + uintptr(address-region.Address)
+		b.lengths[i], addresses(b.headers[:])[i], addresses(b.frames[:])[i] = length-headerLen, header, header+headerLen
+	}
+	return count
+}
+
+func (g Region) holds(address uint64, length uint32) bool {
+	offset := address - g.Address
+	return offset < g.Size && uint64(length) <= g.Size-offset
+}
+
+func (r *Ring) regionOf(address uint64, length uint32) Region {
+	for _, region := range &r.Regions {
+		if region.holds(address, length) {
+			return region
+		}
+	}
+	return Region{}
+}
+
+func (b *Burst) header(i int) *[headerLen]byte { return (*[headerLen]byte)(b.headers[i]) }
+
+// frame slices no array, as the check for nil would read a line that may be about to be written.
+func (b *Burst) frame(i int) []byte { return unsafe.Slice((*byte)(b.frames[i]), b.lengths[i]) }
+
+func (r *Ring) used(position uint16) *usedElement {
+	return (*usedElement)(unsafe.Add(r.Used, entriesAt+uintptr(position&uint16(r.Size-1))*unsafe.Sizeof(usedElement{})))
+}
+
+// prefetchUsed fetches the lines of the used ring that a burst will fill. The guest has read them last.
+func (r *Ring) prefetchUsed(position uint16, count int) {
+	const perLine = 64 / int(unsafe.Sizeof(usedElement{}))
+	var room [MaxBurst/perLine + 1]uintptr
+	lines := room[:count/perLine+1]
+	for i := range lines {
+		lines[i] = uintptr(unsafe.Pointer(r.used(position + uint16(i*perLine))))
+	}
+	prefetch.ToWrite(nil, lines)
+}
+
+// publish gives the first buffers of the burst back to the guest.
+func (r *Ring) publish(b *Burst, count int) {
+	if count > 0 {
+		flags := uint16(atomic.LoadUint32((*uint32)(r.Used)))
+		atomic.StoreUint32((*uint32)(r.Used), uint32(flags)|uint32(b.position+uint16(count))<<indexShift)
+	}
+}
+
+// A processor drops prefetches that come faster than the other core answers. So they
+// are made a step at a time, that far ahead of the copying.
+const (
+	step  = 8
+	ahead = 16
+)
+
+// span returns the addresses from one index to another, as far as the list has them.
+func span(list []unsafe.Pointer, from, to int) []uintptr {
+	return addresses(list[min(from, len(list)):min(to, len(list))])
+}
+
+func (b *Burst) prepareToPut(from, to, count int) {
+	prefetch.ToWrite(nil, span(b.frames[:count], from, to))
+	prefetch.Lines(nil, span(b.headers[:count], from, to))
+}
+
+// Put copies frames into the guest's receive ring, and returns their number.
+func (r *Ring) Put(b *Burst, frames []*packet.Buffer) int {
+	frames = frames[:r.collect(b, len(frames), writable)]
+	b.prepareToPut(0, ahead, len(frames))
+	for i, frame := range frames {
+		if i%step == 0 {
+			b.prepareToPut(i+ahead, i+ahead+step, len(frames))
+		}
+		if frame.Offloaded() || frame.Len() > int(b.lengths[i]) {
+			frames = frames[:i]
+			break
+		}
+		// A header that is right already stays in the guest's cache.
+		const oneBuffer = 1 << 16 // num_buffers
+		if h := b.header(i); binary.LittleEndian.Uint64(h[:]) != 0 || binary.LittleEndian.Uint32(h[8:]) != oneBuffer {
+			binary.LittleEndian.PutUint64(h[:], 0)
+			binary.LittleEndian.PutUint32(h[8:], oneBuffer)
+		}
+		copy(b.frame(i), frame.Bytes())
+		*r.used(b.position + uint16(i)) = usedElement{uint32(b.heads[i]), uint32(headerLen + frame.Len())}
+	}
+	r.publish(b, len(frames))
+	return len(frames)
+}
+
+// Peek returns how many frames of the guest's transmit ring Take can copy to
+// buffers that each have that much room.
+func (r *Ring) Peek(b *Burst, limit, room int) int {
+	count := r.collect(b, limit, 0)
+	prefetch.Lines(nil, addresses(b.headers[:count]))
+	for i, length := range b.lengths[:count] {
+		// The header begins with the flags and the kind of segmentation.
+		if int(length) > room || binary.LittleEndian.Uint16(b.header(i)[:]) != 0 {
+			count = i
+			break
+		}
+	}
+	prefetch.Lines(nil, span(b.frames[:count], 0, ahead))
+	return count
+}
+
+// Take copies the frames that Peek has counted into empty buffers.
+func (r *Ring) Take(b *Burst, into []*packet.Buffer) {
+	for i, buffer := range into {
+		if i%step == 0 {
+			prefetch.Lines(nil, span(b.frames[:len(into)], i+ahead, i+ahead+step))
+		}
+		buffer.SetLen(int(b.lengths[i]))
+		copy(buffer.Bytes(), b.frame(i))
+		*r.used(b.position + uint16(i)) = usedElement{id: uint32(b.heads[i])}
+	}
+	r.publish(b, len(into))
+}

@@ -1,0 +1,158 @@
+package flow
+
+import (
+	"math/bits"
+
+	"github.com/dpdkswitchd/dpdkswitchd/internal/net/packet"
+)
+
+// Packet is a frame on its way through the forwarder, with its key. It is used
+// for frame after frame, and the common ones touch only its first cache line.
+type Packet struct {
+	Buf *packet.Buffer
+	// Residue must name each less common part of the key that may not be zero.
+	Residue Residue
+	Key
+}
+
+// Residue is a set of the less common parts of a key.
+type Residue uint8
+
+// The less common parts of a key.
+const (
+	ResidueIPv6     Residue = 1 << iota // the IPv6 addresses
+	ResidueVLAN                         // the outer tag's type, and the inner tag
+	ResidueHeaders                      // the other less common headers
+	ResidueMetadata                     // conntrack's fields, PktMark, DPHash and Priority
+	ResidueTunnel
+
+	// A parse is likely to overwrite these, so they are cleared after it, if at all.
+	overwritten = ResidueIPv6 | ResidueVLAN
+
+	ResidueAll = ResidueIPv6 | ResidueVLAN | ResidueHeaders | ResidueMetadata | ResidueTunnel
+)
+
+// Clear zeroes parts of the key.
+func (p *Packet) Clear(parts Residue) {
+	parts &= p.Residue
+	p.Residue &^= parts
+	words := p.Words()
+	if parts&ResidueIPv6 != 0 {
+		p.IPv6Src, p.IPv6Dst = IPv6{}, IPv6{}
+	}
+	if parts&ResidueVLAN != 0 {
+		words[WordVLANTPID] = 0
+	}
+	if parts&ResidueHeaders != 0 {
+		*(*[WordPriority - WordMPLS]uint64)(words[WordMPLS:]) = [WordPriority - WordMPLS]uint64{}
+	}
+	if parts&ResidueMetadata != 0 {
+		p.clearMetadata()
+	}
+	if parts&ResidueTunnel != 0 {
+		if p.TunOptsLen != 0 {
+			clear(p.TunOpts[:p.TunOptsLen])
+		}
+		*(*[WordTunOpts - WordTunID]uint64)(words[WordTunID:]) = [WordTunOpts - WordTunID]uint64{}
+	}
+}
+
+func (p *Packet) clearMetadata() {
+	words := p.Words()
+	words[WordCT], words[WordPktMark] = 0, 0
+	*(*[WordTunID - WordPriority]uint64)(words[WordPriority:]) = [WordTunID - WordPriority]uint64{}
+}
+
+// CopyKey gives p the key of another packet.
+func (p *Packet) CopyKey(from *Packet) {
+	p.Clear(ResidueAll)
+	p.Residue = from.Residue
+	copy(p.Words()[:], from.Used())
+}
+
+// Used returns the words of the key behind which all are zero.
+func (p *Packet) Used() []uint64 {
+	end := int(WordIPv6Src)
+	switch {
+	case p.Residue >= ResidueTunnel:
+		end = int(WordTunOpts) + (int(p.TunOptsLen)+7)/8
+	case p.Residue >= ResidueMetadata:
+		end = int(WordTunID)
+	case p.Residue != 0:
+		end = int(WordPriority)
+	}
+	return p.Words()[:end]
+}
+
+// Origin returns InPort and RecircID as the word that holds them both.
+func Origin(inPort, recircID uint32) uint64 {
+	return uint64(bits.ReverseBytes32(inPort)) | uint64(bits.ReverseBytes32(recircID))<<32
+}
+
+// Admit starts a packet for each frame, with no metadata but its origin, and
+// parses it.
+func Admit(packets []*Packet, frames []*packet.Buffer, origin uint64, vlans int) {
+	frames = frames[:len(packets)]
+	for i, p := range packets {
+		packet.Store(&p.Buf, frames[i])
+		p.Words()[WordInPort] = origin
+	}
+	parse(packets, vlans, ResidueAll)
+}
+
+// AdmitUnparsed is Admit for packets that may need no keys. The header fields are junk until Parse.
+func AdmitUnparsed(packets []*Packet, frames []*packet.Buffer, origin uint64) {
+	frames = frames[:len(packets)]
+	for i, p := range packets {
+		packet.Store(&p.Buf, frames[i])
+		if p.Words()[WordInPort] = origin; p.Residue >= ResidueMetadata {
+			p.dropMetadata()
+		}
+	}
+}
+
+// dropMetadata spares a call of Clear for what conntrack leaves.
+func (p *Packet) dropMetadata() {
+	p.Residue &^= ResidueMetadata
+	if p.clearMetadata(); p.Residue&ResidueTunnel != 0 {
+		p.Clear(ResidueTunnel)
+	}
+}
+
+// Parse sets the header fields of each key, and the layers of each buffer, from
+// the frame as it is now. Metadata stays.
+func Parse(packets []*Packet, vlans int) { parse(packets, vlans, overwritten|ResidueHeaders) }
+
+func parse(packets []*Packet, vlans int, stale Residue) {
+	if len(packets) > 0 && packets[0].Residue&stale&^overwritten != 0 {
+		for _, p := range packets {
+			if p.Residue&stale&^overwritten == ResidueMetadata { // as after conntrack; this spares a call
+				p.Residue &^= ResidueMetadata
+				p.clearMetadata()
+			} else {
+				p.Clear(stale &^ overwritten)
+			}
+		}
+	}
+	for len(packets) > 0 {
+		packets = packets[parsePlain(packets, stale):]
+		packets = packets[parseOthers(packets, vlans, stale):]
+	}
+}
+
+// parseOthers parses packets of any kind until one looks plain, and returns their number.
+func parseOthers(packets []*Packet, vlans int, stale Residue) int {
+	for i, p := range packets {
+		if p.Residue&stale&^overwritten != 0 {
+			p.Clear(stale &^ overwritten)
+		}
+		layers, left := p.extract(p.Buf.Bytes(), vlans)
+		if p.Buf.Layers = layers; p.Residue&^left&overwritten != 0 {
+			p.Clear(overwritten &^ left)
+		}
+		if p.Residue |= left; LooksPlain(p) {
+			return i + 1
+		}
+	}
+	return len(packets)
+}
