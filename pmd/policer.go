@@ -3,6 +3,7 @@ package pmd
 import (
 	"github.com/dpdkswitchd/dpdkswitchd/internal/datapath"
 	"github.com/dpdkswitchd/dpdkswitchd/internal/net/packet"
+	"github.com/dpdkswitchd/dpdkswitchd/pmd/device"
 )
 
 // policer limits one direction of a port, for all workers together.
@@ -32,8 +33,12 @@ func (p *policer) with(config datapath.Policer) *policer {
 
 // police drops the frames that exceed a policer, and returns the others.
 func (w *worker) police(p *policer, l *link, frames []*packet.Buffer, reason datapath.DropReason) []*packet.Buffer {
-	keep := func(exceeded uint64) {
-		kept := frames[:0]
+	draw := func(bucket *datapath.Bucket, perPacket bool) {
+		var amounts [device.MaxBurst]int
+		for i, b := range frames {
+			amounts[i] = datapath.Tokens(b, perPacket)
+		}
+		exceeded, kept := bucket.Take(amounts[:len(frames)], w.now), frames[:0]
 		for i, b := range frames {
 			if exceeded>>i&1 == 0 {
 				kept = append(kept, b)
@@ -44,10 +49,10 @@ func (w *worker) police(p *policer, l *link, frames []*packet.Buffer, reason dat
 		frames = kept
 	}
 	if p.config.PacketsPerSecond != 0 {
-		keep(p.packets.Take(len(frames), uint64(len(frames)), datapath.One, w.now))
+		draw(&p.packets, true)
 	}
 	if p.config.BytesPerSecond != 0 {
-		keep(p.bytes.Take(len(frames), measure(frames).Bytes, func(i int) int { return frames[i].Len() }, w.now))
+		draw(&p.bytes, false)
 	}
 	return frames
 }

@@ -3,6 +3,8 @@ package datapath
 import (
 	"sync/atomic"
 	"time"
+
+	"github.com/dpdkswitchd/dpdkswitchd/internal/net/packet"
 )
 
 // Bucket is a token bucket that any number of workers draw from without a lock.
@@ -29,9 +31,12 @@ func (b *Bucket) Set(rate, burst float64, now int64) {
 	b.fullAt.Store(now * picosPerNano)
 }
 
-// Take draws count amounts in turn, at most 64, which sum to total. Bit i of the
-// result is set if there were too few tokens for amount i.
-func (b *Bucket) Take(count int, total uint64, amount func(i int) int, now int64) (exceeded uint64) {
+// Take draws at most 64 amounts in turn. Bit i of the result is set if there were too few tokens for amount i.
+func (b *Bucket) Take(amounts []int, now int64) (exceeded uint64) {
+	total := 0
+	for _, amount := range amounts {
+		total += amount
+	}
 	now *= picosPerNano
 	cost, depth := b.cost, b.depth
 	for {
@@ -44,8 +49,8 @@ func (b *Bucket) Take(count int, total uint64, amount func(i int) int, now int64
 		if after := debt + int64(float64(total)*cost); after <= depth {
 			debt = after
 		} else {
-			for i := range count {
-				if after := debt + int64(float64(amount(i))*cost); after <= depth {
+			for i, amount := range amounts {
+				if after := debt + int64(float64(amount)*cost); after <= depth {
 					debt = after
 				} else {
 					exceeded |= 1 << i
@@ -58,8 +63,13 @@ func (b *Bucket) Take(count int, total uint64, amount func(i int) int, now int64
 	}
 }
 
-// One is the amount of each packet, where packets are counted.
-func One(int) int { return 1 }
+// Tokens returns what a frame costs in a bucket of packets or of bytes: as much as the frames on the wire that it stands for.
+func Tokens(b *packet.Buffer, perPacket bool) int {
+	if perPacket {
+		return b.WireFrames()
+	}
+	return b.WireBytes()
+}
 
 // MeterState is a meter that all workers share.
 type MeterState struct {

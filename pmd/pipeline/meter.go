@@ -31,15 +31,15 @@ func (p *Pipeline) setMeter(message *datapath.MeterMessage) {
 func (p *Pipeline) meter(id datapath.MeterID, group []*flow.Packet, in datapath.Counters) []*flow.Packet {
 	meter := &p.memory.Meters[id]
 	meter.In.Add(in)
-	total, amount := in.Bytes, func(i int) int { return group[i].Buf.Len() }
-	if meter.PerPacket {
-		total, amount = in.Packets, datapath.One
+	var amounts [MaxBurst]int
+	for i, pkt := range group {
+		amounts[i] = datapath.Tokens(pkt.Buf, meter.PerPacket)
 	}
 	// Bands are in order of falling rate, so a packet meets the first that it exceeds.
 	var met, dropped uint64
 	for b := range meter.NumBands.Load() {
 		band := &meter.Bands[b]
-		exceeded := band.Take(len(group), total, amount, p.now) &^ met
+		exceeded := band.Take(amounts[:len(group)], p.now) &^ met
 		if exceeded == 0 {
 			continue
 		}

@@ -62,6 +62,23 @@ func (b *Buffer) SegmentLen() int {
 	return b.Len() - int(b.offload.l4Tail) + int(b.offload.l4Len) + int(b.offload.segmentSize)
 }
 
+// WireFrames returns how many frames on the wire the frame stands for.
+func (b *Buffer) WireFrames() int {
+	if !b.IsLargeSegment() {
+		return 1
+	}
+	payload, size := int(b.offload.l4Tail)-int(b.offload.l4Len), int(b.offload.segmentSize)
+	return (payload + size - 1) / size
+}
+
+// WireBytes returns the length of all those frames, each of which repeats the headers.
+func (b *Buffer) WireBytes() int {
+	if !b.IsLargeSegment() {
+		return b.Len()
+	}
+	return b.Len() + (b.WireFrames()-1)*(b.SegmentLen()-int(b.offload.segmentSize))
+}
+
 // Request is an Offload as devices are told of it.
 type Request struct {
 	L3, L4, Payload int // offsets in the frame
