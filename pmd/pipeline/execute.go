@@ -43,6 +43,9 @@ func (p *Pipeline) run(op *datapath.Op, group []*flow.Packet, state progress) (d
 			flow.Parse(group, p.VLANs)
 			state.parsed = true
 		}
+		if op.Code == datapath.OpTunnelPop && slices.ContainsFunc(group, holdsManyTunnelHeaders) {
+			return p.runOnPieces(op, group, state) || delivered
+		}
 		known := state
 		state.bytes = 0 // any op may drop or resize packets
 		switch op.Code {

@@ -21,6 +21,11 @@ const (
 	greHasSequence = 0x1000
 )
 
+// holdsManyTunnelHeaders reports whether a parsed packet is tunnel datagrams that were merged as plain UDP.
+func holdsManyTunnelHeaders(pkt *flow.Packet) bool {
+	return pkt.Buf.IsLargeSegment() && pkt.Buf.OffloadIsOutermost()
+}
+
 // popTunnel decapsulates parsed packets, and returns the sound ones, parsed again.
 func (p *Pipeline) popTunnel(kind flow.TunnelType, group []*flow.Packet) []*flow.Packet {
 	var unsound uint64
@@ -98,7 +103,7 @@ func openUDP(kind flow.TunnelType, pkt *flow.Packet, addresses, segment []byte) 
 		}
 		flags |= flow.TunChecksum
 	}
-	if b := pkt.Buf; b.Offloaded() && b.Plain() && !b.IsLargeSegment() {
+	if b := pkt.Buf; b.OffloadIsOutermost() {
 		b.SetOffload(packet.Offload{}) // only the outer checksum was unfinished
 	}
 	header := segment[packet.UDPLen:]
@@ -133,7 +138,8 @@ func openGRE(pkt *flow.Packet, segment []byte) (inner []byte, flags uint16) {
 	}
 	inner = segment[greLen:]
 	if present&greHasChecksum != 0 {
-		if !packet.Sum(0).AddBytes(segment).Valid() {
+		// The kernel checks each packet that it merges, and leaves junk here.
+		if !pkt.Buf.Offloaded() && !packet.Sum(0).AddBytes(segment).Valid() {
 			return nil, 0
 		}
 		inner, flags = inner[4:], flow.TunChecksum

@@ -54,6 +54,11 @@ func (b *Buffer) SetOffload(o Offload) {
 // IsLargeSegment reports whether the frame stands for several on the wire.
 func (b *Buffer) IsLargeSegment() bool { return b.Offloaded() && b.offload.segmentSize != 0 }
 
+// OffloadIsOutermost reports whether a parsed frame is unfinished at its own L4 header, and not inside a tunnel.
+func (b *Buffer) OffloadIsOutermost() bool {
+	return b.Offloaded() && b.Len()-int(b.offload.l4Tail) == int(b.Layers.L4)
+}
+
 // SegmentLen returns the length of the longest wire frame that the frame stands for.
 func (b *Buffer) SegmentLen() int {
 	if !b.IsLargeSegment() {
@@ -119,7 +124,7 @@ func (b *Buffer) Plain() bool {
 func (b *Buffer) plainRequest() (Request, bool) {
 	const longestL2 = EthernetLen + 2*VLANLen
 	r, ok := b.request()
-	if !ok || r.L3 > longestL2 || r.L3 != findIP(b.Bytes()) || r.IPv6 && r.L4 != r.L3+IPv6Len {
+	if l3, labelled := findNetwork(b.Bytes()); !ok || r.L3 > longestL2 || r.L3 != l3 || labelled || r.IPv6 && r.L4 != r.L3+IPv6Len {
 		return r, false
 	}
 	return r, r.SegmentSize == 0 || r.Proto == ProtoTCP && b.Bytes()[r.L4+tcpFlagsAt]&tcpCWR == 0

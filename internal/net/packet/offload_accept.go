@@ -20,13 +20,18 @@ func (b *Buffer) AcceptPartial(start, offset, segmentSize int) bool {
 		return false
 	}
 	d, isIP := findDatagram(frame)
+	if !isIP {
+		d = datagram{}
+	}
 	outermost := isIP && d.l4 == start
 	switch {
 	case outermost && (d.proto == ProtoTCP || d.proto == ProtoUDP) && offset == Request{Proto: d.proto}.ChecksumOffset():
 		return b.accept(d, segmentSize)
 	case segmentSize != 0:
-		inner, found := findInner(frame, d.l4, start)
-		return isIP && found && b.accept(inner, segmentSize)
+		// Behind MPLS labels may lie a pseudowire, which has no header to adjust.
+		_, labelled := findNetwork(frame)
+		inner, found := findInner(frame, max(d.l4, EthernetLen), start)
+		return (isIP || labelled) && found && b.accept(inner, segmentSize)
 	case offset == sctpChecksumAt && start+SCTPLen <= len(frame):
 		binary.LittleEndian.PutUint32(frame[start+offset:], SCTPChecksum(frame[start:]))
 	default:
@@ -63,22 +68,30 @@ type datagram struct {
 	proto       uint8
 }
 
-// findIP returns the offset of the IP header behind any VLAN tags, or -1.
-func findIP(frame []byte) int {
-	for at := EthernetLen; at <= len(frame); at += VLANLen {
+// findNetwork returns the offset behind any VLAN tags and MPLS labels, and whether
+// there are labels. It is -1 if what follows cannot be IP.
+func findNetwork(frame []byte) (at int, labelled bool) {
+	const bottomOfStack = 1 // in a label's third byte
+	for at = EthernetLen; at <= len(frame); at += VLANLen {
 		switch binary.BigEndian.Uint16(frame[at-2:]) {
 		case EthIPv4, EthIPv6:
-			return at
+			return at, false
+		case EthMPLS, EthMPLSMulticast:
+			for ; at+MPLSLen <= len(frame); at += MPLSLen {
+				if frame[at+2]&bottomOfStack != 0 {
+					return at + MPLSLen, true
+				}
+			}
 		case EthVLAN, EthQinQ:
 		default:
-			return -1
+			return -1, false
 		}
 	}
-	return -1
+	return -1, false
 }
 
 func findDatagram(frame []byte) (datagram, bool) {
-	l3 := findIP(frame)
+	l3, _ := findNetwork(frame)
 	if l3 < 0 {
 		return datagram{}, false
 	}

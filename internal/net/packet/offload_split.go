@@ -39,7 +39,7 @@ func SplitBig(frame []byte, segmentSize int, alloc func(length int) *Buffer, emi
 // the end of IPv6's and TCP's may lie a hop-by-hop header that holds just the real length.
 func findBigSegment(frame []byte) (l3, ipEnd, l4 int, ok bool) {
 	const jumboOption = "\x06\x00\xc2\x04" // before TCP, in a header of the least size
-	if l3 = findIP(frame); l3 < 0 || len(frame)-l3 <= 0xffff {
+	if l3, _ = findNetwork(frame); l3 < 0 || len(frame)-l3 <= 0xffff {
 		return 0, 0, 0, false
 	}
 	if _, ok = datagramLen(frame[l3:]); !ok {

@@ -16,6 +16,7 @@ import (
 type sample struct {
 	ipv6, udp, cwr bool
 	tags, options  int
+	labels         int
 	tunnel         layers.IPProtocol // zero for none
 	payload        []byte
 }
@@ -26,6 +27,7 @@ func randomSample(rng *rand.Rand) sample {
 		tunnel:  []layers.IPProtocol{0, 0, layers.IPProtocolUDP, layers.IPProtocolGRE}[rng.IntN(4)],
 		payload: make([]byte, 64+rng.IntN(9000)),
 	}
+	s.labels = max(rng.IntN(6)-3, 0)
 	for i := range s.payload {
 		s.payload[i] = byte(rng.Uint32())
 	}
@@ -78,7 +80,11 @@ func (s sample) frame(t testing.TB, index, from, to int) (frame []byte, l4 int) 
 	if err := gopacket.SerializeLayers(out, gopacket.SerializeOptions{FixLengths: true, ComputeChecksums: true}, stack...); err != nil {
 		t.Fatal(err)
 	}
-	return out.Bytes(), len(out.Bytes()) - (to - from) - l4Len
+	b := NewBuffer(out.Bytes())
+	for i := range s.labels {
+		b.PushMPLS(EthMPLS, []uint32{0x7140, 0x8040}[i]) // the first is the bottom of the stack
+	}
+	return b.Bytes(), b.Len() - (to - from) - l4Len
 }
 
 func (s sample) checksumOffset() int {
@@ -108,7 +114,7 @@ func TestCutAgreesWithFramesBuiltOneByOne(t *testing.T) {
 		if !b.AcceptPartial(l4, s.checksumOffset(), size) || !b.IsLargeSegment() || b.FinishChecksum() {
 			t.Fatalf("seed %d: not taken for a large segment", seed)
 		}
-		if want := s.tunnel == 0 && !s.udp && !s.cwr; b.Plain() != want {
+		if want := s.tunnel == 0 && s.labels == 0 && !s.udp && !s.cwr; b.Plain() != want {
 			t.Errorf("seed %d: Plain() = %v", seed, !want)
 		}
 		var want [][]byte
@@ -119,6 +125,9 @@ func TestCutAgreesWithFramesBuiltOneByOne(t *testing.T) {
 		if got, ok := cutAll(b); !ok || !slices.EqualFunc(got, want, bytes.Equal) || b.SegmentLen() != len(want[0]) {
 			t.Fatalf("seed %d: cut into %d frames of %d bytes, unlike the %d of %d expected", seed, len(got), b.SegmentLen(), len(want), len(want[0]))
 		}
+		if b.WireFrames() != len(want) || b.WireBytes() != len(slices.Concat(want...)) {
+			t.Errorf("seed %d: it claims to stand for %d frames and %d bytes", seed, b.WireFrames(), b.WireBytes())
+		}
 	}
 }
 
@@ -128,7 +137,7 @@ func (s sample) big(t testing.TB, jumboOption bool) []byte {
 	head.payload = s.payload[:64]
 	frame, l4 := head.frame(t, 0, 0, 64)
 	frame = append(frame, s.payload[64:]...)
-	l3 := findIP(frame)
+	l3, _ := findNetwork(frame)
 	if !s.ipv6 {
 		ip := (*IPv4)(frame[l3:])
 		ip.SetTotalLen(0)
