@@ -192,7 +192,7 @@ func FuzzSplitBig(f *testing.F) {
 func TestChecksumIsFinishedHereOrByADevice(t *testing.T) {
 	for seed := range uint64(300) {
 		s := randomSample(rand.New(rand.NewPCG(seed, 1)))
-		s.tunnel = 0
+		s.tunnel, s.labels = 0, 0
 		want, l4 := s.frame(t, 0, 0, len(s.payload))
 		here, there := NewBuffer(append(slices.Clone(want), 0, 0, 0)), NewBuffer(want) // padding is no payload
 		for _, b := range []*Buffer{here, there} {
