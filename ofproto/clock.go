@@ -20,3 +20,8 @@ func (c *clock) read() time.Time {
 func (c *clock) stop() {
 	c.warp, c.stopped = c.read().Sub(c.start), true
 }
+
+// resume lets a stopped clock go on from the time that it shows.
+func (c *clock) resume() {
+	c.warp, c.stopped = c.read().Sub(c.start)-time.Since(c.start), false
+}

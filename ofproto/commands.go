@@ -8,9 +8,9 @@ import (
 	"strings"
 	"time"
 
-	"github.com/dpdkswitchd/dpdkswitchd/internal/net/flow"
 	"github.com/dpdkswitchd/dpdkswitchd/internal/sys/unixctl"
 	"github.com/dpdkswitchd/dpdkswitchd/ofproto/openflow"
+	"github.com/dpdkswitchd/dpdkswitchd/ofproto/table"
 )
 
 // maxWarpSteps bounds the ticks of one time/warp.
@@ -64,6 +64,7 @@ func (s *Switch) listBridges([]string) (fmt.Stringer, error) {
 }
 
 type listedFlow struct {
+	Cookie                  uint64 `json:",omitzero"`
 	Table                   uint8
 	Priority                uint16
 	Seconds, Packets, Bytes uint64
@@ -71,14 +72,17 @@ type listedFlow struct {
 }
 
 func (f listedFlow) String() string {
-	var table, match string
+	var place, match string
+	if f.Cookie != 0 {
+		place = fmt.Sprintf("cookie=%#x, ", f.Cookie)
+	}
 	if f.Table != 0 {
-		table = fmt.Sprintf("table_id=%d, ", f.Table)
+		place += fmt.Sprintf("table_id=%d, ", f.Table)
 	}
 	if f.Match != "" {
 		match = f.Match + ","
 	}
-	return fmt.Sprintf("%sduration=%ds, n_packets=%d, n_bytes=%d, priority=%d,%sactions=%s", table, f.Seconds, f.Packets, f.Bytes, f.Priority, match, f.Actions)
+	return fmt.Sprintf("%sduration=%ds, n_packets=%d, n_bytes=%d, priority=%d,%sactions=%s", place, f.Seconds, f.Packets, f.Bytes, f.Priority, match, f.Actions)
 }
 
 func (s *Switch) listFlows(args []string) (fmt.Stringer, error) {
@@ -88,14 +92,18 @@ func (s *Switch) listFlows(args []string) (fmt.Stringer, error) {
 	}
 	s.credit()
 	var flows []listedFlow
-	syntax, f := openflow.Syntax{TLV: b.tlv}, openflow.FlowStats{Match: new(flow.Match)}
 	for r := range b.tables.Select(openflow.AllFlows()) {
-		r.Describe(&f, s.now())
-		flows = append(flows, listedFlow{
-			f.Table, f.Priority, uint64(f.Duration / time.Second), f.Packets, f.Bytes, syntax.FormatMatch(f.Match), syntax.FormatActions(f.Actions),
-		})
+		flows = append(flows, s.listFlow(openflow.Syntax{TLV: b.tlv}, r))
 	}
 	return unixctl.List("", flows), nil
+}
+
+func (s *Switch) listFlow(syntax openflow.Syntax, r *table.Rule) listedFlow {
+	f := openflow.FlowStats{Match: &s.match}
+	r.Describe(&f, s.now())
+	return listedFlow{
+		r.Cookie, f.Table, f.Priority, uint64(f.Duration / time.Second), f.Packets, f.Bytes, syntax.FormatMatch(f.Match), syntax.FormatActions(f.Actions),
+	}
 }
 
 func (s *Switch) reconnect(args []string) (string, error) {
@@ -117,13 +125,34 @@ func (s *Switch) reconnect(args []string) (string, error) {
 	return "", nil
 }
 
+// checkClockMayChange keeps a slip from expiring the flows, or from stopping the timers, that real traffic depends on.
+func (s *Switch) checkClockMayChange() error {
+	if s.options.TestClock {
+		return nil
+	}
+	for _, b := range s.bridges {
+		for _, p := range b.ports {
+			if p.config.Device != nil && !p.config.Dummy {
+				return fmt.Errorf("the clock is for tests to change, and %q is a real port; use dummy ports on bridges with datapath_type=dummy", p.config.Name)
+			}
+		}
+	}
+	return nil
+}
+
 func (s *Switch) stopTime([]string) (string, error) {
+	if err := s.checkClockMayChange(); err != nil {
+		return "", err
+	}
 	s.clock.stop()
 	return "", nil
 }
 
 // warpTime pushes the clock forward by the first argument, in steps of the last.
 func (s *Switch) warpTime(args []string) (string, error) {
+	if err := s.checkClockMayChange(); err != nil {
+		return "", err
+	}
 	var spans []time.Duration
 	for _, arg := range args {
 		ms, err := strconv.ParseUint(arg, 10, 31)

@@ -91,6 +91,8 @@ type PortConfig struct {
 	Number uint16
 	// Device is the forwarder's port behind this one. Patch and tunnel ports have none.
 	Device Device
+	// Dummy says that Device carries only what tests give it.
+	Dummy bool
 	// Datapath is the forwarder's number for Device.
 	Datapath datapath.PortID
 	// Peer names the other end of a patch port, on any bridge. It need not exist yet.

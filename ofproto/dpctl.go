@@ -25,24 +25,31 @@ func (s *Switch) cacheCommands() []unixctl.Command {
 		{Name: "revalidator/wait", Run: s.settleMegaflows},
 		{Name: "upcall/show", Report: s.showCache},
 		{Name: "ofproto/trace", Usage: traceUsage, MinArgs: 1, MaxArgs: 6, Run: s.trace},
+		{Name: "switch/trace", Usage: "[--brief] bridge flow [packet]", MinArgs: 2, MaxArgs: 4, Run: s.explain},
+		{Name: "ofproto/detrace", Usage: "ufid [pmd=core]", MinArgs: 1, MaxArgs: 2, Report: s.detrace},
 	}
 }
 
-// dumpOptions separates the options of a dump from its other arguments. Every
-// masked field is always shown, so -m only asks for names.
-func dumpOptions(args []string) (names bool, rest []string, err error) {
+// dumpStyle says what a dump shows besides every masked field.
+type dumpStyle struct{ names, ufids bool }
+
+// dumpOptions separates the options of a dump from its other arguments.
+func dumpOptions(args []string) (style dumpStyle, rest []string, err error) {
 	for _, arg := range args {
 		switch {
-		case arg == "-m" || arg == "--more" || arg == "--names":
-			names = true
+		case arg == "-m" || arg == "--more":
+			style = dumpStyle{names: true, ufids: true}
+		case arg == "--names":
+			style.names = true
 		case arg == "--no-names":
 		case strings.HasPrefix(arg, "-") || strings.Contains(arg, "="):
-			return false, nil, fmt.Errorf("%q is not implemented; the options are -m, --names and --no-names", arg)
+			return style, nil, fmt.Errorf("%q is not implemented; the options are -m, --names and --no-names", arg)
 		default:
 			rest = append(rest, arg)
 		}
 	}
-	return names && !slices.Contains(args, "--no-names"), rest, nil
+	style.names = style.names && !slices.Contains(args, "--no-names")
+	return style, rest, nil
 }
 
 func (s *Switch) dumpAllMegaflows(args []string) (fmt.Stringer, error) {
@@ -54,11 +61,11 @@ func (s *Switch) dumpAllMegaflows(args []string) (fmt.Stringer, error) {
 		}
 		args = args[:last]
 	}
-	names, _, err := dumpOptions(args)
+	style, _, err := dumpOptions(args)
 	if err != nil {
 		return nil, err
 	}
-	return s.dumpMegaflows(nil, filter, names), nil
+	return s.dumpMegaflows(nil, filter, style), nil
 }
 
 // deviceByName gives a datapath port's number, as in_port means it in a filter.
@@ -72,7 +79,7 @@ func (s *Switch) deviceByName(name string) (openflow.Port, bool) {
 }
 
 func (s *Switch) dumpBridgeMegaflows(args []string) (fmt.Stringer, error) {
-	names, rest, err := dumpOptions(args)
+	style, rest, err := dumpOptions(args)
 	if err != nil {
 		return nil, err
 	}
@@ -80,26 +87,30 @@ func (s *Switch) dumpBridgeMegaflows(args []string) (fmt.Stringer, error) {
 	if err != nil {
 		return nil, err
 	}
-	return s.dumpMegaflows(b, new(flow.Match), names), nil
+	return s.dumpMegaflows(b, new(flow.Match), style), nil
 }
 
 type listedMegaflow struct {
+	UFID           string `json:",omitzero"`
 	Match, Actions string
 	Packets, Bytes uint64
 	IdleSeconds    float64 `json:",omitzero"`
 }
 
 func (f listedMegaflow) String() string {
-	used := "never"
+	ufid, used := "", "never"
+	if f.UFID != "" {
+		ufid = "ufid:" + f.UFID + ", "
+	}
 	if f.Packets > 0 {
 		used = fmt.Sprintf("%.3fs", f.IdleSeconds)
 	}
-	return fmt.Sprintf("%s, packets:%d, bytes:%d, used:%s, actions:%s", f.Match, f.Packets, f.Bytes, used, f.Actions)
+	return fmt.Sprintf("%s%s, packets:%d, bytes:%d, used:%s, actions:%s", ufid, f.Match, f.Packets, f.Bytes, used, f.Actions)
 }
 
 // dumpMegaflows describes the megaflows of one bridge's devices, or with nil all,
 // as far as the packets that made them pass a filter.
-func (s *Switch) dumpMegaflows(only *Bridge, filter *flow.Match, names bool) fmt.Stringer {
+func (s *Switch) dumpMegaflows(only *Bridge, filter *flow.Match, style dumpStyle) fmt.Stringer {
 	s.credit()
 	now, flows := s.now(), s.cache.Snapshot()
 	ports := map[datapath.PortID]string{}
@@ -108,7 +119,7 @@ func (s *Switch) dumpMegaflows(only *Bridge, filter *flow.Match, names bool) fmt
 		ports[id], wanted[id] = port.Name, only != nil && port.Bridge() == only.pipeline
 	}
 	var format probe.Formatter
-	if names {
+	if style.names {
 		format.PortNames = ports
 	}
 	var listed []listedMegaflow
@@ -120,6 +131,9 @@ func (s *Switch) dumpMegaflows(only *Bridge, filter *flow.Match, names bool) fmt
 			item := listedMegaflow{Match: format.Match(f.Key, f.Mask), Actions: format.Actions(f.Key, f.Actions), Packets: f.Packets, Bytes: f.Bytes}
 			if f.Packets > 0 {
 				item.IdleSeconds = now.Sub(f.Used).Seconds()
+			}
+			if style.ufids {
+				item.UFID = probe.UFID(f.Key, f.Mask).String()
 			}
 			listed = append(listed, item)
 		}

@@ -36,6 +36,8 @@ type Options struct {
 	RunDir string
 	// Version is the default software description.
 	Version string
+	// TestClock lets time/stop and time/warp work though there are real ports.
+	TestClock bool
 	// Rehearse lets traces run actions. It is called with the lock.
 	Rehearse func(vlans int, madeUp bool) (datapath.Rehearsal, error)
 	// FlushConntrack serves a controller's request to forget connections. It is
@@ -242,6 +244,9 @@ func (s *Switch) keepTime(ctx context.Context) {
 			return
 		case <-ticker.C:
 			s.lock()
+			if s.clock.stopped && s.checkClockMayChange() != nil { // a real port has come
+				s.clock.resume()
+			}
 			s.tick()
 			s.unlock()
 		}

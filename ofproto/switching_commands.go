@@ -8,9 +8,11 @@ import (
 	"net/netip"
 	"slices"
 	"strconv"
+	"strings"
 	"time"
 
 	"github.com/dpdkswitchd/dpdkswitchd/internal/net/flow"
+	"github.com/dpdkswitchd/dpdkswitchd/internal/sys/logging"
 	"github.com/dpdkswitchd/dpdkswitchd/internal/sys/unixctl"
 	"github.com/dpdkswitchd/dpdkswitchd/ofproto/normal"
 )
@@ -18,7 +20,7 @@ import (
 func (s *Switch) switchingCommands() []unixctl.Command {
 	const flushed = "the learnt entries are gone"
 	return []unixctl.Command{
-		report("fdb/show", "bridge", onBridge(s, (*Bridge).showMACs)),
+		{Name: "fdb/show", Usage: "[bridge]...", MaxArgs: unixctl.Unlimited, Report: s.showMACs},
 		command("fdb/add", "bridge port vlan mac", onBridge(s, (*Bridge).addStaticMAC)),
 		command("fdb/del", "bridge vlan mac", onBridge(s, (*Bridge).deleteStaticMAC)),
 		report("fdb/stats-show", "bridge", onBridge(s, (*Bridge).showMACStats)),
@@ -119,19 +121,72 @@ func (s sighting) line(address string) string {
 	return fmt.Sprintf("%5s  %4d  %s  %s", numberLabel(s.Port), s.VLAN, address, age)
 }
 
+// listedMAC has the JSON form of Open vSwitch 4.0, with either an age or "static".
 type listedMAC struct {
-	MAC string
-	sighting
+	MAC    string `json:"mac"`
+	Port   uint16 `json:"port"`
+	VLAN   uint16 `json:"vlan"`
+	Age    *int   `json:"age,omitzero"`
+	Static bool   `json:"static,omitzero"`
+
+	seen sighting
 }
 
-func (e listedMAC) String() string { return e.line(e.MAC) }
+// macTables holds the entries of each bridge.
+type macTables map[string][]listedMAC
 
-func (b *Bridge) showMACs([]string) (fmt.Stringer, error) {
-	var listed []listedMAC
-	for _, e := range b.pipeline.Normal.MACs.Entries() {
-		listed = append(listed, listedMAC{macText(e.MAC), b.s.sighting(e.Port, e.VLAN, e.Seen)})
+// String has a column for the bridge only if there are several.
+func (tables macTables) String() string {
+	names, width, heading := slices.Sorted(maps.Keys(tables)), 0, ""
+	if len(names) > 1 {
+		heading = " Bridge"
+		for _, name := range append(slices.Clone(names), "Bridge") {
+			width = max(width, len(logging.Printable(name))+2)
+		}
 	}
-	return unixctl.List(" port  VLAN  MAC                Age\n", listed), nil
+	var text strings.Builder
+	fmt.Fprintf(&text, "%-*s Port  VLAN  MAC                Age\n", width, heading)
+	for _, name := range names {
+		var label string
+		if len(names) > 1 {
+			label = " " + logging.Printable(name)
+		}
+		for _, e := range tables[name] {
+			fmt.Fprintf(&text, "%-*s%s\n", width, label, e.seen.line(e.MAC))
+			label = ""
+		}
+		if label != "" {
+			fmt.Fprintln(&text, label)
+		}
+	}
+	return text.String()
+}
+
+func (s *Switch) showMACs(names []string) (fmt.Stringer, error) {
+	if s.drain(); len(names) == 0 {
+		names = slices.Collect(maps.Keys(s.bridges))
+	}
+	tables := macTables{}
+	for _, name := range names {
+		b, err := s.bridgeNamed(name)
+		if err != nil {
+			return nil, err
+		}
+		tables[name] = b.listMACs()
+	}
+	return tables, nil
+}
+
+func (b *Bridge) listMACs() (listed []listedMAC) {
+	for _, e := range b.pipeline.Normal.MACs.Entries() {
+		seen := b.s.sighting(e.Port, e.VLAN, e.Seen)
+		entry := listedMAC{MAC: macText(e.MAC), Port: seen.Port, VLAN: seen.VLAN, Static: seen.Static, seen: seen}
+		if !seen.Static {
+			entry.Age = &seen.AgeSeconds
+		}
+		listed = append(listed, entry)
+	}
+	return listed
 }
 
 func (b *Bridge) addStaticMAC(args []string) (reply string, err error) {

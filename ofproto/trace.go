@@ -26,35 +26,75 @@ const (
 // traceRequest is a packet to trace.
 type traceRequest struct {
 	bridge *Bridge
-	key    flow.Key // as the pipeline sees it
-	frame  []byte   // nil to make one up
+	key    flow.Key    // as the pipeline sees it
+	given  *flow.Match // what the operator said of it, unless that was a frame or a datapath key
+	frame  []byte      // nil to make one up
 	// flagless says that it is TCP, and that nothing says what it means to its connection.
 	flagless        bool
 	brief, accounts bool
+	assumed         string // the values that assume has put in key
 }
 
-// trace serves ofproto/trace. Given a frame, or told to make one, it also lets
-// the pipeline count it and learn from it. It never sends the frame.
-func (s *Switch) trace(args []string) (string, error) {
+// assume gives typical values to the wanted fields that the operator left out.
+func (r *traceRequest) assume(wanted func(flow.FieldID) bool) {
+	if r.given != nil {
+		r.key, r.assumed = probe.Complete(r.given, wanted)
+	}
+}
+
+// explain serves "dpdkswitchd trace", which is for people. It changes nothing.
+func (s *Switch) explain(args []string) (string, error) {
 	request, err := s.parseTrace(args)
 	if err != nil {
 		return "", err
 	}
-	t, err := s.follow(request)
-	if err == nil && request.flagless && t.tracked {
-		t, err = s.followWithFlags(request)
-	}
+	request.assume(func(flow.FieldID) bool { return true })
+	t, err := s.followAnyFlags(*request)
 	if err != nil {
 		return "", err
-	}
-	if request.accounts {
-		result, _ := request.bridge.pipeline.Trace(&request.key, s.now())
-		s.cache.Account(result, len(t.frame), s.now())
 	}
 	if request.brief {
 		return t.verdict(), nil
 	}
 	return t.verdict() + "\n" + t.story.String(), nil
+}
+
+// trace serves ofproto/trace, which programs read too. Given a frame, or told to make
+// one, it also lets the pipeline count it and learn from it. It never sends the frame.
+func (s *Switch) trace(args []string) (string, error) {
+	request, err := s.parseTrace(args)
+	if err != nil {
+		return "", err
+	}
+	t, err := s.followAnyFlags(*request)
+	if err != nil {
+		return "", err
+	}
+	if request.accounts {
+		result, _ := request.bridge.pipeline.Trace(&t.key, s.now())
+		s.cache.Account(result, len(t.frame), s.now())
+	} else if !t.delivered && request.key.EthSrc == request.key.EthDst {
+		// Scripts count on zeros for what they leave out, but NORMAL drops a frame that is addressed to its sender.
+		request.assume(func(id flow.FieldID) bool { return id == flow.FieldEthSrc })
+		if other, err := s.followAnyFlags(*request); err == nil && other.delivered {
+			t = other
+		}
+	}
+	if request.brief {
+		return t.verdict(), nil
+	}
+	return asRemarks(t.verdict()) + "\n" + t.story.String(), nil
+}
+
+func (s *Switch) followAnyFlags(r traceRequest) (*tracer, error) {
+	t, err := s.follow(&r)
+	if err == nil && r.flagless && t.tracked {
+		t, err = s.followWithFlags(&r)
+	}
+	if err == nil && r.assumed != "" {
+		t.remarks = append(t.remarks, "what is left out is taken to be "+r.assumed)
+	}
+	return t, err
 }
 
 // followWithFlags follows a TCP packet as a part of its connection, or else as the start of one.
@@ -91,40 +131,38 @@ func (s *Switch) parseTrace(args []string) (r *traceRequest, err error) {
 			words = append(words, arg)
 		}
 	}
-	var given flow.Key
 	if at := slices.IndexFunc(words, probe.IsDatapathKey); at >= 0 && s.bridges[words[0]] == nil {
 		words, err = words[at+1:], s.parseDatapathFlow(r, words[at])
 	} else if len(words) < 2 {
 		err = errors.New("the arguments are " + traceUsage)
 	} else {
-		given, err = s.parseBridgeFlow(r, words[0], words[1])
-		words = words[2:]
+		words, err = words[2:], s.parseBridgeFlow(r, words[0], words[1])
 	}
 	if err == nil && len(words) > 0 {
 		if r.frame, err = hex.DecodeString(strings.Join(strings.Fields(strings.Join(words, "")), "")); err != nil || len(r.frame) < packet.EthernetLen {
 			return nil, fmt.Errorf("%.40q is not an Ethernet frame in hexadecimal", words[0])
 		}
 		r.key.Extract(r.frame, s.vlans)
-		r.accounts = true
+		r.given, r.accounts = nil, true
 	}
 	r.accounts = r.accounts && !readOnly
-	r.flagless = r.frame == nil && flow.NeedsTCP.Holds(&r.key, nil) && r.key.TCPFlags.Get()|given.TCPFlags.Get() == 0
+	r.flagless = r.frame == nil && flow.NeedsTCP.Holds(&r.key, nil) && r.key.TCPFlags.Get() == 0 &&
+		(r.given == nil || !r.given.Has(flow.FieldTCPFlags))
 	return r, err
 }
 
-// parseBridgeFlow returns the mask of the fields that were given.
-func (s *Switch) parseBridgeFlow(r *traceRequest, bridge, text string) (given flow.Key, err error) {
+func (s *Switch) parseBridgeFlow(r *traceRequest, bridge, text string) (err error) {
 	if r.bridge, err = s.bridgeNamed(bridge); err != nil {
-		return given, err
+		return err
 	}
-	match, err := openflow.Syntax{TLV: r.bridge.tlv, PortByName: r.bridge.portByName}.ParseMatch(text)
-	if err != nil {
-		return given, fmt.Errorf("the flow to trace: %w", err)
+	if r.given, err = (openflow.Syntax{TLV: r.bridge.tlv, PortByName: r.bridge.portByName}).ParseMatch(text); err != nil {
+		return fmt.Errorf("the flow to trace: %w", err)
 	}
-	if r.key = match.Key; !match.Has(flow.FieldInPort) {
-		r.key.InPort.Set(uint32(openflow.PortAny))
+	if !r.given.Has(flow.FieldInPort) {
+		r.given.Key.InPort.Set(uint32(openflow.PortAny))
 	}
-	return match.Mask, nil
+	r.key = r.given.Key
+	return nil
 }
 
 func (s *Switch) parseDatapathFlow(r *traceRequest, text string) error {
@@ -145,16 +183,18 @@ func (s *Switch) parseDatapathFlow(r *traceRequest, text string) error {
 type tracer struct {
 	s         *Switch
 	rehearsal datapath.Rehearsal
-	frame     []byte // as it arrived
+	key       flow.Key // as it arrived
+	frame     []byte
 	passes    int
 
 	story              strings.Builder
 	ends, remarks      []string
 	tracked, connected bool
+	delivered          bool // some copy was not dropped
 }
 
 func (s *Switch) follow(r *traceRequest) (t *tracer, err error) {
-	t = &tracer{s: s, frame: r.frame}
+	t = &tracer{s: s, key: r.key, frame: r.frame}
 	if r.frame == nil {
 		t.frame = r.key.Frame(0)
 	}
@@ -183,6 +223,7 @@ func (t *tracer) pass(key *flow.Key, result *xlate.Result, trace *xlate.Trace, f
 	for _, fate := range fates {
 		switch {
 		case fate.Outcome != datapath.LookedUpAgain:
+			t.delivered = t.delivered || fate.Outcome == datapath.Sent || fate.Outcome == datapath.SentUp
 			t.ends = append(t.ends, t.describeEnd(&fate, trace))
 		case t.passes >= maxTracePasses:
 			t.ends = append(t.ends, fmt.Sprintf("not followed beyond %d lookups", maxTracePasses))

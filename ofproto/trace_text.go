@@ -1,6 +1,7 @@
 package ofproto
 
 import (
+	"cmp"
 	"fmt"
 	"slices"
 	"strings"
@@ -16,10 +17,17 @@ import (
 
 func (t *tracer) verdict() string {
 	text := "Verdict: " + strings.Join(t.ends, "\n         ") + "\n"
-	for _, remark := range t.remarks {
-		text += "Note: " + remark + "\n"
+	for _, note := range t.remarks {
+		text += "Note: " + note + "\n"
 	}
 	return text
+}
+
+// remark begins each line of prose in a trace. go-openvswitch takes any other line for an action.
+const remark = " -> "
+
+func asRemarks(text string) string {
+	return remark + strings.ReplaceAll(strings.TrimSuffix(text, "\n"), "\n", "\n"+remark) + "\n"
 }
 
 var trapEnds = map[xlate.Trap]string{
@@ -108,9 +116,9 @@ func describeFields(syntax openflow.Syntax, key *flow.Key, m *flow.Match) string
 
 // tellResumption heads a later lookup of the forwarder's key.
 func (t *tracer) tellResumption(key *flow.Key) {
-	title := "taken out of a tunnel"
+	title := remark + "taken out of a tunnel"
 	if id := key.RecircID.Get(); id != 0 {
-		title = fmt.Sprintf("recirc(%#x) - looked up again", id)
+		title = fmt.Sprintf("recirc(%#x)\n%slooked up again", id, remark)
 	}
 	if key.CTState != (flow.U16{}) {
 		var state flow.Match
@@ -133,6 +141,9 @@ func (t *tracer) tell(key *flow.Key, result *xlate.Result, trace *xlate.Trace) {
 	for _, step := range trace.Steps {
 		writeTraceStep(&t.story, step)
 	}
+	if result.Withheld {
+		t.story.WriteString(remark + "no megaflow is made, as dpif/set-dp-features has turned off an action that it needs\n")
+	}
 	final := describeKey(syntax, &trace.Final)
 	if final == describeKey(syntax, first) {
 		final = "unchanged"
@@ -151,9 +162,6 @@ func (t *tracer) tell(key *flow.Key, result *xlate.Result, trace *xlate.Trace) {
 	}
 	fmt.Fprintf(&t.story, "\nFinal flow: %s\nMegaflow: recirc_id=%s,%s\nDatapath actions: %s\n",
 		final, id, syntax.FormatMatch(&megaflow), probe.Formatter{}.Actions(key, result.Actions))
-	if result.Withheld { // scripts look for these two lines
-		t.story.WriteString("This flow is handled by the userspace slow path because it:\n  - Uses action(s) not supported by datapath.\n")
-	}
 }
 
 // describeVisit writes the rule that a lookup found, without its actions.
@@ -175,14 +183,16 @@ func writeTraceStep(text *strings.Builder, step xlate.TraceStep) {
 	indent := strings.Repeat("    ", step.Nesting)
 	switch {
 	case step.Note != "":
-		fmt.Fprintf(text, "%s -> %s\n", indent, logging.Printable(step.Note))
+		fmt.Fprintf(text, "%s%s%s\n", indent, remark, logging.Printable(step.Note))
+	case step.Action != nil:
+		fmt.Fprintf(text, "%s%s\n", cmp.Or(indent, "    "), openflow.Syntax{TLV: step.Bridge.TLV}.FormatActions([]openflow.Action{step.Action}))
 	case step.Visit.Table == nil:
 		title := fmt.Sprintf("bridge(%q)", step.Bridge.Name)
 		fmt.Fprintf(text, "\n%s%s\n%[1]s%[3]s\n", indent, title, strings.Repeat("-", len(title)))
 	default:
 		fmt.Fprintf(text, "%s%2d. %s\n", indent, step.Visit.Table.ID, describeVisit(step))
-		if rule := step.Visit.Rule; rule != nil {
-			fmt.Fprintf(text, "%s    %s\n", indent, openflow.Syntax{TLV: step.Bridge.TLV}.FormatActions(rule.Actions.List))
+		if rule := step.Visit.Rule; rule != nil && len(rule.Actions.List) == 0 {
+			fmt.Fprintf(text, "%s    drop\n", indent)
 		}
 	}
 }

@@ -11,6 +11,10 @@ import (
 	"strings"
 	"time"
 
+	"github.com/go-json-experiment/json"
+	"github.com/go-json-experiment/json/jsontext"
+	"golang.org/x/sys/unix"
+
 	"github.com/dpdkswitchd/dpdkswitchd/internal/datapath"
 	"github.com/dpdkswitchd/dpdkswitchd/internal/sys/unixctl"
 	"github.com/dpdkswitchd/dpdkswitchd/ofproto/route"
@@ -113,6 +117,28 @@ func (r listedRoute) String() string {
 		text += " local"
 	}
 	return text
+}
+
+// MarshalJSONTo gives the JSON form of Open vSwitch 4.0.
+func (r listedRoute) MarshalJSONTo(to *jsontext.Encoder) error {
+	type nextHop struct {
+		Device  string     `json:"dev"`
+		Gateway netip.Addr `json:"gateway,omitzero"`
+	}
+	table := unix.RT_TABLE_MAIN
+	if r.Local {
+		table = unix.RT_TABLE_LOCAL
+	}
+	return json.MarshalEncode(to, struct {
+		Dst      netip.Addr `json:"dst"`
+		Prefix   int        `json:"prefix"`
+		Mark     uint32     `json:"mark,omitzero"`
+		NextHops []nextHop  `json:"nexthops"`
+		Src      netip.Addr `json:"prefsrc"`
+		Table    int        `json:"table"`
+		Local    bool       `json:"local"`
+		User     bool       `json:"user"`
+	}{r.Prefix.Addr(), r.Prefix.Bits(), r.Mark, []nextHop{{r.Device, r.Gateway}}, cmp.Or(r.Src, netip.IPv6Unspecified()), table, r.Local, r.ByHand})
 }
 
 func (s *Switch) showRoutes([]string, uint32) (fmt.Stringer, error) {

@@ -10,6 +10,9 @@ import (
 	"strings"
 	"time"
 
+	"github.com/go-json-experiment/json"
+	"github.com/go-json-experiment/json/jsontext"
+
 	"github.com/dpdkswitchd/dpdkswitchd/internal/datapath"
 	"github.com/dpdkswitchd/dpdkswitchd/internal/sys/logging"
 	"github.com/dpdkswitchd/dpdkswitchd/internal/sys/unixctl"
@@ -153,6 +156,33 @@ func (m *Monitor) showBridges([]string) (fmt.Stringer, error) {
 	return bridgesReport(r), err
 }
 
+// MarshalJSONTo gives the JSON form of Open vSwitch 4.0.
+func (r bridgesReport) MarshalJSONTo(to *jsontext.Encoder) error {
+	type entry struct {
+		OFPort string            `json:"ofport"`
+		Device string            `json:"port_no"`
+		Type   string            `json:"type"`
+		Config map[string]string `json:"config,omitempty"`
+	}
+	bridges := map[string]map[string]entry{}
+	for _, i := range r.Interfaces {
+		if bridges[i.Bridge] == nil {
+			bridges[i.Bridge] = map[string]entry{}
+		}
+		bridges[i.Bridge][i.Name] = entry{fmt.Sprint(i.OFPort), deviceLabel(i.Device), i.Type, i.Options}
+	}
+	return json.MarshalEncode(to, map[string]any{vswitch.DatapathName: map[string]any{
+		"bridges": bridges, "stats": map[string]string{"hit": fmt.Sprint(r.Hits), "missed": fmt.Sprint(r.Misses)},
+	}})
+}
+
+func deviceLabel(device datapath.PortID) string {
+	if device == datapath.NoPort {
+		return "none"
+	}
+	return fmt.Sprint(device)
+}
+
 func (r bridgesReport) String() string {
 	var out text
 	out.line("%s: hit:%d missed:%d", vswitch.DatapathName, r.Hits, r.Misses)
@@ -163,11 +193,7 @@ func (r bridgesReport) String() string {
 		if n == 0 || interfaces[n-1].Bridge != i.Bridge {
 			out.line("  %s:", i.Bridge)
 		}
-		device := "none"
-		if i.Device != datapath.NoPort {
-			device = fmt.Sprint(i.Device)
-		}
-		out.line("    %s %d/%s: (%s)", i.Name, i.OFPort, device, typeAndOptions(&i))
+		out.line("    %s %d/%s: (%s)", i.Name, i.OFPort, deviceLabel(i.Device), typeAndOptions(&i))
 	}
 	return out.String()
 }

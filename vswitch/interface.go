@@ -94,7 +94,7 @@ func (s *Switch) join(i *iface) error {
 		Host: i.device.Type == datapath.Internal || i.device.Type == datapath.Tap,
 	}
 	if i.handle != nil {
-		config.Device, config.Datapath = i.handle, i.handle.id
+		config.Device, config.Datapath, config.Dummy = i.handle, i.handle.id, i.device.Type == datapath.Dummy
 	} else if i.kind == patchType {
 		config.Peer = keyPeer.of(i.row)
 	}

@@ -27,6 +27,9 @@ import (
 // passes never waits it out.
 const Patience = 40 * time.Second
 
+// TestClock is in the Env of every host, so that time/warp works with real ports.
+const TestClock = "DPDKSWITCHD_TEST_CLOCK=1"
+
 // Eventually waits until done returns true.
 func Eventually(t testing.TB, what string, done func() bool) {
 	t.Helper()
@@ -65,7 +68,7 @@ func NewHost(t testing.TB) *Host {
 	if os.Geteuid() != 0 {
 		t.Fatal(`this test makes network namespaces, which needs root; run "make test"`)
 	}
-	h := &Host{T: t, Name: fmt.Sprintf("dsd-%d-%d", os.Getpid(), hostSerial.Add(1)), Env: os.Environ()}
+	h := &Host{T: t, Name: fmt.Sprintf("dsd-%d-%d", os.Getpid(), hostSerial.Add(1)), Env: append(os.Environ(), TestClock)}
 	var err error
 	h.Dir, err = os.MkdirTemp("", "dsd")
 	check(t, err)

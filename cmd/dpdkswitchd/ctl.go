@@ -3,12 +3,15 @@ package main
 import (
 	"context"
 	"fmt"
+	"io"
 	"strings"
 	"time"
 
+	"github.com/go-json-experiment/json"
 	"github.com/go-json-experiment/json/jsontext"
 	"github.com/spf13/cobra"
 
+	"github.com/dpdkswitchd/dpdkswitchd/internal/sys/logging"
 	"github.com/dpdkswitchd/dpdkswitchd/internal/sys/unixctl"
 )
 
@@ -46,9 +49,18 @@ func runRemotely(ctx context.Context, client *unixctl.Client, format string, wor
 			return "", err
 		}
 		err := value.Indent(jsontext.WithIndent("  "))
-		return string(value), err
+		return logging.PrintableJSON(string(value)), err
 	}
 	return "", fmt.Errorf("--format is text or json, not %q", format)
+}
+
+// writeJSON prints a value and a line end, safely for a terminal.
+func writeJSON(out io.Writer, value any, options ...json.Options) error {
+	text, err := json.Marshal(value, options...)
+	if err == nil {
+		_, err = fmt.Fprintln(out, logging.PrintableJSON(string(text)))
+	}
+	return err
 }
 
 func init() {

@@ -5,12 +5,11 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"strconv"
-	"strings"
 	"time"
 
 	"github.com/spf13/cobra"
 
+	"github.com/dpdkswitchd/dpdkswitchd/internal/sys/logging"
 	"github.com/dpdkswitchd/dpdkswitchd/ovsdb"
 )
 
@@ -58,20 +57,7 @@ func printChange(out io.Writer, c ovsdb.Change, detail int) {
 	}
 	for _, column := range c.New.Table().UserColumns() {
 		if c.Old == nil && !c.New.IsDefault(&column) || c.Old != nil && c.Touches(column.Name) {
-			fmt.Fprintf(out, "    %s=%s\n", column.Name, printable(column.Format(c.New)))
+			fmt.Fprintf(out, "    %s=%s\n", column.Name, logging.PrintableJSON(column.Format(c.New)))
 		}
 	}
-}
-
-// printable escapes the control characters that JSON's quoting lets through.
-func printable(text string) string {
-	var out strings.Builder
-	for _, r := range text {
-		if strconv.IsPrint(r) {
-			out.WriteRune(r)
-		} else {
-			fmt.Fprintf(&out, `\u%04x`, r)
-		}
-	}
-	return out.String()
 }

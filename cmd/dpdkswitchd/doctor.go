@@ -5,7 +5,6 @@ import (
 	"fmt"
 	"time"
 
-	"github.com/go-json-experiment/json"
 	"github.com/go-json-experiment/json/jsontext"
 	"github.com/spf13/cobra"
 
@@ -35,7 +34,7 @@ func init() {
 		case "text":
 			_, err = fmt.Fprint(out, report)
 		case "json":
-			err = json.MarshalWrite(out, report, jsontext.WithIndent("  "))
+			err = writeJSON(out, report, jsontext.WithIndent("  "))
 		default:
 			err = fmt.Errorf("--format is text or json, not %q", *format)
 		}

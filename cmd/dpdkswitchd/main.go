@@ -9,6 +9,8 @@ import (
 	"os"
 
 	"github.com/spf13/cobra"
+
+	"github.com/dpdkswitchd/dpdkswitchd/internal/sys/logging"
 )
 
 // root gains each subcommand in the init function of that subcommand's file.
@@ -28,7 +30,7 @@ type exitError struct {
 
 func main() {
 	if err := root.Execute(); err != nil {
-		fmt.Fprintln(os.Stderr, "dpdkswitchd:", err)
+		fmt.Fprintln(os.Stderr, "dpdkswitchd:", logging.PrintableLines(err.Error()))
 		if e, ok := errors.AsType[exitError](err); ok {
 			os.Exit(e.status)
 		}

@@ -1,11 +1,11 @@
 package main
 
 import (
-	"encoding/json"
 	"fmt"
 	"slices"
 	"time"
 
+	v1 "github.com/go-json-experiment/json/v1"
 	"github.com/spf13/cobra"
 
 	"github.com/dpdkswitchd/dpdkswitchd/fleet"
@@ -30,7 +30,7 @@ The exit status is 2 if a switch did not answer in time, else 1 if no switch has
 			} else if format != "table" && format != "json" {
 				return fmt.Errorf("--format is table or json, not %q", format)
 			}
-			table, lines := fleet.Table{Out: cmd.OutOrStdout()}, json.NewEncoder(cmd.OutOrStdout())
+			table := fleet.Table{Out: cmd.OutOrStdout()}
 			missing, silent := slices.Clone(names), []string(nil)
 			fleet.Query(cmd.Context(), switches, names, batching, func(batch []fleet.Answer) {
 				for _, a := range batch {
@@ -38,7 +38,7 @@ The exit status is 2 if a switch did not answer in time, else 1 if no switch has
 						silent = append(silent, a.Switch)
 					}
 					if format == "json" && err == nil {
-						err = lines.Encode(a)
+						err = writeJSON(cmd.OutOrStdout(), a, v1.DefaultOptionsV1())
 					}
 				}
 				if format == "table" {

@@ -236,7 +236,7 @@ func (d *daemon) newSwitch(db *ovsdb.Database, databases *dbservice.Service) (*v
 
 	openflow := ofproto.New(ofproto.Options{
 		Flows: packets.Flows(), Legacy: packets.Legacy(), Rehearse: packets.Rehearse, FlushConntrack: vswitch.ConntrackFlusher(packets),
-		Log: d.log.Named("ofproto"), RunDir: d.runDir, Version: version(),
+		Log: d.log.Named("ofproto"), RunDir: d.runDir, Version: version(), TestClock: os.Getenv("DPDKSWITCHD_TEST_CLOCK") == "1",
 	})
 	d.onStop(func() {
 		if handOver() {

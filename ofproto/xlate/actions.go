@@ -23,7 +23,10 @@ func (x *translation) run(actions []openflow.Action) {
 		if x.bare && !x.exited && !suitsBare(action) {
 			x.fail(datapath.DropPacketType)
 		}
-		if x.exited || !x.step() || !x.do(action) {
+		if x.exited || !x.step() {
+			return
+		}
+		if x.traceAction(action); !x.do(action) {
 			return
 		}
 	}

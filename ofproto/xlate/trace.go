@@ -19,11 +19,12 @@ type Trace struct {
 	nesting int
 }
 
-// TraceStep is a lookup, a remark, or with neither the entry into a bridge.
+// TraceStep is a lookup, an action, a remark, or with none of them the entry into a bridge.
 type TraceStep struct {
 	Nesting int
 	Bridge  *Bridge
 	Visit   Visit
+	Action  openflow.Action
 	Note    string
 }
 
@@ -67,6 +68,12 @@ func (x *translation) traceBridge() {
 
 func (x *translation) traceLookup(t *table.Table, rule *table.Rule) {
 	x.traceStep(TraceStep{Visit: Visit{Table: t, Rule: rule}})
+}
+
+func (x *translation) traceAction(action openflow.Action) {
+	if x.trace != nil && action != fromFirstTable[0] {
+		x.traceStep(TraceStep{Action: action})
+	}
 }
 
 func (x *translation) traceNesting(change int) {

@@ -14,7 +14,6 @@ import (
 	"strconv"
 	"strings"
 	"sync"
-	"unicode"
 
 	"go.uber.org/zap"
 	"go.uber.org/zap/zapcore"
@@ -89,18 +88,4 @@ func formatField(field zapcore.Field) string {
 		text += " " + key + "=" + value
 	}
 	return text
-}
-
-// Printable returns text with every character that a terminal would act on,
-// line ends included, replaced by its Go escape.
-func Printable(text string) string {
-	var out strings.Builder
-	for _, r := range text {
-		if unicode.IsPrint(r) {
-			out.WriteRune(r)
-		} else {
-			out.WriteString(strings.Trim(strconv.QuoteRune(r), "'"))
-		}
-	}
-	return out.String()
 }

@@ -16,6 +16,7 @@ import (
 	"github.com/go-json-experiment/json/jsontext"
 	"golang.org/x/sys/unix"
 
+	"github.com/dpdkswitchd/dpdkswitchd/internal/sys/logging"
 	"github.com/dpdkswitchd/dpdkswitchd/internal/sys/stream"
 )
 
@@ -170,7 +171,7 @@ func (e *Endpoint) reply(conn net.Conn, req request, asJSON *bool) error {
 	result, err := e.run(req, asJSON)
 	message := reply{ID: req.ID, Result: result}
 	if err != nil {
-		text := strings.TrimSuffix(err.Error(), "\n") + "\n"
+		text := strings.TrimSuffix(logging.PrintableLines(err.Error()), "\n") + "\n"
 		message.Result, message.Error = nil, &text
 	}
 	return send(conn, message)

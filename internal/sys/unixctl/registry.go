@@ -11,6 +11,8 @@ import (
 	"math"
 	"slices"
 	"sync"
+
+	"github.com/dpdkswitchd/dpdkswitchd/internal/sys/logging"
 )
 
 // Unlimited is the MaxArgs of a command that takes any number.
@@ -86,13 +88,13 @@ type plain struct {
 
 func (p plain) String() string { return p.Text }
 
-// Run checks the number of arguments and runs the named command.
+// Run checks the number of arguments and runs the named command. The text is safe for a terminal.
 func (r *Registry) Run(name string, args ...string) (string, error) {
 	report, err := r.report(name, args, false)
 	if err != nil {
 		return "", err
 	}
-	return report.String(), nil
+	return logging.PrintableLines(report.String()), nil
 }
 
 func (r *Registry) report(name string, args []string, asJSON bool) (fmt.Stringer, error) {
@@ -116,16 +118,23 @@ func (r *Registry) report(name string, args []string, asJSON bool) (fmt.Stringer
 	return plain{"plain", text}, err
 }
 
-type synopsis struct{ Name, Usage string }
+// usages holds the arguments of each command. As JSON it has the form of Open vSwitch 4.0.
+type usages map[string]string
 
-func (s synopsis) String() string { return fmt.Sprintf("  %-23s %s", s.Name, s.Usage) }
+func (u usages) String() string {
+	var lines []string
+	for _, name := range slices.Sorted(maps.Keys(u)) {
+		lines = append(lines, fmt.Sprintf("  %-23s %s", name, u[name]))
+	}
+	return List("Commands:\n", lines).String()
+}
 
 func (r *Registry) list([]string) (fmt.Stringer, error) {
 	r.mu.RLock()
 	defer r.mu.RUnlock()
-	var all []synopsis
-	for _, name := range slices.Sorted(maps.Keys(r.commands)) {
-		all = append(all, synopsis{name, r.commands[name].Usage})
+	all := usages{}
+	for name, command := range r.commands {
+		all[name] = command.Usage
 	}
-	return List("Commands:\n", all), nil
+	return all, nil
 }

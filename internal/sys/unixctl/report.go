@@ -6,6 +6,8 @@ import (
 
 	"github.com/go-json-experiment/json"
 	"github.com/go-json-experiment/json/jsontext"
+
+	"github.com/dpdkswitchd/dpdkswitchd/internal/sys/logging"
 )
 
 // Reply returns a report that is printed as text, and marshalled as data.
@@ -31,7 +33,7 @@ func (l list[T]) String() string {
 	var text strings.Builder
 	text.WriteString(l.heading)
 	for _, item := range l.items {
-		fmt.Fprintln(&text, item)
+		fmt.Fprintln(&text, logging.Printable(fmt.Sprint(item)))
 	}
 	return text.String()
 }
