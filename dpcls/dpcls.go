@@ -48,6 +48,9 @@ func New[S any](arena *offheap.Arena) *Table[S] {
 	}
 }
 
+// FaultIn gives the table's directory its pages now.
+func (t *Table[S]) FaultIn() { offheap.FaultIn(t.directory) }
+
 // Close frees a table from which all megaflows were removed.
 func (t *Table[S]) Close() { offheap.Free(t.directory) }
 

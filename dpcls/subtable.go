@@ -61,13 +61,17 @@ type index struct {
 	filter  []uint8 // a count that reaches the top stays there
 }
 
-func newIndex(arena *offheap.Arena, buckets int) index {
-	return index{offheap.Alloc[*Megaflow](arena, buckets), offheap.Alloc[uint8](arena, buckets*filterFactor)}
+// share is one bucket's share of the block that holds an index.
+type share [unsafe.Sizeof(uintptr(0)) + filterFactor]byte
+
+func newIndex(block []share) index {
+	start, buckets := unsafe.Pointer(&block[0]), len(block)
+	filter := unsafe.Add(start, uintptr(buckets)*unsafe.Sizeof(uintptr(0)))
+	return index{unsafe.Slice((**Megaflow)(start), buckets), unsafe.Slice((*uint8)(filter), buckets*filterFactor)}
 }
 
 func (x *index) free(arena *offheap.Arena) {
-	offheap.Release(arena, x.buckets)
-	offheap.Release(arena, x.filter)
+	offheap.Release(arena, unsafe.Slice((*share)(unsafe.Pointer(unsafe.SliceData(x.buckets))), len(x.buckets)))
 	*x = index{}
 }
 
@@ -76,7 +80,7 @@ func (x *index) counter(hash uint64) *uint8    { return &x.filter[hash&uint64(le
 
 func newSubtable(arena *offheap.Arena, origin uint64, terms []flow.Term, secret secret) *subtable {
 	s := offheap.New[subtable](arena)
-	s.origin, s.secret, s.current = origin, secret, newIndex(arena, leastBuckets)
+	s.origin, s.secret, s.current = origin, secret, newIndex(offheap.Alloc[share](arena, leastBuckets))
 	if len(terms) > 0 {
 		s.probes = offheap.Alloc[probe](arena, len(terms))
 	}
@@ -143,7 +147,10 @@ func (s *subtable) insert(arena *offheap.Arena, terms []flow.Term, value uint64)
 		return m, replaced
 	}
 	if s.count++; s.count > len(s.current.buckets)/2 && s.previous.buckets == nil {
-		s.previous, s.moved, s.current = s.current, 0, newIndex(arena, 2*len(s.current.buckets))
+		// Until the memory is there, the chains only grow longer.
+		if block := offheap.TryAlloc[share](arena, 2*len(s.current.buckets)); block != nil {
+			s.previous, s.moved, s.current = s.current, 0, newIndex(block)
+		}
 	}
 	s.link(m)
 	s.grow(arena)

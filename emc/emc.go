@@ -101,7 +101,6 @@ func (c *Cache) SetMask(memory *Memory, mask *flow.Key) {
 // Close frees the cache's memory.
 func (c *Cache) Close(memory *Memory) {
 	memory.release(c.entries)
-	memory.release(c.next)
 	*c = Cache{}
 }
 

@@ -16,8 +16,6 @@ const (
 	quickFill    = int64(10 * time.Second)
 	// The cache rests for this many times the lookups that it wasted.
 	restFactor = 32
-	// A page fault can clear this much, which is all that one burst should wait for.
-	touchStep = 2 << 20 / 8
 )
 
 // DefaultBudget is the memory, in bytes, that all the caches of a worker may share.
@@ -49,10 +47,7 @@ type sizing struct {
 	lookups, misses int // since the cache last started
 	started         int64
 	restUntil       int // in lookups
-
-	next         []uint64 // the coming entries, while their pages are touched
-	nextCapacity int
-	touched      int
+	wanted          int // the capacity for which memory is awaited, or zero
 }
 
 // adapt counts misses and resizes the cache. It reports whether to insert.
@@ -61,44 +56,47 @@ func (c *Cache) adapt(memory *Memory, misses int, now int64) bool {
 	switch {
 	case c.stride == 0 || c.lookups < c.restUntil:
 		return false
-	case c.next != nil:
+	case c.wanted != 0:
 	case c.entries == nil:
-		c.prepare(memory, leastEntries)
+		c.wanted = leastEntries
 	case c.filled <= c.capacity*3/8:
 		return true
 	case now-c.started > quickFill:
-		c.prepare(memory, max(c.capacity/2, leastEntries))
-	case !c.prepare(memory, c.capacity*growth) && !c.prepare(memory, c.capacity*2):
+		c.wanted = max(c.capacity/2, leastEntries)
+	case c.affords(memory, c.capacity*growth):
+		c.wanted = c.capacity * growth
+	case c.affords(memory, c.capacity*2):
+		c.wanted = c.capacity * 2
+	default:
 		return c.overflow(memory)
 	}
-	c.touch(memory, now)
-	return c.entries != nil && c.next == nil
+	return c.restart(memory, now)
 }
 
-// prepare allocates the coming entries, if the budget allows.
-func (c *Cache) prepare(memory *Memory, capacity int) bool {
+func (c *Cache) wordsFor(capacity int) int {
 	// The last windows run past the end, and a row views more words than an entry has.
-	words := (capacity+window)*int(c.stride/8) + maxWords
-	if words*8 > (memory.Budget+len(c.entries)*8)/2 {
+	return (capacity+window)*int(c.stride/8) + maxWords
+}
+
+func (c *Cache) affords(memory *Memory, capacity int) bool {
+	return c.wordsFor(capacity)*8 <= (memory.Budget+len(c.entries)*8)/2
+}
+
+// restart empties the cache at the wanted capacity, and reports whether it had the memory for that.
+func (c *Cache) restart(memory *Memory, now int64) bool {
+	if !c.affords(memory, c.wanted) {
+		c.wanted = 0
 		return false
 	}
-	memory.Budget -= words * 8
-	c.next, c.nextCapacity, c.touched = offheap.Alloc[uint64](memory.Arena, words), capacity, 0
-	return true
-}
-
-// touch faults in a part of the coming entries, and moves to them once they are all there.
-func (c *Cache) touch(memory *Memory, now int64) {
-	if c.next == nil {
-		return
-	}
-	c.next[c.touched] = 0
-	if c.touched += touchStep; c.touched < len(c.next) {
-		return
+	entries := offheap.TryAlloc[uint64](memory.Arena, c.wordsFor(c.wanted))
+	if entries == nil {
+		return false
 	}
 	memory.release(c.entries)
-	c.entries, c.places = c.next, uintptr(c.nextCapacity-1)*c.stride&^(cacheLine-1)
-	c.sizing = sizing{capacity: c.nextCapacity, started: now}
+	memory.Budget -= len(entries) * 8
+	c.entries, c.places = entries, uintptr(c.wanted-1)*c.stride&^(cacheLine-1)
+	c.sizing = sizing{capacity: c.wanted, started: now}
+	return true
 }
 
 // overflow handles a cache that cannot grow.

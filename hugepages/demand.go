@@ -12,7 +12,7 @@ const (
 	ThreadCache = 256
 
 	bufferOverhead = 64 + 128 + 128 + 64 // mempool header, mbuf, headroom, padding
-	parkedByPMD    = 4096
+	parkedByPMD    = 5120
 	inFlight       = 4096
 	leastForRings  = 8192
 	nicTransit     = 65536

@@ -12,7 +12,7 @@ import (
 )
 
 // kernelWorker serves the ports that need system calls, and frames that control
-// sends. It always runs and keeps every megaflow, so new PMDs get theirs from it.
+// sends. It always runs, so a new PMD reads commands from where this worker is.
 type kernelWorker struct {
 	worker
 	epoll     int
@@ -31,7 +31,6 @@ func startKernelWorker(f *fabric) (*kernelWorker, error) {
 	w.init(f, datapath.KernelWorker)
 	w.Thread, w.pipeline = device.NewKernelThread(), pipeline.New(f.memory, f.connections, w.number, &w.worker)
 	w.shortcuts.wanted, w.pipeline.Applied = newPortSet(), w.reviewShortcuts
-	w.pipeline.ShelveOthersMegaflows()
 	if err := w.watch(datapath.NoPort, -1, f.memory.KernelBell.FD); err != nil {
 		return nil, err
 	}

@@ -7,6 +7,7 @@ import (
 	"github.com/dpdkswitchd/dpdkswitchd/internal/datapath"
 	"github.com/dpdkswitchd/dpdkswitchd/internal/net/flow"
 	"github.com/dpdkswitchd/dpdkswitchd/internal/net/packet"
+	"github.com/dpdkswitchd/dpdkswitchd/pmd/pipeline"
 	"github.com/dpdkswitchd/dpdkswitchd/pmd/shortcut"
 )
 
@@ -43,14 +44,13 @@ type shortcuts struct {
 
 // cut is one short cut.
 type cut struct {
-	entry   shortcut.Entry
-	key     shortcut.Key
-	in, out *link
-	record  *datapath.FlowRecord
-	serial  uint32
-	open    bool
-	bulk    bool  // or else it carries the acknowledgements of one that is
-	until   int64 // the end of its lease or rest
+	entry    shortcut.Entry
+	key      shortcut.Key
+	in, out  *link
+	megaflow pipeline.Hit
+	open     bool
+	bulk     bool  // or else it carries the acknowledgements of one that is
+	until    int64 // the end of its lease or rest
 	// Frames that took it: ever, until this lease began, and as far as their fates are known.
 	taken, takenBefore, settled uint64
 }
@@ -139,11 +139,10 @@ func (w *kernelWorker) sample(l *link, frames []*packet.Buffer) {
 func (w *kernelWorker) offer(in *link, b *packet.Buffer, key shortcut.Key, bulk bool) {
 	const pushFlag = 0x08 // it comes and goes within bulk
 	s := &w.shortcuts
-	record := w.pipeline.Probe(in.id, b, &s.mask)
-	if record == nil || s.mask.TCPFlags.Get()&pushFlag != 0 || w.memory.Capturing() {
+	megaflow, program := w.pipeline.Probe(in.id, b, &s.mask)
+	if megaflow == 0 || s.mask.TCPFlags.Get()&pushFlag != 0 || w.memory.Capturing() {
 		return
 	}
-	program := w.memory.Program(record.Program)
 	port, ok := program.Exit.Port()
 	if !ok || program.Edits&datapath.EditTags != 0 {
 		return
@@ -167,7 +166,7 @@ func (w *kernelWorker) offer(in *link, b *packet.Buffer, key shortcut.Key, bulk 
 	c := s.unused[len(s.unused)-1]
 	route := shortcut.Route{In: in.id, Mask: &s.mask, Program: program, IfIndex: out.shape.IfIndex, MTU: out.shape.MTU}
 	if s.table.Open(c.entry, &key, b.Bytes(), &route) {
-		*c = cut{entry: c.entry, key: key, in: in, out: out, record: record, serial: record.Live, open: true, bulk: bulk, until: w.now + lease}
+		*c = cut{entry: c.entry, key: key, in: in, out: out, megaflow: megaflow, open: true, bulk: bulk, until: w.now + lease}
 		s.unused, s.used, s.open[key] = s.unused[:len(s.unused)-1], append(s.used, c), c
 	}
 }
@@ -176,7 +175,7 @@ func (w *kernelWorker) offer(in *link, b *packet.Buffer, key shortcut.Key, bulk 
 func (w *kernelWorker) reviewShortcuts(all bool) {
 	all = all || w.memory.Capturing()
 	for _, c := range w.shortcuts.used {
-		if c.open && (all || c.record.Live != c.serial || !w.links[c.in.id].Load().keeps(c.in) || !w.links[c.out.id].Load().keeps(c.out)) {
+		if c.open && (all || !w.pipeline.Live(c.megaflow) || !w.links[c.in.id].Load().keeps(c.in) || !w.links[c.out.id].Load().keeps(c.out)) {
 			w.closeShortcut(c)
 		}
 	}
@@ -223,10 +222,7 @@ func (w *kernelWorker) countTaken(c *cut, taken datapath.Counters) {
 	c.in.shortcut.packets.Add(taken.Packets)
 	w.shared.Ports[c.in.id].Rx.Add(taken)
 	w.shared.Counters.Packets += taken.Packets
-	w.shared.Counters.EMCHits += taken.Packets
-	if c.record.Serial.Load() == c.serial {
-		c.record.Add(taken)
-	}
+	w.pipeline.CountHits(c.megaflow, taken)
 }
 
 func (w *kernelWorker) countFates(c *cut) {

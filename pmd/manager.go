@@ -14,6 +14,7 @@ import (
 
 	"github.com/dpdkswitchd/dpdkswitchd/internal/datapath"
 	"github.com/dpdkswitchd/dpdkswitchd/internal/dataplane/conntrack"
+	"github.com/dpdkswitchd/dpdkswitchd/internal/dataplane/offheap"
 	"github.com/dpdkswitchd/dpdkswitchd/pmd/device"
 )
 
@@ -23,6 +24,8 @@ type manager struct {
 	runDir string
 	usable []int // the cores that a PMD could be pinned to
 	kernel *kernelWorker
+	// supplier gets the PMDs the memory for their tables.
+	supplier offheap.Supplier
 
 	stale   *portSet // ports whose devices report a change
 	changed *portSet // ports whose status control has yet to hear of

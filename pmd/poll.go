@@ -66,6 +66,7 @@ func (m *manager) startPMD(number int, core core) (*pmd, error) {
 		w.pipeline = m.kernel.pipeline.Spawn(number, &w.worker)
 		w.enlist()
 	})
+	w.pipeline.GrowBy(&m.supplier)
 	w.configure(&m.settings)
 	ready := make(chan error)
 	go w.run(ready)

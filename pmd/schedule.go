@@ -10,6 +10,7 @@ import (
 
 	"github.com/dpdkswitchd/dpdkswitchd/hugepages"
 	"github.com/dpdkswitchd/dpdkswitchd/internal/datapath"
+	"github.com/dpdkswitchd/dpdkswitchd/pmd/pipeline"
 )
 
 // Queues are rebalanced when a PMD is this busy, and that would relieve the
@@ -129,14 +130,14 @@ func (m *manager) freeNumber() int {
 
 // move gives each queue to its target, and returns when all have arrived.
 func (m *manager) move(queues []*rxQueue, target func(int) *pmd) {
+	for _, w := range m.pmds {
+		w.list(queues, func(i int) bool { return target(i) == w || queues[i].owner.Load() == w })
+	}
 	for i, q := range queues {
 		if q.owner.Load() == nil {
 			q.wanted.Store(target(i))
 			q.owner.Store(target(i))
 		}
-	}
-	for _, w := range m.pmds {
-		w.list(queues, func(i int) bool { return target(i) == w || queues[i].owner.Load() == w })
 	}
 	for i, q := range queues {
 		q.wantedAt.Store(monotonic())
@@ -147,7 +148,7 @@ func (m *manager) move(queues []*rxQueue, target func(int) *pmd) {
 	}
 }
 
-// list makes the PMD look at just some of the queues.
+// list makes the PMD look at just some of the queues, and returns once it has the megaflows of their ports.
 func (w *pmd) list(queues []*rxQueue, include func(int) bool) {
 	var listed []*rxQueue
 	for i, q := range queues {
@@ -155,9 +156,21 @@ func (w *pmd) list(queues []*rxQueue, include func(int) bool) {
 			listed = append(listed, q)
 		}
 	}
-	if !slices.Equal(listed, w.queues) {
-		w.do(func() { w.queues = listed })
+	if slices.Equal(listed, w.queues) {
+		return
 	}
+	var ports pipeline.PortSet
+	for _, q := range listed {
+		if q.port != datapath.NoPort {
+			ports.Add(q.port)
+		}
+	}
+	w.do(func() { w.pipeline.ServeOnly(&ports) })
+	waitUntil(func() (warm bool) {
+		w.do(func() { warm = w.pipeline.Warm() })
+		return warm
+	})
+	w.do(func() { w.queues = listed })
 }
 
 // balance measures the queues' loads, and moves queues if that relieves an overloaded PMD.

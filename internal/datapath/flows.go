@@ -2,12 +2,13 @@ package datapath
 
 import (
 	"context"
+	"iter"
 
 	"github.com/dpdkswitchd/dpdkswitchd/internal/net/flow"
 )
 
 // FlowID names an installed megaflow. Zero names none. IDs are small and are
-// reused, so they suit as indexes.
+// reused, so they suit as indexes, but they come in blocks with holes.
 type FlowID uint32
 
 // MaxFlows bounds the FlowIDs that are in use at once.
@@ -58,6 +59,9 @@ type Flows interface {
 	Release(id FlowID)
 	// Counters reads a megaflow's totals, without disturbing the forwarder.
 	Counters(id FlowID) Counters
+	// Active yields each megaflow that may have counted a packet since the last call,
+	// removed ones too, at a cost that follows their number.
+	Active() iter.Seq[FlowID]
 	// Sample returns the start of the key that a megaflow was installed with.
 	Sample(id FlowID) *Sample
 	// Actions returns what a megaflow does.

@@ -11,6 +11,7 @@ import (
 const (
 	KindInstall Kind = iota + 1 // followed by flow.Terms
 	KindRemove
+	KindRecycle
 	KindAnswer
 	KindResend  // repeats the miss of every parked packet; has no body
 	KindGreet   // likewise, in place of the unread misses
@@ -51,6 +52,9 @@ func (m *InstallMessage) Words() []uint64 {
 
 // RemoveMessage removes a megaflow.
 type RemoveMessage struct{ ID FlowID }
+
+// RecycleMessage says that a block has no megaflows left, and that nobody will ask what they counted.
+type RecycleMessage struct{ Block BlockID }
 
 // AnswerMessage releases a parked packet.
 type AnswerMessage struct {

@@ -13,10 +13,21 @@ type Position struct {
 }
 
 // Kind tells the messages of a ring apart.
-type Kind uint32
+type Kind uint16
 
 // kindPadding fills the end of a ring where the next message would not fit.
 const kindPadding Kind = 0
+
+// header is the first word of a message: its size in words, the port that caused it, and its kind.
+type header uint64
+
+func newHeader(kind Kind, port PortID, size uint64) uint64 {
+	return size<<32 | uint64(port)<<16 | uint64(kind)
+}
+
+func (h header) size() uint64 { return uint64(h >> 32) }
+func (h header) port() PortID { return PortID(uint16(h >> 16)) }
+func (h header) kind() Kind   { return Kind(h) }
 
 // Writer is the one producer of a ring of messages, each of which is contiguous.
 type Writer struct {
@@ -31,6 +42,10 @@ func NewWriter(words []uint64, head *Position) Writer { return Writer{words, hea
 // Reserve appends a message of n words and returns them, or nil if that would
 // overtake a reader at tail. Readers see the message after Publish.
 func (w *Writer) Reserve(kind Kind, n int, tail uint64) []uint64 {
+	return w.reserve(kind, NoPort, n, tail)
+}
+
+func (w *Writer) reserve(kind Kind, port PortID, n int, tail uint64) []uint64 {
 	size, need := uint64(len(w.words)), uint64(n+1)
 	at, padding := w.next&(size-1), uint64(0)
 	if at+need > size {
@@ -40,9 +55,9 @@ func (w *Writer) Reserve(kind Kind, n int, tail uint64) []uint64 {
 		return nil
 	}
 	if padding != 0 {
-		w.words[at], at = padding<<32|uint64(kindPadding), 0
+		w.words[at], at = newHeader(kindPadding, NoPort, padding), 0
 	}
-	w.words[at] = need<<32 | uint64(kind)
+	w.words[at] = newHeader(kind, port, need)
 	w.next += padding + need
 	return w.words[at+1 : at+need]
 }
@@ -78,12 +93,15 @@ func (r *Reader) Ready() bool { return r.next != r.head.Load() }
 func (r *Reader) Next() (Kind, []uint64) {
 	for {
 		at := r.next & uint64(len(r.words)-1)
-		kind, size := Kind(r.words[at]), r.words[at]>>32
-		if r.next += size; kind != kindPadding {
-			return kind, r.words[at+1 : at+size]
+		h := header(r.words[at])
+		if r.next += h.size(); h.kind() != kindPadding {
+			return h.kind(), r.words[at+1 : at+h.size()]
 		}
 	}
 }
+
+// Position returns the place behind the last message that was read.
+func (r *Reader) Position() uint64 { return r.next }
 
 // Done gives the writer the room of the messages that were read.
 func (r *Reader) Done() { r.tail.Store(r.next) }

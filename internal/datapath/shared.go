@@ -3,7 +3,6 @@ package datapath
 import (
 	"encoding/binary"
 	"fmt"
-	"sync/atomic"
 	"time"
 	"unsafe"
 
@@ -33,7 +32,7 @@ type Shared struct {
 	Captures    Captures
 	Commands    [commandWords]uint64
 	Programs    [ProgramWords]uint64
-	Samples     [MaxFlows]Sample // for the next control process
+	Catalog     Catalog
 	Ledger      Ledger
 
 	// Each is set by the thread that is about to sleep on the bell of that name.
@@ -57,7 +56,7 @@ type WorkerShared struct {
 	Counters               WorkerCounters
 	_                      [cacheLine - unsafe.Sizeof(WorkerCounters{})%cacheLine]byte
 
-	Flows    [MaxFlows]FlowRecord
+	Records  Records
 	Ports    [MaxPorts]PortCounters
 	Misses   [missWords]uint64
 	Upcalls  [upcallWords]uint64
@@ -65,15 +64,6 @@ type WorkerShared struct {
 }
 
 const cacheLine = 64
-
-// FlowRecord is all that a packet needs of its megaflow, in half a cache line.
-type FlowRecord struct {
-	Counters
-	Live    uint32 // Serial while the megaflow matches, else zero
-	Program ProgramRef
-	Serial  atomic.Uint32 // of the megaflow that Counters belong to
-	_       uint32
-}
 
 // WorkerCounters count a worker's work since it first ran.
 type WorkerCounters struct {
@@ -184,12 +174,6 @@ func (m *Memory) UsedWorkers() []WorkerShared { return m.Workers[:m.WorkersUsed.
 // CommitCommands gives the command ring its pages now. Else the first flood of misses would pay for them.
 func (m *Memory) CommitCommands() {
 	m.commit(unsafe.Offsetof(Shared{}.Commands), unsafe.Sizeof(Shared{}.Commands))
-}
-
-// CommitSamples gives that many samples their pages now.
-func (m *Memory) CommitSamples(first FlowID, count uintptr) {
-	const size = unsafe.Sizeof(Sample{})
-	m.commit(unsafe.Offsetof(Shared{}.Samples)+uintptr(first)*size, count*size)
 }
 
 func (m *Memory) commit(offset, size uintptr) {

@@ -8,10 +8,11 @@ import (
 // commandSlice bounds the commands between two bursts.
 const commandSlice = 64
 
-// CommandsWait reports whether control has sent commands that are not applied yet.
-func (p *Pipeline) CommandsWait() bool { return p.commands.Ready() }
+// CommandsWait reports whether ApplyCommands has anything to do.
+func (p *Pipeline) CommandsWait() bool { return p.commands.Ready() || !p.Warm() }
 
-// ApplyCommands carries out a bounded number of the control process's commands.
+// ApplyCommands carries out a bounded number of the control process's commands, and
+// takes up or gives up a bounded number of the megaflows whose ports came or went.
 func (p *Pipeline) ApplyCommands() {
 	if p.now < p.parked.restUntil {
 		return
@@ -22,8 +23,11 @@ func (p *Pipeline) ApplyCommands() {
 }
 
 func (p *Pipeline) applySlice() {
-	for n := 0; n < commandSlice && p.commands.Ready(); n++ {
+	for n := 0; n < commandSlice && p.commands.Ready() && p.hasRoom(); n++ {
 		p.apply(p.commands.Next())
+	}
+	if !p.Warm() {
+		p.warm()
 	}
 	if p.Applied != nil {
 		p.Applied(p.paused)
@@ -44,6 +48,9 @@ func (p *Pipeline) apply(kind datapath.Kind, message []uint64) {
 	case datapath.KindRemove:
 		remove, _ := datapath.Split[datapath.RemoveMessage](message)
 		p.remove(remove.ID)
+	case datapath.KindRecycle:
+		recycle, _ := datapath.Split[datapath.RecycleMessage](message)
+		p.recycle(recycle.Block)
 	case datapath.KindAnswer:
 		answer, _ := datapath.Split[datapath.AnswerMessage](message)
 		p.answer(answer)
@@ -65,42 +72,6 @@ func (p *Pipeline) apply(kind datapath.Kind, message []uint64) {
 	}
 }
 
-func (p *Pipeline) install(message *datapath.InstallMessage) {
-	p.serial, p.highestID = message.Serial, max(p.highestID, message.ID)
-	if p.discardShelved(message.Replaced); !p.shelve(message) {
-		p.insert(message, message.Match())
-	}
-}
-
-func (p *Pipeline) insert(message *datapath.InstallMessage, terms []flow.Term) {
-	megaflow, replaced := p.table.Insert(message.Origin, terms, valueOf(message.ID, message.Serial))
-	if replaced != 0 {
-		p.record(replaced).Live, p.megaflows[datapath.FlowID(replaced)] = 0, nil
-	}
-	p.megaflows[message.ID] = megaflow
-	record := &p.shared.Flows[message.ID]
-	if record.Serial.Load() != message.Serial {
-		record.Counters = datapath.Counters{}
-		record.Serial.Store(message.Serial)
-	}
-	record.Live, record.Program = message.Serial, message.Program
-}
-
-func (p *Pipeline) remove(id datapath.FlowID) {
-	p.discardShelved(id)
-	if megaflow := p.megaflows[id]; megaflow != nil {
-		p.shared.Flows[id].Live, p.megaflows[id] = 0, nil
-		p.table.Remove(megaflow, func(c *cache) { c.Close(&p.caches) })
-	}
-}
-
-func (p *Pipeline) clear() {
-	for id := range p.highestID + 1 {
-		p.remove(id)
-	}
-	p.highestID = 0
-}
-
 func (p *Pipeline) executeMessage(message []uint64) {
 	group := []*flow.Packet{p.burst[0]}
 	pkt := group[0]
@@ -114,14 +85,4 @@ func (p *Pipeline) executeMessage(message []uint64) {
 	copy(pkt.Buf.Bytes(), frame)
 	flow.Parse(group, p.VLANs)
 	p.execute(group, []datapath.ProgramRef{datapath.ProgramRef(program)})
-}
-
-// Spawn returns the pipeline for a new worker, with the megaflows and settings
-// of this one. It goes on with the commands from where this one is.
-func (p *Pipeline) Spawn(number int, io IO) *Pipeline {
-	p.memory.Workers[number].CommandTail.Store(p.shared.CommandTail.Load())
-	child := New(p.memory, p.tracking.table, number, io)
-	p.Megaflows(0, datapath.MaxFlows, child.insert)
-	child.serial, child.highestID, child.VLANs, child.DisableEMC = p.serial, p.highestID, p.VLANs, p.DisableEMC
-	return child
 }

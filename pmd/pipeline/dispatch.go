@@ -44,8 +44,7 @@ func (p *Pipeline) interpret(group []*flow.Packet, programs []datapath.ProgramRe
 // executeAll counts and runs, as a whole, packets that all have one megaflow. A burst often does.
 func (p *Pipeline) executeAll(value uint64, group []*flow.Packet, state progress) {
 	record := p.record(value)
-	record.Add(state.measure(group))
-	p.shared.Counters.EMCHits += uint64(len(group))
+	p.countHits(value, state.measure(group))
 	// Where a program has no edits to combine, or few packets, an op at a time is the faster way.
 	const few = 2
 	program := p.memory.Program(record.Program)

@@ -116,7 +116,7 @@ func (p *Pipeline) outputTruncated(to *datapath.Output, group []*flow.Packet) {
 // upcall sends copies of the packets to control.
 func (p *Pipeline) upcall(cookie uint64, group []*flow.Packet) {
 	send := func(pkt *flow.Packet, frame []byte) {
-		message := p.upcalls.Reserve(datapath.KindUpcall, datapath.PacketWords(pkt.Used(), frame), p.shared.UpcallTail.Load())
+		message := p.upcalls.Reserve(datapath.KindUpcall, portOf(pkt), datapath.PacketWords(pkt.Used(), frame))
 		if message == nil {
 			p.count(pkt, datapath.DropUpcallQueueFull)
 			return

@@ -1,8 +1,6 @@
 package pipeline
 
 import (
-	"unsafe"
-
 	"github.com/dpdkswitchd/dpdkswitchd/dpcls"
 	"github.com/dpdkswitchd/dpdkswitchd/emc"
 	"github.com/dpdkswitchd/dpdkswitchd/internal/datapath"
@@ -18,13 +16,19 @@ type cache struct {
 	sifts       bool // the next burst is likely to need no keys
 }
 
-// In emc and dpcls, a megaflow's value is its serial and its ID. The serial
-// tells a cached value of a removed megaflow from a later one with the same ID.
-func valueOf(id datapath.FlowID, serial uint32) uint64 { return uint64(serial)<<32 | uint64(id) }
+// In emc and dpcls, a megaflow's value is its serial and its slot. The serial
+// tells a cached value of a removed megaflow from a later one in the same slot.
+func valueOf(slot datapath.Slot, serial uint32) uint64 { return uint64(serial)<<32 | uint64(slot) }
+func slotOf(value uint64) datapath.Slot                { return datapath.Slot(value) }
 func serialOf(value uint64) uint32                     { return uint32(value >> 32) }
 
 func (p *Pipeline) record(value uint64) *datapath.FlowRecord {
-	return &p.shared.Flows[value%datapath.MaxFlows]
+	return p.shared.Records.At(slotOf(value))
+}
+
+func (p *Pipeline) countHits(value uint64, hits datapath.Counters) {
+	p.shared.Records.Count(slotOf(value), hits.Packets, hits.Bytes)
+	p.shared.Counters.EMCHits += hits.Packets
 }
 
 func (p *Pipeline) isLive(value uint64) bool { return p.record(value).Live == serialOf(value) }
@@ -94,7 +98,7 @@ func suitsSifting(values []uint64, left burstSet) bool {
 
 // creditCached is credit for the values that emc gave. It reports whether all were live.
 func (p *Pipeline) creditCached(frames []*packet.Buffer, values []uint64, programs []datapath.ProgramRef) bool {
-	missed := credit(&p.shared.Flows, frames, values, programs)
+	missed := credit(&p.shared.Records, frames, values, programs)
 	p.shared.Counters.EMCHits += uint64(len(frames) - missed)
 	return missed == 0
 }
@@ -132,19 +136,18 @@ func (p *Pipeline) exactCache(classifier *dpcls.Classifier[cache]) *cache {
 
 // credit counts each packet on its megaflow and stores the program. It returns
 // how many packets have no live megaflow.
-func credit(records *[datapath.MaxFlows]datapath.FlowRecord, frames []*packet.Buffer, values []uint64, programs []datapath.ProgramRef) (missed int) {
+func credit(records *datapath.Records, frames []*packet.Buffer, values []uint64, programs []datapath.ProgramRef) (missed int) {
 	values, programs = values[:len(frames)], programs[:len(frames)]
 	for i, b := range frames {
 		value := values[i]
-		record := (*datapath.FlowRecord)(unsafe.Add(unsafe.Pointer(records), uintptr(uint32(value))*unsafe.Sizeof(records[0])))
+		record := records.At(slotOf(value))
 		if record.Live != serialOf(value) {
 			programs[i] = noProgram
 			missed++
 			continue
 		}
-		record.Packets++
-		record.Bytes += uint64(b.Len())
 		programs[i] = record.Program
+		records.Count(slotOf(value), 1, uint64(b.Len()))
 	}
 	return missed
 }
@@ -164,7 +167,7 @@ func (p *Pipeline) classify(classifier *dpcls.Classifier[cache], group []*flow.P
 	values := valueRoom[:len(asked)]
 	p.shared.Counters.SubtableVisits += uint64(classifier.Lookup(asked, values))
 	p.releaseEarlier(values...)
-	if missed := credit(&p.shared.Flows, buffersOf(asked, new([MaxBurst]*packet.Buffer)), values, found[:]); missed < len(asked) {
+	if missed := credit(&p.shared.Records, buffersOf(asked, new([MaxBurst]*packet.Buffer)), values, found[:]); missed < len(asked) {
 		p.shared.Counters.DpclsHits += uint64(len(asked) - missed)
 		if !p.DisableEMC {
 			classifier.State.Insert(&p.caches, asked, values, p.now)

@@ -9,8 +9,13 @@ import (
 	"github.com/dpdkswitchd/dpdkswitchd/internal/net/packet"
 )
 
-// MaxParked is how many packets of one worker can wait for the slow path.
-const MaxParked = 4096
+// MaxParked is how many packets of one port can wait on one worker for the slow
+// path. That is its datapath.FairShare of the room that all ports have together.
+const (
+	MaxParked   = 4096
+	parkingRoom = MaxParked + MaxParked/4
+	numSlots    = 2 * MaxParked
+)
 
 // parking holds packets in the order in which they missed. Each normally leaves
 // when its answer comes. But the answer to one packet brings a megaflow that
@@ -21,6 +26,7 @@ type parking struct {
 	slots        []slot
 	oldest, next uint64 // the numbers of tickets
 	count        int
+	byPort       [datapath.MaxPorts]uint16
 	// The serial of the newest megaflow at the last sweep, for each depth of
 	// recirculation. A sweep keeps to one depth: a packet further along its way
 	// must not be passed by one that is released behind it.
@@ -39,10 +45,10 @@ type slot struct {
 const sweepRest = 100
 
 func newParking(first uint64) parking {
-	return parking{slots: offheap.Make[slot](MaxParked), oldest: first, next: first}
+	return parking{slots: offheap.Make[slot](numSlots), oldest: first, next: first}
 }
 
-func (k *parking) slot(n uint64) *slot { return &k.slots[n%MaxParked] }
+func (k *parking) slot(n uint64) *slot { return &k.slots[n%numSlots] }
 
 // forgetSweepsSince makes a megaflow of that serial call for a sweep, as if it were new.
 func (k *parking) forgetSweepsSince(serial uint32) {
@@ -61,7 +67,8 @@ func (p *Pipeline) park(group ...*flow.Packet) {
 	k := &p.parked
 	p.shared.Counters.Misses += uint64(len(group))
 	for _, pkt := range group {
-		if k.next-k.oldest == MaxParked || !p.reportMiss(k.next, pkt) {
+		port := portOf(pkt) % datapath.MaxPorts
+		if p.Serve(port); !datapath.FairShare(uint64(k.byPort[port]), parkingRoom-(k.next-k.oldest)) || !p.reportMiss(k.next, pkt) {
 			p.drop(datapath.DropMissQueueFull, pkt)
 			continue
 		}
@@ -70,12 +77,13 @@ func (p *Pipeline) park(group ...*flow.Packet) {
 		s.CopyKey(pkt)
 		k.next++
 		k.count++
+		k.byPort[port]++
 	}
 }
 
 func (p *Pipeline) reportMiss(n uint64, pkt *flow.Packet) bool {
 	key := pkt.Used()
-	message := p.misses.Reserve(datapath.KindMiss, datapath.WordsOf[datapath.MissMessage](1)+len(key), p.shared.MissTail.Load())
+	message := p.misses.Reserve(datapath.KindMiss, portOf(pkt), datapath.WordsOf[datapath.MissMessage](1)+len(key))
 	if message == nil {
 		return false
 	}
@@ -93,6 +101,7 @@ func (p *Pipeline) unpark(s *slot) *flow.Packet {
 	s.Buf = nil
 	p.countWait(time.Duration(p.now - s.since))
 	k.count--
+	k.byPort[portOf(&s.Packet)%datapath.MaxPorts]--
 	for k.oldest != k.next && k.slot(k.oldest).Buf == nil {
 		k.oldest++
 	}
@@ -119,8 +128,8 @@ func (p *Pipeline) answer(message *datapath.AnswerMessage) {
 	p.depth = s.depth
 	pkt := p.unpark(s)
 	if message.ID != 0 {
-		p.unshelve(message.ID)
-		p.shared.Flows[message.ID].Add(datapath.Counters{Packets: 1, Bytes: uint64(pkt.Buf.Len())})
+		p.takeUp(message.ID)
+		p.shared.Records.Count(p.shared.Records.SlotOf(message.ID), 1, uint64(pkt.Buf.Len()))
 	}
 	p.execute([]*flow.Packet{pkt}, []datapath.ProgramRef{message.Program})
 	p.depth, p.used = 0, used
@@ -142,6 +151,14 @@ func (p *Pipeline) releaseEarlier(values ...uint64) {
 			return
 		}
 	}
+}
+
+// sweepAll releases every parked packet that has a megaflow, those furthest along first.
+func (p *Pipeline) sweepAll() {
+	for p.depth = MaxRecirculations; p.depth >= 0 && p.parked.count > 0; p.depth-- {
+		p.sweep()
+	}
+	p.depth = 0
 }
 
 func (p *Pipeline) sweep() {
@@ -194,7 +211,7 @@ func (p *Pipeline) releaseMatching(slots []*slot) {
 			matched++
 		}
 	}
-	credit(&p.shared.Flows, buffersOf(packets[:matched], new([MaxBurst]*packet.Buffer)), values[:], programs[:])
+	credit(&p.shared.Records, buffersOf(packets[:matched], new([MaxBurst]*packet.Buffer)), values[:], programs[:])
 	p.execute(packets[:matched], programs[:matched])
 	p.used = used
 }

@@ -50,17 +50,15 @@ type Pipeline struct {
 	number int
 	now    int64
 
-	arena     offheap.Arena
-	table     *dpcls.Table[cache]
-	caches    emc.Memory
-	megaflows []*dpcls.Megaflow // by FlowID
-	shelf     shelf             // nil if none is shelved
-	highestID datapath.FlowID
-	serial    uint32 // of the newest megaflow
+	arena    offheap.Arena
+	table    *dpcls.Table[cache]
+	caches   emc.Memory
+	holdings *holdings
+	serial   uint32 // of the newest megaflow
 
 	commands datapath.Reader
-	misses   datapath.Writer
-	upcalls  datapath.Writer
+	misses   *datapath.FairWriter
+	upcalls  *datapath.FairWriter
 	paused   bool // see servePause
 	sentUp   bool
 
@@ -86,24 +84,45 @@ func New(memory *datapath.Memory, connections *conntrack.Table, number int, io I
 	shared := &memory.Workers[number]
 	p := &Pipeline{
 		VLANs: 1, io: io, memory: memory, shared: shared, number: number,
-		megaflows: offheap.Make[*dpcls.Megaflow](datapath.MaxFlows),
-		commands:  datapath.NewReader(memory.Commands[:], &memory.CommandHead, &shared.CommandTail),
-		misses:    datapath.NewWriter(shared.Misses[:], &shared.MissHead),
-		upcalls:   datapath.NewWriter(shared.Upcalls[:], &shared.UpcallHead),
-		packets:   offheap.Make[flow.Packet](stackSize),
-		used:      MaxBurst,
-		outputs:   newOutputs(),
-		parked:    newParking(shared.OldestParked.Load()),
+		holdings: newHoldings(&shared.Records),
+		commands: datapath.NewReader(memory.Commands[:], &memory.CommandHead, &shared.CommandTail),
+		misses:   new(datapath.FairWriter),
+		upcalls:  new(datapath.FairWriter),
+		packets:  offheap.Make[flow.Packet](stackSize),
+		used:     MaxBurst,
+		outputs:  newOutputs(),
+		parked:   newParking(shared.OldestParked.Load()),
 	}
-	shared.Flows[0].Live = 1 // so that the value zero, a miss, never passes for a live megaflow
+	p.misses.Init(shared.Misses[:], &shared.MissHead, &shared.MissTail)
+	p.upcalls.Init(shared.Upcalls[:], &shared.UpcallHead, &shared.UpcallTail)
+	shared.Records.Slots[0].Live = 1 // so that the value zero, a miss, never passes for a live megaflow
 	p.table = dpcls.New[cache](&p.arena)
-	p.caches = emc.Memory{Arena: &p.arena, Budget: emc.DefaultBudget, Records: unsafe.Pointer(&shared.Flows)}
+	p.caches = emc.Memory{Arena: &p.arena, Budget: emc.DefaultBudget, Records: unsafe.Pointer(&shared.Records.Slots)}
 	p.pieces.bind(p)
 	p.tracking = tracking{table: connections, worker: connections.NewWorker()}
 	for i := range p.burst {
 		p.burst[i] = &p.packets[i]
 	}
 	return p
+}
+
+// Spawn returns the pipeline for a new worker, with the settings of this one. It
+// goes on with the commands from where this one is, and serves no port yet.
+func (p *Pipeline) Spawn(number int, io IO) *Pipeline {
+	p.memory.Workers[number].CommandTail.Store(p.shared.CommandTail.Load())
+	child := New(p.memory, p.tracking.table, number, io)
+	child.serial, child.VLANs, child.DisableEMC = p.serial, p.VLANs, p.DisableEMC
+	return child
+}
+
+// GrowBy has a supplier make the system calls and take the page faults by which the tables grow.
+func (p *Pipeline) GrowBy(supplier *offheap.Supplier) {
+	p.arena.Stock = supplier.NewStock(offheap.Bytes(&p.shared.Records.Slots))
+	p.table.FaultIn()
+	offheap.FaultIn(offheap.Bytes(p.holdings))
+	offheap.FaultIn(offheap.Bytes(&p.shared.Records.RecordIndex))
+	offheap.FaultIn(p.memory.Commands[:])
+	p.arena.Ready() // orders the first chunk
 }
 
 // Close drops the parked packets and frees the tables.
@@ -113,8 +132,7 @@ func (p *Pipeline) Close() {
 	p.tracking.worker.Close()
 	p.table.Close()
 	p.arena.Close()
-	offheap.Free(p.megaflows)
-	offheap.Free(p.shelf)
+	p.holdings.close()
 	offheap.Free(p.packets)
 	offheap.Free(p.outputs.queues)
 	offheap.Free(p.outputs.bound)

@@ -28,14 +28,6 @@ func TestColdStartLosesAndReordersNothing(t *testing.T) {
 			}
 			return installed[name]
 		}
-		if seed%2 == 1 { // some megaflows are there already, but shelved
-			r.ShelveOthersMegaflows()
-			for range 10 {
-				key := &flow.Key{IPv4Src: flow.IPv4{3: byte(rng.IntN(6))}, IPv4Dst: flow.IPv4{3: byte(rng.IntN(6))}}
-				key.Words()[flow.WordInPort] = flow.Origin(inPort, rng.Uint32N(2))
-				megaflowFor(key)
-			}
-		}
 		answer := func() bool {
 			ticket, key, ok := r.nextMiss()
 			if !ok {
@@ -73,7 +65,7 @@ func TestColdStartLosesAndReordersNothing(t *testing.T) {
 		}
 		var counted datapath.Counters
 		for _, id := range installed {
-			counted.Add(r.shared.Flows[id].Counters)
+			counted.Add(r.counted(id))
 		}
 		if len(r.sent[outPort]) != int(count) || counted.Packets != 2*uint64(count) {
 			t.Fatalf("seed %d: of %d packets %d were sent, and megaflows counted %d lookups", seed, count, len(r.sent[outPort]), counted.Packets)
@@ -91,6 +83,36 @@ func TestAFullMissQueueCostsOnlyNewFlows(t *testing.T) {
 	}
 	if sent, lost := len(r.sent[outPort]), r.drops(datapath.DropMissQueueFull); sent != MaxParked+10 || lost != 10 || r.Parked() != MaxParked {
 		t.Errorf("%d sent, %d lost, %d parked", sent, lost, r.Parked())
+	}
+}
+
+func TestPortsThatFloodTheSlowPathLeaveRoomForAnother(t *testing.T) {
+	const quietPort = 100
+	for _, cached := range []bool{false, true} { // so that the packets miss, or go up
+		r, frame := newRig(t), udp.frame(t)
+		r.sent = nil
+		receive := func(port datapath.PortID, count int) {
+			if cached {
+				r.installAll(port, 0, datapath.Upcall{})
+			}
+			for range count {
+				b := r.Alloc(len(frame))
+				copy(b.Bytes(), frame)
+				r.Receive(port, []*packet.Buffer{b})
+			}
+		}
+		lost := func(port datapath.PortID) uint64 {
+			rx, _ := r.shared.Ports[port].Dropped()
+			return rx
+		}
+		for port := datapath.PortID(1); port <= 2; port++ {
+			if receive(port, 30_000); lost(port) == 0 {
+				t.Fatalf("cached %t: the flood of port %d lost nothing", cached, port)
+			}
+		}
+		if receive(quietPort, 100); lost(quietPort) != 0 {
+			t.Errorf("cached %t: the quiet port lost %d of 100 packets", cached, lost(quietPort))
+		}
 	}
 }
 
@@ -152,46 +174,6 @@ func TestBurstsOfOneVLANGoUnparsedOnlyWhileThatIsRight(t *testing.T) {
 	}
 }
 
-func TestASpawnedPipelineHasTheMegaflows(t *testing.T) {
-	r, frame := newRig(t), udp.frame(t)
-	id := r.install(keyOf(frame), &flow.Key{IPProto: 0xff}, out)
-	child := r.Spawn(1, r)
-	defer child.Close()
-	r.inUse++
-	child.Receive(inPort, []*packet.Buffer{r.keep(packet.NewBuffer(frame))})
-	r.expect(outPort, frame)
-	if counted := r.memory.Workers[1].Flows[id].Packets; counted != 1 {
-		t.Errorf("the new worker counted %d packets", counted)
-	}
-}
-
-func TestShelvedMegaflowsAreReplacedRemovedAndPassedOn(t *testing.T) {
-	r, frame, mask := newRig(t), udp.frame(t), &flow.Key{IPProto: 0xff}
-	r.ShelveOthersMegaflows()
-	removed := r.install(&flow.Key{InPort: keyOf(frame).InPort}, mask, out)
-	old, program := r.install(keyOf(frame), mask, other), r.programs[removed]
-	successor := datapath.InstallMessage{Origin: flow.Origin(inPort, 0), ID: 9, Serial: 9, Program: program, Terms: 1, Replaced: old}
-	command(r, datapath.KindInstall, successor, flow.AppendTerms(nil, keyOf(frame), mask)...)
-	command(r, datapath.KindRemove, datapath.RemoveMessage{ID: removed})
-	var listed []datapath.FlowID
-	r.Megaflows(0, datapath.MaxFlows, func(m *datapath.InstallMessage, _ []flow.Term) { listed = append(listed, m.ID) })
-	if len(listed) != 1 || listed[0] != successor.ID {
-		t.Errorf("megaflows %v are listed, want only %d", listed, successor.ID)
-	}
-	child := r.Spawn(1, r)
-	defer child.Close()
-	r.inUse++
-	child.Receive(inPort, []*packet.Buffer{r.keep(packet.NewBuffer(frame))})
-	r.receive(frame)
-	ticket, _, _ := r.nextMiss()
-	command(r, datapath.KindAnswer, datapath.AnswerMessage{Ticket: ticket, ID: successor.ID, Program: program})
-	r.receive(frame)
-	r.expect(outPort, frame, frame, frame)
-	if misses, counted := r.shared.Counters.Misses, r.shared.Flows[successor.ID].Packets; misses != 1 || counted != 2 {
-		t.Errorf("%d misses and %d packets counted, want 1 and 2", misses, counted)
-	}
-}
-
 func TestForwardingAllocatesNothing(t *testing.T) {
 	r, frames := newRig(t), make([][]byte, MaxBurst)
 	r.sent = nil
@@ -219,11 +201,11 @@ func TestForwardingAllocatesNothing(t *testing.T) {
 			copy(burst[i].Bytes(), frame)
 		}
 		r.Receive(inPort, burst)
-		command(r, datapath.KindInstall, datapath.InstallMessage{Origin: flow.Origin(inPort, 0), ID: 99, Serial: r.serial + 1, Program: r.programs[id], Terms: 2}, terms...)
+		command(r, datapath.KindInstall, datapath.InstallMessage{Origin: flow.Origin(inPort, 0), ID: 999, Serial: r.serial + 1, Program: r.programs[id], Terms: 2}, terms...)
 		for ticket, _, ok := r.nextMiss(); ok; ticket, _, ok = r.nextMiss() {
 			command(r, datapath.KindAnswer, datapath.AnswerMessage{Ticket: ticket, Program: r.programs[id]})
 		}
-		command(r, datapath.KindRemove, datapath.RemoveMessage{ID: 99})
+		command(r, datapath.KindRemove, datapath.RemoveMessage{ID: 999})
 	}); allocations != 0 {
 		t.Errorf("%v allocations for each burst", allocations)
 	}

@@ -36,9 +36,8 @@ func (p *Pipeline) receiveAny(classifier *dpcls.Classifier[cache], port datapath
 	p.shared.Ports[port].Rx.Add(received)
 	if survey.Shortest < packet.EthernetLen {
 		frames, survey = p.dropRunts(port, frames), packet.Survey{}
-	} else if record, to := p.wire(classifier); record != nil {
-		record.Add(received)
-		p.shared.Counters.EMCHits += received.Packets
+	} else if value, to := p.wire(classifier); value != 0 {
+		p.countHits(value, received)
 		p.io.Send(to, frames, survey)
 		return
 	}
@@ -64,17 +63,17 @@ func (p *Pipeline) admit(port datapath.PortID, frames []*packet.Buffer) []*flow.
 }
 
 // wire returns the megaflow of a port whose frames all go, unread and unchanged,
-// to one other port, and that port; or nil.
-func (p *Pipeline) wire(classifier *dpcls.Classifier[cache]) (*datapath.FlowRecord, datapath.PortID) {
+// to one other port, and that port; or zero.
+func (p *Pipeline) wire(classifier *dpcls.Classifier[cache]) (value uint64, to datapath.PortID) {
 	if classifier == nil || p.parked.count > 0 || classifier.Constant() == 0 {
-		return nil, 0
+		return 0, 0
 	}
-	record := p.record(classifier.Constant())
-	program := p.memory.Program(record.Program)
+	value = classifier.Constant()
+	program := p.memory.Program(p.record(value).Program)
 	if port, ok := program.Exit.Port(); ok && program.Edits == 0 {
-		return record, port
+		return value, port
 	}
-	return nil, 0
+	return 0, 0
 }
 
 func (p *Pipeline) dropRunts(port datapath.PortID, frames []*packet.Buffer) []*packet.Buffer {

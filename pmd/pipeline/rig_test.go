@@ -122,7 +122,8 @@ func (r *rig) install(key, mask *flow.Key, actions ...datapath.Action) datapath.
 	if err != nil {
 		r.t.Fatal(err)
 	}
-	id, terms := datapath.FlowID(len(r.programs)+1), flow.AppendTerms(nil, key, mask)
+	id, terms := datapath.FlowID(len(r.programs)+datapath.BlockSize), flow.AppendTerms(nil, key, mask)
+	r.Serve(datapath.PortID(key.InPort.Get()))
 	r.programs[id] = r.top
 	r.top += datapath.ProgramRef(copy(r.memory.Programs[r.top:], code))
 	command(r, datapath.KindInstall, datapath.InstallMessage{
@@ -147,6 +148,10 @@ func (r *rig) nextMiss() (ticket datapath.Ticket, key flow.Key, ok bool) {
 	datapath.GetKey(words, &key)
 	defer r.missRing.Done()
 	return miss.Ticket, key, true
+}
+
+func (r *rig) counted(id datapath.FlowID) datapath.Counters {
+	return r.shared.Records.Counted(id, uint32(id))
 }
 
 func (r *rig) drops(reason datapath.DropReason) uint64 { return r.shared.Ports[inPort].Drops[reason] }

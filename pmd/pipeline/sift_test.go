@@ -93,7 +93,7 @@ func TestMixedBurstsGoAsTheirFramesWouldAlone(t *testing.T) {
 			t.Errorf("seed %d: the port counted %v, want %v", seed, got, want)
 		}
 		for id := range fast.programs {
-			if got, want := fast.shared.Flows[id].Counters, twin.shared.Flows[id].Counters; got != want {
+			if got, want := fast.counted(id), twin.counted(id); got != want {
 				t.Errorf("seed %d: megaflow %d counted %v, want %v", seed, id, got, want)
 			}
 		}

@@ -14,12 +14,14 @@ const maxFinishingRounds = 64
 type deferredCommand struct {
 	kind  datapath.Kind
 	words int
+
+	added, removed datapath.FlowID
 }
 
 // reserveDeferred is reserve for a command that is kept out of the ring for now.
 func (c *commands) reserveDeferred(kind datapath.Kind, words int) []uint64 {
 	at := len(c.deferredWords)
-	c.deferred, c.deferredWords = append(c.deferred, deferredCommand{kind, words}), append(c.deferredWords, make([]uint64, words)...)
+	c.deferred, c.deferredWords = append(c.deferred, deferredCommand{kind: kind, words: words}), append(c.deferredWords, make([]uint64, words)...)
 	return c.deferredWords[at:]
 }
 
@@ -27,6 +29,7 @@ func (c *commands) sendDeferred() {
 	words := c.deferredWords
 	for _, command := range c.deferred {
 		words = words[copy(c.reserve(command.kind, command.words), words):]
+		c.enter(command.added, command.removed)
 	}
 	c.deferred, c.deferredWords = nil, nil
 }

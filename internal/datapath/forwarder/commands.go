@@ -64,6 +64,22 @@ func (c *commands) reserve(kind datapath.Kind, words int) []uint64 {
 	}
 }
 
+// enter notes in the catalog that the last command adds one megaflow and removes another. Either may be zero.
+func (c *commands) enter(added, removed datapath.FlowID) {
+	if c.deferring {
+		last := &c.deferred[len(c.deferred)-1]
+		last.added, last.removed = added, removed
+		return
+	}
+	entries := &c.session.memory.Catalog.Entries
+	if added != 0 {
+		entries[added].Begin(c.writer.Position())
+	}
+	if removed != 0 {
+		entries[removed].End(c.writer.Position())
+	}
+}
+
 func send[T any](c *commands, kind datapath.Kind, command T) {
 	slot, _ := datapath.Split[T](c.reserve(kind, datapath.WordsOf[T](1)))
 	*slot = command

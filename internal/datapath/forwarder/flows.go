@@ -18,16 +18,19 @@ type flows struct {
 	commands
 	programs  programs
 	megaflows []megaflow // by FlowID
-	freeIDs   []datapath.FlowID
+	ids       ids
+	activity  activity
 	meters    map[datapath.MeterID]datapath.MeterConfig
 	inbox     inbox
-	inherited []uint64 // see takeOver
 
-	key flow.Packet
+	// Scratch.
+	key   flow.Packet
+	terms []uint64
 }
 
 type megaflow struct {
 	program *program
+	terms   *program // as the catalog has them
 	serial  uint32
 	removed bool
 }
@@ -43,7 +46,8 @@ func (f *flows) attach(s *session) {
 		s.memory.Ledger.Meters[id] = f.meterCounters(id)
 	}
 	f.commands, f.programs, f.inbox = newCommands(s, f.beforeFlush), newPrograms(&s.memory.Programs), inbox{}
-	f.megaflows, f.freeIDs = make([]megaflow, 1), nil
+	f.megaflows, f.ids, f.activity = nil, newIDs(), activity{}
+	f.readCatalog()
 	f.attached.Store(s)
 	f.reserve(datapath.KindProceed, 0) // an earlier control process may have died during a pause
 	for id, config := range f.meters {
@@ -53,53 +57,85 @@ func (f *flows) attach(s *session) {
 }
 
 func (f *flows) Install(key *flow.Key, mask []flow.Term, actions []datapath.Action, replaced datapath.FlowID) (datapath.FlowID, error) {
-	if len(f.freeIDs) == 0 && len(f.megaflows) == datapath.MaxFlows {
-		return 0, fmt.Errorf("the forwarder holds its limit of %d megaflows", datapath.MaxFlows-1)
-	}
-	p, err := f.programs.acquire(actions)
-	if err != nil {
+	m := megaflow{serial: max(f.serial+1, 1)}
+	var id datapath.FlowID
+	var err error
+	if m.program, err = f.programs.acquire(actions); err != nil {
 		return 0, err
 	}
-	id := f.newID()
-	f.serial = max(f.serial+1, 1)
-	f.megaflows[id], f.megaflows[replaced].removed = megaflow{program: p, serial: f.serial}, true
-	f.session.memory.Samples[id] = datapath.Sample(key.Words()[:])
+	f.terms = datapath.AppendSharedTerms(f.terms[:0], key, mask)
+	if m.terms, err = f.programs.intern(datapath.AsBytes(f.terms)); err == nil {
+		id, err = f.newID(datapath.PortID(key.InPort.Get()))
+	}
+	if err != nil {
+		f.releaseCode(&m)
+		return 0, err
+	}
+	f.serial, f.megaflows[id], f.megaflows[replaced].removed = m.serial, m, true
+	entry := &f.session.memory.Catalog.Entries[id]
+	entry.Serial, entry.Program, entry.Terms, entry.NumTerms = m.serial, m.program.ref, m.terms.ref, uint32(len(mask))
+	entry.Sample = datapath.Sample(key.Words()[:])
 
 	message, _ := datapath.Split[datapath.InstallMessage](f.reserve(datapath.KindInstall, datapath.InstallWords(len(mask))))
 	message.Origin, message.ID, message.Serial = key.Words()[flow.WordInPort], id, f.serial
-	message.Program, message.Terms, message.Replaced = p.ref, uint32(len(mask)), replaced
+	message.Program, message.Terms, message.Replaced = m.program.ref, uint32(len(mask)), replaced
 	terms := message.Match()
 	for i, term := range mask {
 		terms[i] = flow.Term{Word: term.Word, Mask: term.Mask, Value: key.Words()[term.Word] & term.Mask}
 	}
+	f.enter(id, replaced)
 	return id, nil
 }
 
-func (f *flows) newID() (id datapath.FlowID) {
-	if last := len(f.freeIDs) - 1; last >= 0 {
-		id, f.freeIDs = f.freeIDs[last], f.freeIDs[:last]
-		return id
+// newID returns a free ID for a megaflow of a port.
+func (f *flows) newID(port datapath.PortID) (datapath.FlowID, error) {
+	id, first := f.ids.take(port)
+	if id == 0 {
+		return 0, fmt.Errorf("the forwarder holds its limit of %d megaflows", datapath.MaxFlows-datapath.BlockSize)
+	}
+	if !first {
+		return id, nil
+	}
+	memory, block := f.session.memory, id.Block()
+	memory.Catalog.Ports[block].Store(uint32(port))
+	if int(id) < len(f.megaflows) {
+		send(&f.commands, datapath.KindRecycle, datapath.RecycleMessage{Block: block})
+		return id, nil
 	}
 	// One call for many pages costs less than their faults.
-	const samplesAhead = 1024
-	if id = datapath.FlowID(len(f.megaflows)); id%samplesAhead == 0 {
-		f.session.memory.CommitSamples(id, samplesAhead)
+	const blocksAhead = 8
+	if block%blocksAhead == 0 {
+		memory.CommitEntries(block, blocksAhead)
 	}
-	f.megaflows = grow.Append(f.megaflows, megaflow{})
-	return id
+	memory.Catalog.Blocks.Store(uint64(block + 1))
+	for len(f.megaflows) < int(id)+datapath.BlockSize {
+		f.megaflows = grow.Append(f.megaflows, megaflow{})
+	}
+	return id, nil
 }
 
 func (f *flows) Remove(id datapath.FlowID) {
 	if m := &f.megaflows[id]; !m.removed {
 		m.removed = true
 		send(&f.commands, datapath.KindRemove, datapath.RemoveMessage{ID: id})
+		f.enter(0, id)
 	}
 }
 
 func (f *flows) Release(id datapath.FlowID) {
 	f.Remove(id)
-	f.programs.release(f.megaflows[id].program, f.writer.Position())
-	f.megaflows[id], f.freeIDs = megaflow{}, append(f.freeIDs, id)
+	f.releaseCode(&f.megaflows[id])
+	f.ids.retire(id, f.writer.Position())
+	f.ids.reclaim(f.reached)
+}
+
+func (f *flows) releaseCode(m *megaflow) {
+	for _, p := range [...]*program{m.program, m.terms} {
+		if p != nil {
+			f.programs.release(p, f.writer.Position())
+		}
+	}
+	*m = megaflow{}
 }
 
 func (f *flows) Serial(id datapath.FlowID) uint32 { return f.megaflows[id].serial }
@@ -109,14 +145,14 @@ func (f *flows) Counters(id datapath.FlowID) datapath.Counters { return f.Counte
 func (f *flows) CountersOf(id datapath.FlowID, serial uint32) (total datapath.Counters) {
 	workers := f.session.memory.UsedWorkers()
 	for i := range workers {
-		if record := &workers[i].Flows[id%datapath.MaxFlows]; record.Serial.Load() == serial {
-			total.Add(record.Counters)
-		}
+		total.Add(workers[i].Records.Counted(id, serial))
 	}
 	return total
 }
 
-func (f *flows) Sample(id datapath.FlowID) *datapath.Sample { return &f.session.memory.Samples[id] }
+func (f *flows) Sample(id datapath.FlowID) *datapath.Sample {
+	return &f.session.memory.Catalog.Entries[id].Sample
+}
 
 func (f *flows) Actions(id datapath.FlowID) []datapath.Action { return f.megaflows[id].program.actions }
 
@@ -164,13 +200,18 @@ func (f *flows) Execute(key *flow.Key, frame []byte, actions []datapath.Action) 
 
 func (f *flows) Flush() {
 	f.flush()
-	if len(f.programs.retired) > 0 {
+	if len(f.programs.retired)+len(f.ids.retired) > 0 {
 		f.look()
-		f.programs.reclaim(f.reached)
+		f.reclaim()
 	}
 }
 
 func (f *flows) Sync() {
 	f.sync()
+	f.reclaim()
+}
+
+func (f *flows) reclaim() {
 	f.programs.reclaim(f.reached)
+	f.ids.reclaim(f.reached)
 }

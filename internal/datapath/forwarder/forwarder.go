@@ -80,9 +80,7 @@ func Start(options Options) (*Forwarder, error) {
 	f.flows = newFlows(&f.current)
 	if adopted {
 		options.Log.Info("adopted the running forwarder", zap.Int("pid", s.process.Pid), zap.Int("ports", len(state.Ports)))
-		if err := f.flows.takeOver(); err != nil {
-			return nil, fmt.Errorf("take over the forwarder's megaflows: %w", err)
-		}
+		f.flows.takeOver()
 		go s.process.Wait() //nolint:errcheck // after a restart in place it is our child, and else this fails
 	}
 	go f.supervise()

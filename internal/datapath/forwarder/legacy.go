@@ -25,47 +25,45 @@ func (f *Forwarder) Leave() {
 	}
 }
 
-// takeOver learns the megaflows and programs that another control process left
-// in the forwarder, and asks again for the packets that wait there.
-func (f *flows) takeOver() error {
+// takeOver asks again for the packets that wait in a forwarder that another control process has left.
+func (f *flows) takeOver() {
 	f.reserve(datapath.KindGreet, 0)
 	f.sync()
-	var list []byte
-	if err := f.session.call("Megaflows", false, &list); err != nil {
-		return err
-	}
-	f.inherited = make([]uint64, len(list)/8)
-	copy(datapath.AsBytes(f.inherited), list)
+}
 
+// readCatalog learns the megaflows and programs that the forwarder has already. It must come before any command.
+func (f *flows) readCatalog() {
+	memory, published := f.session.memory, f.writer.Position()
 	byRef := map[datapath.ProgramRef]*program{}
-	for message := range installMessages(f.inherited) {
-		for id := len(f.megaflows); id < int(message.ID); id++ {
-			f.megaflows, f.freeIDs = append(f.megaflows, megaflow{}), append(f.freeIDs, datapath.FlowID(id))
+	use := func(ref datapath.ProgramRef, words func() int) *program {
+		if byRef[ref] == nil {
+			byRef[ref] = &program{code: string(datapath.AsBytes(f.programs.room[ref:][:words()])), ref: ref}
 		}
-		p := byRef[message.Program]
-		if p == nil {
-			code := f.programs.room[message.Program:][:f.session.memory.Program(message.Program).Words()]
-			p = &program{code: string(datapath.AsBytes(code)), ref: message.Program}
-			byRef[p.ref] = p
+		byRef[ref].users++
+		return byRef[ref]
+	}
+	// A worker may still be on its way to the last command, and must be done with what that removed.
+	f.sync()
+	blocks := max(datapath.BlockID(memory.Catalog.Blocks.Load()), 1)
+	f.megaflows = make([]megaflow, blocks.First())
+	for block := datapath.BlockID(1); block < blocks; block++ {
+		var used []datapath.FlowID
+		for id := block.First(); id < (block + 1).First(); id++ {
+			entry := &memory.Catalog.Entries[id]
+			if entry.Rewind(published); !entry.InForce(published) {
+				continue
+			}
+			used = append(used, id)
+			f.megaflows[id] = megaflow{
+				serial:  entry.Serial,
+				program: use(entry.Program, memory.Program(entry.Program).Words),
+				terms:   use(entry.Terms, func() int { return datapath.WordsOf[flow.Term](int(entry.NumTerms)) }),
+			}
 		}
-		p.users++
-		f.megaflows = append(f.megaflows, megaflow{program: p, serial: message.Serial})
+		f.ids.inherit(datapath.PortID(memory.Catalog.Ports[block].Load()), used)
 	}
 	for _, ref := range slices.Sorted(maps.Keys(byRef)) {
 		f.programs.inherit(byRef[ref])
-	}
-	return nil
-}
-
-// installMessages yields the messages of a list, which are in the order of their IDs.
-func installMessages(list []uint64) iter.Seq[*datapath.InstallMessage] {
-	return func(yield func(*datapath.InstallMessage) bool) {
-		for len(list) > 0 {
-			message, _ := datapath.Split[datapath.InstallMessage](list)
-			if list = list[len(message.Words()):]; !yield(message) {
-				return
-			}
-		}
 	}
 }
 
@@ -79,17 +77,24 @@ func (ps *programs) inherit(p *program) {
 }
 
 func (f *flows) Inherit() iter.Seq[datapath.Megaflow] {
-	list := f.inherited
-	f.inherited = nil
+	// The caller may install others as it goes.
+	var inherited []datapath.FlowID
+	for id := range f.megaflows {
+		if f.megaflows[id].program != nil {
+			inherited = append(inherited, datapath.FlowID(id))
+		}
+	}
 	return func(yield func(datapath.Megaflow) bool) {
 		var key, mask flow.Key
-		for message := range installMessages(list) {
-			key, mask = flow.Key{}, flow.Key{}
-			copy(key.Words()[:], f.session.memory.Samples[message.ID][:])
-			for _, term := range message.Match() {
+		var terms []flow.Term
+		for _, id := range inherited {
+			entry := &f.session.memory.Catalog.Entries[id]
+			key, mask, terms = flow.Key{}, flow.Key{}, f.session.memory.AppendMatch(terms[:0], entry)
+			copy(key.Words()[:], entry.Sample[:])
+			for _, term := range terms {
 				key.Words()[term.Word], mask.Words()[term.Word] = key.Words()[term.Word]|term.Value, term.Mask
 			}
-			if !yield(datapath.Megaflow{ID: message.ID, Key: &key, Mask: &mask}) {
+			if !yield(datapath.Megaflow{ID: id, Key: &key, Mask: &mask}) {
 				return
 			}
 		}

@@ -11,7 +11,8 @@ import (
 var errNoRoom = errors.New("the forwarder has no room for more actions; lower other_config:flow-limit")
 
 // program is a compiled list of actions in shared memory. All megaflows that do
-// the same share one, which keeps the workers' caches warm.
+// the same share one, which keeps the workers' caches warm. The terms in the
+// catalog are stored and shared in the same way, with no actions.
 type program struct {
 	code    string
 	actions []datapath.Action
@@ -56,6 +57,15 @@ func (ps *programs) acquire(actions []datapath.Action) (*program, error) {
 	if err != nil {
 		return nil, err
 	}
+	p, err := ps.intern(code)
+	if err == nil && p.actions == nil { // it may have been inherited
+		p.actions = slices.Clone(actions)
+	}
+	return p, err
+}
+
+// intern begins a use of the block that holds those words.
+func (ps *programs) intern(code []byte) (*program, error) {
 	p := ps.byCode[string(code)]
 	if p == nil {
 		ref, err := ps.allocate(classOf(len(code) / 8))
@@ -66,9 +76,7 @@ func (ps *programs) acquire(actions []datapath.Action) (*program, error) {
 		p = &program{code: string(code), ref: ref}
 		ps.byCode[p.code] = p
 	}
-	if p.users++; p.actions == nil { // it may have been inherited
-		p.actions = slices.Clone(actions)
-	}
+	p.users++
 	return p, nil
 }
 

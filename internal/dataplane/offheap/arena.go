@@ -16,6 +16,11 @@ const (
 // its size or to a cache line. It belongs to one thread, and its zero value is
 // ready for use.
 type Arena struct {
+	// With a Stock, the thread makes no system call and takes no page fault for
+	// TryAlloc and Release, nor for small blocks while the arena is Ready.
+	Stock *Stock
+
+	spare  []byte         // the next chunk
 	free   [17]*freeBlock // by the logarithm of their size
 	chunks *freeBlock
 	rest   []byte // of the newest chunk
@@ -32,9 +37,33 @@ func Alloc[T any](a *Arena, n int) []T {
 	return unsafe.Slice((*T)(a.take(class(size))), n)
 }
 
+// TryAlloc is Alloc for a caller that can do without for now. It returns nil
+// while the stock has yet to be supplied.
+func TryAlloc[T any](a *Arena, n int) []T {
+	if size := bytesOf[T](n); size > largestBlock && a.Stock != nil {
+		if block := a.Stock.fetch(size); block != nil {
+			return view[T](block, n)
+		}
+	} else if a.Ready() {
+		return Alloc[T](a, n)
+	}
+	return nil
+}
+
+// Ready reports whether a few small blocks of any size can be had at once. It orders the next chunk in good time.
+func (a *Arena) Ready() bool {
+	if a.Stock == nil || a.spare != nil || len(a.rest) > chunkSize/2 {
+		return true
+	}
+	a.spare = a.Stock.fetch(chunkSize)
+	return a.spare != nil || len(a.rest) > 4*largestBlock
+}
+
 // Release gives back a slice that Alloc returned, at its full length. It ignores nil.
 func Release[T any](a *Arena, s []T) {
 	switch size := bytesOf[T](len(s)); {
+	case size > largestBlock && a.Stock != nil:
+		a.Stock.giveBack(bytesAt(uintptr(unsafe.Pointer(&s[0])), size))
 	case size > largestBlock:
 		Free(s)
 	case size > 0:
@@ -58,6 +87,8 @@ func (a *Arena) Close() {
 		Free(unsafe.Slice((*byte)(unsafe.Pointer(chunk)), chunkSize))
 		chunk = next
 	}
+	Free(a.spare)
+	a.Stock.Close()
 	*a = Arena{}
 }
 
@@ -73,10 +104,12 @@ func (a *Arena) take(class int) unsafe.Pointer {
 	const cacheLine = 64
 	padding := len(a.rest) % min(size, cacheLine)
 	if len(a.rest) < padding+size {
-		// A small switch stays within the first chunk, and should not pay for all of it.
-		if a.chunks == nil {
+		switch {
+		case a.spare != nil:
+			a.rest, a.spare = a.spare, nil
+		case a.chunks == nil: // a small switch stays within the first chunk, and should not pay for all of it
 			a.rest = Make[byte](chunkSize)
-		} else {
+		default:
 			a.rest = MakeDense[byte](chunkSize)
 		}
 		chunk := (*freeBlock)(unsafe.Pointer(&a.rest[0]))

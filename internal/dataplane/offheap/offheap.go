@@ -23,7 +23,26 @@ func Make[T any](n int) []T {
 	if errno != 0 {
 		panic(fmt.Errorf("map %d bytes: %w", size, errno))
 	}
-	return unsafe.Slice(*(**T)(unsafe.Pointer(&address)), n)
+	return view[T](bytesAt(address, size), n)
+}
+
+func bytesAt(address, size uintptr) []byte {
+	return unsafe.Slice(*(**byte)(unsafe.Pointer(&address)), size)
+}
+
+func view[T any](block []byte, n int) []T { return unsafe.Slice((*T)(unsafe.Pointer(&block[0])), n) }
+
+// Bytes views the memory of a value.
+func Bytes[T any](value *T) []byte {
+	return unsafe.Slice((*byte)(unsafe.Pointer(value)), unsafe.Sizeof(*value))
+}
+
+// FaultIn gives memory its pages now, without changing it, so that its first use takes no fault.
+func FaultIn[T any](s []T) {
+	start := uintptr(unsafe.Pointer(unsafe.SliceData(s)))
+	end := start + uintptr(len(s))*unsafe.Sizeof(s[0])
+	start &^= uintptr(unix.Getpagesize() - 1)
+	_, _, _ = unix.Syscall(unix.SYS_MADVISE, start, end-start, unix.MADV_POPULATE_WRITE) // only advice
 }
 
 // MakeDense is Make for a table that is read all over: a large one is put on

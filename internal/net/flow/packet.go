@@ -89,6 +89,9 @@ func Origin(inPort, recircID uint32) uint64 {
 	return uint64(bits.ReverseBytes32(inPort)) | uint64(bits.ReverseBytes32(recircID))<<32
 }
 
+// InPortOf returns the InPort of an Origin.
+func InPortOf(origin uint64) uint32 { return bits.ReverseBytes32(uint32(origin)) }
+
 // Admit starts a packet for each frame, with no metadata but its origin, and
 // parses it.
 func Admit(packets []*Packet, frames []*packet.Buffer, origin uint64, vlans int) {
