@@ -185,6 +185,7 @@ type tracer struct {
 	rehearsal datapath.Rehearsal
 	key       flow.Key // as it arrived
 	frame     []byte
+	flagless  bool
 	passes    int
 
 	story              strings.Builder
@@ -194,7 +195,7 @@ type tracer struct {
 }
 
 func (s *Switch) follow(r *traceRequest) (t *tracer, err error) {
-	t = &tracer{s: s, key: r.key, frame: r.frame}
+	t = &tracer{s: s, key: r.key, frame: r.frame, flagless: r.flagless}
 	if r.frame == nil {
 		t.frame = r.key.Frame(0)
 	}
@@ -203,7 +204,7 @@ func (s *Switch) follow(r *traceRequest) (t *tracer, err error) {
 	}
 	defer t.rehearsal.Close()
 	result, trace := r.bridge.pipeline.Trace(&r.key, s.now())
-	fmt.Fprintf(&t.story, "Flow: %s\n", describeKey(openflow.Syntax{TLV: r.bridge.tlv}, &r.key))
+	fmt.Fprintf(&t.story, "Flow: %s\n", t.describeKey(openflow.Syntax{TLV: r.bridge.tlv}, r.key))
 	err = t.pass(&r.key, result, trace, t.frame, 0)
 	t.tracked, t.connected = t.rehearsal.Tracking()
 	return t, err

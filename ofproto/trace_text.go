@@ -96,10 +96,13 @@ func DescribeFrame(frame []byte) string {
 }
 
 // describeKey writes a packet's headers, and the pipeline fields that are not zero.
-func describeKey(syntax openflow.Syntax, key *flow.Key) string {
+func (t *tracer) describeKey(syntax openflow.Syntax, key flow.Key) string {
+	if t.flagless { // a note names the flags that were assumed; go-openvswitch cannot read their names here
+		key.TCPFlags.Set(0)
+	}
 	var m flow.Match
-	m.SetMetadata(key, syntax.TLV)
-	return describeFields(syntax, key, &m)
+	m.SetMetadata(&key, syntax.TLV)
+	return describeFields(syntax, &key, &m)
 }
 
 // describeFields adds a packet's headers to a match, and writes it.
@@ -136,7 +139,7 @@ func (t *tracer) tell(key *flow.Key, result *xlate.Result, trace *xlate.Trace) {
 	first := key
 	if t.passes > 1 && trace.First != nil {
 		first = trace.First
-		fmt.Fprintf(&t.story, "\nFlow: %s\n", describeKey(syntax, first))
+		fmt.Fprintf(&t.story, "\nFlow: %s\n", t.describeKey(syntax, *first))
 	}
 	for _, step := range trace.Steps {
 		writeTraceStep(&t.story, step)
@@ -144,8 +147,8 @@ func (t *tracer) tell(key *flow.Key, result *xlate.Result, trace *xlate.Trace) {
 	if result.Withheld {
 		t.story.WriteString(remark + "no megaflow is made, as dpif/set-dp-features has turned off an action that it needs\n")
 	}
-	final := describeKey(syntax, &trace.Final)
-	if final == describeKey(syntax, first) {
+	final := t.describeKey(syntax, trace.Final)
+	if final == t.describeKey(syntax, *first) {
 		final = "unchanged"
 	}
 	megaflow := flow.Match{Key: *key, Mask: result.Mask}
