@@ -151,7 +151,7 @@ func TestCtlAndShow(t *testing.T) {
 	}
 	harness.Eventually(t, "the packets to be counted", func() bool { return run("ctl coverage/read-counter netdev_sent") == "2" })
 	for command, want := range map[string]string{
-		"show":                              `(?s)br0 +1 +p1 +dpdk +up +3 +0 +rule=1\n.*odd"\\\\x1b\[2J日本.*\nabsent +the kernel has no network device`,
+		"show":                              `(?s)br0 +1 +p1 +dpdk +up +3 +0 +rule=1\n.*odd"\\\\x1b\[2J日本.*\nabsent +could not open network device`,
 		"ctl coverage/show":                 `\ndrop_action_of_pipeline +[\d.]+/sec +[\d.]+/sec +[\d.]+/sec +total: 1\n`,
 		"ctl memory/show":                   `^connections:1 keys:\d+ ofconns:\d+ ports:5 rows:\d+ rules:2 sessions:\d+$`,
 		"ctl dpif-netdev/pmd-perf-show -nh": `(?s)busy iterations: +[1-9].*Rx packets: +3 `,

@@ -13,6 +13,7 @@ import (
 	"context"
 	"fmt"
 	"io"
+	"math"
 	"net"
 	"net/rpc"
 	"os"
@@ -41,6 +42,7 @@ func Main(runDir string, logTo io.Writer) error {
 	// Each PMD keeps a P for good, and the collector runs only when the manager asks.
 	runtime.GOMAXPROCS(len(cores) + 3)
 	debug.SetGCPercent(-1)
+	debug.SetMemoryLimit(math.MaxInt64) // GOMEMLIMIT would start it, and it would wait for the PMDs for ever
 	// The log is the first control process's, and may lose its reader.
 	signal.Ignore(unix.SIGPIPE, unix.SIGHUP)
 	ctx, stop := signal.NotifyContext(context.Background(), unix.SIGTERM, unix.SIGINT)

@@ -61,16 +61,15 @@ func (m *manager) open(id datapath.PortID, config datapath.PortConfig) (datapath
 	return p.status, nil
 }
 
-// update reconfigures a port's device in place, or else closes the port.
+// update reconfigures a port's device in place, or else closes the port. A refusal leaves it as it is.
 func (m *manager) update(p *port, config datapath.PortConfig) error {
 	if config.Type != p.config.Type {
 		return m.closePort(p, false)
 	}
-	applied, err := p.device.Update(config)
-	if err != nil || !applied {
-		return errors.Join(err, m.closePort(p, true)) // a kernel device keeps its addresses for the next open
+	if applied, err := p.device.Update(config); applied || err != nil {
+		return err
 	}
-	return nil
+	return m.closePort(p, true) // a kernel device keeps its addresses for the next open
 }
 
 // publish shows the workers a port's present configuration, shape and state.

@@ -45,7 +45,7 @@ func (s *Service) StartDPDK(settings datapath.EALSettings, state *datapath.DPDKS
 	return nil
 }
 
-// Open opens or reconfigures a port. If that fails, the port is closed.
+// Open opens or reconfigures a port. A port that refuses a change goes on as it was.
 func (s *Service) Open(request datapath.OpenRequest, status *datapath.PortStatus) (err error) {
 	defer s.m.lock()()
 	*status, err = s.m.open(request.ID, request.Config)
@@ -71,6 +71,12 @@ func (s *Service) Close(id datapath.PortID, _ *datapath.None) error {
 		return s.m.closePort(p, false)
 	}
 	return nil
+}
+
+// ReleaseUnused gives the host back the devices of system ports that were removed while no forwarder ran.
+func (s *Service) ReleaseUnused(datapath.None, *datapath.None) error {
+	defer s.m.lock()()
+	return device.ReleaseUnused(s.m.runDir)
 }
 
 // SetAdminUp brings a port up or down.

@@ -90,12 +90,14 @@ func (s *Switch) openDevice(i *iface) error {
 	if !working && config.Type.NeedsDPDK() && s.settingsErr != nil {
 		return s.settingsErr
 	}
+	earlier, open := s.Forwarder.PortConfig(i.name)
 	id, status, err := s.Forwarder.OpenPort(config)
 	i.refusal = nil
-	if err != nil && working && config.Devargs == i.applied.Devargs && config.SocketPath == i.applied.SocketPath {
-		// A setting that the device cannot take is no reason to cut its traffic.
+	if err != nil && open && config.Type == earlier.Type && config.Devargs == earlier.Devargs && config.SocketPath == earlier.SocketPath {
+		// A setting that the device cannot take is no reason to cut its traffic, nor to leave it unpoliced.
 		s.log.Warn("the interface keeps its earlier settings", zap.String("interface", i.name), zap.Error(err))
-		i.refusal, config = err, i.applied
+		earlier.Ingress, earlier.Egress, earlier.Affinity = config.Ingress, config.Egress, config.Affinity
+		i.refusal, config = err, earlier
 		id, status, err = s.Forwarder.OpenPort(config)
 	}
 	if err != nil {

@@ -92,12 +92,8 @@ func (w *Wire) sendOffloaded(frame []byte, kind byte, segmentSize, start, offset
 			check(w.t, unix.SetsockoptInt(int(fd), unix.SOL_PACKET, unix.PACKET_VNET_HDR, on))
 		}))
 	}
-	header := []byte{unix.VIRTIO_NET_HDR_F_NEEDS_CSUM, kind, 0, 0}
-	header = binary.NativeEndian.AppendUint16(header, uint16(segmentSize))
-	header = binary.NativeEndian.AppendUint16(header, uint16(start))
-	header = binary.NativeEndian.AppendUint16(header, uint16(offset))
 	useHeaders(1)
-	w.Send(append(header, frame...))
+	w.Send(append(offloadHeader(kind, segmentSize, start, offset), frame...))
 	useHeaders(0)
 }
 

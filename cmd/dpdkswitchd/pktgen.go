@@ -29,7 +29,7 @@ type pktgenFlags struct {
 }
 
 func init() {
-	f := pktgenFlags{Options: pktgen.Options{Traffic: pktgen.DefaultTraffic()}}
+	f := pktgenFlags{Options: pktgen.Options{RunDir: defaultRunDir(), Traffic: pktgen.DefaultTraffic()}}
 	cmd := &cobra.Command{
 		Use:   "pktgen --tx DEVICE [--rx DEVICE]",
 		Short: "Send traffic, and measure loss, reordering and latency",

@@ -26,6 +26,7 @@ import (
 // Options describe a Generator.
 type Options struct {
 	Tx, Rx   string // DPDK device arguments; with no Rx, frames come back on Tx
+	RunDir   string // where a net_memif that names no socket finds the switch's
 	EAL      string // further EAL arguments
 	RxQueues int    // all of which are polled
 	Core     int    // negative for any
@@ -88,9 +89,9 @@ func Open(ctx context.Context, o Options, log *zap.Logger) (*Generator, error) {
 	if g.thread, err = device.NewPMDThread(); err != nil {
 		return nil, err
 	}
-	if g.rx, err = g.openDevice(ctx, cmp.Or(o.Rx, o.Tx), o.RxQueues); err == nil {
+	if g.rx, err = g.openDevice(ctx, o.RunDir, cmp.Or(o.Rx, o.Tx), o.RxQueues); err == nil {
 		if g.tx = g.rx; cmp.Or(o.Rx, o.Tx) != o.Tx {
-			g.tx, err = g.openDevice(ctx, o.Tx, 1)
+			g.tx, err = g.openDevice(ctx, o.RunDir, o.Tx, 1)
 		}
 	}
 	if err != nil {
@@ -100,10 +101,10 @@ func Open(ctx context.Context, o Options, log *zap.Logger) (*Generator, error) {
 	return g, nil
 }
 
-func (g *Generator) openDevice(ctx context.Context, args string, rxQueues int) (device.Device, error) {
+func (g *Generator) openDevice(ctx context.Context, runDir, args string, rxQueues int) (device.Device, error) {
 	const standardMTU, patience = 1500, 15 * time.Second
 	config := datapath.PortConfig{Name: args, Type: datapath.DPDK, Devargs: args, RxQueues: rxQueues, MTU: max(standardMTU, g.longest-packet.EthernetLen)}
-	d, err := device.Open(config, device.Options{})
+	d, err := device.Open(config, device.Options{RunDir: runDir})
 	if err != nil {
 		return nil, err
 	}

@@ -29,10 +29,9 @@ type Thread interface {
 type Device interface {
 	// Receive fills into, which holds MaxBurst, and returns the number of frames.
 	Receive(t Thread, queue int, into []*packet.Buffer) int
-	// Send takes the first frames, as many as it returns. The rest remain the
-	// caller's: the queue is full or down. The frames fit the MTU and ask for no
-	// offload that Shape lacks. One that the device refuses is taken all the
-	// same, and counted in Statistics.
+	// Send takes as many frames as it returns. It moves those that the device
+	// refuses to the end, where they remain the caller's. The frames fit the MTU
+	// and ask for no offload that Shape lacks.
 	Send(t Thread, queue int, frames []*packet.Buffer) int
 
 	Shape() Shape
@@ -40,11 +39,13 @@ type Device interface {
 	// Statistics returns the device's own counters, by their names in Interface.statistics.
 	Statistics() map[string]uint64
 	// Update applies a changed configuration while traffic flows. It reports
-	// false if the device must be closed and opened again instead.
+	// false if the device must be closed and opened again instead. After an
+	// error the device works as before.
 	Update(config datapath.PortConfig) (applied bool, err error)
 	SetAdminUp(up bool) error
 	// Close releases the device. With keep, a kernel device that it created
-	// stays behind, with its addresses, for the next forwarder.
+	// stays behind, with its addresses, for the next forwarder, and one that it
+	// borrowed stays fenced off from the host.
 	Close(keep bool) error
 }
 
@@ -71,4 +72,23 @@ type Options struct {
 	RunDir string
 	// Changed may be called from any thread when Shape or Status has changed. It does not block.
 	Changed func()
+}
+
+// frameSet has a bit for each frame of a burst.
+type frameSet uint64
+
+func (s frameSet) with(i int) frameSet { return s | 1<<i }
+
+// moveToEnd puts the frames of the set behind the others, which it counts.
+func (s frameSet) moveToEnd(frames []*packet.Buffer) (others int) {
+	if s == 0 {
+		return len(frames)
+	}
+	for i := range frames {
+		if s>>i&1 == 0 {
+			frames[others], frames[i] = frames[i], frames[others]
+			others++
+		}
+	}
+	return others
 }

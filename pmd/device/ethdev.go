@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"net"
+	"slices"
 	"sync/atomic"
 	"syscall"
 
@@ -34,13 +35,16 @@ type ethdev struct {
 }
 
 func openEthdev(config datapath.PortConfig, options Options) (Device, error) {
-	args := devargs(config.Devargs)
+	args, socket := devargs(config.Devargs).withSocketFile(options.RunDir)
 	if err := args.check(); err != nil {
 		return nil, err
 	}
 	replay, err := args.replays()
 	if err != nil {
 		return nil, err
+	}
+	if slices.Contains(args.values("role"), "server") {
+		removeDeadSocket(socket)
 	}
 	port, err := claimPort(config.Name, args)
 	if err != nil {

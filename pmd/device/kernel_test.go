@@ -24,6 +24,8 @@ func TestSystemPortsCarryFramesAndTags(t *testing.T) {
 	r := kernelRig(t)
 	a, b := r.veths("carry")
 	r.carries(a, b, 0, tcpFrame(60), tagged(tcpFrame(1514), packet.EthVLAN), tagged(tagged(tcpFrame(99), packet.EthVLAN), packet.EthQinQ))
+	r.carries(a, b, 0, tagged(tcpFrame(1514), packet.EthQinQ), tcpFrame(60),
+		tagged(tagged(tcpFrame(1514), packet.EthVLAN), packet.EthQinQ), tagged(tagged(tcpFrame(1514), packet.EthVLAN), packet.EthVLAN))
 	r.carries(b, a, 0, tcpFrame(61)) // and not a's own frames
 	r.carriesOffloads(a, b)
 
@@ -39,7 +41,11 @@ func TestSystemPortsCarryFramesAndTags(t *testing.T) {
 func TestARefusedFrameCostsOnlyItself(t *testing.T) {
 	r := kernelRig(t)
 	a, b := r.veths("bad")
-	r.send(a, 0, r.buffer(tcpFrame(60)), r.buffer(tcpFrame(4000)), r.buffer(tcpFrame(62)))
+	ip(t, "link set badb mtu 1000") // so that the socket refuses one frame, and the device another
+	frames := []*packet.Buffer{r.buffer(tcpFrame(1200)), r.buffer(tcpFrame(60)), r.buffer(tcpFrame(4000)), r.buffer(tcpFrame(62))}
+	if sent := a.Send(r.Thread, 0, frames); sent != 2 || frames[2].Len()+frames[3].Len() != 5200 {
+		t.Fatalf("%d frames count as sent", sent)
+	}
 	if got := r.receive(b, 0, 2); got[1].Len() != 62 || a.Statistics()["tx_errors"] != 1 {
 		t.Errorf("the second frame has %d bytes; statistics are %v", got[1].Len(), a.Statistics())
 	}
@@ -108,7 +114,7 @@ func TestTapOutlivesAForwarderButNotItsPort(t *testing.T) {
 
 func TestKernelPortErrorsNameTheRemedy(t *testing.T) {
 	r := kernelRig(t)
-	r.refuses(systemPort("absent"), "no network device", "create it")
+	r.refuses(systemPort("absent"), "could not open network device absent (No such device)", "create it")
 	r.refuses(systemPort("lo"), "Ethernet")
 	r.refuses(datapath.PortConfig{Name: "lo", Type: datapath.Internal}, "another kind")
 	r.refuses(datapath.PortConfig{Name: "tap%d", Type: datapath.Tap}, "cannot name")

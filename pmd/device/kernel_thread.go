@@ -70,6 +70,7 @@ type kernelThread struct {
 
 	headers [MaxBurst]vnetHeader
 	vectors [MaxBurst][2]unix.Iovec
+	marks   [MaxBurst]markMessage
 	outbox  [MaxBurst]message
 }
 
@@ -83,7 +84,7 @@ func NewKernelThread() Thread {
 		t.setLanding(i, t.large.alloc(0))
 		t.inbox[i].Msghdr = unix.Msghdr{Iov: &t.areas[i][0], Iovlen: 2, Control: (*byte)(unsafe.Pointer(&t.controls[i]))}
 		t.inbox[i].SetControllen(int(unsafe.Sizeof(auxMessage{}))) // the kernel writes the same back
-		t.outbox[i].Msghdr = unix.Msghdr{Iov: &t.vectors[i][0], Iovlen: 2}
+		t.outbox[i].Msghdr = unix.Msghdr{Iov: &t.vectors[i][0], Iovlen: 2, Control: (*byte)(unsafe.Pointer(&t.marks[i]))}
 	}
 	return t
 }
@@ -178,6 +179,9 @@ func (t *kernelThread) outgoing(slot int, b *packet.Buffer) *[2]unix.Iovec {
 	return vector
 }
 
-// refusesFrame tells an error that is the fault of one frame from one that
-// says that the device is full or down.
-func refusesFrame(errno unix.Errno) bool { return errno == unix.EINVAL || errno == unix.EMSGSIZE }
+// freeSent ends a Send.
+func (t *kernelThread) freeSent(frames []*packet.Buffer, refused frameSet) int {
+	sent := refused.moveToEnd(frames)
+	t.Free(frames[:sent])
+	return sent
+}

@@ -20,12 +20,17 @@ import (
 	"github.com/dpdkswitchd/dpdkswitchd/internal/net/packet"
 )
 
+var runDir string
+
 // TestMain runs the tests again in a network namespace of their own.
 func TestMain(m *testing.M) {
 	const marker = "DEVICE_TEST_NAMESPACE"
 	if os.Getenv(marker) != "" {
 		_ = os.WriteFile("/proc/sys/net/ipv6/conf/default/disable_ipv6", []byte("1"), 0) // or there is no IPv6
-		os.Exit(m.Run())
+		runDir, _ = os.MkdirTemp("", "device")                                           // or the tests that need it fail
+		code := m.Run()
+		os.RemoveAll(runDir)
+		os.Exit(code)
 	}
 	cmd := exec.Command(os.Args[0], os.Args[1:]...)
 	cmd.Env, cmd.Stdout, cmd.Stderr = append(os.Environ(), marker+"=1"), os.Stdout, os.Stderr
@@ -116,7 +121,7 @@ func (p *port) Close(keep bool) error {
 
 func (r rig) open(config datapath.PortConfig) *port {
 	r.Helper()
-	d, err := Open(config, Options{TxQueues: 2})
+	d, err := Open(config, Options{TxQueues: 2, RunDir: runDir})
 	must(r, err)
 	p := &port{Device: d}
 	r.Cleanup(func() { must(r, p.Close(false)) })

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"net"
+	"strconv"
 	"strings"
 	"sync"
 	"sync/atomic"
@@ -24,6 +25,7 @@ type netdev struct {
 	changed func()
 
 	rxErrors, txErrors atomic.Uint64
+	mtu                atomic.Int64 // as of the last Shape, so that Send judges frames as its caller did
 
 	mu      sync.Mutex
 	last    netlink.LinkAttrs // as the kernel last described it
@@ -51,6 +53,7 @@ func hasCarrier(attrs *netlink.LinkAttrs) bool { return attrs.RawFlags&unix.IFF_
 // attach starts to follow the device, and gives it the configured MTU and MAC.
 func (d *netdev) attach(attrs *netlink.LinkAttrs, config datapath.PortConfig) error {
 	d.name, d.index, d.last, d.carrier = attrs.Name, attrs.Index, *attrs, hasCarrier(attrs)
+	d.mtu.Store(int64(attrs.MTU))
 	if err := watchLink(d); err != nil {
 		return err
 	}
@@ -104,6 +107,7 @@ func (d *netdev) configure(config datapath.PortConfig) error {
 func (d *netdev) Shape() Shape {
 	d.mu.Lock()
 	defer d.mu.Unlock()
+	d.mtu.Store(int64(d.last.MTU))
 	return Shape{RxQueues: 1, TxQueues: 1, MTU: d.last.MTU, Node: -1, Checksums: true, Segments: true, FD: d.fd}
 }
 
@@ -116,7 +120,9 @@ func (d *netdev) Status() datapath.PortStatus {
 	d.mu.Unlock()
 	if !status.Gone {
 		status.AdminUp, status.LinkUp = attrs.RawFlags&unix.IFF_UP != 0, hasCarrier(&attrs)
-		describeDriver(d.name, &status)
+		if describeDriver(d.name, &status); status.Details["driver_name"] == "veth" {
+			status.Details["peer_ifindex"] = strconv.Itoa(attrs.ParentIndex)
+		}
 	}
 	return status
 }
@@ -133,9 +139,22 @@ func (d *netdev) SetAdminUp(up bool) error {
 }
 
 // kernelStatistics returns the kernel's counters, from the kernel's point of view.
-func (d *netdev) kernelStatistics() netlink.LinkStatistics {
-	if attrs, _ := d.refresh(); attrs.Statistics != nil {
-		return *attrs.Statistics
+func (d *netdev) kernelStatistics() (_ netlink.LinkStatistics, present bool) {
+	attrs, present := d.refresh()
+	if attrs.Statistics == nil {
+		return netlink.LinkStatistics{}, present
 	}
-	return netlink.LinkStatistics{}
+	return *attrs.Statistics, present
+}
+
+// noteRefusal takes the kernel's reason for not sending a frame, and reports whether
+// that holds for all frames: the device is full, down or gone.
+func (d *netdev) noteRefusal(errno unix.Errno) (closed bool) {
+	switch errno {
+	case unix.EAGAIN, unix.ENETDOWN, unix.ENXIO, unix.EIO, unix.EBADFD:
+		return true
+	case unix.EINVAL, unix.EMSGSIZE:
+		d.txErrors.Add(1)
+	}
+	return false
 }

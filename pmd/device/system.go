@@ -12,6 +12,7 @@ import (
 
 	"github.com/dpdkswitchd/dpdkswitchd/internal/datapath"
 	"github.com/dpdkswitchd/dpdkswitchd/internal/net/packet"
+	"github.com/dpdkswitchd/dpdkswitchd/pmd/fence"
 )
 
 // system is a device of the kernel, reached through a packet socket.
@@ -20,6 +21,10 @@ type system struct {
 	meanLen int         // of the last burst; the worker's
 	missed  uint64      // frames that found the socket full; the kernel reports each once
 	bigTCP  atomic.Bool // it has received a segment of more than 64 KiB
+
+	fence      fence.Fence
+	unfenced   error       // why the host's stack can still send on the device
+	pushesTags atomic.Bool // the fence does
 }
 
 // auxMessage is the control message that comes with each frame.
@@ -34,7 +39,8 @@ func openSystem(config datapath.PortConfig, options Options) (Device, error) {
 	}
 	link, err := netlink.LinkByName(config.Name)
 	if _, absent := errors.AsType[netlink.LinkNotFoundError](err); absent {
-		return nil, fmt.Errorf("the kernel has no network device named %s; create it, or give the interface a type, such as internal or dpdk", config.Name)
+		// ovs-cni and Kube-OVN look for the words before the semicolon.
+		return nil, fmt.Errorf("could not open network device %s (No such device); create it, or give the interface a type, such as internal or dpdk", config.Name)
 	} else if err != nil {
 		return nil, fmt.Errorf("look for network device %s: %w", config.Name, err)
 	}
@@ -48,11 +54,13 @@ func openSystem(config datapath.PortConfig, options Options) (Device, error) {
 	if err != nil {
 		return nil, needsPrivilege(fmt.Errorf("open a packet socket: %w", err))
 	}
-	d := &system{netdev: netdev{fd: fd, changed: options.Changed}}
+	d := &system{netdev: netdev{fd: fd, changed: options.Changed}, fence: fence.Fence{Owner: fence.OwnerOf(options.RunDir), IfIndex: attrs.Index}}
 	if err = bindPacketSocket(fd, attrs.Index); err != nil {
 		err = fmt.Errorf("attach to %s: %w", config.Name, err)
-	} else {
-		err = d.attach(attrs, withoutMAC(config))
+	} else if err = d.attach(attrs, withoutMAC(config)); err == nil {
+		if err = d.raiseFence(); err != nil {
+			unwatchLink(&d.netdev)
+		}
 	}
 	if err != nil {
 		return nil, errors.Join(err, unix.Close(fd))
@@ -151,22 +159,34 @@ func restoreTag(b *packet.Buffer, aux *unix.TpacketAuxdata) {
 
 func (d *system) Send(thread Thread, _ int, frames []*packet.Buffer) int {
 	t := thread.(*kernelThread)
+	mtu := int(d.mtu.Load())
 	for i, b := range frames {
+		if t.outbox[i].Controllen = 0; exceedsSocket(b, mtu) && d.pushesTags.Load() {
+			t.moveTagToMark(i, b)
+		}
 		t.outgoing(i, b)
 	}
-	taken := 0
-	for taken < len(frames) {
-		sent, errno := d.transfer(unix.SYS_SENDMMSG, t.outbox[taken:len(frames)])
-		if refusesFrame(errno) {
-			d.txErrors.Add(1)
-			sent = 1
-		} else if errno != 0 {
-			break
+	var refused frameSet
+	for next, closed := 0, false; next < len(frames); {
+		sent, errno := 0, unix.EAGAIN
+		if !closed {
+			sent, errno = d.transfer(unix.SYS_SENDMMSG, t.outbox[next:len(frames)])
 		}
-		taken += sent
+		if errno != 0 {
+			t.moveTagBack(next, frames[next])
+			refused, closed, sent = refused.with(next), d.noteRefusal(errno), 1
+		}
+		next += sent
 	}
-	t.Free(frames[:taken])
-	return taken
+	return t.freeSent(frames, refused)
+}
+
+func (d *system) Status() datapath.PortStatus {
+	status := d.netdev.Status()
+	if d.unfenced != nil && status.Details != nil {
+		status.Details["host_can_send"] = d.unfenced.Error()
+	}
+	return status
 }
 
 func (d *system) Shape() Shape {
@@ -181,7 +201,10 @@ func (d *system) Statistics() map[string]uint64 {
 	if socket, err := unix.GetsockoptTpacketStats(d.fd, unix.SOL_PACKET, unix.PACKET_STATISTICS); err == nil {
 		d.missed += uint64(socket.Drops)
 	}
-	kernel := d.kernelStatistics()
+	kernel, present := d.kernelStatistics()
+	if present {
+		d.mendFence()
+	}
 	return map[string]uint64{
 		"rx_errors":        kernel.RxErrors + d.rxErrors.Load(),
 		"tx_errors":        kernel.TxErrors + d.txErrors.Load(),
@@ -200,9 +223,12 @@ func (d *system) Update(config datapath.PortConfig) (bool, error) {
 	return true, d.configure(withoutMAC(config))
 }
 
-func (d *system) Close(bool) error {
+func (d *system) Close(keep bool) error {
 	unwatchLink(&d.netdev)
 	// The kernel takes tens of milliseconds over a packet socket.
 	go func() { _ = unix.Close(d.fd) }()
-	return nil
+	if keep {
+		return nil
+	}
+	return d.fence.Lower()
 }

@@ -121,18 +121,19 @@ func (d *tap) Receive(thread Thread, _ int, into []*packet.Buffer) int {
 }
 
 func (d *tap) Send(thread Thread, _ int, frames []*packet.Buffer) int {
-	t, taken := thread.(*kernelThread), 0
-	for ; taken < len(frames); taken++ {
-		vector := t.outgoing(0, frames[taken])
-		_, _, errno := unix.RawSyscall(unix.SYS_WRITEV, uintptr(d.fd), uintptr(unsafe.Pointer(vector)), uintptr(len(vector)))
-		if refusesFrame(errno) {
-			d.txErrors.Add(1)
-		} else if errno != 0 {
-			break
+	t, closed := thread.(*kernelThread), false
+	var refused frameSet
+	for i, b := range frames {
+		errno := unix.EAGAIN
+		if !closed {
+			vector := t.outgoing(0, b)
+			_, _, errno = unix.RawSyscall(unix.SYS_WRITEV, uintptr(d.fd), uintptr(unsafe.Pointer(vector)), uintptr(len(vector)))
+		}
+		if errno != 0 {
+			refused, closed = refused.with(i), d.noteRefusal(errno)
 		}
 	}
-	t.Free(frames[:taken])
-	return taken
+	return t.freeSent(frames, refused)
 }
 
 func (d *tap) Status() datapath.PortStatus {
@@ -153,10 +154,11 @@ func (d *tap) Statistics() map[string]uint64 {
 	if d.moved != (whereabouts{}) && (d.follow() || d.held.abandoned()) {
 		d.changed()
 	}
+	kernel, _ := d.kernelStatistics()
 	return map[string]uint64{
 		"rx_errors":        d.rxErrors.Load(),
 		"tx_errors":        d.txErrors.Load(),
-		"rx_missed_errors": d.kernelStatistics().TxDropped, // what the kernel sends, the switch receives
+		"rx_missed_errors": kernel.TxDropped, // what the kernel sends, the switch receives
 		"rx_crc_err":       0, "rx_frame_err": 0, "rx_over_err": 0, "collisions": 0,
 	}
 }

@@ -90,21 +90,27 @@ func checkSocketPath(path string, client bool) error {
 	if _, err := os.Stat(filepath.Dir(path)); err != nil {
 		return fmt.Errorf("%w; create the directory, or correct other_config:vhost-sock-dir", err)
 	}
-	file, err := os.Lstat(path)
-	if err != nil {
+	removeDeadSocket(path)
+	switch file, err := os.Lstat(path); {
+	case err != nil:
 		return nil
-	}
-	if file.Mode().Type() != fs.ModeSocket {
+	case file.Mode().Type() != fs.ModeSocket:
 		return fmt.Errorf("%q exists and is no socket; remove it, or rename the port", path)
 	}
+	return fmt.Errorf("socket %q is in use; stop the program that listens on it, or rename the port", path)
+}
+
+// removeDeadSocket removes a socket on which nobody listens. One that stays makes the next bind fail.
+func removeDeadSocket(path string) {
+	if file, err := os.Lstat(path); err != nil || file.Mode().Type() != fs.ModeSocket {
+		return
+	}
 	// A datagram socket learns whether anyone listens, without connecting to them.
-	conn, err := net.Dial("unixgram", path)
-	if errors.Is(err, syscall.ECONNREFUSED) {
-		return os.Remove(path)
+	if conn, err := net.Dial("unixgram", path); errors.Is(err, syscall.ECONNREFUSED) {
+		_ = os.Remove(path)
 	} else if err == nil {
 		conn.Close()
 	}
-	return fmt.Errorf("socket %q is in use; stop the program that listens on it, or rename the port", path)
 }
 
 func (d *vhost) guestChanged(guest *dpdk.GuestInfo) {
@@ -156,12 +162,28 @@ func (d *vhost) Send(thread Thread, queue int, frames []*packet.Buffer) int {
 		pair := guest.Listening[queue%len(guest.Listening)]
 		d.tx[pair].lock()
 		if d.guest.Load() == guest {
-			taken := thread.(*pmdThread).Enqueue(guest, pair, prepareFor(guest, frames))
+			taken := enqueue(thread.(*pmdThread), guest, pair, prepareFor(guest, frames))
 			d.tx[pair].unlock()
 			return taken
 		}
 		d.tx[pair].unlock()
 	}
+}
+
+// enqueue goes on behind a long frame that the guest has no room for, as it may have room for others.
+func enqueue(t *pmdThread, guest *dpdk.GuestInfo, pair int, frames []*packet.Buffer) int {
+	var refused frameSet
+	for next := 0; next < len(frames); next++ {
+		if next += t.Enqueue(guest, pair, frames[next:]); next == len(frames) {
+			break
+		}
+		if frames[next].Len() <= defaultMTU+packet.EthernetLen { // the ring is full
+			frames = frames[:next]
+		} else {
+			refused = refused.with(next)
+		}
+	}
+	return refused.moveToEnd(frames)
 }
 
 // prepareFor returns the frames that a guest can take: all of them, unless the

@@ -10,6 +10,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/dpdkswitchd/dpdkswitchd/internal/datapath"
+	"github.com/dpdkswitchd/dpdkswitchd/pmd/fence"
 )
 
 // note is what the filter tells the tcx program of the frame that their CPU is handling.
@@ -29,6 +30,7 @@ const (
 	skbProtocol    = 16
 	skbVLANPresent = 20
 	skbIfIndex     = 40
+	skbTCIndex     = 44
 	skbGSOSize     = 176
 )
 
@@ -235,7 +237,7 @@ func count(tally int16) code {
 }
 
 // forwardCode is the tcx program. It sends a clone, which shares the payload. So it
-// learns the frame's fate, and the host goes on with the original as it does with any other.
+// learns the frame's fate, and the original goes on to the fence like any other.
 func (t *Table) forwardCode() code {
 	const next, congested = -1, 2 // TCX_NEXT; NET_XMIT_CN, with which a frame is sent all the same
 	return slices.Concat(
@@ -263,6 +265,7 @@ func (t *Table) forwardCode() code {
 		labelled("send",
 			asm.LoadMem(rSaved, rFrame, skbMark, asm.Word), // which does not cross a switch
 			asm.Mov.Imm(asm.R3, 0), asm.StoreMem(rFrame, skbMark, asm.R3, asm.Word),
+			asm.Mov.Imm(asm.R1, fence.Pass), asm.StoreMem(rFrame, skbTCIndex, asm.R1, asm.Word),
 			asm.Mov.Reg(asm.R1, rFrame), asm.LoadMem(asm.R2, rSlot, slotOut, asm.Word),
 			asm.FnCloneRedirect.Call(),
 			asm.StoreMem(rFrame, skbMark, rSaved, asm.Word),

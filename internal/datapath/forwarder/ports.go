@@ -35,8 +35,8 @@ func (f *Forwarder) freeID() (datapath.PortID, error) {
 	return 0, fmt.Errorf("the switch has its limit of %d devices; remove a port", datapath.TunnelPort-datapath.FirstDevice)
 }
 
-// OpenPort opens the port of that name, or reconfigures it if it is open. After
-// an error the port is closed.
+// OpenPort opens the port of that name, or reconfigures it if it is open. If that
+// fails for an open port, the caller goes back to its PortConfig, or closes it.
 func (f *Forwarder) OpenPort(config datapath.PortConfig) (datapath.PortID, datapath.PortStatus, error) {
 	defer f.lock()()
 	p := f.ports[config.Name]
@@ -50,9 +50,6 @@ func (f *Forwarder) OpenPort(config datapath.PortConfig) (datapath.PortID, datap
 	}
 	status, err := f.open(p.id, config)
 	if err != nil {
-		if f.byID[p.id] == p {
-			_ = f.close(p) // the forwarder may have closed it already
-		}
 		return 0, status, err
 	}
 	p.config, p.claimed = config, true
@@ -60,6 +57,15 @@ func (f *Forwarder) OpenPort(config datapath.PortConfig) (datapath.PortID, datap
 	f.remember(p)
 	delete(f.changes, p.id)
 	return p.id, status, nil
+}
+
+// PortConfig returns what an open port last accepted, perhaps from an earlier control process.
+func (f *Forwarder) PortConfig(name string) (config datapath.PortConfig, open bool) {
+	defer f.lock()()
+	if p := f.ports[name]; p != nil {
+		return p.config, true
+	}
+	return config, false
 }
 
 func (f *Forwarder) open(id datapath.PortID, config datapath.PortConfig) (status datapath.PortStatus, err error) {
@@ -134,12 +140,12 @@ func (f *Forwarder) close(p *port) error {
 	return unlessDied(err)
 }
 
-// removeRemains has a new forwarder remove the devices and sockets of the ports that the last one died before closing.
+// removeRemains has a new forwarder remove the devices, fences and sockets of the ports that the last one died before closing.
 func (f *Forwarder) removeRemains() {
 	unclosed := f.unclosed
 	f.unclosed = nil
 	for _, p := range unclosed {
-		if kind := p.config.Type; kind != datapath.Internal && kind != datapath.Tap && kind != datapath.VhostUser {
+		if kind := p.config.Type; !kind.InKernel() && kind != datapath.VhostUser {
 			continue
 		}
 		// No port is open yet, so neither the name nor the ID is taken.
@@ -149,7 +155,8 @@ func (f *Forwarder) removeRemains() {
 	}
 }
 
-// CloseUnclaimedPorts closes the ports of an adopted forwarder that OpenPort was not asked for.
+// CloseUnclaimedPorts closes the ports of an adopted forwarder that OpenPort was not asked for,
+// and releases the devices that an earlier forwarder held for such ports.
 func (f *Forwarder) CloseUnclaimedPorts() (err error) {
 	defer f.lock()()
 	for _, p := range f.ports {
@@ -157,7 +164,7 @@ func (f *Forwarder) CloseUnclaimedPorts() (err error) {
 			err = errors.Join(err, f.close(p))
 		}
 	}
-	return err
+	return errors.Join(err, unlessDied(f.Call("ReleaseUnused", false, nil)))
 }
 
 // SetAdminUp brings a port up or down.
