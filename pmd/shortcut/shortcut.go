@@ -164,7 +164,9 @@ type Entry uint32
 // The entry must be new or have been closed for long, as a program may have been about to use it.
 func (t *Table) Open(e Entry, key *Key, sample []byte, route *Route) bool {
 	s := &t.shared.slots[e]
-	s.describe(key, sample, route)
+	if !s.describe(key, sample, route) {
+		return false
+	}
 	// Earlier frames have no number, so one more must follow them through the socket.
 	t.Hold(e)
 	s.taken.Store(0)

@@ -18,13 +18,16 @@ type family struct {
 	ttlAt      int
 	tupleAt    int // the addresses, which the ports follow
 	l4         int
+	layout     *flow.Layout
 }
 
 const l3 = packet.EthernetLen
 
 var (
-	ipv4 = &family{ethType: packet.EthIPv4, lengthAt: l3 + 2, lengthFrom: l3, protoAt: l3 + 9, ttlAt: l3 + 8, tupleAt: l3 + 12, l4: l3 + packet.IPv4Len}
-	ipv6 = &family{ethType: packet.EthIPv6, lengthAt: l3 + 4, lengthFrom: l3 + packet.IPv6Len, protoAt: l3 + 6, ttlAt: l3 + 7, tupleAt: l3 + 8, l4: l3 + packet.IPv6Len}
+	ipv4 = &family{ethType: packet.EthIPv4, lengthAt: l3 + 2, lengthFrom: l3, protoAt: l3 + 9, ttlAt: l3 + 8, tupleAt: l3 + 12, l4: l3 + packet.IPv4Len,
+		layout: flow.NewLayout(packet.EthIPv4, packet.ProtoTCP)}
+	ipv6 = &family{ethType: packet.EthIPv6, lengthAt: l3 + 4, lengthFrom: l3 + packet.IPv6Len, protoAt: l3 + 6, ttlAt: l3 + 7, tupleAt: l3 + 8, l4: l3 + packet.IPv6Len,
+		layout: flow.NewLayout(packet.EthIPv6, packet.ProtoTCP)}
 )
 
 // Places in the headers.
@@ -122,12 +125,15 @@ type slot struct {
 	_             [8]byte
 }
 
-func (s *slot) describe(key *Key, sample []byte, route *Route) {
+// describe reports false if the megaflow reads what the programs cannot compare.
+func (s *slot) describe(key *Key, sample []byte, route *Route) bool {
 	f := key.family()
+	if s.mask = f.shapeMask(route); !f.layout.Cover(s.mask[:f.headersLen()], route.Mask) {
+		return false
+	}
 	s.in, s.out, s.port, s.ipv6 = key.ifIndex, uint32(route.IfIndex), route.In, key.ipv6
 	s.longest = uint32(route.MTU + packet.EthernetLen)
 	copy(s.want[:], sample)
-	s.mask = f.maskOf(route)
 
 	s.before = rewritable{addresses: [addressesLen]byte(sample), ttlWord: [2]byte(sample[f.ttlWordAt():])}
 	s.after, s.rewrites = s.before, 0
@@ -140,26 +146,21 @@ func (s *slot) describe(key *Key, sample []byte, route *Route) {
 	if s.after != s.before {
 		s.rewrites = 1
 	}
+	return true
 }
 
-// maskOf returns the bits in which a frame must agree with the sample, besides its
-// key, to be parsed alike, match the same megaflow and be rewritten alike.
-func (f *family) maskOf(route *Route) (mask headers) {
-	const fragmentBits, version = 0x3fff, 0xf << 28
-	read := route.Mask
+// shapeMask returns the bits in which a frame must agree with the sample to be parsed and rewritten alike.
+func (f *family) shapeMask(route *Route) (mask headers) {
+	const fragmentBits, versionBits = 0x3fff, 0xf0
 	for i := range packet.EthernetLen {
 		mask[i] = 0xff
 	}
-	if f == ipv4 {
-		mask[l3], mask[l3+1] = 0xff, read.IPTOS
+	if mask[l3], mask[f.protoAt] = versionBits, 0xff; f == ipv4 {
+		mask[l3] = 0xff
 		binary.BigEndian.PutUint16(mask[ipv4FragmentAt:], fragmentBits)
-	} else {
-		binary.BigEndian.PutUint32(mask[l3:], version|uint32(read.IPTOS)<<20|read.IPv6Label.Get()&(1<<20-1))
 	}
-	mask[f.protoAt], mask[f.ttlAt] = 0xff, read.IPTTL
 	if route.Program.Edits != 0 {
 		mask[f.ttlAt] = 0xff
 	}
-	binary.BigEndian.PutUint16(mask[f.l4+tcpOffsetAt:], read.TCPFlags.Get()&0xfff)
 	return mask
 }

@@ -157,7 +157,8 @@ type Field struct {
 	Traits      Traits
 	Codes       []Code // oldest first
 
-	at place
+	at    place
+	spots []spot // see Layout
 }
 
 // place says that the field's bits from skip up to skip+bits are in the key,

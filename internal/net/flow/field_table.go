@@ -41,7 +41,7 @@ func fieldTable() (t [NumFields]Field) {
 	)
 	k := &layout
 	row := func(id FieldID, name, alias string, bytes, bits int, at place, n Notation, needs Prereq, traits Traits, codes ...Code) {
-		t[id] = Field{id, name, alias, bytes, bits, n, needs, traits, codes, at}
+		t[id] = Field{id, name, alias, bytes, bits, n, needs, traits, codes, at, nil}
 	}
 
 	row(FieldPktMark, "pkt_mark", "", 4, 32, in(&k.PktMark), Hex, none, m|w|p, nxmNX("PKT_MARK", 33))
@@ -145,5 +145,19 @@ func fieldTable() (t [NumFields]Field) {
 	row(FieldNDTarget, "nd_target", "", 16, 128, in(&k.NDTarget), ip6, NeedsND, m|w, nxmNX("ND_TARGET", 23), oxm12("IPV6_ND_TARGET", 31))
 	row(FieldNDSLL, "nd_sll", "", 6, 48, in(&k.ARPSHA), mac, NeedsNDSolicit, m|w, nxmNX("ND_SLL", 24), oxm12("IPV6_ND_SLL", 32))
 	row(FieldNDTLL, "nd_tll", "", 6, 48, in(&k.ARPTHA), mac, NeedsNDAdvert, m|w, nxmNX("ND_TLL", 25), oxm12("IPV6_ND_TLL", 33))
+
+	// A field that TCP or UDP frames have, and that is not listed here, is always left to the parser.
+	for id, spots := range map[FieldID][]spot{
+		FieldEthDst: {{inEthernet, 0}}, FieldEthSrc: {{inEthernet, 48}}, FieldEthType: {{inEthernet, 96}},
+		FieldVLANTCI: {{nowhere, 0}}, FieldIPFrag: {{nowhere, 0}},
+		FieldIPTOS: {{inIPv4, 8}, {inIPv6, 4}}, FieldIPECN: {{inIPv4, 14}, {inIPv6, 10}},
+		FieldIPTTL: {{inIPv4, 64}, {inIPv6, 56}}, FieldIPProto: {{inIPv4, 72}, {inIPv6, 48}},
+		FieldIPv4Src: {{inIPv4, 96}}, FieldIPv4Dst: {{inIPv4, 128}},
+		FieldIPv6Label: {{inIPv6, 12}}, FieldIPv6Src: {{inIPv6, 64}}, FieldIPv6Dst: {{inIPv6, 192}},
+		FieldTCPSrc: {{inL4, 0}}, FieldTCPDst: {{inL4, 16}}, FieldTCPFlags: {{inL4, 100}},
+		FieldUDPSrc: {{inL4, 0}}, FieldUDPDst: {{inL4, 16}},
+	} {
+		t[id].spots = spots
+	}
 	return t
 }

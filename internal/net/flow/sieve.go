@@ -1,10 +1,6 @@
 package flow
 
-import (
-	"unsafe"
-
-	"github.com/dpdkswitchd/dpdkswitchd/internal/net/packet"
-)
+import "github.com/dpdkswitchd/dpdkswitchd/internal/net/packet"
 
 // Sieve picks a few masked bytes of a key straight out of plain frames, which
 // costs half as much as making the key. Its zero value takes no frame.
@@ -25,26 +21,7 @@ const (
 	absent       = 0x80
 )
 
-// plainSources has the offset in a plain frame of each byte of its key that is not always zero.
-var plainSources = func() map[uintptr]int {
-	var k Key
-	sources := map[uintptr]int{}
-	for _, run := range []struct {
-		key        uintptr
-		frame, len int
-	}{
-		{unsafe.Offsetof(k.EthDst), 0, packet.EthernetLen},
-		{unsafe.Offsetof(k.IPTOS), plainL3 + 1, 1},
-		{unsafe.Offsetof(k.IPTTL), plainL3 + 8, 1},
-		{unsafe.Offsetof(k.IPProto), plainL3 + 9, 1},
-		{unsafe.Offsetof(k.IPv4Src), plainL3 + 12, 12}, // and the other address, and the ports
-	} {
-		for i := range run.len {
-			sources[run.key+uintptr(i)] = run.frame + i
-		}
-	}
-	return sources
-}()
+var plainTCP, plainUDP = NewLayout(packet.EthIPv4, packet.ProtoTCP), NewLayout(packet.EthIPv4, packet.ProtoUDP)
 
 // Reset makes the sieve give rows of zeroes.
 func (s *Sieve) Reset() {
@@ -62,12 +39,15 @@ func (s *Sieve) Pick(word int, offset uintptr, mask uint64) {
 		if s.mask[place] = byte(mask >> (8 * i)); s.mask[place] == 0 {
 			continue
 		}
-		switch source, ok := plainSources[at]; {
-		case ok && source < windowLen:
+		switch source := plainTCP.byteSource(at, s.mask[place]); {
+		case source == untold || source != plainUDP.byteSource(at, s.mask[place]) || Word(at/8) == WordInPort:
+			s.usable = false
+		case source == alwaysZero:
+		case source < windowLen:
 			s.windows[0][place] = byte(source)
-		case ok:
+		case source >= secondWindow && source < secondWindow+windowLen:
 			s.windows[1][place] = byte(source - secondWindow)
-		case at >= unsafe.Offsetof(Key{}.TCPFlags) && at < unsafe.Offsetof(Key{}.CTState): // or the origin
+		default:
 			s.usable = false
 		}
 	}
