@@ -213,3 +213,36 @@ func TestTFTPServerMayAnswerFromAnyPort(t *testing.T) {
 		pass(transfer, asker, seen, "\x00\x03\x00\x02last")
 	}
 }
+
+func TestACommitNeverTakesAnotherClientsReplies(t *testing.T) {
+	t.Parallel()
+	s := harness.Start(t)
+	s.AddBridge("br0")
+	in, out := s.AddWire("br0", "p1", 1), s.AddWire("br0", "p2", 2)
+	s.AddFlows("br0", "ip,nw_src=10.0.0.1,actions=ct(commit,nat(src=10.0.0.7)),2", "ip,nw_src=10.0.0.7,actions=ct(commit),2")
+	in.Send(harness.UDP{}.Frame())
+	out.Expect(harness.UDP{Src: "10.0.0.7"}.Frame())
+	harmless := harness.UDP{Src: "10.0.0.7", SrcPort: 5}.Frame()
+	in.Send(harness.UDP{Src: "10.0.0.7"}.Frame(), harmless)
+	out.Expect(harmless)
+	if drops := snapshotOf(s).Drops; drops["conntrack_clash"] != 1 {
+		t.Errorf("drops are %v", drops)
+	}
+}
+
+func TestBothCopiesOfAFragmentedDatagramPassOneZone(t *testing.T) {
+	t.Parallel()
+	s := harness.Start(t)
+	s.AddBridge("br0")
+	in, one, other := s.AddWire("br0", "p1", 1), s.AddWire("br0", "p2", 2), s.AddWire("br0", "p3", 3)
+	s.AddFlows("br0", "ip,actions=clone(ct(zone=1,table=1)),clone(ct(zone=1,table=2))", "table=1,actions=2", "table=2,actions=3")
+	for _, frame := range [][]byte{fragmentOf(true), fragmentOf(false)} {
+		in.Send(frame)
+		harness.Eventually(t, "the fragment to be held, or both to pass", func() bool {
+			state := snapshotOf(s)
+			return state.Conntrack.HeldFragments > 0 || state.Tx.Packets > 0
+		})
+	}
+	one.Expect(fragmentOf(true), fragmentOf(false))
+	other.Expect(fragmentOf(true), fragmentOf(false))
+}

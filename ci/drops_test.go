@@ -38,6 +38,7 @@ func dropFlows() (flows []string) {
 		"ct(commit,zone=1,table=1)", "output:3", "output:4", "output:5", "output:6", "output:9", "controller",
 		"push_mpls:0x8847,pop_mpls:0x8847,set_field:0->mpls_label,output:2", // the label lies where the IP header was
 		"resubmit(,30)",
+		"ct(commit,zone=3,nat(src=10.0.0.9)),ct_clear,ct(commit,zone=3,table=1)",
 	} {
 		flows = append(flows, fmt.Sprintf("priority=1,udp,tp_dst=%d,actions=%s", 100+port, actions))
 	}
@@ -108,7 +109,9 @@ func TestEveryPacketIsAccountedFor(t *testing.T) {
 		in.Send(frame(1, port, 200), frame(2, port, 200), frame(3, port, 200))
 	}
 	in.SendUnfinished(frame(1, 117, 200), packet.EthernetLen+packet.IPv4Len, packet.Request{Proto: packet.ProtoUDP}.ChecksumOffset())
-	in.Send(fragmentOf(true), fragmentOf(true), fragmentOf(false))
+	overlapping := fragmentOf(false)
+	overlapping[21]--
+	in.Send(frame(1, 119, 20), fragmentOf(true), withTOS(overlapping, 0), fragmentOf(true), fragmentOf(false))
 	fragments.Send(fragmentOf(true))
 	policed.Send(frame(1, 100, 1000), frame(1, 100, 1000))
 	s.Appctl("netdev-dummy/receive", "dummy", "0102")

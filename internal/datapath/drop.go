@@ -24,6 +24,7 @@ const (
 	DropNoNeighbor
 	DropCongestion
 	DropConntrackFull
+	DropConntrackClash
 	DropReassembly
 	DropNoPort
 	DropOverMTU
@@ -57,6 +58,7 @@ var dropReasons = [NumDropReasons]struct {
 	DropNoNeighbor:         {name: "no_neighbor", meaning: "the tunnel's next hop did not answer"},
 	DropCongestion:         {name: "congestion", meaning: "its tunnel header signals congestion, which it cannot carry"},
 	DropConntrackFull:      {name: "conntrack_full", meaning: "the connection table or its zone is full"},
+	DropConntrackClash:     {name: "conntrack_clash", meaning: "the replies to its connection would belong to another, translated, one"},
 	DropReassembly:         {name: "reassembly", meaning: "its datagram could not be reassembled"},
 	DropNoPort:             {name: "no_port", meaning: "its output port is gone or down", egress: true},
 	DropOverMTU:            {name: "over_mtu", meaning: "it is longer than the output port's MTU", egress: true},

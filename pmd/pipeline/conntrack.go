@@ -24,17 +24,19 @@ func (p *Pipeline) track(op *datapath.Op, group []*flow.Packet, state progress) 
 	if p.tracking.borrow != nil && group[0].Buf.Layers.L3 != 0 {
 		p.tracking.borrow(datapath.Operand[conntrack.Request](op).Zone, group[0])
 	}
-	refused, fragments := p.tracking.worker.Track(datapath.Operand[conntrack.Request](op), group)
-	if refused|fragments == 0 {
+	verdicts := p.tracking.worker.Track(datapath.Operand[conntrack.Request](op), group)
+	if verdicts.Any() == 0 {
 		return len(group)
 	}
-	first := bits.TrailingZeros64(refused | fragments)
+	first := bits.TrailingZeros64(verdicts.Any())
 	kept := first
 	for i, pkt := range group[first:] {
 		switch bit := uint64(1) << (first + i); {
-		case refused&bit != 0:
+		case verdicts.Full&bit != 0:
 			p.drop(datapath.DropConntrackFull, pkt)
-		case fragments&bit != 0 && p.reassemble(op, pkt, state):
+		case verdicts.Clashed&bit != 0:
+			p.drop(datapath.DropConntrackClash, pkt)
+		case verdicts.Fragments&bit != 0 && p.reassemble(op, pkt, state):
 		default:
 			group[kept] = pkt
 			kept++
@@ -51,11 +53,15 @@ func (p *Pipeline) reassemble(op *datapath.Op, pkt *flow.Packet, state progress)
 		return false
 	case conntrack.Repeated:
 		p.count(pkt, datapath.DropReassembly)
-	case conntrack.Refused:
+	case conntrack.Full:
 		for whole.Next() != nil {
 			p.count(pkt, datapath.DropConntrackFull)
 		}
-	case conntrack.Completed:
+	case conntrack.Clashed:
+		for whole.Next() != nil {
+			p.count(pkt, datapath.DropConntrackClash)
+		}
+	case conntrack.Tracked:
 		p.runOnFragments(op.Next(), pkt, &whole, state)
 	}
 	p.tracking.worker.Release(whole)

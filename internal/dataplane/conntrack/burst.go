@@ -20,12 +20,11 @@ const ipv6Type = packet.EthIPv6>>8 | packet.EthIPv6&0xff<<8 // as the machine lo
 func isIPv6(p *flow.Packet) bool { return binary.LittleEndian.Uint16(p.EthType[:]) == ipv6Type }
 
 // prefetch leaves the offset of each packet's likely connection in the short cut.
-func (w *Worker) prefetch(zone uint16, packets []*flow.Packet) {
+func (w *Worker) prefetch(packets []*flow.Packet) {
 	t := w.table
 	hashes, offsets := w.hashes[:len(packets)], w.shortcut.guesses[:len(packets)]
 	pages, connections := unsafe.Pointer(&t.index.pages[0]), unsafe.Pointer(&t.connections[0])
 
-	t.secret.hashPackets(zone, packets, hashes)
 	t.index.locate(hashes, offsets)
 	prefetch.Lines(pages, offsets)
 	guess(pages, hashes, offsets)
@@ -52,6 +51,18 @@ func (s *secret) hashPackets(zone uint16, packets []*flow.Packet, hashes []uint3
 			addrs, of = s.digest(&p.IPv6Src)>>32|s.digest(&p.IPv6Dst)>>32<<32, of^classIPv4^classIPv6
 		}
 		hashes[i] = s.hash(addrs, uint32(p.Words()[flow.WordL4]), of)
+	}
+}
+
+// hashEach is hashPackets with a zone for each packet.
+func (s *secret) hashEach(requests []*Request, packets []*flow.Packet, hashes []uint32) {
+	requests, hashes = requests[:len(packets)], hashes[:len(packets)]
+	for i, p := range packets {
+		if isIPv6(p) {
+			s.hashPackets(requests[i].Zone, packets[i:i+1], hashes[i:])
+		} else {
+			hashes[i] = s.hash(p.Words()[flow.WordIPv4], uint32(p.Words()[flow.WordL4]), classOf(requests[i].Zone, p.IPProto, false))
+		}
 	}
 }
 

@@ -18,6 +18,7 @@ const (
 
 	fragmentTicks  = 15 * ticksPerSecond
 	maxPieces      = 256 // of one datagram: enough for the longest, at an MTU of 300
+	maxCopies      = 256 // of one datagram that wait at once
 	maxDatagram    = packet.IPv6Len + math.MaxUint16
 	fragmentHeader = 8
 	assemblyChains = 1 << 13
@@ -153,11 +154,13 @@ func (s *fragmentStore) add(p *flow.Packet, id *datagramID, hash uint32, e *exte
 		victims := &s.counters[family(s.oldest.class)]
 		victims.Purged += s.abandon(s.oldest)
 	}
-	a := s.assemblyFor(id, hash, now)
-	place, fit := a.place(e)
-	if fit == repeats {
+	a, copies := s.lacking(id, hash, e, p.InPort.Get())
+	if a == nil && copies >= maxCopies {
 		return Repeated, nil
+	} else if a == nil {
+		a = s.newAssembly(id, hash, now)
 	}
+	place, fit := a.place(e)
 	var f *fragment
 	if fit == fits {
 		f = s.newFragment()
@@ -181,7 +184,7 @@ func (s *fragmentStore) add(p *flow.Packet, id *datagramID, hash uint32, e *exte
 		return Held, nil
 	}
 	counters.Completed += uint64(a.pieces)
-	return Completed, s.detach(a)
+	return Tracked, s.detach(a)
 }
 
 type fitting uint8
@@ -229,13 +232,26 @@ func prepend(to **fragment, list *fragment) {
 	}
 }
 
-func (s *fragmentStore) assemblyFor(id *datagramID, hash uint32, now tick) *assembly {
-	chain := &s.chains[hash%assemblyChains]
-	for a := *chain; a != nil; a = a.chain {
-		if a.datagramID == *id {
-			return a
+// lacking returns the copy of a datagram that a fragment belongs to, if any, and
+// how many copies have it already. Flows may send a datagram through one zone
+// several times. The copies of each fragment then come in the same order, so each
+// goes to the oldest that lacks it, and to one from its own port before any other.
+func (s *fragmentStore) lacking(id *datagramID, hash uint32, e *extent, inPort uint32) (best *assembly, copies int) {
+	for a := s.chains[hash%assemblyChains]; a != nil; a = a.chain { // newest first
+		if a.datagramID != *id {
+			continue
+		}
+		if _, fit := a.place(e); fit == repeats {
+			copies++
+		} else if best == nil || a.first.inPort == inPort || best.first.inPort != inPort {
+			best = a
 		}
 	}
+	return best, copies
+}
+
+func (s *fragmentStore) newAssembly(id *datagramID, hash uint32, now tick) *assembly {
+	chain := &s.chains[hash%assemblyChains]
 	a := s.freeAssembly
 	if a != nil {
 		s.freeAssembly = a.chain

@@ -73,8 +73,7 @@ func TestFragmentsLeaveAsTheyCameButTranslated(t *testing.T) {
 			for _, frame := range in[1:] {
 				r.reassemble(request, frame, Held)
 			}
-			r.reassemble(request, in[1], Repeated)
-			state, out := r.reassemble(request, in[0], Completed)
+			state, out := r.reassemble(request, in[0], Tracked)
 			if state != "new|snat" || !slices.EqualFunc(out, cut(s.path(s.public, 4000, s.server, 53).udp(long), size), bytes.Equal) {
 				r.Fatalf("seed %d: state %q, frames %x", seed, state, out)
 			}
@@ -101,7 +100,7 @@ func TestBadFragments(t *testing.T) {
 
 		whole[len(whole)-1]++
 		r.reassemble(commit, piece(whole, 0, 1600), Held)
-		if state, out := r.reassemble(commit, piece(whole, 1600, 9999), Completed); state != "inv" || len(out) != 2 {
+		if state, out := r.reassemble(commit, piece(whole, 1600, 9999), Tracked); state != "inv" || len(out) != 2 {
 			r.Fatalf("a wrong checksum gives state %q and %d frames", state, len(out))
 		}
 	})
@@ -114,7 +113,7 @@ func TestFragmentStoreIsBounded(t *testing.T) {
 		r.reassemble(Request{Zone: zone}, piece(whole, 0, 1600), Held)
 	}
 	r.reassemble(Request{Zone: 99}, piece(whole, 0, 400), Invalid)
-	r.reassemble(Request{Zone: 29}, piece(whole, 1600, 9999), Completed)
+	r.reassemble(Request{Zone: 29}, piece(whole, 1600, 9999), Tracked)
 	if lost := r.ReapFragments(make([]uint32, 99)); len(lost) != 21 || len(r.Assemblies(make([]Assembly, 99))) != 8 {
 		t.Fatalf("%d fragments were given up", len(lost))
 	}
@@ -128,4 +127,27 @@ func TestFragmentStoreIsBounded(t *testing.T) {
 	if got := r.Status(); got.HeldFragments != 0 || got.Fragments[0] != want {
 		t.Fatalf("status is %+v", got)
 	}
+}
+
+func TestEachCopyOfADatagramIsReassembled(t *testing.T) {
+	inBothFamilies(t, func(r *rig, s site) {
+		pieces := cut(s.path(s.client, 1000, s.server, 53).udp(long), 1600)
+		addressed := func(frame []byte, copy int) []byte { return append([]byte{byte(2 * copy)}, frame[1:]...) }
+		for n, frame := range pieces {
+			for copy := range 3 {
+				if n < len(pieces)-1 {
+					r.reassemble(commit, addressed(frame, copy), Held)
+					continue
+				}
+				_, out := r.reassemble(commit, addressed(frame, copy), Tracked)
+				if !slices.EqualFunc(out, pieces, func(got, sent []byte) bool { return bytes.Equal(got, addressed(sent, copy)) }) {
+					r.Fatalf("copy %d came out as %x", copy, out)
+				}
+			}
+		}
+		for range maxCopies {
+			r.reassemble(commit, pieces[0], Held)
+		}
+		r.reassemble(commit, pieces[0], Repeated)
+	})
 }

@@ -132,3 +132,23 @@ func TestCollisionsChangeTheSourcePort(t *testing.T) {
 func TestRangeOfTheOtherFamilyIsInvalid(t *testing.T) {
 	newRig(t).expect(commitNAT(NATSource, "fc00::1", "fc00::1", 0, 0), between("10.0.0.1:1", "10.0.0.2:2").udp(filler), "inv")
 }
+
+func TestACommitThatWouldTakeAnothersRepliesIsDropped(t *testing.T) {
+	inBothFamilies(t, func(r *rig, s site) {
+		hidden, owner := s.path(s.client, 1000, s.server, 80), s.path(s.public, 1000, s.server, 80)
+		for _, build := range []func(path) []byte{
+			func(p path) []byte { return p.udp(long) },
+			func(p path) []byte { return p.tcp("S", 1, 0, "") },
+			func(p path) []byte { return p.ping(3) },
+		} {
+			r.expect(s.toPublic(NATSource, 0, 0), build(hidden), "new|snat")
+			r.expect(commit, build(owner), "clashed")
+			r.expect(Request{Commit: true, NAT: look.NAT}, build(owner), "clashed")
+		}
+		r.reassemble(commit, piece(owner.udp(long), 0, 1600), Held)
+		r.reassemble(commit, piece(owner.udp(long), 1600, 9999), Clashed)
+		if got := r.Status(); got.Connections != 3 || got.Clashes != 7 {
+			r.Fatalf("status is %+v", got)
+		}
+	})
+}

@@ -13,11 +13,12 @@ type Fate uint8
 
 // The fates. After any but Invalid, the caller frees the fragment's buffer.
 const (
-	Invalid   Fate = iota // it cannot be reassembled, and goes on with ct_state inv
-	Held                  // a copy waits for the rest
-	Repeated              // a copy was waiting already, so this one is dropped
-	Completed             // the datagram was tracked, and the key says how
-	Refused               // likewise, but there is no room for its connection
+	Invalid  Fate = iota // it cannot be reassembled, and goes on with ct_state inv
+	Held                 // a copy waits for the rest
+	Repeated             // too many copies were waiting already, so this one is dropped
+	Tracked              // the datagram is whole, and the key says how it was tracked
+	Full                 // it is whole, but there is no room for its connection
+	Clashed              // it is whole, but its replies would belong to another connection
 )
 
 // Fragments are the frames of a datagram in order, as they came but for translation.
@@ -42,8 +43,8 @@ func (w *Worker) Release(f Fragments) {
 	}
 }
 
-// Reassemble takes a fragment that Track has set aside. If its fate is Completed
-// or Refused, it returns all the datagram's frames, which the caller must Release.
+// Reassemble takes a fragment that Track has set aside. If that makes its
+// datagram whole, it returns all the frames, which the caller must Release.
 func (w *Worker) Reassemble(r *Request, p *flow.Packet) (Fate, Fragments) {
 	t, v := w.table, &w.visit
 	fate, now := Invalid, tick(t.now.Load())
@@ -55,7 +56,7 @@ func (w *Worker) Reassemble(r *Request, p *flow.Packet) (Fate, Fragments) {
 		fate, first = t.fragments.add(p, &id, hash, &e, now)
 		t.fragments.unlock(now)
 	}
-	if fate != Completed {
+	if fate != Tracked {
 		markInvalid(&p.Key, r.Zone)
 		return fate, Fragments{}
 	}
@@ -66,9 +67,7 @@ func (w *Worker) Reassemble(r *Request, p *flow.Packet) (Fate, Fragments) {
 	}
 	w.enter()
 	v.request, v.now, v.key, v.buffer = r, now, &p.Key, nil
-	if !v.track(whole, id.class.ipv6()) {
-		fate = Refused
-	}
+	fate = v.track(whole, id.class.ipv6())
 	w.leave()
 	for f := first; f != nil; f = f.next {
 		copy(f.frame[f.data:f.data+f.length], data[f.offset:])

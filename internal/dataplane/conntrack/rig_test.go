@@ -127,10 +127,13 @@ func commitNAT(mode NATMode, low, high string, portMin, portMax uint16) Request 
 	return r
 }
 
-// pass returns the state of a packet after the tracker, or "refused".
+// pass returns the state of a packet after the tracker, or why it is dropped.
 func (r *rig) pass(request Request, p *flow.Packet) string {
-	if refused, _ := r.worker.Track(&request, []*flow.Packet{p}); refused != 0 {
+	switch verdicts := r.worker.Track(&request, []*flow.Packet{p}); {
+	case verdicts.Full != 0:
 		return "refused"
+	case verdicts.Clashed != 0:
+		return "clashed"
 	}
 	return stateOf(p)
 }

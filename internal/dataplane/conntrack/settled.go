@@ -100,8 +100,8 @@ type shortcut struct {
 	states      uint8 // the bits of ct_state that the request can give
 }
 
-func (s *shortcut) prepare(r *Request, now tick) {
-	s.zoneWord, s.class, s.now, s.states = stateWord(0, r.Zone, 0), classOf(r.Zone, 0, false), now, 0xff
+func (s *shortcut) prepare(r *Request) {
+	s.zoneWord, s.class, s.states = stateWord(0, r.Zone, 0), classOf(r.Zone, 0, false), 0xff
 	if s.annotation = nil; r.annotates() {
 		s.annotation = r
 	}

@@ -69,3 +69,34 @@ func TestIntactPacketsOfAnyLengthPassTheScreen(t *testing.T) {
 		}
 	}
 }
+
+func TestABurstOfMixedRequestsAgreesWithSinglePackets(t *testing.T) {
+	rng := rand.New(rand.NewPCG(2, 0))
+	burst, single := newRig(t), newRig(t)
+	single.secret = burst.secret // which chooses ports
+	var choices []*Request
+	for zone := range uint16(3) {
+		balance := commitNAT(NATDestination, "192.0.2.1", "192.0.2.1", 80, 0)
+		balance.Zone = zone
+		choices = append(choices, &balance, &Request{Zone: zone, NAT: look.NAT}, &Request{Zone: zone, Commit: true, Mark: 1 << zone, MarkMask: 7})
+	}
+	paths := []path{bench4, bench4.back(), bench6, bench6.back(), between("10.0.0.2:1000", "192.0.2.9:80"), between("192.0.2.1:80", "10.0.0.2:1000")}
+	for step := range 200 {
+		var requests []*Request
+		var got, want []*flow.Packet
+		var verdicts Verdicts
+		for i := range 1 + rng.IntN(MaxBurst) {
+			request, frame := choices[rng.IntN(len(choices))], paths[rng.IntN(len(paths))].udp(filler)
+			requests, got, want = append(requests, request), append(got, parsed(frame)), append(want, parsed(frame))
+			verdicts.Clashed |= single.worker.Track(request, want[i:]).Clashed << i
+		}
+		if all := burst.worker.TrackEach(requests, got); all != verdicts {
+			t.Fatalf("step %d: verdicts are %+v, want %+v", step, all, verdicts)
+		}
+		for i := range got {
+			if got[i].Key != want[i].Key || !bytes.Equal(got[i].Buf.Bytes(), want[i].Buf.Bytes()) {
+				t.Fatalf("step %d, packet %d: %s, want %s", step, i, stateOf(got[i]), stateOf(want[i]))
+			}
+		}
+	}
+}

@@ -67,7 +67,7 @@ type Counters struct {
 	TableFull   uint64 // connections refused by the table's limit
 	ZoneFull    uint64 // or by their zone's
 	NATFull     uint64 // or for want of a free address and port
-	Clashes     uint64 // not committed, because their replies belong to another connection
+	Clashes     uint64 // or because their replies belong to another connection
 }
 
 // New returns an empty table with DefaultSettings.

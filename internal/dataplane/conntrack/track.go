@@ -28,8 +28,8 @@ type visit struct {
 	again bool
 }
 
-// track sets the conntrack fields of the key, and reports false if the packet must be dropped.
-func (v *visit) track(ip []byte, ipv6 bool) bool {
+// track sets the conntrack fields of the key. It returns Tracked, or why the packet must be dropped.
+func (v *visit) track(ip []byte, ipv6 bool) Fate {
 	if !v.read(ip, ipv6) {
 		return v.invalid()
 	}
@@ -50,16 +50,15 @@ func (v *visit) track(ip []byte, ipv6 bool) bool {
 		}
 		if !v.request.Commit {
 			v.reportUncommitted()
-			return true
+			return Tracked
 		}
 		switch v.commit() {
 		case committed:
 			return v.finish()
 		case refused:
-			return false
+			return Full
 		case clashed:
-			v.reportUncommitted()
-			return true
+			return Clashed
 		case misconfigured:
 			return v.invalid()
 		case overtaken:
@@ -204,7 +203,7 @@ func (v *visit) nextStatus(s status) status {
 }
 
 // finish translates a packet that has a connection, and describes that in the key.
-func (v *visit) finish() bool {
+func (v *visit) finish() Fate {
 	c := &v.connections[v.slot]
 	status := c.status
 	state := status.state(v.direction)
@@ -223,12 +222,12 @@ func (v *visit) finish() bool {
 		v.translate()
 	}
 	v.report(state, c, v.slot)
-	return true
+	return Tracked
 }
 
-func (v *visit) invalid() bool {
+func (v *visit) invalid() Fate {
 	markInvalid(v.key, v.request.Zone)
-	return true
+	return Tracked
 }
 
 func markInvalid(k *flow.Key, zone uint16) {

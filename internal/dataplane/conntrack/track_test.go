@@ -247,7 +247,7 @@ func TestTrackingAllocatesNothing(t *testing.T) {
 				copy(burst[i].Buf.Bytes(), frame)
 			}
 			flow.Parse(burst, 1)
-			_, fragments := r.worker.Track(&request, burst)
+			fragments := r.worker.Track(&request, burst).Fragments
 			for i, p := range burst {
 				if fragments>>i&1 != 0 {
 					_, whole := r.worker.Reassemble(&request, p)
@@ -282,12 +282,12 @@ func FuzzTrack(f *testing.F) {
 		}
 		request.Helper = FTP
 		p.CTState.Set(flow.CTTracked) // so that checksums do not stand in the way
-		refused, fragment := r.worker.Track(&request, []*flow.Packet{p})
-		if fragment != 0 {
+		verdicts := r.worker.Track(&request, []*flow.Packet{p})
+		if verdicts.Fragments != 0 {
 			_, whole := r.worker.Reassemble(&request, p)
 			r.worker.Release(whole)
 		}
-		if state := p.CTState.Get(); refused == 0 && state&(flow.CTNew|flow.CTEstablished|flow.CTRelated|flow.CTInvalid) == 0 {
+		if state := p.CTState.Get(); verdicts.Full|verdicts.Clashed == 0 && state&(flow.CTNew|flow.CTEstablished|flow.CTRelated|flow.CTInvalid) == 0 {
 			t.Fatalf("state is %#x", state)
 		}
 		r.wait(time.Second)

@@ -57,24 +57,57 @@ func (t *Table) editWorkers(edit func([]*Worker) []*Worker) {
 func (w *Worker) enter() { w.entered.Store(w.table.epoch.Load()) }
 func (w *Worker) leave() { w.entered.Store(0) }
 
+// Verdicts name the packets of a burst that do not simply go on. Bit n stands for packet n.
+type Verdicts struct {
+	Full      uint64 // to be dropped: there is no room for the connection that it would start
+	Clashed   uint64 // to be dropped: its replies would belong to another connection
+	Fragments uint64 // untouched, and must go to Reassemble
+}
+
+// Any returns the packets that have a verdict.
+func (v Verdicts) Any() uint64 { return v.Full | v.Clashed | v.Fragments }
+
 // Track passes parsed packets through the tracker in order. It sets the
 // conntrack fields of their keys, and translates frames and keys alike.
-//
-// Bit n of a result stands for packet n. A refused packet would start a
-// connection for which there is no room, and must be dropped. A fragment is
-// untouched, and must go to Reassemble.
-func (w *Worker) Track(r *Request, packets []*flow.Packet) (refused, fragments uint64) {
-	t, v := w.table, &w.visit
-	w.enter()
-	v.request, v.now = r, tick(t.now.Load())
-	w.prefetch(r.Zone, packets)
-	plain := !r.Force && r.Helper == 0
-	if plain {
-		w.shortcut.prepare(r, v.now)
-		w.shortcut.offsets = w.shortcut.guesses
-		screen(packets, w.shortcut.offsets[:])
+func (w *Worker) Track(r *Request, packets []*flow.Packet) (verdicts Verdicts) {
+	w.table.secret.hashPackets(r.Zone, packets, w.hashes[:])
+	w.begin(packets)
+	w.trackRun(r, packets, 0, &verdicts)
+	w.leave()
+	return verdicts
+}
+
+// TrackEach is Track with a request for each packet. Their connections are still
+// fetched side by side, so it is much faster than a call for each request.
+func (w *Worker) TrackEach(requests []*Request, packets []*flow.Packet) (verdicts Verdicts) {
+	requests = requests[:len(packets)]
+	w.table.secret.hashEach(requests, packets, w.hashes[:])
+	w.begin(packets)
+	for first, end := 0, 0; first < len(requests); first = end {
+		for end++; end < len(requests) && requests[end] == requests[first]; {
+			end++
+		}
+		w.trackRun(requests[first], packets[:end], first, &verdicts)
 	}
-	for i := 0; i < len(packets); i++ {
+	w.leave()
+	return verdicts
+}
+
+// begin does for a hashed burst what does not depend on its requests.
+func (w *Worker) begin(packets []*flow.Packet) {
+	w.enter()
+	w.visit.now = tick(w.table.now.Load())
+	w.shortcut.now = w.visit.now
+	w.prefetch(packets)
+	w.shortcut.offsets = w.shortcut.guesses
+	screen(packets, w.shortcut.offsets[:])
+}
+
+// trackRun serves the packets from index first on, which share a request.
+func (w *Worker) trackRun(r *Request, packets []*flow.Packet, first int, verdicts *Verdicts) {
+	plain := !r.Force && r.Helper == 0
+	w.shortcut.prepare(r)
+	for i := first; i < len(packets); i++ {
 		if plain {
 			if i = w.shortcut.trackSettled(packets, i); i == len(packets) {
 				break
@@ -86,17 +119,19 @@ func (w *Worker) Track(r *Request, packets []*flow.Packet) (refused, fragments u
 		case p.Buf.Layers.L3 == 0 || ethType != packet.EthIPv4 && ethType != packet.EthIPv6:
 			markInvalid(&p.Key, r.Zone)
 		case p.IPFrag != 0:
-			fragments |= 1 << i
+			verdicts.Fragments |= 1 << i
 		case plain && ethType == packet.EthIPv6 && w.shortcut.trackSettled6(p, w.shortcut.guesses[i]):
 		default:
-			v.key, v.buffer = &p.Key, p.Buf
-			if !v.track(p.Buf.Bytes()[p.Buf.Layers.L3:], ethType == packet.EthIPv6) {
-				refused |= 1 << i
+			v := &w.visit
+			v.request, v.key, v.buffer = r, &p.Key, p.Buf
+			switch v.track(p.Buf.Bytes()[p.Buf.Layers.L3:], ethType == packet.EthIPv6) {
+			case Full:
+				verdicts.Full |= 1 << i
+			case Clashed:
+				verdicts.Clashed |= 1 << i
 			}
 		}
 	}
-	w.leave()
-	return refused, fragments
 }
 
 // verified reports whether a packet's checksums need no check: because they are
