@@ -20,6 +20,7 @@ const (
 	// maxBacklog is how far it may fall behind the messages that are never dropped.
 	maxBacklog   = 256 << 20
 	helloTimeout = time.Minute
+	admitAfter   = 2 * time.Second
 )
 
 var (
@@ -39,6 +40,8 @@ type conn struct {
 	codec    openflow.Codec
 	request  []byte // the message being handled
 	owed     []byte // replies that wait for publication
+	joined   time.Time
+	heard    bool // from the peer, since its hello
 	admitted bool
 	hungUp   bool
 	probing  bool
@@ -153,6 +156,7 @@ func (c *conn) join() error {
 		return errRestoring
 	}
 	c.codec.TLV, c.staging.seen = c.b.tlv, c.b.relay.total
+	c.joined = c.s.now()
 	c.inheritRole()
 	if !c.controller.config.NoAsync {
 		c.async = openflow.DefaultAsync(c.codec.Version)
@@ -263,7 +267,20 @@ func (c *conn) waitForPeer() (open bool) {
 	return open
 }
 
+// admit counts the peer as a controller that has taken charge of the bridge.
+func (c *conn) admit() {
+	if !c.admitted {
+		c.admitted = true
+		c.controller.admitted++
+		c.b.applyFailMode()
+	}
+}
+
 func (c *conn) tick() {
+	// A controller that turns the switch away does so at once. One that stays may only wait for packet-ins.
+	if (c.heard || c.controller.probeInterval() < 0) && c.s.now().Sub(c.joined) >= admitAfter {
+		c.admit()
+	}
 	c.missLimiter.release(c.s.now(), c.queuePacketIn)
 	c.actionLimiter.release(c.s.now(), c.queuePacketIn)
 	c.expireBundles()

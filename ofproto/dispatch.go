@@ -36,10 +36,8 @@ func (c *conn) origin() origin {
 }
 
 func (c *conn) dispatch(message openflow.Message) error {
-	if !c.admitted && !isGreeting(message) {
-		c.admitted = true
-		c.controller.admitted++
-		c.b.applyFailMode()
+	if c.heard = true; !c.admitted && !isGreeting(message) {
+		c.admit()
 	}
 	if c.staged() && openflow.IsChange(c.request) {
 		return c.stageChange(message)

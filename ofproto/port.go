@@ -25,7 +25,8 @@ type port struct {
 	portTunnel
 }
 
-// SetPort adds a port, or changes the one that has its number.
+// SetPort adds a port, or changes the one that has its number. A port carries nothing, and
+// controllers do not hear of a new one, until SetSwitchPort has given it the rest of its settings.
 func (b *Bridge) SetPort(config PortConfig) error {
 	number := openflow.Port16(config.Number)
 	if number == 0 || number >= openflow.MaxPort && number != openflow.PortLocal {
@@ -78,8 +79,14 @@ func (b *Bridge) removePort(p *port) {
 	b.removeLink(p)
 	delete(b.ports, p.pipeline.Number)
 	b.pipeline.RemovePort(p.pipeline.Number)
-	b.broadcast(openflow.AsyncPortStatus, uint8(openflow.PortDeleted), &openflow.PortStatus{Reason: openflow.PortDeleted, Desc: p.shown})
+	if p.announced() {
+		b.broadcast(openflow.AsyncPortStatus, uint8(openflow.PortDeleted), &openflow.PortStatus{Reason: openflow.PortDeleted, Desc: p.shown})
+	}
 }
+
+func (p *port) announced() bool { return p.shown.Port != 0 }
+
+func (p *port) held() bool { return p.bridge.pipeline.Normal.PortOf(p.config.Number) == nil }
 
 // refreshPort tells the pipeline and the controllers what has changed about a port.
 func (b *Bridge) refreshPort(p *port) { b.refreshPortFor(p, nil) }
@@ -90,15 +97,15 @@ func (b *Bridge) refreshPortFor(p *port, requester *conn) {
 	if p.config.Device == nil {
 		device = datapath.NoPort
 	}
-	if desc == was && x.Device == device && x.Peer == p.config.Peer {
-		return
-	}
 	b.pipeline.SetLive(x, desc.State&openflow.PortLive != 0)
-	if x.Bridge() == nil || x.Config != desc.Config || x.Device != device || x.Peer != p.config.Peer {
-		x.Config, x.Device, x.Peer = desc.Config, device, p.config.Peer
+	if x.Bridge() == nil || x.Config != desc.Config || x.Device != device || x.Peer != p.config.Peer || x.Held != p.held() {
+		x.Config, x.Device, x.Peer, x.Held = desc.Config, device, p.config.Peer, p.held()
 		b.pipeline.SetPort(x)
 	}
-	if was.Port == 0 {
+	if desc == was || x.Held && !p.announced() {
+		return
+	}
+	if !p.announced() {
 		// Controllers that were written for Open vSwitch hear of a port first, and then that it is live.
 		was = desc
 		was.State &^= openflow.PortLive
@@ -135,7 +142,7 @@ func (p *port) describe() openflow.PortDesc {
 	}
 	if !status.LinkUp {
 		desc.State = openflow.PortLinkDown
-	} else if desc.Config&openflow.PortDown == 0 && p.protocolsAgree() {
+	} else if desc.Config&openflow.PortDown == 0 && !p.held() && p.protocolsAgree() {
 		desc.State = openflow.PortLive
 	}
 	if status.Mbps != 0 {
@@ -147,12 +154,14 @@ func (p *port) describe() openflow.PortDesc {
 
 // selectPorts returns one port, or all in order for PortAny.
 func (b *Bridge) selectPorts(number openflow.Port) (ports []*port) {
-	if p := b.ports[number]; p != nil {
+	if p := b.ports[number]; p != nil && p.announced() {
 		return []*port{p}
 	}
 	if number == openflow.PortAny {
 		for _, number := range slices.Sorted(maps.Keys(b.ports)) {
-			ports = append(ports, b.ports[number])
+			if p := b.ports[number]; p.announced() {
+				ports = append(ports, p)
+			}
 		}
 	}
 	return ports

@@ -119,12 +119,12 @@ func (s *Switch) Close() {
 }
 
 // Sync returns once packets see every change so far, and the slow path has
-// handled the packets that the forwarder had taken by then.
+// handled the packets that the forwarder had taken by then. It fails if the forwarder dies first.
 func (s *Switch) Sync() error {
 	s.lock()
 	defer s.unlock()
 	s.drain()
-	return nil
+	return s.flows.Failure()
 }
 
 // Limits are the settings of the slow path as a whole. Zero values mean defaults.

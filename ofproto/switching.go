@@ -26,8 +26,8 @@ type SwitchingConfig struct {
 // Member is an interface of a SwitchPortConfig.
 type Member = lacp.MemberConfig
 
-// SwitchPortConfig joins interfaces into a port of the learning switch. NORMAL
-// neither takes frames from an interface that is in none, nor sends to it.
+// SwitchPortConfig joins interfaces into a port of the learning switch. An
+// interface that is in none carries nothing.
 type SwitchPortConfig struct {
 	Name string
 	normal.PortConfig
@@ -104,11 +104,18 @@ func (b *Bridge) setSwitchPort(config SwitchPortConfig) {
 		}
 		members, numbers = append(members, p), append(numbers, m.Number)
 	}
+	affected := numbers
+	if former := sw.Named(config.Name); former != nil {
+		affected = slices.Concat(former.Members, numbers)
+	}
 	a := b.setAggregate(config, members)
 	if len(members) == 0 {
 		sw.RemovePort(config.Name)
 	} else {
 		sw.SetPort(config.Name, config.PortConfig, numbers, a.bond)
+	}
+	for _, number := range affected {
+		b.refreshPort(b.ports[openflow.Port16(number)])
 	}
 	if b.aggregates[config.Name] != nil {
 		b.runAggregate(a)

@@ -135,6 +135,10 @@ func (s *Switch) unfileTunnel(p *port) {
 }
 
 func (s *Switch) tickTunnels() {
+	s.pipeline.Neighbors.Review(func(sender route.Hop) route.Hop {
+		u, _ := s.pipeline.FindUnderlay(route.Query{Dst: sender.Addr}) // with no route there is no hop
+		return u.Hop
+	})
 	s.pipeline.Neighbors.Run(s.now())
 	s.reviewTunnels()
 }

@@ -133,15 +133,13 @@ func (s *Switch) settle() {
 	if s.pending.sync {
 		s.retryClashing()
 	}
-	for _, name := range inNaturalOrder(s.pending.ports) {
-		s.placePort(name, s.snapshot.find(portTable, name))
-	}
 	for _, b := range s.pending.bridges {
 		if b.openflow != nil {
-			s.configureSwitching(b) // after the ports, which its mirrors name
+			s.configureSwitching(b)
 		}
 		s.reportBridge(b)
 	}
+	s.placePorts()
 	s.closeDevices()
 	if len(s.pending.opened) > 0 {
 		s.logFailure("cannot start new devices", s.Forwarder.StartPorts(s.pending.opened...))
@@ -177,6 +175,21 @@ func (s *Switch) closeDevices() {
 	}
 	s.pending.opened = slices.DeleteFunc(s.pending.opened, func(id datapath.PortID) bool { return s.devices[id] == nil })
 	s.pending.closing, s.pending.sync = nil, false
+}
+
+// placePorts comes last, and takes new ports last, for an interface carries frames from when it is placed.
+func (s *Switch) placePorts() {
+	var changed, added []string
+	for _, name := range inNaturalOrder(s.pending.ports) {
+		if s.ports[name] != nil {
+			changed = append(changed, name)
+		} else {
+			added = append(added, name)
+		}
+	}
+	for _, name := range append(changed, added...) {
+		s.placePort(name, s.snapshot.find(portTable, name))
+	}
 }
 
 // placePort passes on a Port row, or its removal, with those of its interfaces that work.

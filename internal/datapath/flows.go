@@ -92,6 +92,8 @@ type Flows interface {
 	// Sync flushes, and returns once every worker has carried the commands out.
 	// The misses and upcalls that they caused are then ready for Poll.
 	Sync()
+	// Failure tells why the last Sync returned with commands undone, or is nil.
+	Failure() error
 	// Poll hands at most limit messages to h without blocking, and returns their number.
 	Poll(h Handler, limit int) int
 	// Wait blocks until Poll may have something to do, or ctx ends.

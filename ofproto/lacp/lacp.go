@@ -178,6 +178,7 @@ func (g *Group) Receive(m *Member, frame []byte, now time.Time) []byte {
 		return nil
 	}
 	m.mustTx = m.mustTx || partner != m.partner
+	m.attached = m.attached && partner.System == m.partner.System && partner.Key == m.partner.Key
 	m.partner, m.echoed = partner, echoed
 	m.freshness, m.lapseAt = isCurrent, now.Add(patience*period(g.config.Fast))
 	g.attach()
@@ -273,11 +274,20 @@ func (g *Group) aggregates(m, lead *Member) bool {
 	return a.State&b.State&aggregation != 0 && a.System == b.System && a.Key == b.Key && g.actor(m).Key == g.actor(lead).Key
 }
 
-// outranks compares two links as the system with the higher priority sees them,
-// so that both ends choose alike.
+// outranks compares two links. One that carries traffic never makes way, nor one
+// whose partner is ready for another that is not. Otherwise they compare as the system
+// with the higher priority sees them, so that both ends choose alike.
 func (g *Group) outranks(m, other *Member) bool {
 	if m.Current() != other.Current() {
 		return m.Current()
+	}
+	// Between links to one system readiness does not count, or each end could chase the other's choice.
+	ready := func(m *Member) bool { return m.partner.State&synchronized != 0 }
+	if working := m.attached && ready(m); working != (other.attached && ready(other)) {
+		return working
+	}
+	if m.partner.System != other.partner.System && ready(m) != ready(other) {
+		return ready(m)
 	}
 	rank := func(m *Member) Identity {
 		return slices.MinFunc([]Identity{g.actor(m).Identity, m.partner.Identity}, compare)

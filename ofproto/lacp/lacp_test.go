@@ -133,3 +133,34 @@ func FuzzReceive(f *testing.F) {
 		}
 	})
 }
+
+func TestStrayPDUsLeaveAWorkingLinkAlone(t *testing.T) {
+	for _, state := range []State{activity | aggregation, activity | aggregation | synchronized, activity | synchronized} {
+		for _, wasWorking := range []bool{false, true} {
+			n := newNetwork()
+			a, b := n.add(Config{Active: true, Fast: true}), n.add(Config{Fast: true})
+			n.join(a.members[1], b.members[1])
+			if wasWorking {
+				n.join(a.members[0], b.members[0])
+			}
+			n.run(2 * time.Second)
+			clear(n.cables)
+			n.join(a.members[1], b.members[1])
+			for range 50 {
+				stray := Info{Identity{SystemPriority: 1, System: flow.MAC{4}, Key: 5, Port: 1}, state}
+				a.Receive(a.members[0], encode(flow.MAC{4}, stray, a.actor(a.members[0])), n.now)
+				n.run(100 * time.Millisecond)
+				expect(t, a, "negotiated false true")
+			}
+		}
+	}
+}
+
+func TestAPartnerThatIsNeverReadyMakesWay(t *testing.T) {
+	n := newNetwork()
+	a, b := n.add(Config{Active: true}), n.add(Config{})
+	a.Receive(a.members[0], encode(flow.MAC{4}, Info{Identity{SystemPriority: 1, System: flow.MAC{4}, Port: 1}, activity | aggregation}, Info{}), n.now)
+	n.join(a.members[1], b.members[1])
+	n.run(2 * time.Second)
+	expect(t, a, "negotiated false true")
+}

@@ -34,6 +34,7 @@ func (g *Group) Restore(saved Saved, now time.Time) {
 		m.mustTx, m.sent = true, [burst]time.Time{}
 		if at := slices.IndexFunc(saved.members, func(s savedMember) bool { return s.name == m.Name }); at >= 0 && m.carrier {
 			m.partner, m.echoed = saved.members[at].partner, saved.members[at].echoed
+			m.attached = m.echoed.State&synchronized != 0
 			m.freshness, m.lapseAt = isCurrent, now.Add(patience*period(g.config.Fast))
 		}
 	}

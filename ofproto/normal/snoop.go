@@ -96,7 +96,7 @@ func (t *GroupTable) report(address []byte, listening bool, p *Port, vlan uint16
 	case AlwaysFlooded(addr):
 	case listening:
 		t.join(Group{addr, vlan}, p, now)
-	default:
+	case !p.FloodReports: // such a port leads to a switch, behind which others may still listen
 		t.leave(Group{addr, vlan}, p)
 	}
 }

@@ -44,11 +44,11 @@ func slotOf(a Action) slot {
 		return slotDecMPLSTTL
 	case *SetField, *Move, *SetVLANVID, *SetVLANPCP:
 		return slotFields
-	case *SetQueue:
+	case *SetQueue, *PopQueue:
 		return slotSetQueue
 	case *Group:
 		return slotGroup
-	case *Output:
+	case *Output, *Enqueue:
 		return slotOutput
 	case *Resubmit:
 		return slotResubmit
@@ -64,8 +64,19 @@ func slotOf(a Action) slot {
 // an action set or a bucket. It is empty if nothing sends the packet on.
 func ActionSet(written []Action) []Action {
 	var last [numSlots + 1]Action
+	// From 1.1 on, enqueue is written as set_queue, output and pop_queue. That pop must spare its own output.
+	popped := false
 	for _, a := range written {
-		last[slotOf(a)] = a
+		_, pop := a.(*PopQueue)
+		s := slotOf(a)
+		if s == slotSetQueue {
+			popped = pop
+		} else if popped && s >= slotGroup && s < numSlots {
+			last[slotSetQueue] = nil
+		}
+		if !pop {
+			last[s] = a
+		}
 	}
 	var list []Action
 	for s, a := range last[:numSlots] {

@@ -103,17 +103,21 @@ func (Kernel) Entries() ([]Entry, error) {
 }
 
 // Watch calls changed once it is listening, and again soon after each change to
-// the host's devices, addresses, routes or rules, until ctx ends. A burst of
+// the host's devices, addresses, routes, next hops or rules, until ctx ends. A burst of
 // changes takes at most a fifth of the time, and an error makes it call again.
 func (Kernel) Watch(ctx context.Context, changed func() error) error {
 	socket, err := nl.Subscribe(unix.NETLINK_ROUTE, unix.RTNLGRP_LINK, unix.RTNLGRP_IPV4_IFADDR, unix.RTNLGRP_IPV6_IFADDR,
-		unix.RTNLGRP_IPV4_ROUTE, unix.RTNLGRP_IPV6_ROUTE, unix.RTNLGRP_IPV4_RULE, unix.RTNLGRP_IPV6_RULE)
+		unix.RTNLGRP_IPV4_ROUTE, unix.RTNLGRP_IPV6_ROUTE, unix.RTNLGRP_IPV4_RULE, unix.RTNLGRP_IPV6_RULE, unix.RTNLGRP_NEXTHOP)
 	if err != nil {
 		return fmt.Errorf("follow the host's routes: %w", err)
 	}
 	events, stopped := make(chan struct{}, 1), make(chan error, 1)
 	go func() { stopped <- listen(socket, events) }()
 	defer context.AfterFunc(ctx, socket.Close)()
+	// The kernel announces the end of a device or a next hop first, and then removes its
+	// routes without a word. So each burst is followed by one more look.
+	const aftermath = 200 * time.Millisecond
+	var again <-chan time.Time
 	for {
 		start := time.Now()
 		failed := changed() != nil
@@ -132,6 +136,8 @@ func (Kernel) Watch(ctx context.Context, changed func() error) error {
 		}
 		select {
 		case <-wake:
+			again = time.After(aftermath)
+		case <-again:
 		case err := <-stopped:
 			if ctx.Err() != nil {
 				return nil

@@ -56,6 +56,9 @@ type Neighbor struct {
 	probes    int // unanswered
 	held      []Held
 	heldSince time.Time
+
+	doubted    bool // see Witness
+	idleDoubts uint8
 }
 
 // Credit notes that traffic goes through the neighbour.
@@ -79,13 +82,14 @@ type Neighbors struct {
 
 	link      Link
 	entries   map[Hop]*Neighbor
+	strangers map[Hop]flow.MAC
 	heldBytes int
 	scope     depend.Scope
 }
 
 // NewNeighbors returns an empty cache.
 func NewNeighbors(link Link, invalidate func(depend.Tag)) *Neighbors {
-	return &Neighbors{Aging: DefaultAging, link: link, entries: map[Hop]*Neighbor{}, scope: depend.NewScope(invalidate)}
+	return &Neighbors{Aging: DefaultAging, link: link, entries: map[Hop]*Neighbor{}, strangers: map[Hop]flow.MAC{}, scope: depend.NewScope(invalidate)}
 }
 
 // Tag changes with the hop's Ethernet address.
@@ -174,6 +178,7 @@ func (c *Neighbors) resolve(n *Neighbor, mac flow.MAC, now time.Time) {
 	if !n.Resolved || n.MAC != mac {
 		c.scope.Changed(c.Tag(n.Hop))
 	}
+	n.settleDoubt(mac)
 	n.MAC, n.Resolved, n.confirmed, n.probes = mac, true, now, 0
 	for _, h := range c.takeHeld(n) {
 		c.send(n, h)
@@ -221,7 +226,7 @@ func (c *Neighbors) probeIfDue(n *Neighbor, now time.Time) {
 	if n.probes > quickProbes && len(n.held) == 0 {
 		gap = slowProbeGap
 	}
-	if n.static || n.Resolved && now.Sub(n.confirmed) < min(confirmAfter, c.Aging/2) || now.Sub(n.probed) < gap {
+	if n.static || n.Resolved && now.Sub(n.confirmed) < min(n.trust(), c.Aging/2) || now.Sub(n.probed) < gap {
 		return
 	}
 	n.probed = now

@@ -126,6 +126,9 @@ func (x *translation) readField(s flow.Subfield, dst []byte) {
 
 // readUint returns at most 64 bits of a field.
 func (x *translation) readUint(s flow.Subfield) uint64 {
+	if x.hides(s.Field) {
+		return 0
+	}
 	x.willRead(s)
 	return s.Get(&x.key, x.bridge.TLV)
 }

@@ -34,6 +34,7 @@ func (x *translation) run(actions []openflow.Action) {
 
 // do carries out an action, and reports whether its list goes on.
 func (x *translation) do(action openflow.Action) bool {
+	x.mirrorAnew(action)
 	switch a := action.(type) {
 	case *openflow.Output:
 		x.outputTo(a.Port, a.MaxLen)
@@ -126,7 +127,7 @@ func (x *translation) do(action openflow.Action) bool {
 }
 
 func (x *translation) move(a *openflow.Move) {
-	if x.hasField(a.Src.Field) && x.hasField(a.Dst.Field) {
+	if x.hasField(a.Src.Field) && x.hasField(a.Dst.Field) && (isPort[a.Dst.Field] || !x.hides(a.Src.Field)) {
 		var buffer [flow.MaxFieldBytes]byte
 		value := buffer[:a.Src.Size()]
 		x.readField(a.Src, value)
@@ -136,13 +137,14 @@ func (x *translation) move(a *openflow.Move) {
 
 // stackEntry is the top of a stack. It never changes, so a stack is saved by its pointer.
 type stackEntry struct {
-	value []byte
-	below *stackEntry
-	bytes int // in the whole stack
+	value  []byte
+	below  *stackEntry
+	bytes  int  // in the whole stack
+	hidden bool // it is a fragment's port; see fragment.go
 }
 
 func (x *translation) push(src flow.Subfield) {
-	top := &stackEntry{value: make([]byte, src.Size()), below: x.stack, bytes: src.Size()}
+	top := &stackEntry{value: make([]byte, src.Size()), below: x.stack, bytes: src.Size(), hidden: x.hides(src.Field)}
 	if x.stack != nil {
 		top.bytes += x.stack.bytes
 	}
@@ -159,7 +161,11 @@ func (x *translation) pop(dst flow.Subfield) {
 		x.note("the stack is empty, so pop does nothing")
 		return
 	}
-	x.writeField(dst, x.stack.value)
+	if value := x.stack.value; x.stack.hidden && !isPort[dst.Field] {
+		x.writeField(dst, make([]byte, len(value)))
+	} else {
+		x.writeField(dst, value)
+	}
 	x.stack = x.stack.below
 }
 
@@ -203,6 +209,8 @@ func (x *translation) writeActions(actions []openflow.Action) {
 	for _, action := range x.actionSet {
 		switch a := action.(type) {
 		case *openflow.Output:
+			port = a.Port
+		case *openflow.Enqueue:
 			port = a.Port
 		case *openflow.Group:
 			x.key.ActsetOutput.Set(uint32(openflow.PortUnset))

@@ -49,7 +49,7 @@ func (x *translation) runConntrackActions(actions []openflow.Action, request *co
 			a.Field.CoverMasked(&written, nil, a.Mask)
 			x.do(a)
 		case *openflow.Move:
-			if x.hasField(a.Src.Field) {
+			if x.hasField(a.Src.Field) && !x.hides(a.Src.Field) {
 				a.Dst.Cover(&written, nil)
 				x.do(a)
 			}

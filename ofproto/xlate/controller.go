@@ -33,6 +33,9 @@ func (in *packetIn) appendIdentity(b []byte) []byte {
 
 func (x *translation) controller(a *openflow.Controller) {
 	in := &packetIn{Controller: *a, cookie: x.cookie, table: x.table}
+	if a.Reason == openflow.ReasonAction && x.reason == openflow.ReasonExplicitMiss {
+		in.Reason = x.reason
+	}
 	if a.Pause {
 		x.freeze(func(frames []frame) { x.upcall(frames, in) })
 	} else {

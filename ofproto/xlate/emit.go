@@ -127,13 +127,13 @@ func (x *translation) closeCopy() {
 // The forwarder makes a real copy only if the part changes the packet and
 // something follows it.
 func (x *translation) onCopy(part func()) {
-	bridge, mirrored := x.bridge, x.mirrored
+	bridge, mirrored, rewrites := x.bridge, x.mirrored, x.rewrites
 	begin := x.nested(func() {
-		if part(); x.bridge == bridge {
+		if part(); x.bridge == bridge && x.rewrites == rewrites {
 			mirrored |= x.mirrored
 		}
 	})
-	x.mirrored = mirrored // a mirror gets one copy, however many the pipeline makes
+	x.mirrored = mirrored // a mirror gets one copy of a frame, however many the pipeline makes
 	if actions := x.result.Actions; slices.ContainsFunc(actions[begin:min(len(actions), x.openCopy)], affectsRest) {
 		x.openCopy = begin
 	}

@@ -76,7 +76,7 @@ func (x *translation) hashSelection(s *openflow.Selection) uint64 {
 	hash := s.Param
 	var buffer [flow.MaxFieldBytes]byte
 	for _, f := range s.Fields {
-		if !x.hasField(f.Field) {
+		if !x.hasField(f.Field) || x.hides(f.Field) {
 			continue
 		}
 		f.Field.CoverMasked(&x.reads, x.bridge.TLV, f.Mask)

@@ -13,10 +13,9 @@ import (
 // and else asks for it. So cached traffic never brings back a flow that another
 // packet has replaced: its megaflow goes, and only a new packet can teach again.
 func (x *translation) learn(a *openflow.Learn) {
-	a.Cover(&x.reads, x.bridge.TLV)
-	x.absorb(wholeKey, (*translation).readWord)
 	l := &lesson{bridge: x.bridge, limit: a.Limit}
-	a.FlowMod(&x.key, x.bridge.TLV, &l.mod)
+	a.Cover(&x.reads, x.bridge.TLV)
+	x.reading(func() { a.FlowMod(&x.key, x.bridge.TLV, &l.mod) })
 	rule := l.existing()
 	lookup := Lookup{Visit: Visit{Table: l.table(), Uncounted: true}}
 	learnt := uint64(1)

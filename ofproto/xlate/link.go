@@ -7,7 +7,6 @@ import (
 	"github.com/dpdkswitchd/dpdkswitchd/internal/net/flow"
 	"github.com/dpdkswitchd/dpdkswitchd/internal/net/packet"
 	"github.com/dpdkswitchd/dpdkswitchd/ofproto/bfd"
-	"github.com/dpdkswitchd/dpdkswitchd/ofproto/normal"
 	"github.com/dpdkswitchd/dpdkswitchd/ofproto/openflow"
 	"github.com/dpdkswitchd/dpdkswitchd/ofproto/tunnel"
 )
@@ -104,7 +103,6 @@ func (x *translation) equals16(member *flow.U16, value uint16) bool {
 func (b *Bridge) beginSending(key *flow.Key, now time.Time) *translation {
 	x := b.dp.beginOwn(b, key, now, nil)
 	x.key.InPort.Set(uint32(openflow.PortAny))
-	x.mirrored = normal.AllMirrors
 	return x
 }
 

@@ -86,11 +86,6 @@ func (x *translation) mayLookUp() bool {
 	return !x.failed
 }
 
-func (x *translation) isFragment() bool { return x.readBits(&x.key.IPFrag, flow.FragAny) != 0 }
-
-// portBits marks the ports in flow.WordL4.
-var portBits = (&flow.Key{L4Src: flow.U16{0xff, 0xff}, L4Dst: flow.U16{0xff, 0xff}}).Words()[flow.WordL4]
-
 // lookUp searches a table, and notes what the result depends on.
 func (x *translation) lookUp(t *table.Table) *table.Rule {
 	words := x.key.Words()
@@ -131,11 +126,10 @@ func (x *translation) enter(rule *table.Rule) {
 	}
 	outer := x.position
 	x.rule, x.table, x.cookie = rule, rule.Table(), rule.Cookie
-	if x.reason == openflow.ReasonAction || x.reason == openflow.ReasonExplicitMiss {
-		x.reason = openflow.ReasonAction
-		if rule.IsTableMiss() {
-			x.reason = openflow.ReasonExplicitMiss
-		}
+	if rule.IsTableMiss() {
+		x.setReason(openflow.ReasonExplicitMiss)
+	} else if x.reason != openflow.ReasonActionSet {
+		x.setReason(openflow.ReasonAction)
 	}
 	x.traceNesting(1)
 	x.run(rule.Actions.List)

@@ -1,7 +1,12 @@
 package xlate
 
 import (
+	"slices"
+
+	"github.com/dpdkswitchd/dpdkswitchd/internal/net/flow"
+	"github.com/dpdkswitchd/dpdkswitchd/internal/net/packet"
 	"github.com/dpdkswitchd/dpdkswitchd/ofproto/normal"
+	"github.com/dpdkswitchd/dpdkswitchd/ofproto/openflow"
 )
 
 // isolated reports whether the packet would pass between two protected ports.
@@ -11,6 +16,42 @@ func (x *translation) isolated(out *Port) bool {
 	}
 	protected := func(p *normal.Port) bool { return p != nil && p.Protected }
 	return protected(x.switchPort(out.Number)) && protected(x.switchPort(x.inPort()))
+}
+
+func (x *translation) isMirrorOutput(port *Port) bool {
+	if len(x.bridge.Normal.Mirrors()) == 0 {
+		return false
+	}
+	p := x.switchPort(port.Number)
+	return p != nil && p.Reserved
+}
+
+// mirrorAnew lets mirrors copy the packet again if an action is about to make another frame of it.
+func (x *translation) mirrorAnew(action openflow.Action) {
+	if len(x.bridge.Normal.Mirrors()) > 0 && x.rewritesFrame(action) {
+		x.mirrored = 0
+		x.rewrites++
+	}
+}
+
+func (x *translation) rewritesFrame(action openflow.Action) bool {
+	inFrame := func(id flow.FieldID) bool {
+		return fieldSpans[id].begin.Stage() != flow.StageMetadata && x.hasField(id)
+	}
+	switch a := action.(type) {
+	case *openflow.SetField:
+		return inFrame(a.Field)
+	case *openflow.Move:
+		return inFrame(a.Dst.Field)
+	case *openflow.StackPop:
+		return inFrame(a.Dst.Field)
+	case *openflow.CT:
+		return slices.ContainsFunc(a.Actions, x.rewritesFrame)
+	case *openflow.NAT, *openflow.DecTTL, *openflow.SetVLANVID, *openflow.SetVLANPCP, *openflow.PushVLAN, *openflow.PopVLAN,
+		*openflow.PushMPLS, *openflow.PopMPLS, *openflow.DecMPLSTTL, *openflow.Encap, *openflow.Decap:
+		return true
+	}
+	return false
 }
 
 // mirrorAt copies the packet to the mirrors that watch an interface.
@@ -29,7 +70,10 @@ func (x *translation) mirror(p *normal.Port, arriving bool) {
 			continue
 		}
 		f, admitted := x.classify(p)
-		if !admitted || !m.VLANs.Has(f.VLAN) {
+		if !admitted { // it crosses the port all the same, as LACP does on a trunk
+			f.Membership = normal.Membership{VLAN: x.readBits16(&x.key.VLANTCI, vidMask), TPID: packet.EthVLAN}
+		}
+		if !m.VLANs.Has(f.VLAN) {
 			continue
 		}
 		x.note("copied to a mirror")

@@ -70,13 +70,16 @@ func (x *translation) output(port *Port) { x.outputAtMost(port, 0) }
 // outputAtMost is output for a copy cut to maxLen bytes, unless that is zero.
 func (x *translation) outputAtMost(port *Port, maxLen uint32) {
 	switch {
+	case port.shut():
+		x.note("port %s is down", port.Name)
+		return
 	case port.Config&openflow.PortNoForward != 0:
 		x.note("port %s is configured not to forward", port.Name)
 		return
 	case x.isolated(port):
 		x.note("port %s is protected, as is the input port", port.Name)
 		return
-	case port.Host && maxLen == 0 && x.terminate(port):
+	case port.Host && maxLen == 0 && port.Config&openflow.PortDown == 0 && x.terminate(port):
 	case port.Device != datapath.NoPort && maxLen == 0:
 		x.emit(port.output)
 	case port.Device != datapath.NoPort:

@@ -21,10 +21,9 @@ type compiledGroup struct {
 
 func compileGroup(g *table.Group) *compiledGroup {
 	c := &compiledGroup{Group: g}
-	weighted := slices.ContainsFunc(g.Buckets, func(b openflow.Bucket) bool { return b.Weight != 0 })
 	for i, bucket := range g.Buckets {
 		c.actions, c.effects = append(c.actions, openflow.ActionSet(bucket.Actions)), append(c.effects, groupEffect{g, i, i + 1})
-		if bucket.Weight != 0 || !weighted {
+		if bucket.Weight != 0 {
 			c.candidates = append(c.candidates, i)
 		}
 	}
@@ -69,7 +68,7 @@ func fillSlots(buckets []openflow.Bucket, live []int) []int32 {
 		*claimant
 	}
 	slots := make([]int32, slotCount(buckets))
-	weight := func(index int) int { return max(1, int(buckets[index].Weight)) }
+	weight := func(index int) int { return int(buckets[index].Weight) }
 	total := 0
 	for _, index := range live {
 		total += weight(index)

@@ -106,6 +106,9 @@ func appendIdentity(b []byte, metadata []flow.Term, stack *stackEntry, actionSet
 		}
 	}
 	for ; stack != nil; stack = stack.below {
+		if stack.hidden {
+			number(MaxStackBytes) // no value is as long
+		}
 		number(uint64(1 + len(stack.value)))
 		b = append(b, stack.value...)
 	}

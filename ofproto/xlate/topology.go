@@ -82,6 +82,8 @@ type Port struct {
 	Config openflow.PortConfig
 	// Live says whether bundle actions and groups may choose the port.
 	Live bool
+	// Held keeps all frames from a port whose settings are not all in force yet.
+	Held bool
 
 	Device datapath.PortID // NoPort for a patch or tunnel port
 	// Peer makes it a patch port. It works while the port of that name names it back.
@@ -96,6 +98,11 @@ type Port struct {
 	// What the datapath knows it by.
 	filedDevice datapath.PortID
 	filedName   string
+}
+
+// shut reports whether the pipeline must keep frames from the port. A device that is down does so itself.
+func (p *Port) shut() bool {
+	return p.Held || p.Device == datapath.NoPort && p.Config&openflow.PortDown != 0
 }
 
 // Bridge returns the bridge that has the port.

@@ -68,6 +68,7 @@ type packetState struct {
 	fixed [flow.WordTunID]uint64
 	wire
 	sizing   sizing
+	rewrites int       // by the flows, while the bridge has mirrors
 	wrappers []wrapper // never appended to in place
 
 	stack     *stackEntry
@@ -167,16 +168,21 @@ func (x *translation) receive(port *Port) {
 	x.position = position{cookie: openflow.NoCookie, reason: openflow.ReasonAction}
 	x.key.InPort.Set(uint32(port.Number))
 	x.traceBridge()
-	if x.capture(port, datapath.Arrives); x.intercept(port) {
-		return
-	}
-	if !x.mayReceive(port) {
+	x.capture(port, datapath.Arrives)
+	switch {
+	case port.shut():
+		x.note("port %s is down", port.Name)
+	case x.intercept(port):
+		x.mirrorAt(port, true)
+	case !x.mayReceive(port):
 		x.note("port %s is configured not to receive", port.Name)
-		return
+	case x.isMirrorOutput(port):
+		x.note("port %s is a mirror's output, and takes no input", port.Name)
+	default:
+		x.mirrorAt(port, true)
+		x.run(fromFirstTable)
+		x.finishPipeline()
 	}
-	x.mirrorAt(port, true)
-	x.run(fromFirstTable)
-	x.finishPipeline()
 }
 
 var fromFirstTable = []openflow.Action{&openflow.GotoTable{Table: 0}}

@@ -189,9 +189,18 @@ func (x *translation) terminate(port *Port) bool {
 		x.put(datapath.Drop{Reason: datapath.DropFragment})
 		return true
 	}
+	x.effect(dp.Neighbors.Witness(route.Hop{Device: port.Name, Addr: x.ipSource()}, read(x, &k.EthSrc)))
 	x.note("taken out of its tunnel")
 	x.emit(datapath.TunnelPop{Type: dp.Tunnels.Listeners()[i].Type})
 	return true
+}
+
+// ipSource returns the source of a packet that is known to be IP.
+func (x *translation) ipSource() netip.Addr {
+	if x.has(flow.NeedsIPv4) {
+		return netip.AddrFrom4(read(x, &x.key.IPv4Src))
+	}
+	return netip.AddrFrom16(read(x, &x.key.IPv6Src))
 }
 
 // leaveTunnel starts the pipeline of a packet whose outer headers the forwarder has removed.

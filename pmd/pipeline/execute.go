@@ -144,7 +144,7 @@ func (p *Pipeline) output(to *datapath.Output, group []*flow.Packet) {
 func (p *Pipeline) checkLength(check *datapath.CheckLengthOperand, group []*flow.Packet, state progress) (delivered bool) {
 	var larger burstSet
 	for i, pkt := range group {
-		if uint64(pkt.Buf.SegmentLen()) > check.Length {
+		if uint64(pkt.Buf.Len()) > check.Length && uint64(pkt.UnpaddedLen()) > check.Length {
 			larger |= 1 << i
 		}
 	}

@@ -2,6 +2,7 @@ package pipeline
 
 import (
 	"encoding/binary"
+	"sync/atomic"
 	"unsafe"
 
 	"github.com/dpdkswitchd/dpdkswitchd/internal/datapath"
@@ -29,6 +30,9 @@ func (p *Pipeline) pushTunnel(t *datapath.TunnelTemplate, group []*flow.Packet) 
 		}
 	}
 	encapsulate(t, group, &hashes)
+	if !t.IPv6 && !(*packet.IPv4)(header[packet.EthernetLen:]).DontFragment() {
+		identify(group)
+	}
 	if t.Type == flow.GRE && binary.BigEndian.Uint16(header[t.L4:])&greHasChecksum != 0 {
 		for _, pkt := range group {
 			segment := pkt.Buf.Bytes()[t.L4:]
@@ -47,6 +51,20 @@ func (p *Pipeline) pushTunnel(t *datapath.TunnelTemplate, group []*flow.Packet) 
 		}
 	}
 	return group
+}
+
+// lastIPID is shared by all workers, because several may send to one host.
+var lastIPID atomic.Uint32
+
+// identify gives IDs to outer headers that may be fragmented, so that a receiver does not join the wrong pieces.
+func identify(group []*flow.Packet) {
+	last := lastIPID.Add(uint32(len(group)))
+	for i, pkt := range group {
+		ip := (*packet.IPv4)(pkt.Buf.Bytes()[packet.EthernetLen:])
+		binary.BigEndian.PutUint16(ip[4:], uint16(last)-uint16(len(group)-1-i))
+		*ip.Checksum() = packet.Checksum{}
+		ip.Checksum().Set(ip.Sum())
+	}
 }
 
 // makeRoom finishes the inner frames and gives them headroom. It returns those for which that worked.
