@@ -292,7 +292,7 @@ func TestLinksAndAddressesOutliveACrash(t *testing.T) {
 	exchange()
 	harness.Eventually(t, "the journal to hold the second station", func() bool {
 		journal, _ := os.ReadFile(ours.Path("switch.journal"))
-		return bytes.Contains(journal, append(harness.MAC(stationMAC(2)), "\x00\x05bond0"...))
+		return bytes.Contains(journal, append(harness.MAC(stationMAC(2)), "\x05\x05bond0"...))
 	})
 	seen := func() int {
 		return len(regexp.MustCompile(`(?m)^.*\|(bond|bfd|lacp)(\(\w+\))?\|`).FindAllString(stock.Daemon.Log(), -1))

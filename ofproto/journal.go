@@ -1,15 +1,12 @@
 package ofproto
 
 import (
-	"fmt"
 	"path/filepath"
 	"time"
 
 	"go.uber.org/zap"
 
-	"github.com/dpdkswitchd/dpdkswitchd/internal/net/flow"
 	"github.com/dpdkswitchd/dpdkswitchd/ofproto/journal"
-	"github.com/dpdkswitchd/dpdkswitchd/ofproto/megaflow"
 	"github.com/dpdkswitchd/dpdkswitchd/ofproto/openflow"
 	"github.com/dpdkswitchd/dpdkswitchd/ofproto/table"
 )
@@ -17,19 +14,6 @@ import (
 // The journal holds what the database does not, for the control process that follows
 // this one. It is committed before the forwarder gets a command, and so before a
 // barrier is answered. A transaction is in it whole or not at all.
-
-// The kinds of records, after those of packages table and megaflow.
-const (
-	recordSection = megaflow.RecordRecorded + 1 + iota
-	recordPort
-	recordNoBridge
-	recordMirror
-	recordLinks
-)
-
-// journalFormat has a revision, to be raised when a record or the meaning of a
-// flow.Key changes. The sizes catch a change to the key that forgot to.
-var journalFormat = fmt.Sprintf("dpdkswitchd journal 1.%d.%d", flow.NumWords, flow.NumFields)
 
 const (
 	// The journal is written anew once it is this large, and a multiple of what it need be.
@@ -62,7 +46,7 @@ func (s *Switch) journalPath() string { return filepath.Join(s.options.RunDir, "
 // startJournal writes everything to a new journal, and goes on in that.
 func (s *Switch) startJournal() {
 	s.stopJournal()
-	file, err := journal.Replace(s.journalPath(), journalFormat, func(f *journal.File) {
+	file, err := journal.Replace(s.journalPath(), func(f *journal.File) {
 		s.journal = &table.Journal{File: f}
 		for _, b := range s.bridges {
 			b.recordAll()
@@ -182,7 +166,7 @@ func (b *Bridge) recordAll() {
 
 func (b *Bridge) recordRemoval() {
 	if j := b.s.journal; j != nil {
-		j.Uint(recordNoBridge)
+		j.Begin(journal.KindNoBridge)
 		j.Bytes([]byte(b.name))
 	}
 }
@@ -190,7 +174,7 @@ func (b *Bridge) recordRemoval() {
 // recordPort writes a port that is new to the journal. The forwarder keeps a device's counters.
 func (b *Bridge) recordPort(p *port) {
 	if j := b.s.journal; j != nil {
-		j.Uint(recordPort, uint64(p.created.UnixNano()))
+		j.Begin(journal.KindPort, uint64(p.created.UnixNano()))
 		j.Bytes([]byte(b.name))
 		j.Bytes([]byte(p.config.Name))
 		j.Counter((*openflow.Counter)(&p.pipeline.Rx), true)
@@ -202,7 +186,7 @@ func (b *Bridge) recordPort(p *port) {
 func (b *Bridge) recordMirrors(allNew bool) {
 	if j := b.s.journal; j != nil {
 		for _, m := range b.pipeline.Normal.Mirrors() {
-			j.Uint(recordMirror)
+			j.Begin(journal.KindMirror)
 			j.Bytes([]byte(b.name))
 			j.Bytes([]byte(m.ID))
 			j.Counter((*openflow.Counter)(&m.Copied), allNew || m.Copied.Packets == 0)

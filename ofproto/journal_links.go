@@ -7,6 +7,7 @@ import (
 
 	"github.com/dpdkswitchd/dpdkswitchd/ofproto/bfd"
 	"github.com/dpdkswitchd/dpdkswitchd/ofproto/bond"
+	"github.com/dpdkswitchd/dpdkswitchd/ofproto/journal"
 	"github.com/dpdkswitchd/dpdkswitchd/ofproto/lacp"
 )
 
@@ -16,9 +17,9 @@ import (
 const linksSection = "links"
 
 type savedLinks struct {
-	sessions []named[bfd.Saved]
-	groups   []named[lacp.Saved]
-	bonds    []named[bond.Saved]
+	sessions []named[bfd.Saved]  `journal:"1"`
+	groups   []named[lacp.Saved] `journal:"2"`
+	bonds    []named[bond.Saved] `journal:"3"`
 }
 
 func (b *Bridge) saveLinks() (saved savedLinks) {
@@ -80,7 +81,7 @@ func (b *Bridge) recordPartners(a *aggregate) {
 
 func (b *Bridge) recordAmendment(links savedLinks) {
 	if j := b.s.journal; j != nil {
-		j.Uint(recordLinks)
+		j.Begin(journal.KindLinks)
 		j.Bytes([]byte(b.name))
 		j.Bytes(encodeSection(links))
 	}

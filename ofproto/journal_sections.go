@@ -33,16 +33,11 @@ func newSection[Owner, T any](name string, save func(Owner) T, restore func(Owne
 	}}
 }
 
-func encodeSection[T any](saved T) []byte {
-	var e journal.Encoder
-	e.Value(&saved)
-	return e.Encoded()
-}
+func encodeSection[T any](saved T) []byte { return journal.Marshal(&saved) }
 
 func decodeSection[T any](encoded []byte) (saved T, err error) {
-	d := journal.NewDecoder(encoded)
-	d.Value(&saved)
-	return saved, d.Err()
+	err = journal.Unmarshal(encoded, &saved)
+	return saved, err
 }
 
 const settingsSection = 1
@@ -80,11 +75,10 @@ func (c section[Owner]) record(j *table.Journal, owner Owner, bridge string, sta
 	}
 	if encoded := c.save(owner); !bytes.Equal(encoded, state.encoded) {
 		state.encoded = encoded
-		j.Uint(recordSection)
+		j.Begin(journal.KindSection)
 		j.Bytes([]byte(bridge))
 		j.Bytes([]byte(c.name))
 		j.Bytes(encoded)
-		j.Spill()
 	}
 	// The time of a run that was preempted says little, so the size bounds it.
 	cost := min(time.Since(began), time.Duration(len(state.encoded))*100*time.Nanosecond)
@@ -118,8 +112,8 @@ func (b *Bridge) recordSettings() {
 
 // named is something saved about a port, a bond or a controller.
 type named[T any] struct {
-	name  string
-	value T
+	name  string `journal:"1"`
+	value T      `journal:"2"`
 }
 
 func sortedByName[T any](list []named[T]) []named[T] {
@@ -129,20 +123,20 @@ func sortedByName[T any](list []named[T]) []named[T] {
 
 // savedSettings is what controllers have asked of a bridge, beside its flows.
 type savedSettings struct {
-	fragments     openflow.FragMode
-	tlv           *flow.TLVMap
-	tables        []savedTable
-	ports         []named[openflow.PortConfig]
-	roles         []named[openflow.Role]
-	generation    uint64
-	hasGeneration bool
-	failedOpen    bool
+	fragments     openflow.FragMode            `journal:"1"`
+	tlv           *flow.TLVMap                 `journal:"2"`
+	tables        []savedTable                 `journal:"3"`
+	ports         []named[openflow.PortConfig] `journal:"4"`
+	roles         []named[openflow.Role]       `journal:"5"`
+	generation    uint64                       `journal:"6"`
+	hasGeneration bool                         `journal:"7"`
+	failedOpen    bool                         `journal:"8"`
 }
 
 type savedTable struct {
-	id       uint8
-	miss     openflow.TableMiss
-	settings tableSettings
+	id       uint8              `journal:"1"`
+	miss     openflow.TableMiss `journal:"2"`
+	settings tableSettings      `journal:"3"`
 }
 
 func (b *Bridge) saveSettings() savedSettings {
@@ -237,9 +231,9 @@ func (b *Bridge) demoteInheritedPrimary() {
 }
 
 type savedUnderlay struct {
-	routes    []route.Entry
-	neighbors []route.SavedNeighbor
-	secret    [12]byte
+	routes    []route.Entry         `journal:"1"`
+	neighbors []route.SavedNeighbor `journal:"2"`
+	secret    [12]byte              `journal:"3"`
 }
 
 func (s *Switch) saveUnderlay() savedUnderlay {

@@ -2,7 +2,6 @@ package ofproto
 
 import (
 	"errors"
-	"fmt"
 	"os"
 	"slices"
 	"time"
@@ -35,7 +34,7 @@ type inheritedPort struct {
 }
 
 func readJournal(path string) (*inheritance, error) {
-	d, err := journal.Read(path, journalFormat)
+	d, err := journal.Read(path)
 	if err != nil {
 		return nil, err
 	}
@@ -44,33 +43,31 @@ func readJournal(path string) (*inheritance, error) {
 		sets: p.Sets, sections: map[string]map[string][]byte{}, ports: map[[2]string]inheritedPort{},
 		mirrors: map[[2]string]*openflow.Counter{}, amendments: map[string][][]byte{}, replay: p, recorded: megaflow.Recorded{},
 	}
-	for p.More() {
-		switch kind := p.Uint(); {
-		case kind < table.FirstFreeRecord:
-			p.Record(kind)
-		case kind == megaflow.RecordRecorded, kind == megaflow.RecordAccounts:
+	for kind := range p.Records() {
+		switch kind {
+		case journal.KindRecorded, journal.KindAccounts:
 			in.recorded.Read(p, kind)
-		case kind == recordSection:
+		case journal.KindSection:
 			bridge, name := string(p.Bytes()), string(p.Bytes())
-			if in.setSection(bridge, name, p.Bytes()); name == linksSection {
+			if in.setSection(bridge, name, p.Marshalled()); name == linksSection {
 				delete(in.amendments, bridge)
 			}
-		case kind == recordLinks:
+		case journal.KindLinks:
 			bridge := string(p.Bytes())
-			in.amendments[bridge] = append(in.amendments[bridge], p.Bytes())
-		case kind == recordPort:
+			in.amendments[bridge] = append(in.amendments[bridge], p.Marshalled())
+		case journal.KindPort:
 			created, name := time.Unix(0, int64(p.Uint())), [2]string{string(p.Bytes()), string(p.Bytes())}
 			in.ports[name] = inheritedPort{created, p.Counter(), p.Counter()}
-		case kind == recordMirror:
+		case journal.KindMirror:
 			name := [2]string{string(p.Bytes()), string(p.Bytes())}
 			in.mirrors[name] = p.Counter()
-		case kind == recordNoBridge:
+		case journal.KindNoBridge:
 			name := string(p.Bytes())
 			delete(in.sets, name)
 			delete(in.sections, name)
 			delete(in.amendments, name)
 		default:
-			p.Fail(fmt.Errorf("the journal has a record of the unknown kind %d", kind))
+			p.Record(kind)
 		}
 	}
 	return in, p.Err()

@@ -20,11 +20,12 @@ const (
 
 // tableSettings are what controllers have asked of a table. The database's are in BridgeConfig.
 type tableSettings struct {
-	name  string
-	evict bool
+	name  string `journal:"1"`
+	evict bool   `journal:"2"`
 
-	vacancyDown, vacancyUp uint8
-	awaited                openflow.TableReason // the next vacancy event; zero if they are off
+	vacancyDown uint8                `journal:"3"`
+	vacancyUp   uint8                `journal:"4"`
+	awaited     openflow.TableReason `journal:"5"` // the next vacancy event; zero if they are off
 }
 
 // configureTables applies the settings that differ from old.

@@ -73,12 +73,14 @@ func (f flags) String() string {
 
 // control is a control packet: what one end says of itself.
 type control struct {
-	diagnostic   Diagnostic
-	state        State
-	flags        flags
-	multiplier   uint8
-	mine, yours  uint32 // discriminators
-	minTx, minRx time.Duration
+	diagnostic Diagnostic    `journal:"1"`
+	state      State         `journal:"2"`
+	flags      flags         `journal:"3"`
+	multiplier uint8         `journal:"4"`
+	mine       uint32        `journal:"5"` // discriminators
+	yours      uint32        `journal:"6"`
+	minTx      time.Duration `journal:"7"`
+	minRx      time.Duration `journal:"8"`
 }
 
 const (

@@ -4,12 +4,14 @@ import "time"
 
 // Saved is what a session needs in order to go on in another process.
 type Saved struct {
-	override      Override
-	local, remote control
-	minTx, minRx  time.Duration
-	sourcePort    uint16
-	forwarding    bool
-	flaps         uint64
+	override   Override      `journal:"1"`
+	local      control       `journal:"2"`
+	remote     control       `journal:"3"`
+	minTx      time.Duration `journal:"4"`
+	minRx      time.Duration `journal:"5"`
+	sourcePort uint16        `journal:"6"`
+	forwarding bool          `journal:"7"`
+	flaps      uint64        `journal:"8"`
 }
 
 // Save returns the session's state, without its timers.

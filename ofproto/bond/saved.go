@@ -9,15 +9,16 @@ import (
 
 // Saved is what a bond needs in order to go on in another process.
 type Saved struct {
-	members []savedMember
-	active  int // an index of members, or -1; so is each bucket
-	buckets [Buckets]int
-	lacp    lacp.Status
+	members []savedMember `journal:"1"`
+	active  int           `journal:"2"` // an index of members, or -1; so is each bucket
+	buckets [Buckets]int  `journal:"3"`
+	lacp    lacp.Status   `journal:"4"`
 }
 
 type savedMember struct {
-	name            string
-	enabled, usable bool
+	name    string `journal:"1"`
+	enabled bool   `journal:"2"`
+	usable  bool   `journal:"3"`
 }
 
 // Save returns which members are in use, and for what.

@@ -3,13 +3,11 @@ package journal
 import (
 	"encoding/binary"
 	"errors"
+	"slices"
 )
 
 // Encoder appends values to a buffer.
 type Encoder struct{ b []byte }
-
-// Encoded returns the bytes so far.
-func (e *Encoder) Encoded() []byte { return e.b }
 
 // Uint appends numbers, of which small ones take little room.
 func (e *Encoder) Uint(values ...uint64) {
@@ -27,16 +25,29 @@ func (e *Encoder) Bytes(b []byte) {
 	e.b = append(e.b, b...)
 }
 
+// open begins a string of bytes whose length close fills in.
+func (e *Encoder) open() (start int) {
+	e.b = append(e.b, 0)
+	return len(e.b)
+}
+
+func (e *Encoder) close(start int) {
+	if n := len(e.b) - start; n < 0x80 {
+		e.b[start-1] = byte(n)
+	} else {
+		var length [binary.MaxVarintLen64]byte
+		e.b = slices.Replace(e.b, start-1, start, binary.AppendUvarint(length[:0], uint64(n))...)
+	}
+}
+
 // Decoder reads what an Encoder wrote. After a failure it reads zeros.
 type Decoder struct {
-	b   []byte
-	err error
+	b     []byte
+	err   error
+	depth int
 }
 
 var errShort = errors.New("a record of the journal is cut short")
-
-// NewDecoder returns a decoder that borrows b.
-func NewDecoder(b []byte) *Decoder { return &Decoder{b: b} }
 
 // More reports whether there is more to read.
 func (d *Decoder) More() bool { return len(d.b) > 0 }

@@ -4,6 +4,11 @@
 // is never synced: it describes processes that a reboot ends anyway, and is void
 // after one.
 //
+// Every later version must read what this one writes. A journal is a list of records,
+// each a Kind, a length and members in a fixed order. A reader skips the kinds that it
+// does not know, and a record may gain members at its end: see Reader.More. Nothing
+// stored depends on a name in Go, or on the fields that flow.Key has and where.
+//
 // When its file system is full, a journal moves to Refuge, and leaves a link behind.
 //
 // A File belongs to one goroutine at a time.
@@ -18,6 +23,8 @@ import (
 	"os"
 )
 
+const format = "dpdkswitchd journal 2"
+
 // A file is its header and then chunks. Each has a length and a checksum, and
 // counts only if it or a later one ends a commit.
 const (
@@ -28,8 +35,8 @@ const (
 
 var castagnoli = crc32.MakeTable(crc32.Castagnoli)
 
-// ErrForeign means that a journal has another format, or is from before the last boot.
-var ErrForeign = errors.New("the journal is of another format or an earlier boot")
+// ErrForeign means that a journal has a later format, or is from before the last boot.
+var ErrForeign = errors.New("the journal is of a later format or an earlier boot")
 
 func header(format string) []byte {
 	boot, _ := os.ReadFile("/proc/sys/kernel/random/boot_id") // without it, boots are not told apart
@@ -43,12 +50,12 @@ type File struct {
 	file      *os.File
 	displaced bool
 	size      int
-	spilled   bool
+	record    int // where the members of the open record start; 0 if there is none
 	err       error
 }
 
 // Replace writes a new journal, which takes the place of any other in one step.
-func Replace(path, format string, fill func(*File)) (*File, error) {
+func Replace(path string, fill func(*File)) (*File, error) {
 	draft := path + ".new"
 	if err := Remove(draft); err != nil {
 		return nil, err
@@ -59,6 +66,7 @@ func Replace(path, format string, fill func(*File)) (*File, error) {
 	}
 	f := &File{path: draft, file: file, Encoder: Encoder{make([]byte, chunkHeaderLen)}}
 	f.append(header(format))
+	f.writeLayout(currentLayout())
 	fill(f)
 	former := refugeOf(path)
 	if err = f.Commit(); err == nil {
@@ -73,16 +81,26 @@ func Replace(path, format string, fill func(*File)) (*File, error) {
 	return f, nil
 }
 
-// Spill bounds the memory of a long commit. It may be called at any point of one.
-func (f *File) Spill() {
-	if len(f.b) >= spillBytes {
+// Begin ends any record and starts the next, with some numbers as its first members.
+func (f *File) Begin(kind Kind, values ...uint64) {
+	if f.endRecord(); len(f.b) >= spillBytes { // this bounds the memory of a long commit
 		f.write(0)
+	}
+	f.Uint(uint64(kind))
+	f.record = f.open()
+	f.Uint(values...)
+}
+
+func (f *File) endRecord() {
+	if f.record != 0 {
+		f.close(f.record)
+		f.record = 0
 	}
 }
 
 // Commit makes all that was encoded count. After an error, nothing more does.
 func (f *File) Commit() error {
-	if len(f.b) > chunkHeaderLen || f.spilled {
+	if f.endRecord(); len(f.b) > chunkHeaderLen {
 		f.write(endsCommit)
 	}
 	return f.err
@@ -93,7 +111,7 @@ func (f *File) write(flags uint32) {
 	binary.LittleEndian.PutUint32(f.b, uint32(len(payload))|flags)
 	binary.LittleEndian.PutUint32(f.b[4:], crc32.Checksum(payload, castagnoli))
 	f.append(f.b)
-	f.b, f.spilled = f.b[:chunkHeaderLen], flags == 0
+	f.b = f.b[:chunkHeaderLen]
 }
 
 func (f *File) append(b []byte) {
@@ -110,33 +128,3 @@ func (f *File) Size() int { return f.size }
 
 // Close drops what is not committed.
 func (f *File) Close() { f.file.Close() }
-
-// Read returns a decoder of all that was committed to a journal.
-func Read(path, format string) (*Decoder, error) {
-	if _, err := os.Readlink(path); err == nil && refugeOf(path) == "" {
-		return nil, ErrForeign
-	}
-	data, err := os.ReadFile(path)
-	if err != nil {
-		return nil, err
-	}
-	rest, ours := bytes.CutPrefix(data, header(format))
-	if !ours {
-		return nil, ErrForeign
-	}
-	payloads, committed := data[:0], 0
-	for len(rest) >= chunkHeaderLen {
-		word, sum := binary.LittleEndian.Uint32(rest), binary.LittleEndian.Uint32(rest[4:])
-		end := chunkHeaderLen + int(word&^endsCommit)
-		if end > len(rest) { // the writer died in the middle of it
-			break
-		}
-		if crc32.Checksum(rest[chunkHeaderLen:end], castagnoli) != sum {
-			return nil, fmt.Errorf("the journal is damaged at offset %d", len(data)-len(rest))
-		}
-		if payloads, rest = append(payloads, rest[chunkHeaderLen:end]...), rest[end:]; word&endsCommit != 0 {
-			committed = len(payloads)
-		}
-	}
-	return NewDecoder(payloads[:committed]), nil
-}

@@ -1,177 +1,257 @@
 package journal
 
 import (
+	"bytes"
 	"encoding"
 	"errors"
 	"fmt"
-	"hash/fnv"
-	"io"
 	"reflect"
+	"strconv"
 	"sync"
 	"unsafe"
 )
 
-// Values are written field by field, the unexported ones too, behind a hash of
-// their type's shape. So a later version of the program reads back exactly the
-// types that it has not changed, and refuses the others.
+// A value is a number, or a length and that many bytes. A struct's bytes are its members
+// that are not zero, each behind the number in its `journal:"N"` tag. So a member can be
+// renamed, moved, widened, added under a new number, or removed; no number may come to
+// mean something else. A member with the tag "-" is left out.
+
+// form is how the values of one type are stored. They must be addressable.
+type form struct {
+	long  bool // it has a length
+	write func(*Encoder, reflect.Value)
+	read  func(*Decoder, reflect.Value)
+}
+
+// binaryValue is a type with an encoding of its own.
+type binaryValue interface {
+	encoding.BinaryAppender
+	encoding.BinaryUnmarshaler
+}
 
 var (
-	shapes     sync.Map // of each reflect.Type
-	registered = map[uint64]reflect.Type{}
+	forms sync.Map // of each reflect.Type
 
-	marshaler = reflect.TypeFor[encoding.BinaryMarshaler]()
+	typeNumbers   = map[reflect.Type]uint64{}
+	numberedTypes = map[uint64]reflect.Type{}
 
-	errShape = errors.New("the journal holds a value whose form this version has changed")
+	errUnknown = errors.New("the journal holds what this version does not know")
 )
 
 // maxDepth is far beyond any real value, and keeps a bad file off the stack.
-const maxDepth = 2000
+const maxDepth = 1000
 
-// Register lets the types of some pointers to structs stand in interfaces. It is for init functions.
-func Register[T any](pointers ...T) {
-	for _, p := range pointers {
+// Register lets some pointers to structs stand in interfaces, each under a
+// number that is stored. It is for init functions.
+func Register[T any](pointers map[uint64]T) {
+	for number, p := range pointers {
 		t := reflect.TypeOf(p).Elem()
-		registered[shapeOf(t)] = t
+		typeNumbers[t], numberedTypes[number] = number, t
 	}
 }
 
-func shapeOf(t reflect.Type) uint64 {
-	if shape, ok := shapes.Load(t); ok {
-		return shape.(uint64)
-	}
-	h := fnv.New32a()
-	fmt.Fprint(h, t.Name())
-	describe(h, t)
-	shapes.Store(t, uint64(h.Sum32()))
-	return uint64(h.Sum32())
-}
-
-func describe(w io.Writer, t reflect.Type) {
-	fmt.Fprint(w, " ", t.Kind())
-	switch kind := t.Kind(); {
-	case kind == reflect.Struct && t.Implements(marshaler):
-		fmt.Fprint(w, t)
-	case kind == reflect.Struct:
-		for f := range t.Fields() {
-			fmt.Fprint(w, " ", f.Name)
-			describe(w, f.Type)
-		}
-	case kind == reflect.Array:
-		fmt.Fprint(w, t.Len())
-		fallthrough
-	case kind == reflect.Slice, kind == reflect.Pointer:
-		describe(w, t.Elem())
-	}
-}
-
-// exposed returns an addressable value that may be used even if it is an unexported field.
-func exposed(v reflect.Value) reflect.Value {
-	return reflect.NewAt(v.Type(), unsafe.Pointer(v.UnsafeAddr())).Elem()
-}
-
-// Value appends what a pointer points to. That may hold numbers, strings, arrays,
-// slices, structs, pointers without cycles, and registered types in interfaces.
+// Value appends what a pointer points to. That may hold numbers, strings, arrays, slices,
+// tagged structs, pointers, types with a binary encoding, and registered types in
+// interfaces. A type can contain itself only through an interface.
 func (e *Encoder) Value(pointer any) {
 	v := reflect.ValueOf(pointer).Elem()
-	e.Uint(shapeOf(v.Type()))
-	e.value(v)
-}
-
-// flag appends and returns a truth value.
-func (e *Encoder) flag(set bool) bool {
-	e.b = append(e.b, 0)
-	if set {
-		e.b[len(e.b)-1] = 1
-	}
-	return set
-}
-
-func (e *Encoder) value(v reflect.Value) {
-	switch kind := v.Kind(); {
-	case v.CanUint():
-		e.Uint(v.Uint())
-	case v.CanInt():
-		e.Uint(uint64(v.Int()))
-	case kind == reflect.Bool:
-		e.flag(v.Bool())
-	case kind == reflect.String:
-		e.Bytes([]byte(v.String()))
-	case kind == reflect.Struct && v.Type().Implements(marshaler):
-		b, _ := v.Interface().(encoding.BinaryMarshaler).MarshalBinary() // addresses and times have no failure
-		e.Bytes(b)
-	case kind == reflect.Struct:
-		for i := range v.NumField() {
-			e.value(exposed(v.Field(i)))
-		}
-	case kind == reflect.Slice:
-		e.Uint(uint64(v.Len()))
-		fallthrough
-	case kind == reflect.Array:
-		for i := range v.Len() {
-			e.value(v.Index(i))
-		}
-	case kind == reflect.Pointer:
-		if e.flag(!v.IsNil()) {
-			e.value(v.Elem())
-		}
-	case kind == reflect.Interface:
-		e.Value(v.Interface())
-	default:
-		panic("journal: cannot write a " + v.Type().String())
-	}
+	formOf(v.Type()).put(e, v)
 }
 
 // Value reads what Encoder.Value wrote into a zero value.
 func (d *Decoder) Value(pointer any) {
 	v := reflect.ValueOf(pointer).Elem()
-	if d.Uint() != shapeOf(v.Type()) {
-		d.Fail(errShape)
-	}
-	d.value(v, 0)
+	formOf(v.Type()).get(d, v)
 }
 
-func (d *Decoder) value(v reflect.Value, depth int) {
-	if depth++; depth > maxDepth {
-		d.Fail(errShape)
+// Marshal returns what Encoder.Value would append.
+func Marshal(pointer any) []byte {
+	var e Encoder
+	e.Value(pointer)
+	return e.b
+}
+
+// Unmarshal reads what Marshal returned into a zero value.
+func Unmarshal(encoded []byte, pointer any) error {
+	d := Decoder{b: encoded}
+	d.Value(pointer)
+	return d.err
+}
+
+func (f *form) put(e *Encoder, v reflect.Value) {
+	if !f.long {
+		f.write(e, v)
+		return
 	}
-	switch kind := v.Kind(); {
-	case d.err != nil:
-	case v.CanUint():
-		v.SetUint(d.Uint())
-	case v.CanInt():
-		v.SetInt(int64(d.Uint()))
+	start := e.open()
+	f.write(e, v)
+	e.close(start)
+}
+
+func (f *form) get(d *Decoder, v reflect.Value) {
+	if !f.long {
+		f.read(d, v)
+		return
+	}
+	if d.depth++; d.depth > maxDepth {
+		d.Fail(errUnknown)
+	}
+	inner := d.Bytes()
+	rest := d.b
+	d.b = inner
+	if f.read(d, v); d.err == nil {
+		d.b = rest
+	}
+	d.depth--
+}
+
+func formOf(t reflect.Type) *form {
+	f, ok := forms.Load(t)
+	if !ok {
+		f, _ = forms.LoadOrStore(t, newForm(t))
+	}
+	return f.(*form)
+}
+
+func newForm(t reflect.Type) *form {
+	switch kind, zero := t.Kind(), reflect.Zero(t); {
+	case reflect.PointerTo(t).Implements(reflect.TypeFor[binaryValue]()):
+		return &form{true, func(e *Encoder, v reflect.Value) {
+			e.b, _ = v.Addr().Interface().(binaryValue).AppendBinary(e.b) // addresses, times and fields have no failure
+		}, func(d *Decoder, v reflect.Value) { d.Fail(v.Addr().Interface().(binaryValue).UnmarshalBinary(d.b)) }}
+	case zero.CanUint():
+		return &form{false, func(e *Encoder, v reflect.Value) { e.Uint(v.Uint()) }, func(d *Decoder, v reflect.Value) { v.SetUint(d.Uint()) }}
+	case zero.CanInt():
+		return &form{false, func(e *Encoder, v reflect.Value) { e.Uint(uint64(v.Int())) }, func(d *Decoder, v reflect.Value) { v.SetInt(int64(d.Uint())) }}
 	case kind == reflect.Bool:
-		v.SetBool(d.Uint() != 0)
+		return &form{false, func(e *Encoder, v reflect.Value) { e.Uint(bit(v.Bool())) }, func(d *Decoder, v reflect.Value) { v.SetBool(d.Uint() != 0) }}
 	case kind == reflect.String:
-		v.SetString(string(d.Bytes()))
-	case kind == reflect.Struct && v.Type().Implements(marshaler):
-		d.Fail(v.Addr().Interface().(encoding.BinaryUnmarshaler).UnmarshalBinary(d.Bytes()))
+		return &form{true, func(e *Encoder, v reflect.Value) { e.b = append(e.b, v.String()...) }, func(d *Decoder, v reflect.Value) { v.SetString(string(d.b)) }}
+	case (kind == reflect.Slice || kind == reflect.Array) && t.Elem().Kind() == reflect.Uint8:
+		return &form{true, func(e *Encoder, v reflect.Value) { e.b = append(e.b, v.Bytes()...) }, readOctets}
+	case kind == reflect.Slice || kind == reflect.Array:
+		return listForm(formOf(t.Elem()))
 	case kind == reflect.Struct:
-		for i := range v.NumField() {
-			d.value(exposed(v.Field(i)), depth)
-		}
-	case kind == reflect.Slice:
-		for i, n := 0, d.Count(); i < n && d.err == nil; i++ {
-			v.Grow(1)
-			v.SetLen(i + 1)
-			d.value(v.Index(i), depth)
-		}
-	case kind == reflect.Array:
-		for i := range v.Len() {
-			d.value(v.Index(i), depth)
-		}
-	case kind == reflect.Pointer:
-		if d.Uint() != 0 {
-			v.Set(reflect.New(v.Type().Elem()))
-			d.value(v.Elem(), depth)
-		}
-	default:
-		t := registered[d.Uint()]
-		if t == nil || !reflect.PointerTo(t).AssignableTo(v.Type()) {
-			d.Fail(errShape)
-			return
-		}
-		v.Set(reflect.New(t))
-		d.value(v.Elem().Elem(), depth)
+		return structForm(t)
+	case kind == reflect.Pointer: // as a member, which is left out when nil
+		elem := formOf(t.Elem())
+		return &form{elem.long, func(e *Encoder, v reflect.Value) { elem.write(e, v.Elem()) }, func(d *Decoder, v reflect.Value) {
+			v.Set(reflect.New(t.Elem()))
+			elem.read(d, v.Elem())
+		}}
+	case kind == reflect.Interface:
+		return &form{true, writeRegistered, readRegistered}
 	}
+	panic("journal: cannot store a " + t.String())
+}
+
+func bit(set bool) uint64 {
+	if set {
+		return 1
+	}
+	return 0
+}
+
+func readOctets(d *Decoder, v reflect.Value) {
+	if v.Kind() == reflect.Array {
+		copy(v.Bytes(), d.b)
+	} else if len(d.b) > 0 {
+		v.SetBytes(bytes.Clone(d.b))
+	}
+}
+
+func listForm(elem *form) *form {
+	return &form{true, func(e *Encoder, v reflect.Value) {
+		for i := range v.Len() {
+			elem.put(e, v.Index(i))
+		}
+	}, func(d *Decoder, v reflect.Value) {
+		for i := 0; d.More(); i++ {
+			if v.Kind() == reflect.Slice {
+				v.Grow(1)
+				v.SetLen(i + 1)
+			} else if i == v.Len() {
+				return
+			}
+			elem.get(d, v.Index(i))
+		}
+	}}
+}
+
+// memberKey precedes a member. It says enough to skip one that is not known.
+func memberKey(number uint64, long bool) uint64 { return number<<1 | bit(long) }
+
+type member struct {
+	*form
+	key   uint64
+	index int
+}
+
+// in returns the member of a struct, for any use even if it is not exported.
+func (m *member) in(v reflect.Value) reflect.Value {
+	if v = v.Field(m.index); !v.CanSet() {
+		return reflect.NewAt(v.Type(), unsafe.Pointer(v.UnsafeAddr())).Elem()
+	}
+	return v
+}
+
+func structForm(t reflect.Type) *form {
+	var members []*member
+	var byNumber [256]*member
+	for field := range t.Fields() {
+		tag := field.Tag.Get("journal")
+		if tag == "-" {
+			continue
+		}
+		number, err := strconv.ParseUint(tag, 10, 8)
+		if err != nil || byNumber[number] != nil {
+			panic(fmt.Sprintf(`journal: %v.%s needs a tag journal:"N" with a number that the struct has never used`, t, field.Name))
+		}
+		f := formOf(field.Type)
+		byNumber[number] = &member{f, memberKey(number, f.long), field.Index[0]}
+		members = append(members, byNumber[number])
+	}
+	return &form{true, func(e *Encoder, v reflect.Value) {
+		for _, m := range members {
+			if value := m.in(v); !value.IsZero() {
+				e.Uint(m.key)
+				m.put(e, value)
+			}
+		}
+	}, func(d *Decoder, v reflect.Value) {
+		for d.More() {
+			key := d.Uint()
+			switch m := byNumber[uint8(key>>1)]; {
+			case m != nil && m.key == key:
+				m.get(d, m.in(v))
+			case m != nil:
+				d.Fail(fmt.Errorf("%w: a member of %v", errUnknown, t))
+			case key&1 != 0:
+				d.Bytes()
+			default:
+				d.Uint()
+			}
+		}
+	}}
+}
+
+func writeRegistered(e *Encoder, v reflect.Value) {
+	v = v.Elem().Elem()
+	number, ok := typeNumbers[v.Type()]
+	if !ok {
+		panic("journal: register " + v.Type().String())
+	}
+	e.Uint(number)
+	formOf(v.Type()).write(e, v)
+}
+
+func readRegistered(d *Decoder, v reflect.Value) {
+	t := numberedTypes[d.Uint()]
+	if t == nil || !reflect.PointerTo(t).AssignableTo(v.Type()) {
+		d.Fail(fmt.Errorf("%w: a kind of %v", errUnknown, v.Type()))
+		return
+	}
+	pointer := reflect.New(t)
+	v.Set(pointer)
+	formOf(t).read(d, pointer.Elem())
 }

@@ -37,17 +37,17 @@ func (s State) String() string {
 
 // Identity names one end of a link. Its fields are in their order on the wire.
 type Identity struct {
-	SystemPriority uint16
-	System         flow.MAC
-	Key            uint16
-	PortPriority   uint16
-	Port           uint16
+	SystemPriority uint16   `journal:"1"`
+	System         flow.MAC `journal:"2"`
+	Key            uint16   `journal:"3"`
+	PortPriority   uint16   `journal:"4"`
+	Port           uint16   `journal:"5"`
 }
 
 // Info is what a PDU says of one end.
 type Info struct {
-	Identity
-	State State
+	Identity `journal:"1"`
+	State    State `journal:"2"`
 }
 
 type tlv struct {

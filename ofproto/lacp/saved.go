@@ -7,13 +7,14 @@ import (
 
 // Saved is what a group needs in order to go on in another process.
 type Saved struct {
-	key     uint16
-	members []savedMember
+	key     uint16        `journal:"1"`
+	members []savedMember `journal:"2"`
 }
 
 type savedMember struct {
-	name            string
-	partner, echoed Info
+	name    string `journal:"1"`
+	partner Info   `journal:"2"`
+	echoed  Info   `journal:"3"`
 }
 
 // Save returns what the members have heard from their partners.

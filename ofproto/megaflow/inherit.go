@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"github.com/dpdkswitchd/dpdkswitchd/internal/datapath"
+	"github.com/dpdkswitchd/dpdkswitchd/ofproto/journal"
 	"github.com/dpdkswitchd/dpdkswitchd/ofproto/table"
 	"github.com/dpdkswitchd/dpdkswitchd/ofproto/xlate"
 )
@@ -19,11 +20,11 @@ type recordedFlow struct {
 	accounts []xlate.Account
 }
 
-// Read reads the rest of a record.
-func (r Recorded) Read(p *table.Replay, kind uint64) {
+// Read reads a record of journal.KindRecorded or journal.KindAccounts.
+func (r Recorded) Read(p *table.Replay, kind journal.Kind) {
 	id := datapath.FlowID(p.Uint())
 	f := r[id]
-	if kind == RecordAccounts {
+	if kind == journal.KindAccounts {
 		f.serial, f.accounts = uint32(p.Uint()), xlate.ReadAccounts(p)
 	} else if f.counters = (datapath.Counters{Packets: p.Uint(), Bytes: p.Uint()}); f.counters.Packets == 0 {
 		delete(r, id)

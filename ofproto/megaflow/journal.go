@@ -2,6 +2,7 @@ package megaflow
 
 import (
 	"github.com/dpdkswitchd/dpdkswitchd/internal/datapath"
+	"github.com/dpdkswitchd/dpdkswitchd/ofproto/journal"
 	"github.com/dpdkswitchd/dpdkswitchd/ofproto/table"
 	"github.com/dpdkswitchd/dpdkswitchd/ofproto/xlate"
 )
@@ -14,12 +15,6 @@ import (
 // Two kinds cannot be translated again: one that has been replaced or removed, and
 // one of a recirculation that no other megaflow leads to. So for the retired and the
 // recirculated, the journal names the accounts that their packets count in.
-
-// The kinds of records that Recorded.Read reads. Those between them are not this package's.
-const (
-	RecordRecorded = table.FirstFreeRecord
-	RecordAccounts = RecordRecorded + 16
-)
 
 // restAfter is how long a megaflow is idle before its packets are recorded.
 const restAfter = 3 * SweepInterval
@@ -40,12 +35,11 @@ func (c *Cache) nameAccounts(e *entry) {
 	if c.journal == nil {
 		return
 	}
-	c.journal.Uint(RecordAccounts, uint64(e.id), uint64(c.tallies.Serial(e.id)))
+	c.journal.Begin(journal.KindAccounts, uint64(e.id), uint64(c.tallies.Serial(e.id)))
 	for visit := range c.trailOf(e).visits {
 		visit.WriteAccount(c.journal)
 	}
 	xlate.EndAccounts(c.journal, c.trailOf(e).effects)
-	c.journal.Spill()
 }
 
 func (c *Cache) setRecorded(e *entry, counters datapath.Counters) {
@@ -56,8 +50,7 @@ func (c *Cache) setRecorded(e *entry, counters datapath.Counters) {
 
 func (c *Cache) writeRecorded(e *entry, counters datapath.Counters) {
 	if e.recorded = counters; c.journal != nil {
-		c.journal.Uint(RecordRecorded, uint64(e.id), counters.Packets, counters.Bytes)
-		c.journal.Spill()
+		c.journal.Begin(journal.KindRecorded, uint64(e.id), counters.Packets, counters.Bytes)
 	}
 }
 

@@ -49,7 +49,7 @@ func (l *listFlows) countStragglers() {
 }
 
 func (r *rig) startJournal(path string) {
-	file, err := journal.Replace(path, "test", func(f *journal.File) {
+	file, err := journal.Replace(path, func(f *journal.File) {
 		j := &table.Journal{File: f}
 		j.Snapshot("br0", r.bridge.Set)
 		r.SetJournal(j, r.list)
@@ -61,11 +61,11 @@ func (r *rig) startJournal(path string) {
 // successor returns the rig of a process that has only the journal and the forwarder.
 // That goes on meanwhile, with the megaflows that it had.
 func (r *rig) successor(path string, meanwhile func()) *rig {
-	d, err := journal.Read(path, "test")
+	d, err := journal.Read(path)
 	r.must(err)
 	replay, recorded := table.NewReplay(d), Recorded{}
-	for replay.More() {
-		if kind := replay.Uint(); kind >= RecordRecorded {
+	for kind := range replay.Records() {
+		if kind == journal.KindRecorded || kind == journal.KindAccounts {
 			recorded.Read(replay, kind)
 		} else {
 			replay.Record(kind)

@@ -12,8 +12,8 @@ import (
 // Group is an IP multicast group within a VLAN. With no address it stands for
 // the VLAN's multicast routers, which listen to every group.
 type Group struct {
-	Addr netip.Addr
-	VLAN uint16
+	Addr netip.Addr `journal:"1"`
+	VLAN uint16     `journal:"2"`
 }
 
 // GroupTable knows which ports listen to each group.

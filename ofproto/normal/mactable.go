@@ -21,8 +21,8 @@ const (
 
 // Station is a MAC address within a VLAN.
 type Station struct {
-	MAC  flow.MAC
-	VLAN uint16
+	MAC  flow.MAC `journal:"1"`
+	VLAN uint16   `journal:"2"`
 }
 
 type location struct {

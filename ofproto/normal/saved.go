@@ -12,14 +12,14 @@ const maxSaved = 1 << 17
 
 // Saved is what a switch has learnt.
 type Saved struct {
-	stations  []savedItem[Station]
-	listeners []savedItem[Group]
+	stations  []savedItem[Station] `journal:"1"`
+	listeners []savedItem[Group]   `journal:"2"`
 }
 
 type savedItem[T any] struct {
-	value T
-	port  string
-	seen  int64 // in Unix seconds; zero for a static entry
+	value T      `journal:"1"`
+	port  string `journal:"2"`
+	seen  int64  `journal:"3"` // in Unix seconds; zero for a static entry
 }
 
 // Save lists the stations and the listeners, from the stalest on.

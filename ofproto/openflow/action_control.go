@@ -9,9 +9,9 @@ import (
 
 // Resubmit looks the packet up in a table, and then carries on.
 type Resubmit struct {
-	InPort     Port  // PortInPort for the packet's own
-	Table      uint8 // TableAll for the current one
-	WithCTOrig bool  // look up the connection's original tuple
+	InPort     Port  `journal:"1"` // PortInPort for the packet's own
+	Table      uint8 `journal:"2"` // TableAll for the current one
+	WithCTOrig bool  `journal:"3"` // look up the connection's original tuple
 }
 
 var opResubmit, opResubmitTable, opResubmitCT = nxScalar(1, 2), nx(14), nx(44)
@@ -85,7 +85,9 @@ func (a *Resubmit) check(c *checker) {
 }
 
 // Clone runs actions on a copy of the packet and its metadata.
-type Clone struct{ Actions []Action }
+type Clone struct {
+	Actions []Action `journal:"1"`
+}
 
 var opClone = nx(42)
 
@@ -110,7 +112,9 @@ func (a *Clone) nested() []Action  { return a.Actions }
 type Exit struct{}
 
 // Note does nothing.
-type Note struct{ Data []byte }
+type Note struct {
+	Data []byte `journal:"1"`
+}
 
 var opExit, opNote = nxScalar(17, 0), nx(8)
 
@@ -135,9 +139,9 @@ func (a *Note) format(p *printer) { p.s("note:").s(dottedHex(a.Data)) }
 
 // Conjunction makes its flow one of the clauses of a conjunctive match.
 type Conjunction struct {
-	ID      uint32
-	Clause  uint8 // from 0
-	Clauses uint8
+	ID      uint32 `journal:"1"`
+	Clause  uint8  `journal:"2"` // from 0
+	Clauses uint8  `journal:"3"`
 }
 
 var opConjunction = nx(34)
@@ -162,7 +166,10 @@ func (a *Conjunction) check(c *checker) {
 }
 
 // FinTimeout shortens its flow's timeouts when a TCP FIN or RST passes. Zero leaves one alone.
-type FinTimeout struct{ IdleTimeout, HardTimeout uint16 }
+type FinTimeout struct {
+	IdleTimeout uint16 `journal:"1"`
+	HardTimeout uint16 `journal:"2"`
+}
 
 var opFinTimeout = nx(19)
 

@@ -9,12 +9,13 @@ import (
 
 // CT sends the packet through the connection tracker.
 type CT struct {
-	Commit, Force bool
-	Zone          uint16
-	ZoneSrc       flow.Subfield // gives the zone, unless it is flow.NoField
-	Table         uint8         // where the tracked packet goes on; TableAll for nowhere
-	ALG           uint16        // ALGFTP, ALGTFTP or 0
-	Actions       []Action      // NAT, and SetField or Move into ct_mark and ct_label
+	Commit  bool          `journal:"1"`
+	Force   bool          `journal:"2"`
+	Zone    uint16        `journal:"3"`
+	ZoneSrc flow.Subfield `journal:"4"` // gives the zone, unless it is flow.NoField
+	Table   uint8         `journal:"5"` // where the tracked packet goes on; TableAll for nowhere
+	ALG     uint16        `journal:"6"` // ALGFTP, ALGTFTP or 0
+	Actions []Action      `journal:"7"` // NAT, and SetField or Move into ct_mark and ct_label
 }
 
 // The helpers of CT, named by their ports.
@@ -132,10 +133,15 @@ func (a *CT) operands() []flow.Subfield { return []flow.Subfield{a.ZoneSrc} }
 // NAT, inside CT, translates the connection. With neither Src nor Dst it only
 // applies a translation that exists.
 type NAT struct {
-	Src, Dst                 bool
-	Persistent, Hash, Random bool
-	MinAddr, MaxAddr         netip.Addr // both invalid, or both valid
-	MinPort, MaxPort         uint16     // both 0, or a range
+	Src        bool       `journal:"1"`
+	Dst        bool       `journal:"2"`
+	Persistent bool       `journal:"3"`
+	Hash       bool       `journal:"4"`
+	Random     bool       `journal:"5"`
+	MinAddr    netip.Addr `journal:"6"` // both invalid, or both valid
+	MaxAddr    netip.Addr `journal:"7"`
+	MinPort    uint16     `journal:"8"` // both 0, or a range
+	MaxPort    uint16     `journal:"9"`
 }
 
 var opNAT = nx(36)

@@ -18,10 +18,14 @@ const (
 )
 
 // Encap puts a new outermost header on the packet: PacketEthernet, PacketMPLS or PacketMPLSMulticast.
-type Encap struct{ PacketType uint32 }
+type Encap struct {
+	PacketType uint32 `journal:"1"`
+}
 
 // Decap removes the outermost header. PacketType is the type of what is left.
-type Decap struct{ PacketType uint32 }
+type Decap struct {
+	PacketType uint32 `journal:"1"`
+}
 
 var (
 	// Peers know these from 1.3 on, and could read nothing of an earlier dump that held one.

@@ -37,11 +37,11 @@ var bundleAlgorithmNames = []string{"active_backup", "hrw"}
 // Bundle picks a live port. It outputs there if Dst.Field is flow.NoField, and
 // otherwise stores the port's 16-bit number in Dst.
 type Bundle struct {
-	Algorithm BundleAlgorithm
-	Fields    HashFields
-	Basis     uint16
-	Dst       flow.Subfield
-	Members   []Port
+	Algorithm BundleAlgorithm `journal:"1"`
+	Fields    HashFields      `journal:"2"`
+	Basis     uint16          `journal:"3"`
+	Dst       flow.Subfield   `journal:"4"`
+	Members   []Port          `journal:"5"`
 }
 
 var opBundle, opBundleLoad = nx(12), nx(13)
@@ -155,12 +155,12 @@ var multipathAlgorithmNames = []string{"modulo_n", "hash_threshold", "hrw", "ite
 
 // Multipath stores in Dst a link number from 0 to MaxLink.
 type Multipath struct {
-	Fields    HashFields
-	Basis     uint16
-	Algorithm MultipathAlgorithm
-	MaxLink   uint16
-	Arg       uint32
-	Dst       flow.Subfield
+	Fields    HashFields         `journal:"1"`
+	Basis     uint16             `journal:"2"`
+	Algorithm MultipathAlgorithm `journal:"3"`
+	MaxLink   uint16             `journal:"4"`
+	Arg       uint32             `journal:"5"`
+	Dst       flow.Subfield      `journal:"6"`
 }
 
 var opMultipath = nx(10)

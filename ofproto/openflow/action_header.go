@@ -7,18 +7,18 @@ import (
 
 // SetVLANVID sets the VLAN of the outer tag.
 type SetVLANVID struct {
-	VID          uint16
-	PushIfNeeded bool // else an untagged packet is left alone
+	VID          uint16 `journal:"1"`
+	PushIfNeeded bool   `journal:"2"` // else an untagged packet is left alone
 
-	tagged bool // the flow's packets have a tag
+	tagged bool `journal:"3"` // the flow's packets have a tag
 }
 
 // SetVLANPCP sets the priority of the outer tag.
 type SetVLANPCP struct {
-	PCP          uint8
-	PushIfNeeded bool // else an untagged packet is left alone
+	PCP          uint8 `journal:"1"`
+	PushIfNeeded bool  `journal:"2"` // else an untagged packet is left alone
 
-	tagged bool
+	tagged bool `journal:"3"`
 }
 
 var (
@@ -107,11 +107,13 @@ func (a *SetVLANPCP) check(c *checker) {
 }
 
 // PushVLAN adds an outer tag.
-type PushVLAN struct{ EthType uint16 }
+type PushVLAN struct {
+	EthType uint16 `journal:"1"`
+}
 
 // PopVLAN removes the outer tag, if there is one.
 type PopVLAN struct {
-	strip bool // it arrived under its name of 1.0
+	strip bool `journal:"1"` // it arrived under its name of 1.0
 }
 
 var (
@@ -154,10 +156,14 @@ func (*PopVLAN) check(c *checker) {
 }
 
 // PushMPLS adds an outer label.
-type PushMPLS struct{ EthType uint16 }
+type PushMPLS struct {
+	EthType uint16 `journal:"1"`
+}
 
 // PopMPLS removes the outer label; EthType is the type of what is left.
-type PopMPLS struct{ EthType uint16 }
+type PopMPLS struct {
+	EthType uint16 `journal:"1"`
+}
 
 // DecMPLSTTL decrements the outer label's TTL.
 type DecMPLSTTL struct{}
@@ -200,9 +206,9 @@ func (*DecMPLSTTL) check(c *checker)  { c.expects(flow.NeedsMPLS) }
 
 // DecTTL decrements the IP TTL. A packet that expires goes to each of the controller ids.
 type DecTTL struct {
-	ControllerIDs []uint16
+	ControllerIDs []uint16 `journal:"1"`
 
-	listed bool // the ids were given, even if they are just 0
+	listed bool `journal:"2"` // the ids were given, even if they are just 0
 }
 
 var opDecTTL, opDecTTLIDs = scalar{nx(18), of11(24), 0}, nx(21)

@@ -8,15 +8,18 @@ import (
 
 // Learn adds or modifies a flow that it builds from the packet.
 type Learn struct {
-	Table                          uint8
-	Priority                       uint16
-	Cookie                         uint64
-	IdleTimeout, HardTimeout       uint16
-	FinIdleTimeout, FinHardTimeout uint16
-	SendFlowRemoved, DeleteLearned bool
-	Limit                          uint32        // of flows with this table and cookie; 0 for none
-	Result                         flow.Subfield // one bit, set if the flow was learnt; may be flow.NoField
-	Specs                          []LearnSpec
+	Table           uint8         `journal:"1"`
+	Priority        uint16        `journal:"2"`
+	Cookie          uint64        `journal:"3"`
+	IdleTimeout     uint16        `journal:"4"`
+	HardTimeout     uint16        `journal:"5"`
+	FinIdleTimeout  uint16        `journal:"6"`
+	FinHardTimeout  uint16        `journal:"7"`
+	SendFlowRemoved bool          `journal:"8"`
+	DeleteLearned   bool          `journal:"9"`
+	Limit           uint32        `journal:"10"` // of flows with this table and cookie; 0 for none
+	Result          flow.Subfield `journal:"11"` // one bit, set if the flow was learnt; may be flow.NoField
+	Specs           []LearnSpec   `journal:"12"`
 }
 
 // LearnKind is what a LearnSpec adds to the learnt flow.
@@ -31,9 +34,10 @@ const (
 
 // LearnSpec takes Src.Bits bits from the packet, or from Value if Src.Field is flow.NoField.
 type LearnSpec struct {
-	Kind     LearnKind
-	Src, Dst flow.Subfield
-	Value    []byte
+	Kind  LearnKind     `journal:"1"`
+	Src   flow.Subfield `journal:"2"`
+	Dst   flow.Subfield `journal:"3"`
+	Value []byte        `journal:"4"`
 }
 
 func (s *LearnSpec) immediate() bool { return s.Src.Field == flow.NoField }

@@ -8,9 +8,10 @@ import (
 
 // Move copies bits between fields, if the packet meets both prerequisites.
 type Move struct {
-	Src, Dst flow.Subfield
+	Src flow.Subfield `journal:"1"`
+	Dst flow.Subfield `journal:"2"`
 
-	onf bool // it arrived as the ONF's extension to 1.3
+	onf bool `journal:"3"` // it arrived as the ONF's extension to 1.3
 }
 
 var opMove, opCopyField, opCopyFieldONF = nx(6), ofSince(V15, 28), opcode{vendor: vendorONF, kind: 3200}
@@ -69,10 +70,14 @@ func (a *Move) operands() []flow.Subfield {
 }
 
 // StackPush pushes bits of a field on the stack.
-type StackPush struct{ Src flow.Subfield }
+type StackPush struct {
+	Src flow.Subfield `journal:"1"`
+}
 
 // StackPop pops the stack into bits of a field.
-type StackPop struct{ Dst flow.Subfield }
+type StackPop struct {
+	Dst flow.Subfield `journal:"1"`
+}
 
 var opStackPush, opStackPop = nx(27), nx(28)
 
@@ -104,7 +109,9 @@ func (a *StackPop) check(c *checker)           { c.destination(a.Dst) }
 func (a *StackPop) operands() []flow.Subfield  { return []flow.Subfield{a.Dst} }
 
 // DeleteField removes a tun_metadata field from the packet.
-type DeleteField struct{ Field flow.FieldID }
+type DeleteField struct {
+	Field flow.FieldID `journal:"1"`
+}
 
 var opDeleteField = nx(50)
 
@@ -126,8 +133,8 @@ func (a *DeleteField) operands() []flow.Subfield {
 
 // CheckPktLarger stores in one bit whether the packet is longer than Len.
 type CheckPktLarger struct {
-	Len uint16
-	Dst flow.Subfield
+	Len uint16        `journal:"1"`
+	Dst flow.Subfield `journal:"2"`
 }
 
 var opCheckPktLarger = nx(49)

@@ -9,8 +9,8 @@ import (
 
 // Output sends the packet to a port. MaxLen matters only for PortController.
 type Output struct {
-	Port   Port
-	MaxLen uint16
+	Port   Port   `journal:"1"`
+	MaxLen uint16 `journal:"2"`
 }
 
 func init() {
@@ -56,8 +56,8 @@ func (p Port) isSingle() bool { return p < MaxPort || p == PortInPort || p == Po
 
 // OutputReg sends the packet to the 16-bit port number that a field holds.
 type OutputReg struct {
-	Src    flow.Subfield
-	MaxLen uint16
+	Src    flow.Subfield `journal:"1"`
+	MaxLen uint16        `journal:"2"`
 }
 
 var opOutputReg, opOutputReg2 = nx(15), nx(32)
@@ -92,8 +92,8 @@ func (a *OutputReg) operands() []flow.Subfield { return []flow.Subfield{a.Src} }
 
 // OutputTrunc sends at most MaxLen bytes of the packet to a port.
 type OutputTrunc struct {
-	Port   Port
-	MaxLen uint32
+	Port   Port   `journal:"1"`
+	MaxLen uint32 `journal:"2"`
 }
 
 var opOutputTrunc = nx(39)
@@ -125,12 +125,12 @@ func (a *OutputTrunc) check(c *checker) {
 
 // Controller sends a packet-in to the connections that have a controller id.
 type Controller struct {
-	MaxLen   uint16
-	ID       uint16
-	Reason   PacketInReason
-	Pause    bool
-	MeterID  uint32 // 0 for none
-	Userdata []byte
+	MaxLen   uint16         `journal:"1"`
+	ID       uint16         `journal:"2"`
+	Reason   PacketInReason `journal:"3"`
+	Pause    bool           `journal:"4"`
+	MeterID  uint32         `journal:"5"` // 0 for none
+	Userdata []byte         `journal:"6"`
 }
 
 var opController, opController2 = nx(20), nx(37)
@@ -246,8 +246,8 @@ func (a *Controller) check(c *checker) { c.require(a.Reason <= ReasonPacketOut, 
 
 // Enqueue sends the packet to a queue of a port.
 type Enqueue struct {
-	Port  Port
-	Queue uint32
+	Port  Port   `journal:"1"`
+	Queue uint32 `journal:"2"`
 }
 
 var opEnqueue = of10(11)
@@ -278,13 +278,17 @@ func (a *Enqueue) format(p *printer) { p.s("enqueue:").port(a.Port).f(":%d", a.Q
 func (a *Enqueue) check(c *checker)  { c.require(a.Port.isSingle(), ErrBadOutPort) }
 
 // SetQueue chooses the queue for later outputs.
-type SetQueue struct{ Queue uint32 }
+type SetQueue struct {
+	Queue uint32 `journal:"1"`
+}
 
 // PopQueue restores the queue that the packet had on arrival.
 type PopQueue struct{}
 
 // Group runs a group.
-type Group struct{ ID uint32 }
+type Group struct {
+	ID uint32 `journal:"1"`
+}
 
 var (
 	opSetQueue = scalar{nx(4), of11(21), 4}

@@ -12,13 +12,13 @@ import (
 // also stands for load, set_tunnel, set_mpls_* and the mod_* actions other than
 // those for VLANs. Value and Mask suit flow.FieldID.WriteMasked.
 type SetField struct {
-	Field flow.FieldID
-	Value []byte
-	Mask  []byte // nil for the whole field
+	Field flow.FieldID `journal:"1"`
+	Value []byte       `journal:"2"`
+	Mask  []byte       `journal:"3"` // nil for the whole field
 
-	form      setForm
-	portField flow.FieldID // for mod_tp_*, the field of the flow's protocol, if it has one
-	tagged    bool         // for vlan_tci, the flow's packets have a tag
+	form      setForm      `journal:"4"`
+	portField flow.FieldID `journal:"5"` // for mod_tp_*, the field of the flow's protocol, if it has one
+	tagged    bool         `journal:"6"` // for vlan_tci, the flow's packets have a tag
 }
 
 // setForm is the action as which a SetField arrived.
@@ -39,6 +39,7 @@ type setter struct {
 	kept bool // 1.2 did not replace it with set_field
 }
 
+// The journal stores indexes into setters, so a new one goes last.
 var setters = []setter{
 	{"mod_dl_src", flow.FieldEthSrc, "", scalar{of10(4), of11(3), 6}, false},
 	{"mod_dl_dst", flow.FieldEthDst, "", scalar{of10(5), of11(4), 6}, false},

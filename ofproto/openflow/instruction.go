@@ -131,7 +131,9 @@ func (e *encoder) instructions(list []Action) {
 }
 
 // Meter passes the packet through a meter. It is an instruction in 1.3 and 1.4, and an action in 1.5.
-type Meter struct{ ID uint32 }
+type Meter struct {
+	ID uint32 `journal:"1"`
+}
 
 var opMeter = scalar{v11: ofSince(V15, 29), size: 4}
 
@@ -148,7 +150,9 @@ func (a *Meter) check(c *checker)  { c.require(a.ID != 0 && a.ID <= MaxMeter, Er
 type ClearActions struct{}
 
 // WriteActions merges actions into the action set.
-type WriteActions struct{ Actions []Action }
+type WriteActions struct {
+	Actions []Action `journal:"1"`
+}
 
 func init() {
 	scalar{}.defineBare("clear_actions", &ClearActions{})
@@ -175,7 +179,10 @@ func (a *WriteActions) check(c *checker)  { c.list(a.Actions, inSet) }
 func (a *WriteActions) nested() []Action  { return a.Actions }
 
 // WriteMetadata sets the bits of the metadata field that are in Mask.
-type WriteMetadata struct{ Value, Mask uint64 }
+type WriteMetadata struct {
+	Value uint64 `journal:"1"`
+	Mask  uint64 `journal:"2"`
+}
 
 var opWriteMetadata = nx(22)
 
@@ -210,7 +217,9 @@ func (a *WriteMetadata) format(p *printer) {
 }
 
 // GotoTable continues in a later table.
-type GotoTable struct{ Table uint8 }
+type GotoTable struct {
+	Table uint8 `journal:"1"`
+}
 
 func init() {
 	defineWord("goto_table", func(p *parser, arg string) Action { return &GotoTable{p.u8(arg)} })

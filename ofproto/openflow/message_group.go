@@ -35,11 +35,11 @@ const (
 
 // Bucket is one of a group's action sets. Before 1.5 the decoder numbers them from 0.
 type Bucket struct {
-	ID         uint32
-	Weight     uint16
-	WatchPort  Port   // or PortAny
-	WatchGroup uint32 // or GroupAny
-	Actions    []Action
+	ID         uint32   `journal:"1"`
+	Weight     uint16   `journal:"2"`
+	WatchPort  Port     `journal:"3"` // or PortAny
+	WatchGroup uint32   `journal:"4"` // or GroupAny
+	Actions    []Action `journal:"5"`
 }
 
 // Watches reports whether the bucket is live only while a port or a group is.
@@ -47,23 +47,23 @@ func (b *Bucket) Watches() bool { return b.WatchPort != PortAny || b.WatchGroup 
 
 // Selection is how a select group picks a bucket.
 type Selection struct {
-	Method string // "", "hash" or "dp_hash"
-	Param  uint64
-	Fields []MaskedField // for "hash"
+	Method string        `journal:"1"` // "", "hash" or "dp_hash"
+	Param  uint64        `journal:"2"`
+	Fields []MaskedField `journal:"3"` // for "hash"
 }
 
 // MaskedField is some bits of a field. Mask is as wide as the field, never nil.
 type MaskedField struct {
-	Field flow.FieldID
-	Mask  []byte
+	Field flow.FieldID `journal:"1"`
+	Mask  []byte       `journal:"2"`
 }
 
 // GroupDesc defines a group.
 type GroupDesc struct {
-	ID        uint32
-	Type      GroupType
-	Buckets   []Bucket
-	Selection Selection
+	ID        uint32    `journal:"1"`
+	Type      GroupType `journal:"2"`
+	Buckets   []Bucket  `journal:"3"`
+	Selection Selection `journal:"4"`
 }
 
 // GroupMod changes a group.

@@ -34,16 +34,17 @@ const (
 
 // Band is a rate, and what happens above it.
 type Band struct {
-	Type        BandType
-	Rate, Burst uint32
-	PrecLevel   uint8 // for BandDSCPRemark
+	Type      BandType `journal:"1"`
+	Rate      uint32   `journal:"2"`
+	Burst     uint32   `journal:"3"`
+	PrecLevel uint8    `journal:"4"` // for BandDSCPRemark
 }
 
 // MeterConfig defines a meter.
 type MeterConfig struct {
-	ID    uint32
-	Flags MeterFlags
-	Bands []Band
+	ID    uint32     `journal:"1"`
+	Flags MeterFlags `journal:"2"`
+	Bands []Band     `journal:"3"`
 }
 
 // MeterMod changes a meter.

@@ -32,8 +32,8 @@ const (
 
 // Hop is a neighbour's address, on the link of a device.
 type Hop struct {
-	Device string
-	Addr   netip.Addr
+	Device string     `journal:"1"`
+	Addr   netip.Addr `journal:"2"`
 }
 
 // Held is an encapsulated frame that lacks only its Ethernet destination.

@@ -8,10 +8,10 @@ import (
 
 // SavedNeighbor is a resolved neighbour, as another process needs it.
 type SavedNeighbor struct {
-	hop       Hop
-	mac       flow.MAC
-	static    bool
-	confirmed int64 // in Unix seconds
+	hop       Hop      `journal:"1"`
+	mac       flow.MAC `journal:"2"`
+	static    bool     `journal:"3"`
+	confirmed int64    `journal:"4"` // in Unix seconds
 }
 
 // Save lists the resolved neighbours.

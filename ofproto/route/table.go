@@ -27,15 +27,16 @@ type Query struct {
 
 // Route is a way out of the host. Gateway is not valid for a destination on the link.
 type Route struct {
-	Device       string
-	Gateway, Src netip.Addr
+	Device  string     `journal:"1"`
+	Gateway netip.Addr `journal:"2"`
+	Src     netip.Addr `journal:"3"`
 }
 
 // Entry is a row of a routing table.
 type Entry struct {
-	Prefix netip.Prefix
-	Mark   uint32 // that a packet must have; zero for any
-	Route
+	Prefix netip.Prefix `journal:"1"`
+	Mark   uint32       `journal:"2"` // that a packet must have; zero for any
+	Route  `journal:"3"`
 }
 
 // Source answers for the host. Kernel is one.

@@ -7,41 +7,27 @@ import (
 	"github.com/dpdkswitchd/dpdkswitchd/ofproto/openflow"
 )
 
-// The kinds of records about sets. Others may follow from FirstFreeRecord on.
-//
-// A record names an object by its address, which is its own for as long as
-// anything can count in it.
-const (
-	recordSet = iota
-	recordUseSet
-	recordActions
-	recordRule
-	recordRemoveRule
-	recordResetRule
-	recordCountRule
-	recordGroup
-	recordRemoveGroup
-	recordMeter
-	recordRemoveMeter
-	recordCountTable
-	recordCount
-	FirstFreeRecord
-)
-
+// The numbers are stored: a new action takes the next one.
 func init() {
-	journal.Register[openflow.Action](
-		&openflow.Bundle{}, &openflow.CT{}, &openflow.CTClear{}, &openflow.CheckPktLarger{}, &openflow.ClearActions{},
-		&openflow.Clone{}, &openflow.Conjunction{}, &openflow.Controller{}, &openflow.DecMPLSTTL{}, &openflow.DecTTL{},
-		&openflow.Decap{}, &openflow.DeleteField{}, &openflow.Encap{}, &openflow.Enqueue{}, &openflow.Exit{},
-		&openflow.FinTimeout{}, &openflow.GotoTable{}, &openflow.Group{}, &openflow.Learn{}, &openflow.Meter{},
-		&openflow.Move{}, &openflow.Multipath{}, &openflow.NAT{}, &openflow.Note{}, &openflow.Output{},
-		&openflow.OutputReg{}, &openflow.OutputTrunc{}, &openflow.PopMPLS{}, &openflow.PopQueue{}, &openflow.PopVLAN{},
-		&openflow.PushMPLS{}, &openflow.PushVLAN{}, &openflow.Resubmit{}, &openflow.SetField{}, &openflow.SetQueue{},
-		&openflow.SetVLANPCP{}, &openflow.SetVLANVID{}, &openflow.StackPop{}, &openflow.StackPush{},
-		&openflow.WriteActions{}, &openflow.WriteMetadata{},
-	)
+	journal.Register(map[uint64]openflow.Action{
+		1: &openflow.Bundle{}, 2: &openflow.CT{}, 3: &openflow.CTClear{}, 4: &openflow.CheckPktLarger{},
+		5: &openflow.ClearActions{}, 6: &openflow.Clone{}, 7: &openflow.Conjunction{}, 8: &openflow.Controller{},
+		9: &openflow.DecMPLSTTL{}, 10: &openflow.DecTTL{}, 11: &openflow.Decap{}, 12: &openflow.DeleteField{},
+		13: &openflow.Encap{}, 14: &openflow.Enqueue{}, 15: &openflow.Exit{}, 16: &openflow.FinTimeout{},
+		17: &openflow.GotoTable{}, 18: &openflow.Group{}, 19: &openflow.Learn{}, 20: &openflow.Meter{},
+		21: &openflow.Move{}, 22: &openflow.Multipath{}, 23: &openflow.NAT{}, 24: &openflow.Note{},
+		25: &openflow.Output{}, 26: &openflow.OutputReg{}, 27: &openflow.OutputTrunc{}, 28: &openflow.PopMPLS{},
+		29: &openflow.PopQueue{}, 30: &openflow.PopVLAN{}, 31: &openflow.PushMPLS{}, 32: &openflow.PushVLAN{},
+		33: &openflow.Resubmit{}, 34: &openflow.SetField{}, 35: &openflow.SetQueue{}, 36: &openflow.SetVLANPCP{},
+		37: &openflow.SetVLANVID{}, 38: &openflow.StackPop{}, 39: &openflow.StackPush{}, 40: &openflow.WriteActions{},
+		41: &openflow.WriteMetadata{},
+	})
 }
 
+// journalledTables counts the tables in the record of a set: all that OpenFlow can number.
+const journalledTables = int(openflow.MaxTable) + 1
+
+// address is how a record names an object. It is the object's own for as long as anything can count in it.
 func address[T any](object *T) uint64 { return uint64(uintptr(unsafe.Pointer(object))) }
 
 // address differs from that of the set's first table.
@@ -59,9 +45,9 @@ type Journal struct {
 // Snapshot writes all of a set, which takes the place of any other of its name.
 func (j *Journal) Snapshot(name string, s *Set) {
 	j.current = s
-	j.Uint(recordSet, s.address())
+	j.Begin(journal.KindSet, s.address())
 	j.Bytes([]byte(name))
-	for i := range s.Tables {
+	for i := range journalledTables {
 		t := &s.Tables[i]
 		j.Uint(address(t), t.Lookups, t.Matches)
 	}
@@ -79,7 +65,7 @@ func (j *Journal) Snapshot(name string, s *Set) {
 func (j *Journal) use(s *Set) {
 	if j.current != s {
 		j.current = s
-		j.Uint(recordUseSet, s.address())
+		j.Begin(journal.KindUseSet, s.address())
 	}
 }
 
@@ -88,8 +74,7 @@ func (j *Journal) Change(s *Set, diff *Diff) {
 	j.use(s)
 	for i := range diff.Rules {
 		if change := &diff.Rules[i]; change.Kind == Removed {
-			j.Uint(recordRemoveRule, address(change.Rule))
-			j.Spill()
+			j.Begin(journal.KindRemoveRule, address(change.Rule))
 		}
 	}
 	for i := range diff.Rules {
@@ -101,40 +86,37 @@ func (j *Journal) Change(s *Set, diff *Diff) {
 		if g := s.Groups[id]; g != nil {
 			j.group(g, false)
 		} else {
-			j.Uint(recordRemoveGroup, uint64(id))
+			j.Begin(journal.KindRemoveGroup, uint64(id))
 		}
 	}
 	for id := range diff.Meters {
 		if m := s.Meters[id]; m != nil {
 			j.meter(m)
 		} else {
-			j.Uint(recordRemoveMeter, uint64(id))
+			j.Begin(journal.KindRemoveMeter, uint64(id))
 		}
 	}
 }
 
 func (j *Journal) meter(m *Meter) {
-	j.Uint(recordMeter)
+	j.Begin(journal.KindMeter)
 	j.Value(m)
 }
 
 func (j *Journal) rule(r *Rule, withCounters bool) {
 	if a := r.Actions; a.journalled != j {
 		a.journalled = j
-		j.Uint(recordActions, address(a))
+		j.Begin(journal.KindActions, address(a))
 		j.Value(&a.List)
 	}
-	j.Uint(recordRule, address(r), uint64(r.table), uint64(r.Priority()), uint64(len(r.Mask())))
+	j.Begin(journal.KindRule, address(r), uint64(r.table), uint64(r.Priority()), uint64(len(r.Mask())))
 	for i, bits := range r.Mask() {
-		j.Uint(uint64(bits.Word))
-		j.Word(bits.Mask)
-		j.Word(r.Values()[i])
+		j.MatchWord(bits.Word, bits.Mask, r.Values()[i])
 	}
 	j.Uint(address(r.Actions), r.Cookie, uint64(r.Importance), uint64(r.Flags))
 	j.Word(uint64(r.created))
 	j.timeouts(r)
 	j.counters(withCounters, r.Packets, r.Bytes)
-	j.Spill()
 }
 
 func (j *Journal) timeouts(r *Rule) {
@@ -151,14 +133,13 @@ func (j *Journal) counters(given bool, packets, bytes uint64) {
 }
 
 func (j *Journal) group(g *Group, withCounters bool) {
-	j.Uint(recordGroup)
+	j.Begin(journal.KindGroup)
 	j.Value(&g.GroupDesc)
 	j.Word(uint64(g.created))
 	for _, c := range append([]*openflow.Counter{g.total}, g.buckets...) {
 		// A changed group keeps some counters of the old one, and has some new ones.
 		j.Counter(c, withCounters || *c == openflow.Counter{})
 	}
-	j.Spill()
 }
 
 // Counter writes, within a record, what Replay.Counter reads.
@@ -169,7 +150,7 @@ func (j *Journal) Counter(c *openflow.Counter, withValue bool) {
 
 // Count reports a credit to a counter of a group, or one that Counter wrote.
 func (j *Journal) Count(c *openflow.Counter, packets, bytes uint64) {
-	j.Uint(recordCount, address(c), packets, bytes)
+	j.Begin(journal.KindCount, address(c), packets, bytes)
 }
 
 // VisitCounters visits the counters of the group and of a range of its buckets.
@@ -188,15 +169,14 @@ func (j *Journal) CounterAccount(c *openflow.Counter) { j.Uint(address(c), 0) }
 
 // CountTable reports a Table.Credit.
 func (j *Journal) CountTable(t *Table, lookups, matches uint64) {
-	j.Uint(recordCountTable, address(t), lookups, matches)
+	j.Begin(journal.KindCountTable, address(t), lookups, matches)
 }
 
 // CountRule reports a credit to a rule, and how its timeouts now stand.
 func (j *Journal) CountRule(r *Rule, packets, bytes uint64) {
-	j.Uint(recordCountRule, address(r), packets, bytes)
+	j.Begin(journal.KindCountRule, address(r), packets, bytes)
 	j.timeouts(r)
-	j.Spill()
 }
 
 // ResetRule reports a Rule.ResetCounters.
-func (j *Journal) ResetRule(r *Rule) { j.Uint(recordResetRule, address(r)) }
+func (j *Journal) ResetRule(r *Rule) { j.Begin(journal.KindResetRule, address(r)) }

@@ -11,9 +11,9 @@ import (
 
 // Meter is a meter. Its buckets and counters live in the forwarder.
 type Meter struct {
-	openflow.MeterConfig
-	Datapath datapath.MeterID
-	Created  time.Time
+	openflow.MeterConfig `journal:"1"`
+	Datapath             datapath.MeterID `journal:"2"`
+	Created              time.Time        `journal:"3"`
 }
 
 // SetMeter adds or replaces a meter.

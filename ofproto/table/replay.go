@@ -13,7 +13,7 @@ var errRecord = errors.New("a record of the journal makes no sense")
 
 // Replay makes sets from the records of a Journal. Their tables have no limits.
 type Replay struct {
-	*journal.Decoder
+	*journal.Reader
 	// Sets holds the latest set of each name.
 	Sets map[string]*Set
 
@@ -29,8 +29,8 @@ type replayedRule struct {
 }
 
 // NewReplay starts on a journal.
-func NewReplay(d *journal.Decoder) *Replay {
-	return &Replay{Decoder: d, Sets: map[string]*Set{}, objects: map[uint64]any{}, rules: map[uint64]replayedRule{}, current: NewSet()}
+func NewReplay(r *journal.Reader) *Replay {
+	return &Replay{Reader: r, Sets: map[string]*Set{}, objects: map[uint64]any{}, rules: map[uint64]replayedRule{}, current: NewSet()}
 }
 
 // known reads an address, and returns what had it, or else a dummy: credits may
@@ -42,44 +42,44 @@ func known[T any](p *Replay) *T {
 	return new(T)
 }
 
-// Record reads the rest of a record whose kind is below FirstFreeRecord.
-func (p *Replay) Record(kind uint64) {
+// Record reads a record about sets, and leaves any other alone.
+func (p *Replay) Record(kind journal.Kind) {
 	switch kind {
-	case recordSet:
+	case journal.KindSet:
 		p.set()
-	case recordUseSet:
+	case journal.KindUseSet:
 		if p.current = known[Set](p); p.current.Groups == nil {
 			p.Fail(errRecord)
 		}
-	case recordActions:
+	case journal.KindActions:
 		var list []openflow.Action
 		id := p.Uint()
 		if p.Value(&list); p.Err() == nil {
 			p.objects[id] = p.current.actions.intern(list)
 		}
-	case recordRule:
+	case journal.KindRule:
 		p.rule()
-	case recordRemoveRule:
+	case journal.KindRemoveRule:
 		p.removeRule(p.Uint())
-	case recordResetRule:
+	case journal.KindResetRule:
 		if r := p.rules[p.Uint()]; r.Rule != nil {
 			r.ResetCounters()
 		}
-	case recordCountRule:
+	case journal.KindCountRule:
 		p.countRule()
-	case recordGroup:
+	case journal.KindGroup:
 		p.group()
-	case recordRemoveGroup:
+	case journal.KindRemoveGroup:
 		delete(p.current.Groups, uint32(p.Uint()))
-	case recordMeter:
+	case journal.KindMeter:
 		m := new(Meter)
 		p.Value(m)
 		p.current.Meters[m.ID] = m
-	case recordRemoveMeter:
+	case journal.KindRemoveMeter:
 		delete(p.current.Meters, uint32(p.Uint()))
-	case recordCountTable:
+	case journal.KindCountTable:
 		known[Table](p).Credit(p.Uint(), p.Uint())
-	case recordCount:
+	case journal.KindCount:
 		credit(known[openflow.Counter](p), p.Uint(), p.Uint())
 	}
 }
@@ -87,7 +87,7 @@ func (p *Replay) Record(kind uint64) {
 func (p *Replay) set() {
 	s := NewSet()
 	p.current, p.objects[p.Uint()], p.Sets[string(p.Bytes())] = s, s, s
-	for i := range s.Tables {
+	for i := range journalledTables {
 		t := &s.Tables[i]
 		p.objects[p.Uint()] = t
 		t.Credit(p.Uint(), p.Uint())
@@ -103,8 +103,7 @@ func (p *Replay) rule() {
 	r.table, p.match = uint8(p.Uint()), flow.Match{}
 	priority := uint16(p.Uint())
 	for range p.Count() {
-		w := p.Uint() % uint64(flow.NumWords)
-		p.match.Mask.Words()[w], p.match.Key.Words()[w] = p.Word(), p.Word()
+		p.MatchWord(&p.match)
 	}
 	r.Actions, _ = p.objects[p.Uint()].(*Actions)
 	r.Cookie, r.Importance, r.Flags, r.created = p.Uint(), uint16(p.Uint()), openflow.FlowFlags(p.Uint()), instant(p.Word())

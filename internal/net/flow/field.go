@@ -1,6 +1,9 @@
 package flow
 
-import "strings"
+import (
+	"fmt"
+	"strings"
+)
 
 // FieldID names a row of the field table. The order is the one in which a
 // match is written out.
@@ -263,4 +266,18 @@ func indexFields() (names map[string]FieldID, codes [5][128]FieldID) {
 	}
 	delete(names, "")
 	return names, codes
+}
+
+// AppendBinary appends the field's name, which unlike its number is the same in every version.
+func (id FieldID) AppendBinary(b []byte) ([]byte, error) { return append(b, fields[id].Name...), nil }
+
+// UnmarshalBinary reads what AppendBinary wrote.
+func (id *FieldID) UnmarshalBinary(name []byte) error {
+	for *id = fieldNames[string(name)]; fields[*id].Name != string(name); { // an alias has taken the name
+		if *id++; *id == NumFields {
+			*id = NoField
+			return fmt.Errorf("there is no field %q", name)
+		}
+	}
+	return nil
 }

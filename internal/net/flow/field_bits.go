@@ -11,9 +11,9 @@ import (
 // any length that holds the bits. The TLVMap matters only to tun_metadata, and
 // may be nil. No method looks at the field's prerequisite.
 type Subfield struct {
-	Field  FieldID
-	Offset uint16
-	Bits   uint16
+	Field  FieldID `journal:"1"`
+	Offset uint16  `journal:"2"`
+	Bits   uint16  `journal:"3"`
 }
 
 // Size returns the bytes that hold the subfield's value.

@@ -7,18 +7,18 @@ import (
 
 // TLV binds a Geneve option to a tun_metadata field.
 type TLV struct {
-	Class uint16
-	Type  uint8
-	Len   uint8 // bytes of data, a multiple of 4
-	Index uint8 // of the field
+	Class uint16 `journal:"1"`
+	Type  uint8  `journal:"2"`
+	Len   uint8  `journal:"3"` // bytes of data, a multiple of 4
+	Index uint8  `journal:"4"` // of the field
 }
 
 // TLVMap places the tun_metadata fields in Key.TunOpts. It is immutable, and a
 // nil map is empty. A field keeps its place for as long as it is mapped.
 type TLVMap struct {
-	mapped  uint64
-	tlvs    [NumTunMetadata]TLV
-	offsets [NumTunMetadata]uint8
+	mapped  uint64                `journal:"1"`
+	tlvs    [NumTunMetadata]TLV   `journal:"2"`
+	offsets [NumTunMetadata]uint8 `journal:"3"`
 }
 
 // TLVSpace is the bytes of option data that a TLVMap can place.
