@@ -11,7 +11,7 @@ import (
 // DatabaseName is the name of the schema that describes a switch.
 const DatabaseName = "Open_vSwitch"
 
-const schemaVersion = "8.3.1"
+const schemaVersion = "8.8.0"
 
 const (
 	switchTable     = "Open_vSwitch"
@@ -24,7 +24,7 @@ const (
 	sslTable        = "SSL"
 )
 
-// Schema returns the schema of a new database: that of Open vSwitch 3.1, so
+// Schema returns the schema of a new database: that of Open vSwitch 3.5 to 4.0, so
 // that every client finds the tables and columns that it knows.
 var Schema = sync.OnceValue(func() *ovsdb.Schema {
 	schema, err := ovsdb.NewSchema(DatabaseName, schemaVersion, schemaTables()...)
@@ -163,7 +163,7 @@ func schemaTables() []ovsdb.Table {
 			"flow_limit":      maybe(atLeast(0)),
 			"overflow_policy": maybe(words("evict refuse")),
 			"groups":          many(text),
-			"prefixes":        many(text).Sized(0, 3),
+			"prefixes":        many(text).Sized(0, 4),
 			"external_ids":    texts,
 		}),
 		table(shape{Name: "Mirror"}, columns{
@@ -173,6 +173,7 @@ func schemaTables() []ovsdb.Table {
 			"select_vlan":                     vlans,
 			"output_port":                     maybe(ovsdb.WeakRef(portTable)),
 			"output_vlan":                     maybe(span(1, 4095)),
+			"filter":                          maybe(text),
 			"snaplen":                         maybe(span(14, 65535)),
 			"~statistics":                     counters,
 			"external_ids":                    texts,
@@ -182,9 +183,10 @@ func schemaTables() []ovsdb.Table {
 		}),
 		table(shape{Name: "Queue", IsRoot: true}, columns{"dscp": maybe(span(0, 63)), "other_config external_ids": texts}),
 		table(shape{Name: "Datapath"}, columns{
-			"datapath_version": one(text), "ct_zones": mapping(span(0, 65535), ref("CT_Zone")), "capabilities external_ids": texts,
+			"datapath_version": one(text), "ct_zones": mapping(span(0, 65535), ref("CT_Zone")), "ct_zone_default_limit": maybe(u32),
+			"capabilities external_ids": texts,
 		}),
-		table(shape{Name: "CT_Zone"}, columns{"timeout_policy": maybe(ref("CT_Timeout_Policy")), "external_ids": texts}),
+		table(shape{Name: "CT_Zone"}, columns{"timeout_policy": maybe(ref("CT_Timeout_Policy")), "limit": maybe(u32), "external_ids": texts}),
 		table(shape{Name: "CT_Timeout_Policy"}, columns{
 			"timeouts": mapping(words(`icmp_first icmp_reply udp_first udp_single udp_multiple tcp_syn_sent tcp_syn_sent2 tcp_syn_recv
 				tcp_established tcp_retransmit tcp_unack tcp_fin_wait tcp_close_wait tcp_last_ack tcp_time_wait tcp_close`), u32),
@@ -201,10 +203,11 @@ func schemaTables() []ovsdb.Table {
 		}),
 		table(shape{Name: "IPFIX"}, columns{
 			"targets": many(text), "sampling": maybe(span(1, math.MaxUint32)), "cache_active_timeout": maybe(span(0, 4200)),
-			"cache_max_flows obs_domain_id obs_point_id": maybe(u32), "other_config external_ids": texts,
+			"cache_max_flows obs_domain_id obs_point_id": maybe(u32), "stats_interval template_interval": maybe(span(1, 3600)),
+			"other_config external_ids": texts,
 		}),
 		table(shape{Name: "Flow_Sample_Collector_Set", IsRoot: true, Indexes: [][]string{{"id", "bridge"}}}, columns{
-			"id": one(u32), "bridge": one(ref(bridgeTable)), "ipfix": maybe(ref("IPFIX")), "external_ids": texts,
+			"id": one(u32), "bridge": one(ref(bridgeTable)), "ipfix": maybe(ref("IPFIX")), "local_group_id": maybe(u32), "external_ids": texts,
 		}),
 		table(shape{Name: "AutoAttach"}, columns{
 			"system_name system_description": one(text), "mappings": mapping(span(0, 1<<24-1), span(0, 4095)),

@@ -20,7 +20,15 @@ func TestSchemaEqualsTheStockOne(t *testing.T) {
 		t.Fatal(err)
 	}
 	if stock.Version != schemaVersion {
-		t.Skipf("the installed schema is %s, and ours is %s", stock.Version, schemaVersion)
+		t.Logf("the installed schema is %s, so only its columns are looked for in %s", stock.Version, schemaVersion)
+		for _, table := range stock.Tables {
+			for _, column := range table.Columns {
+				if ours := Schema().Table(table.Name); ours == nil || ours.Column(column.Name) == nil {
+					t.Errorf("%s lacks %s", table.Name, column.Name)
+				}
+			}
+		}
+		return
 	}
 	tables := func(s *ovsdb.Schema) []string {
 		_, after, _ := strings.Cut(s.JSON(), `"tables"`)
