@@ -127,7 +127,7 @@ func TestTraceExplainsThePipeline(t *testing.T) {
 	got := b.Appctl("ofproto/trace", "br0", "in_port=p1,udp,nw_ttl=9")
 	for _, want := range []string{
 		" 0. ip, priority 32768\n    dec_ttl\n    goto_table:1", " 1. priority 5", "not sent back to its input port", "there is no port 7",
-		"nw_ttl=8", "Megaflow: recirc_id=0,ip,in_port=1,nw_ttl=9", "Datapath actions: drop",
+		"nw_ttl=8", "Megaflow: recirc_id=0,ip,in_port=1\n", "Datapath actions: drop",
 	} {
 		if !strings.Contains(got, want) {
 			t.Errorf("the trace lacks %q:\n%s", want, got)

@@ -30,6 +30,10 @@ type Set struct {
 	Value, Mask uint64 // as flow.Key.Words holds them
 }
 
+// DecTTL lowers the TTL or hop limit of an IP packet. Its megaflow must match no
+// packet whose TTL would run out.
+type DecTTL struct{ By uint8 }
+
 // PushVLAN adds an outer tag. flow.VLANPresent in TCI is ignored.
 type PushVLAN struct{ TPID, TCI uint16 }
 

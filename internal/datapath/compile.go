@@ -119,6 +119,10 @@ func (a Set) compile(c *compiler) {
 	emit(c, OpSet, SetOperand{Word: uint64(a.Word), Value: a.Value & a.Mask, Mask: a.Mask})
 }
 
+func (a DecTTL) compile(c *compiler) {
+	emit(c, OpSet, SetOperand{Word: uint64(flow.WordIP), LowerTTL: uint64(a.By)})
+}
+
 func (a Hash) compile(c *compiler) {
 	if a.Symmetric {
 		emit(c, OpSymmetricHash, a.Basis)

@@ -18,13 +18,19 @@ import (
 // The header of any other program describes only the rewrites at its start.
 type Program struct {
 	Edits Edits
-	TTL   uint8  // to store, unless it is zero
-	rest  uint16 // see Rest
+	TTL   TTLEdit
+	rest  uint8 // in words; see Rest
 	Exit  Exit
 	// The first 12 bytes of the frame become (bytes & Keep) | Store.
 	KeepLow, StoreLow   uint64
 	KeepHigh, StoreHigh uint32
 }
+
+// TTLEdit is a change to the TTL. Its zero value is none.
+type TTLEdit struct{ clear, add uint8 }
+
+// Of returns what becomes of a TTL.
+func (e TTLEdit) Of(ttl uint8) uint8 { return ttl&^e.clear + e.add }
 
 // Edits is the set of changes that a program's header asks for.
 type Edits uint8
@@ -55,7 +61,7 @@ func ProgramOf(code []uint64) *Program { return (*Program)(unsafe.Pointer(&code[
 func (p *Program) Ops() *Op { return (*Op)(unsafe.Add(unsafe.Pointer(p), unsafe.Sizeof(*p))) }
 
 // Rest returns the first op behind those that EditHeaders stands for.
-func (p *Program) Rest() *Op { return (*Op)(unsafe.Add(unsafe.Pointer(p.Ops()), p.rest)) }
+func (p *Program) Rest() *Op { return (*Op)(unsafe.Add(unsafe.Pointer(p.Ops()), uintptr(p.rest)*8)) }
 
 const (
 	ttlBits = 0xff << (8 * (unsafe.Offsetof(flow.Key{}.IPTTL) % 8))
@@ -72,8 +78,8 @@ func (p *Program) summarize() {
 		p.Exit = ExitDropped
 		return
 	}
-	for ; op.Code == OpSet && p.rest < math.MaxInt16 && p.absorb(Operand[SetOperand](op)); op = op.Next() {
-		p.Edits, p.rest = EditHeaders, p.rest+uint16(op.words*8)
+	for ; op.Code == OpSet && p.rest < math.MaxInt8 && p.absorb(Operand[SetOperand](op)); op = op.Next() {
+		p.Edits, p.rest = EditHeaders, p.rest+uint8(op.words)
 	}
 	edits := p.Edits
 	for ; op.editsTags(); op = op.Next() {
@@ -91,8 +97,9 @@ func (p *Program) absorb(set *SetOperand) bool {
 		p.KeepLow, p.StoreLow = p.KeepLow&^set.Mask, p.StoreLow&^set.Mask|set.Value
 	case set.IsAddresses():
 		p.KeepHigh, p.StoreHigh = p.KeepHigh&^uint32(set.Mask), p.StoreHigh&^uint32(set.Mask)|uint32(set.Value)
-	case set.IsTTL() && set.Value != 0:
-		p.TTL = uint8(set.Value / (ttlBits / 0xff))
+	case set.IsTTL():
+		edit := set.TTL()
+		p.TTL = TTLEdit{p.TTL.clear | edit.clear, edit.Of(p.TTL.add)}
 	default:
 		return false
 	}
@@ -148,7 +155,7 @@ func Operand[T any](o *Op) *T { return (*T)(unsafe.Add(unsafe.Pointer(o), unsafe
 // Operands that differ from their action have no padding, so that equal actions
 // compile to equal bytes.
 type (
-	SetOperand      struct{ Word, Value, Mask uint64 }
+	SetOperand      struct{ Word, Value, Mask, LowerTTL uint64 } // the last is for DecTTL alone
 	PushMPLSOperand struct{ EthType, Entry uint32 }
 
 	CheckLengthOperand struct {
@@ -163,7 +170,15 @@ func (s *SetOperand) IsAddresses() bool {
 }
 
 // IsTTL reports whether only the TTL is set.
-func (s *SetOperand) IsTTL() bool { return s.Word == uint64(flow.WordIP) && s.Mask == ttlBits }
+func (s *SetOperand) IsTTL() bool {
+	return s.Word == uint64(flow.WordIP) && s.Mask == ttlBits || s.LowerTTL != 0
+}
+
+// TTL returns the change, if IsTTL.
+func (s *SetOperand) TTL() TTLEdit {
+	const unit = ttlBits / 0xff
+	return TTLEdit{uint8(s.Mask / unit), uint8(s.Value/unit - s.LowerTTL)}
+}
 
 func (s *SetOperand) isTCI() bool {
 	return s.Word == uint64(flow.WordEthType) && s.Mask&^(0xffff<<tciShift) == 0

@@ -226,6 +226,11 @@ func walk(key flow.Key, length int, lookUp func(*flow.Key) []datapath.Action) (s
 			switch a := action.(type) {
 			case datapath.Set:
 				k.Words()[a.Word] = k.Words()[a.Word]&^a.Mask | a.Value
+				if flow.NeedsIP.Holds(&k, nil) {
+					k.SetTTL(k.IPTTL)
+				}
+			case datapath.DecTTL:
+				k.SetTTL(k.IPTTL - a.By)
 			case datapath.Output:
 				sent = append(sent, fmt.Sprintf("%d %s %x", a.Port, headers, k.Words()[:flow.WordInPort]), fmt.Sprint(k.IPv6Dst))
 			case datapath.Hash:

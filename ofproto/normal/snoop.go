@@ -48,7 +48,7 @@ const (
 func (t *GroupTable) Snoop(frame []byte, p *Port, vlan uint16, now time.Time) {
 	var key flow.Key
 	b := packet.NewBuffer(frame)
-	if b.Layers = key.Extract(frame, flow.MaxVLANs); b.Layers.L4 == 0 || key.IPFrag != 0 || p.removed {
+	if b.Layers = key.Extract(frame, flow.MaxVLANs); b.Layers.L4 == 0 || key.IsFragment() || p.removed {
 		return
 	}
 	kind, message := MessageOf(key.IPProto, key.L4Src[1]), b.Segment()

@@ -48,6 +48,8 @@ func (f Formatter) action(headers *flow.Key, action datapath.Action) string {
 			return fmt.Sprintf("trunc(%d),%s", a.MaxLen, f.port(a.Port))
 		}
 		return f.port(a.Port)
+	case datapath.DecTTL:
+		return strings.Repeat(",dec_ttl", int(a.By))[1:]
 	case datapath.PushVLAN:
 		tpid := ""
 		if a.TPID != packet.EthVLAN {

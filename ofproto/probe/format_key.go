@@ -112,7 +112,25 @@ func (f Formatter) Match(key, mask *flow.Key) string {
 		recirculation = fmt.Sprintf("%#x", id)
 	}
 	parts := []string{"recirc_id(" + recirculation + ")", "in_port(" + f.port(datapath.PortID(key.InPort.Get())) + ")"}
-	return strings.Join(append(parts, formatAttributes(key, key, mask)...), ",")
+	parts = append(parts, formatAttributes(key, key, mask)...)
+	if bound := formatTTLBound(key, mask); bound != "" {
+		parts = append(parts, bound)
+	}
+	return strings.Join(parts, ",")
+}
+
+// formatTTLBound describes what a megaflow that lowers the TTL asks of it.
+func formatTTLBound(key, mask *flow.Key) string {
+	switch {
+	case mask.IPTTL == 0xff:
+	case key.IPFrag&mask.IPFrag&flow.TTLSpent != 0:
+		return "ttl(<=1)"
+	case ^key.IPFrag&mask.IPFrag&flow.TTLLow != 0:
+		return fmt.Sprintf("ttl(>=%d)", flow.AmpleTTL)
+	case mask.IPFrag&flow.TTLSpent != 0:
+		return "ttl(>1)"
+	}
+	return ""
 }
 
 // formatAttributes describes the masked bits of values, in the headers that a packet has.

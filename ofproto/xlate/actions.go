@@ -72,7 +72,7 @@ func (x *translation) do(action openflow.Action) bool {
 	case *openflow.PopQueue:
 		x.setQueue(0)
 	case *openflow.DecTTL:
-		return !x.has(flow.NeedsIP) || x.decrement(&x.key.IPTTL, a.ControllerIDs)
+		return !x.has(flow.NeedsIP) || x.decTTL(a.ControllerIDs)
 
 	case *openflow.SetVLANVID:
 		x.setTCI(a.VID, vidMask, a.PushIfNeeded)
@@ -179,19 +179,6 @@ func (x *translation) setQueue(queue uint32) {
 	var value flow.U32
 	value.Set(queue)
 	write(x, &x.key.Priority, value)
-}
-
-// decrement lowers a TTL, or if it has run out tells controllers and reports false.
-func (x *translation) decrement(ttl *uint8, controllers []uint16) bool {
-	if left := read(x, ttl); left > 1 {
-		write(x, ttl, left-1)
-		return true
-	}
-	x.note("the TTL has run out")
-	for _, id := range controllers {
-		x.controller(&openflow.Controller{MaxLen: openflow.WholePacket, ID: id, Reason: openflow.ReasonInvalidTTL})
-	}
-	return false
 }
 
 func (x *translation) clone(actions []openflow.Action) {

@@ -29,12 +29,13 @@ type wire struct {
 // writes reach the real packet only when something is about to look at it. There
 // are none when a copy is made, so they need not be saved with the packet's state.
 type writes struct {
+	lowerBy    uint8 // of the TTL, ahead of the rest
 	dirtyWords uint32
 	pending    [flow.WordPriority + 1]pendingWrite
 }
 
 func (w *writes) discardWrites() {
-	for ; w.dirtyWords != 0; w.dirtyWords &= w.dirtyWords - 1 {
+	for w.lowerBy = 0; w.dirtyWords != 0; w.dirtyWords &= w.dirtyWords - 1 {
 		w.pending[bits.TrailingZeros32(w.dirtyWords)] = pendingWrite{}
 	}
 }
@@ -72,6 +73,7 @@ func (x *translation) willWrite(w flow.Word, bits uint64) {
 
 // flush brings the real packet in line with the key.
 func (x *translation) flush() {
+	x.flushTTL()
 	for dirty := x.dirtyWords; dirty != 0; dirty &= dirty - 1 {
 		w := flow.Word(bits.TrailingZeros32(dirty))
 		p, value := &x.pending[w], x.key.Words()[w]
@@ -182,7 +184,7 @@ func affectsRest(action datapath.Action) bool {
 func trim(actions []datapath.Action) []datapath.Action {
 	for len(actions) > 0 {
 		switch actions[len(actions)-1].(type) {
-		case datapath.Set, datapath.PushVLAN, datapath.PopVLAN, datapath.PushMPLS, datapath.PopMPLS,
+		case datapath.Set, datapath.DecTTL, datapath.PushVLAN, datapath.PopVLAN, datapath.PushMPLS, datapath.PopMPLS,
 			datapath.PushEthernet, datapath.PopEthernet, datapath.TunnelPush:
 			actions = actions[:len(actions)-1]
 		default:

@@ -66,6 +66,8 @@ type packetState struct {
 	// fixed marks the bits of key that do not come from the packet that arrived.
 	// The words from flow.WordTunID on never do.
 	fixed [flow.WordTunID]uint64
+	// lowered is by how much the key's TTL is less than the one that arrived, unless it is fixed.
+	lowered uint8
 	wire
 	sizing   sizing
 	rewrites int       // by the flows, while the bridge has mirrors
@@ -246,5 +248,6 @@ func (x *translation) end() *Result {
 		r.Effects, r.Changes, r.States = r.Effects[:0], r.Changes[:0], r.States[:0]
 	}
 	r.Actions = unwrapTail(trim(r.Actions))
+	r.completeTTL()
 	return r
 }

@@ -66,7 +66,9 @@ func (s *twoBridges) check(err error) {
 func (s *twoBridges) packet(text string) *flow.Key {
 	m, err := openflow.Syntax{}.ParseMatch(text)
 	s.check(err)
-	m.Key.InPort.Set(2)
+	if m.Key.InPort.Set(2); flow.NeedsIP.Holds(&m.Key, nil) {
+		m.Key.SetTTL(m.Key.IPTTL)
+	}
 	if m.Key.VLANTCI.Get() != 0 {
 		m.Key.VLANTPID.Set(0x8100)
 	}
@@ -109,7 +111,11 @@ func TestTranslations(t *testing.T) {
 		{"one unread bit", "actions=load:1->eth_dst[0],3", "udp", "", "set(eth(dst=00:00:00:00:00:01/00:00:00:00:00:01)),3"},
 		{"move", "udp,actions=move:udp_src[0..7]->udp_dst[8..15],3", "udp,udp_src=1", unchecked, "set(udp(dst=256/0xff00)),3"},
 		{"a header that is not there", "actions=write_actions(mod_tp_dst:1,mod_nw_ttl:3,3)", "arp", "eth_type(0x0806)", "3"},
-		{"TTL", "ip,actions=dec_ttl,3", "ip,nw_ttl=9", ip + ",ipv4(ttl=9)", "set(ipv4(ttl=8)),3"},
+		{"TTL", "ip,actions=dec_ttl,3", "ip,nw_ttl=2", ip + ",ttl(>1)", "dec_ttl,3"},
+		{"a spent TTL", "ip,actions=dec_ttl,3", "ip,nw_ttl=1", ip + ",ttl(<=1)", "userspace(cookie=ID)"},
+		{"two hops", "ip,actions=dec_ttl,3,dec_ttl,dec_ttl,4", "ip,nw_ttl=8", ip + ",ttl(>=8)", "dec_ttl,3,dec_ttl,dec_ttl,4"},
+		{"two hops with a low TTL", "ip,actions=dec_ttl,dec_ttl,3", "ip,nw_ttl=3", ip + ",ipv4(ttl=3)", "dec_ttl,set(ipv4(ttl=1)),3"},
+		{"a lowered TTL is read whole", "ip,actions=dec_ttl,move:nw_ttl[0]->reg0[0],3", "ip,nw_ttl=9", ip + ",ipv4(ttl=9)", "dec_ttl,3"},
 		{"TTL expiry ends one list", "actions=resubmit(,1),4; table=1,ip,actions=dec_ttl,3", "ip,nw_ttl=1", unchecked, "userspace(cookie=ID),4"},
 		{"exit keeps the action set", "actions=write_actions(4),goto_table:1; table=1,actions=resubmit(,2),3; table=2,actions=exit", "udp", "", "4"},
 		{"order of the action set", "ip,actions=write_actions(4,mod_vlan_vid:5,3,push_vlan:0x88a8),goto_table:1; table=1,actset_output=3,actions=4",

@@ -30,7 +30,7 @@ func hashConnections(group []*flow.Packet, hashes []uint32, basis uint32, symmet
 		if binary.LittleEndian.Uint16(pkt.EthType[:]) != loadedIPv4 {
 			addresses = foldAddresses(pkt)
 		}
-		if pkt.IPFrag != 0 || pkt.Buf.Layers.L4 == 0 {
+		if pkt.IsFragment() || pkt.Buf.Layers.L4 == 0 {
 			proto = 0
 		}
 		ports &= portBits[proto]

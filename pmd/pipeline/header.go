@@ -74,12 +74,14 @@ func editHeaders(code unsafe.Pointer, frames []*packet.Buffer, programs []datapa
 	for i, b := range frames {
 		frame, l3, program := b.Data(), b.Layers.L3, programAt(code, programs[i])
 		editAddresses(program, frame)
-		if ttl := program.TTL; ttl != 0 && l3 != 0 {
+		if ttl := program.TTL; ttl != (datapath.TTLEdit{}) && l3 != 0 {
 			header := unsafe.Add(frame, l3)
 			if ethType := binary.LittleEndian.Uint16((*[2]byte)(unsafe.Add(header, -2))[:]); ethType == loadedIPv4 {
-				(*packet.IPv4)(header).SetTTL(ttl)
+				ip := (*packet.IPv4)(header)
+				ip.SetTTL(ttl.Of(ip.TTL()))
 			} else if ethType == loadedIPv6 {
-				(*packet.IPv6)(header).SetHopLimit(ttl)
+				ip := (*packet.IPv6)(header)
+				ip.SetHopLimit(ttl.Of(ip.HopLimit()))
 			}
 		}
 	}
@@ -89,8 +91,8 @@ func editHeaders(code unsafe.Pointer, frames []*packet.Buffer, programs []datapa
 func editKeys(program *datapath.Program, group []*flow.Packet) {
 	for _, pkt := range group {
 		editAddresses(program, unsafe.Pointer(&pkt.Key))
-		if ethType := network(pkt); program.TTL != 0 && (ethType == packet.EthIPv4 || ethType == packet.EthIPv6) {
-			pkt.IPTTL = program.TTL
+		if ethType := network(pkt); ethType == packet.EthIPv4 || ethType == packet.EthIPv6 {
+			pkt.SetTTL(program.TTL.Of(pkt.IPTTL))
 		}
 	}
 }

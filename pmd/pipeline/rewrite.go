@@ -17,10 +17,11 @@ func set(group []*flow.Packet, op *datapath.SetOperand) {
 		setAddresses(group, op)
 		return
 	}
-	store := stores[word]
 	if op.IsTTL() {
-		store = storeTTL
+		editTTL(group, op.TTL())
+		return
 	}
+	store := stores[word]
 	for _, pkt := range group {
 		field := &pkt.Words()[word]
 		old := *field
@@ -90,20 +91,27 @@ func network(pkt *flow.Packet) uint16 {
 
 func l3(pkt *flow.Packet) []byte { return pkt.Buf.Bytes()[pkt.Buf.Layers.L3:] }
 
-func storeTTL(pkt *flow.Packet) bool {
-	if pkt.Buf.Layers.L3 == 0 || pkt.EthType.Get() != packet.EthIPv4 {
-		return storeIP(pkt)
+func editTTL(group []*flow.Packet, edit datapath.TTLEdit) {
+	for _, pkt := range group {
+		switch network(pkt) {
+		case packet.EthIPv4:
+			pkt.SetTTL(edit.Of(pkt.IPTTL))
+			pkt.Buf.IPv4().SetTTL(pkt.IPTTL)
+		case packet.EthIPv6:
+			pkt.SetTTL(edit.Of(pkt.IPTTL))
+			pkt.Buf.IPv6().SetHopLimit(pkt.IPTTL)
+		}
 	}
-	pkt.Buf.IPv4().SetTTL(pkt.IPTTL)
-	return true
 }
 
 func storeIP(pkt *flow.Packet) bool {
 	switch network(pkt) {
 	case packet.EthIPv4:
+		pkt.SetTTL(pkt.IPTTL)
 		pkt.Buf.IPv4().SetTOS(pkt.IPTOS)
 		pkt.Buf.IPv4().SetTTL(pkt.IPTTL)
 	case packet.EthIPv6:
+		pkt.SetTTL(pkt.IPTTL)
 		pkt.Buf.IPv6().SetClassAndLabel(pkt.IPTOS, pkt.IPv6Label.Get())
 		pkt.Buf.IPv6().SetHopLimit(pkt.IPTTL)
 	case packet.EthARP:

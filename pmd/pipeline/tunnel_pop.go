@@ -49,7 +49,7 @@ func (p *Pipeline) popTunnel(kind flow.TunnelType, group []*flow.Packet) []*flow
 
 func decapsulate(kind flow.TunnelType, pkt *flow.Packet) bool {
 	b := pkt.Buf
-	if b.Layers.L4 == 0 || pkt.IPFrag != 0 {
+	if b.Layers.L4 == 0 || pkt.IsFragment() {
 		return false
 	}
 	var addresses []byte

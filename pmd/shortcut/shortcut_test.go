@@ -158,7 +158,7 @@ func TestEveryHeaderBitAgreesWithTheParser(t *testing.T) {
 		for i := range mask.Words() {
 			mask.Words()[i] = ^uint64(0)
 		}
-		mask.IPTOS, mask.IPTTL = uint8(rng.Uint32()), uint8(rng.Uint32())
+		mask.IPTOS, mask.IPTTL, mask.IPFrag = uint8(rng.Uint32()), uint8(rng.Uint32()), flow.FragAny|flow.FragLater
 		mask.IPv6Label.Set(rng.Uint32())
 		mask.TCPFlags.Set(uint16(rng.Uint32()))
 		sample := segment(f, 8)
@@ -297,7 +297,7 @@ func FuzzKeyOf(f *testing.F) {
 	f.Fuzz(func(t *testing.T, frame []byte) {
 		var parsed flow.Key
 		layers := parsed.Extract(frame, 1)
-		if key, ok := KeyOf(1, frame); ok && (parsed.IPProto != packet.ProtoTCP || parsed.IPFrag != 0 || int(layers.L4) != key.family().l4) {
+		if key, ok := KeyOf(1, frame); ok && (parsed.IPProto != packet.ProtoTCP || parsed.IsFragment() || int(layers.L4) != key.family().l4) {
 			t.Errorf("the parser finds %+v, and protocol %d", layers, parsed.IPProto)
 		}
 	})

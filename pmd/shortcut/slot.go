@@ -140,9 +140,7 @@ func (s *slot) describe(key *Key, sample []byte, route *Route) bool {
 	program, low, high := route.Program, s.after.addresses[:], s.after.addresses[8:]
 	binary.LittleEndian.PutUint64(low, binary.LittleEndian.Uint64(low)&program.KeepLow|program.StoreLow)
 	binary.LittleEndian.PutUint32(high, binary.LittleEndian.Uint32(high)&program.KeepHigh|program.StoreHigh)
-	if program.TTL != 0 {
-		s.after.ttlWord[f.ttlAt%2] = program.TTL
-	}
+	s.after.ttlWord[f.ttlAt%2] = program.TTL.Of(sample[f.ttlAt])
 	if s.after != s.before {
 		s.rewrites = 1
 	}
@@ -159,7 +157,7 @@ func (f *family) shapeMask(route *Route) (mask headers) {
 		mask[l3] = 0xff
 		binary.BigEndian.PutUint16(mask[ipv4FragmentAt:], fragmentBits)
 	}
-	if route.Program.Edits != 0 {
+	if route.Program.Edits != 0 || route.Mask.IPFrag&(flow.TTLSpent|flow.TTLLow) != 0 {
 		mask[f.ttlAt] = 0xff
 	}
 	return mask

@@ -33,7 +33,7 @@ func screen(packets []*flow.Packet, offsets []uintptr) {
 	offsets = offsets[:len(packets)]
 	for i, p := range packets {
 		b := p.Buf
-		if b.Layers.L4-b.Layers.L3 != packet.IPv4Len || p.IPFrag|p.CTState[1]&translated != 0 {
+		if b.Layers.L4-b.Layers.L3 != packet.IPv4Len || p.IPFrag&flow.FragAny|p.CTState[1]&translated != 0 {
 			offsets[i] = 0
 			continue
 		}

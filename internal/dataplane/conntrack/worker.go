@@ -118,7 +118,7 @@ func (w *Worker) trackRun(r *Request, packets []*flow.Packet, first int, verdict
 		switch ethType := p.EthType.Get(); {
 		case p.Buf.Layers.L3 == 0 || ethType != packet.EthIPv4 && ethType != packet.EthIPv6:
 			markInvalid(&p.Key, r.Zone)
-		case p.IPFrag != 0:
+		case p.IsFragment():
 			verdicts.Fragments |= 1 << i
 		case plain && ethType == packet.EthIPv6 && w.shortcut.trackSettled6(p, w.shortcut.guesses[i]):
 		default:

@@ -57,7 +57,7 @@ func (k *Key) appendIPv4(frame []byte, payload int) []byte {
 	var fragment uint16
 	if k.IPFrag&FragLater != 0 {
 		fragment = fragmentOffset
-	} else if k.IPFrag != 0 {
+	} else if k.IPFrag&(FragAny|FragLater) != 0 {
 		fragment = 0x2000
 	}
 	header := appendUint16s([]byte{0x45, k.IPTOS}, uint16(packet.IPv4Len+len(segment)), 0, fragment)
@@ -69,7 +69,7 @@ func (k *Key) appendIPv4(frame []byte, payload int) []byte {
 func (k *Key) appendIPv6(frame []byte, payload int) []byte {
 	addresses := slices.Concat(k.IPv6Src[:], k.IPv6Dst[:])
 	body, next := k.segment(addresses, payload), k.IPProto
-	if k.IPFrag != 0 {
+	if k.IPFrag&(FragAny|FragLater) != 0 {
 		fragment := uint16(1)
 		if k.IPFrag&FragLater != 0 {
 			fragment = fragmentOffset << 3

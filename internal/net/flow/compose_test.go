@@ -26,6 +26,9 @@ func TestComposedFramesGiveTheirKeys(t *testing.T) {
 		},
 		"solicitation": {EthType: ipv6, IPProto: packet.ProtoICMPv6, L4Src: U16{0, packet.NeighborSolicitation}, NDTarget: IPv6{9}, ARPSHA: MAC{4}},
 	} {
+		if NeedsIP.Holds(&want, nil) {
+			want.SetTTL(want.IPTTL)
+		}
 		for _, payload := range []int{0, 63} {
 			var got Key
 			frame := want.Frame(payload)

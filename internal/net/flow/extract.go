@@ -36,9 +36,10 @@ func (k *Key) extract(frame []byte, vlans int) (layers packet.Layers, r Residue)
 	switch l3 := frame[at:]; ethType {
 	case packet.EthIPv4:
 		l4 = k.extractIPv4(l3)
+		k.IPFrag |= gradeOf(k.IPTTL)
 	case packet.EthIPv6:
 		l4 = k.extractIPv6(l3)
-		if l4 != noL3 {
+		if k.IPFrag |= gradeOf(k.IPTTL); l4 != noL3 {
 			r |= ResidueIPv6
 		}
 		if k.IPProto == packet.ProtoICMPv6 {

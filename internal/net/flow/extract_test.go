@@ -30,6 +30,11 @@ func withV6(k Key) Key {
 	return k
 }
 
+func withTTL(k Key, ttl, grade uint8) Key {
+	k.IPTTL, k.IPFrag = ttl, grade
+	return k
+}
+
 func withPorts(k Key) Key {
 	k.L4Src, k.L4Dst = U16{4, 0xd2}, U16{0, 0x35}
 	return k
@@ -48,7 +53,9 @@ var extractCases = []struct {
 	{"first fragment", "0800 4500 001c 0000 2000 4011 0000" + testV4 + testUDP, withPorts(withV4(Key{IPProto: 17, IPFrag: FragAny})), 14, 34},
 	{"later fragment", "0800 4500 0028 0000 0001 4006 0000" + testV4 + testTCP, withV4(Key{IPProto: 6, IPFrag: FragAny | FragLater}), 14, 0},
 	{"TCP header in the padding", "0800 4500 001c 0000 0000 4006 0000" + testV4 + testTCP, withV4(Key{IPProto: 6}), 14, 0},
-	{"IPv4 longer than its frame", "0800 4500 0029 0000 0000 4006 0000" + testV4 + testTCP, Key{EthType: U16{8, 0}}, 0, 0},
+	{"IPv4 longer than its frame", "0800 4500 0029 0000 0000 4006 0000" + testV4 + testTCP, Key{EthType: U16{8, 0}, IPFrag: TTLLow | TTLSpent}, 0, 0},
+	{"a low TTL", "0800 4500 0028 0000 0000 0706 0000" + testV4 + testTCP, withTTL(withPorts(withV4(Key{IPProto: 6, TCPFlags: U16{0, 0x12}})), 7, TTLLow), 14, 34},
+	{"a spent hop limit", "86dd 60000000 0008 11 01" + testV6 + testUDP, withTTL(withPorts(withV6(Key{IPProto: 17})), 1, TTLLow|TTLSpent), 14, 54},
 	{"two tags", "88a8 2064 8100 0000 0800 4500 001c 0000 0000 4011 0000" + testV4 + testUDP,
 		withPorts(withV4(Key{IPProto: 17, VLANTPID: U16{0x88, 0xa8}, VLANTCI: U16{0x30, 0x64}, InnerTPID: U16{0x81, 0}, InnerVLANTCI: U16{0x10, 0}})), 22, 42},
 	{"a tag cut short", "8100 00", Key{EthType: U16{0x81, 0}}, 0, 0},

@@ -40,7 +40,15 @@ const VLANPresent = 0x1000
 const (
 	FragAny   = 1 << iota // the packet is a fragment
 	FragLater             // and not the first, so it has no L4 fields
+
+	// These belong to no field. They let a megaflow that lowers the TTL match
+	// every packet that survives it, whatever its TTL is.
+	TTLSpent // the TTL of an IP packet is at most one
+	TTLLow   // it is less than AmpleTTL
 )
+
+// AmpleTTL is the least TTL that is not low. It is a power of two.
+const AmpleTTL = 8
 
 // Bits of Key.CTState.
 const (
@@ -216,6 +224,22 @@ func (k *Key) Words() *[NumWords]uint64 { return (*[NumWords]uint64)(unsafe.Poin
 
 // Bytes views the key as bytes.
 func (k *Key) Bytes() *[NumWords * 8]byte { return (*[NumWords * 8]byte)(unsafe.Pointer(k)) }
+
+// IsFragment reports whether the packet is an IP fragment.
+func (k *Key) IsFragment() bool { return k.IPFrag&FragAny != 0 }
+
+// SetTTL sets IPTTL, and the bits that follow from it.
+func (k *Key) SetTTL(ttl uint8) { k.IPTTL, k.IPFrag = ttl, k.IPFrag&^(TTLSpent|TTLLow)|gradeOf(ttl) }
+
+func gradeOf(ttl uint8) uint8 {
+	switch {
+	case ttl >= AmpleTTL:
+		return 0
+	case ttl > 1:
+		return TTLLow
+	}
+	return TTLLow | TTLSpent
+}
 
 // ClearConntrack makes the packet untracked.
 func (k *Key) ClearConntrack() {

@@ -20,7 +20,7 @@ const (
 
 // Layout tells which bits of a frame the parser copies to which bits of a key. It
 // describes untagged, unfragmented frames of one protocol, without IP options or
-// extension headers, that have no metadata.
+// extension headers, that have an ample TTL and no metadata.
 //
 // It comes from the table of fields. Code that skips the parser must ask it, so that
 // a field whose row gives no spot turns that code off, and is never misread.

@@ -21,6 +21,10 @@ func TestLayoutsAgreeWithTheParser(t *testing.T) {
 			ethType, frame[l3], frame[l3+4], frame[l3+5], frame[l3+6] = packet.EthIPv6, 0x60|frame[l3]&0xf, 0, 40, proto
 		}
 		binary.BigEndian.PutUint16(frame[l3-2:], ethType)
+		frame[l3+8] |= AmpleTTL
+		if ethType == packet.EthIPv6 {
+			frame[l3+7] |= AmpleTTL
+		}
 		var key Key
 		key.Extract(frame, MaxVLANs)
 		bitOf := func(b []byte, bit int) byte { return b[bit/8] >> (7 - bit%8) & 1 }

@@ -7,8 +7,8 @@ import (
 	"github.com/dpdkswitchd/dpdkswitchd/internal/net/packet"
 )
 
-// A plain frame is untagged, unfragmented TCP or UDP over IPv4 without options.
-// Most frames are, and a loop that knows nothing else parses them.
+// A plain frame is untagged, unfragmented TCP or UDP over IPv4 without options, with
+// an ample TTL. Most frames are, and a loop that knows nothing else parses them.
 const (
 	plainL3  = packet.EthernetLen
 	plainL4  = plainL3 + packet.IPv4Len
@@ -46,7 +46,7 @@ func parsePlainPortable(packets []*Packet, stale Residue) int {
 		total := int(binary.BigEndian.Uint16(frame[plainL3+2:]))
 		rest := binary.LittleEndian.Uint32(frame[plainL3+6:]) // fragment, TTL, protocol
 		shape := &l4Shapes[rest>>24]
-		if second<<8>>40 != plainStart || rest&fragmentBits != 0 || total+plainL3 > length || total < int(shape.leastTotal) {
+		if second<<8>>40 != plainStart || rest&fragmentBits != 0 || uint8(rest>>16) < AmpleTTL || total+plainL3 > length || total < int(shape.leastTotal) {
 			return i
 		}
 		words := p.Words()

@@ -15,6 +15,8 @@
 	JNE     done                               \
 	TESTL   $const_fragmentBits, (const_plainL3+6)(AX) \
 	JNE     done                               \
+	CMPB    (const_plainL3+8)(AX), $const_AmpleTTL \
+	JCS     done                               \
 	MOVWLZX (const_plainL3+2)(AX), R11         \
 	ROLW    $8, R11                            \
 	MOVBLZX (const_plainL3+9)(AX), R12         \

@@ -1,0 +1,65 @@
+package xlate
+
+import (
+	"github.com/dpdkswitchd/dpdkswitchd/internal/datapath"
+	"github.com/dpdkswitchd/dpdkswitchd/internal/net/flow"
+	"github.com/dpdkswitchd/dpdkswitchd/ofproto/openflow"
+)
+
+var ttlBits = (&flow.Key{IPTTL: 0xff}).Words()[flow.WordIP]
+
+// decTTL is decrement for IP. Senders choose many TTLs, so where it can it leaves the
+// subtraction to the forwarder, and matches only on a bit that says whether the packet survives.
+func (x *translation) decTTL(controllers []uint16) bool {
+	arrived := x.key.IPTTL + x.lowered
+	var proof uint8
+	switch {
+	case (x.fixed[flow.WordIP]|x.result.Mask.Words()[flow.WordIP])&ttlBits != 0:
+	case x.lowered == 0:
+		proof = flow.TTLSpent
+	case x.lowered < flow.AmpleTTL-1 && arrived >= flow.AmpleTTL:
+		proof = flow.TTLLow
+	}
+	if proof == 0 {
+		return x.decrement(&x.key.IPTTL, controllers)
+	}
+	if x.result.Mask.IPFrag |= proof; arrived <= 1 {
+		x.expire(controllers)
+		return false
+	}
+	x.key.IPTTL--
+	x.lowered++
+	x.lowerBy++
+	return true
+}
+
+func (x *translation) flushTTL() {
+	if x.lowerBy != 0 {
+		x.put(datapath.DecTTL{By: x.lowerBy})
+		x.lowerBy = 0
+	}
+}
+
+// completeTTL makes a result that reads some bits of a lowered TTL read all of the one that arrived.
+func (r *Result) completeTTL() {
+	if r.Mask.IPTTL != 0 && r.Mask.IPFrag&flow.TTLSpent != 0 {
+		r.Mask.IPTTL = 0xff
+	}
+}
+
+// decrement lowers a TTL, or if it has run out tells controllers and reports false.
+func (x *translation) decrement(ttl *uint8, controllers []uint16) bool {
+	if left := read(x, ttl); left > 1 {
+		write(x, ttl, left-1)
+		return true
+	}
+	x.expire(controllers)
+	return false
+}
+
+func (x *translation) expire(controllers []uint16) {
+	x.note("the TTL has run out")
+	for _, id := range controllers {
+		x.controller(&openflow.Controller{MaxLen: openflow.WholePacket, ID: id, Reason: openflow.ReasonInvalidTTL})
+	}
+}
