@@ -146,6 +146,10 @@ func (c *Cache) admit(key *flow.Key, result *xlate.Result, now time.Time) datapa
 		c.releaseTrail(t)
 		return id
 	}
+	if twins := c.costlyTwins(t, key, &result.Mask); twins != nil {
+		defer c.releaseTrail(t)
+		return c.unmerge(twins, key, result, now)
+	}
 	return c.install(m, t, result.Actions, 0, now)
 }
 

@@ -151,6 +151,43 @@ func TestMasksAreBounded(t *testing.T) {
 	}
 }
 
+func TestSharedMasksDoNotMultiplyMegaflows(t *testing.T) {
+	r, rng := newRig(t, "priority=0,actions=output:3"), rand.New(rand.NewPCG(1, 1))
+	for i := range 300 {
+		ports := []string{"", ",tp_dst=80", ",tp_dst=443", ",tp_src=53", ",tp_src=0x8000/0x8000,tp_dst=22"}[rng.IntN(5)]
+		r.edit(fmt.Sprintf("priority=%d,tcp,nw_src=10.%d.0.0/%d,nw_dst=11.%d.0.0/%d%s,actions=output:2",
+			i+1, rng.IntN(32), 16-rng.IntN(3), rng.IntN(32), 16-rng.IntN(3), ports))
+	}
+	needed := map[flow.Sparse]bool{}
+	for range 10_000 {
+		key := r.key(fmt.Sprintf("tcp,nw_src=10.%d.0.%d,nw_dst=11.%d.0.1,tp_src=%d,tp_dst=80",
+			rng.IntN(16), rng.IntN(256), rng.IntN(16), 32768+rng.IntN(32768)))
+		m := flow.Match{Key: *key, Mask: r.pipeline.Translate(key, r.now).Mask}
+		for w, bits := range m.Mask.Words() {
+			m.Key.Words()[w] &= bits
+		}
+		needed[m.Sparse()] = true
+		r.lookUp(key, 60)
+	}
+	if stats := r.Stats(); stats.Flows > len(needed)*5/4 || int(stats.Misses) > 3*len(needed) {
+		t.Errorf("%+v, though %d megaflows would do", stats, len(needed))
+	}
+}
+
+func TestEveryTTLSharesAMegaflow(t *testing.T) {
+	r := newRig(t, "ip,actions=dec_ttl,output:2")
+	for ttl := range 256 {
+		key := r.key("udp")
+		key.SetTTL(uint8(ttl))
+		if sent := walk(*key, 60, func(k *flow.Key) []datapath.Action { return r.lookUp(k, 60) }); (sent != nil) != (ttl > 1) {
+			t.Errorf("a packet with TTL %d gave %v", ttl, sent)
+		}
+	}
+	if flows := r.Stats().Flows; flows != 2 {
+		t.Errorf("%d megaflows, want one that forwards and one for expiry", flows)
+	}
+}
+
 func TestLimits(t *testing.T) {
 	r := newRig(t, "ip,actions=move:ip_src->reg0,output:2")
 	r.SetLimits(Limits{MaxFlows: 10, MaxIdle: 2 * time.Second})

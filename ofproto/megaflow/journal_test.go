@@ -37,7 +37,12 @@ func (l *listFlows) inherit() iter.Seq[datapath.Megaflow] {
 
 func (l *listFlows) Serial(id datapath.FlowID) uint32 { return uint32(id) }
 
-func (l *listFlows) CountersOf(id datapath.FlowID, _ uint32) datapath.Counters { return l.Counters(id) }
+func (l *listFlows) CountersOf(id datapath.FlowID, _ uint32) datapath.Counters {
+	if l.flows[id] == nil { // it was removed, and inherit has given up its ID
+		return datapath.Counters{}
+	}
+	return l.Counters(id)
+}
 
 // countStragglers gives each removed megaflow a packet that met it just before it went.
 func (l *listFlows) countStragglers() {

@@ -12,6 +12,7 @@ import (
 // A lookup in the forwarder costs a probe for each mask of the packet's port and
 // recirculation ID. A megaflow may always match on more bits than it needs, so the
 // more masks there are, the more extra bits it accepts in order to share one.
+// Where the traffic turns out to vary in those bits, unmerge takes that back.
 const (
 	// So many masks are made just as translations ask. Later ones have their
 	// addresses and ports rounded to whole bytes, which others can then share.
@@ -19,7 +20,7 @@ const (
 	// From so many on, a new mask also includes the old one that is nearest.
 	fewMasks = 6
 	// The mask that reaches this number includes all others. More arise only for
-	// bytes that no mask has yet.
+	// bytes that no mask has yet, and by unmerge.
 	maxMasks = 12
 )
 
