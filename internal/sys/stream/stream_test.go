@@ -108,7 +108,10 @@ func TestActiveRemoteRedials(t *testing.T) {
 }
 
 // authority makes a CA, and an identity that it signed, which sends its whole chain.
-func authority(t *testing.T) TLSFiles {
+func authority(t *testing.T) TLSFiles { return authorityOf(t, x509.Certificate{}) }
+
+// authorityOf gives the identity the purposes of leaf.
+func authorityOf(t *testing.T, leaf x509.Certificate) TLSFiles {
 	dir := t.TempDir()
 	files := TLSFiles{PrivateKey: dir + "/key", Certificate: dir + "/cert", CACert: dir + "/ca"}
 	caPublic, caKey, _ := ed25519.GenerateKey(nil)
@@ -117,10 +120,10 @@ func authority(t *testing.T) TLSFiles {
 	ca := &x509.Certificate{Subject: pkix.Name{CommonName: "ca"}, NotAfter: expiry, IsCA: true, BasicConstraintsValid: true}
 	encode := func(kind string, der []byte) []byte { return pem.EncodeToMemory(&pem.Block{Type: kind, Bytes: der}) }
 	caPEM := encode("CERTIFICATE", must(x509.CreateCertificate(rand.Reader, ca, ca, caPublic, caKey)))
-	leaf := &x509.Certificate{Subject: pkix.Name{CommonName: "leaf"}, NotAfter: expiry}
+	leaf.Subject, leaf.NotAfter = pkix.Name{CommonName: "leaf"}, expiry
 	if err := errors.Join(
 		os.WriteFile(files.CACert, caPEM, 0o600),
-		os.WriteFile(files.Certificate, append(encode("CERTIFICATE", must(x509.CreateCertificate(rand.Reader, leaf, ca, public, caKey))), caPEM...), 0o600),
+		os.WriteFile(files.Certificate, append(encode("CERTIFICATE", must(x509.CreateCertificate(rand.Reader, &leaf, ca, public, caKey))), caPEM...), 0o600),
 		os.WriteFile(files.PrivateKey, encode("PRIVATE KEY", must(x509.MarshalPKCS8PrivateKey(key))), 0o600),
 	); err != nil {
 		t.Fatal(err)
@@ -155,6 +158,42 @@ func TestTLS(t *testing.T) {
 			hear(t, "ssl:127.0.0.1:"+strconv.Itoa(remote.Status().BoundPort), &clientKeys))
 		if (err == nil) != test.works {
 			t.Errorf("%s: %v", test.name, err)
+		}
+	}
+}
+
+func TestTLSHoldsACertificateToItsPurpose(t *testing.T) {
+	var serverKeys TLS
+	remote := Start(must(Parse("pssl:0:127.0.0.1", 0, "")), Options{TLS: &serverKeys}, greet)
+	defer remote.Close()
+	only := func(usages ...x509.ExtKeyUsage) x509.Certificate { return x509.Certificate{ExtKeyUsage: usages} }
+	netscape := func(bits byte) x509.Certificate {
+		return x509.Certificate{ExtraExtensions: []pkix.Extension{{Id: []int{2, 16, 840, 1, 113730, 1, 1}, Value: []byte{3, 2, 0, bits}}}}
+	}
+	plain := authority(t)
+	for name, test := range map[string]struct {
+		leaf           x509.Certificate
+		client, server bool
+	}{
+		"no purpose":        {only(), true, true},
+		"both":              {only(x509.ExtKeyUsageClientAuth, x509.ExtKeyUsageServerAuth), true, true},
+		"a client":          {only(x509.ExtKeyUsageClientAuth), true, false},
+		"a server":          {only(x509.ExtKeyUsageServerAuth), false, true},
+		"e-mail":            {only(x509.ExtKeyUsageEmailProtection), false, false},
+		"signing":           {x509.Certificate{KeyUsage: x509.KeyUsageDigitalSignature}, true, true},
+		"revocation lists":  {x509.Certificate{KeyUsage: x509.KeyUsageCRLSign}, false, false},
+		"Netscape's client": {netscape(0x80), true, false},
+		"Netscape's server": {netscape(0x40), false, true},
+	} {
+		tested := authorityOf(t, test.leaf)
+		connects := func(client, server TLSFiles) bool {
+			var clientKeys TLS
+			client.CACert, server.CACert = server.CACert, client.CACert
+			return errors.Join(serverKeys.Set(server), clientKeys.Set(client),
+				hear(t, "ssl:127.0.0.1:"+strconv.Itoa(remote.Status().BoundPort), &clientKeys)) == nil
+		}
+		if client, server := connects(tested, plain), connects(plain, tested); client != test.client || server != test.server {
+			t.Errorf("%s: accepted as a client: %t, and as a server: %t", name, client, server)
 		}
 	}
 }

@@ -3,6 +3,7 @@ package stream
 import (
 	"crypto/tls"
 	"crypto/x509"
+	"encoding/asn1"
 	"encoding/pem"
 	"errors"
 	"fmt"
@@ -64,6 +65,10 @@ func (t *TLS) config(dialling bool) (*tls.Config, error) {
 		InsecureSkipVerify:     true,
 		SessionTicketsDisabled: true,
 	}
+	peer := clientRole
+	if dialling {
+		peer = serverRole
+	}
 	if files.CACert == "none" {
 		config.ClientAuth = tls.RequestClientCert
 		return config, nil
@@ -79,16 +84,48 @@ func (t *TLS) config(dialling bool) (*tls.Config, error) {
 	if !roots.AppendCertsFromPEM(authority) {
 		return nil, fmt.Errorf("CA certificate %q holds no PEM certificate", files.CACert)
 	}
-	config.VerifyConnection = func(s tls.ConnectionState) error { return verifyChain(roots, s.PeerCertificates) }
+	config.VerifyConnection = func(s tls.ConnectionState) error { return verifyChain(roots, s.PeerCertificates, peer) }
 	return config, nil
 }
 
-func verifyChain(roots *x509.CertPool, chain []*x509.Certificate) error {
-	options := x509.VerifyOptions{Roots: roots, Intermediates: x509.NewCertPool(), KeyUsages: []x509.ExtKeyUsage{x509.ExtKeyUsageAny}}
+// role is one side of a handshake, and what each of a certificate's three statements of purpose must allow for it.
+// A certificate that makes none of them, as those of ovs-pki do not, serves on both sides.
+type role struct {
+	name        string
+	extended    x509.ExtKeyUsage
+	anyUsage    x509.KeyUsage
+	netscapeBit int
+}
+
+var (
+	clientRole = role{"client", x509.ExtKeyUsageClientAuth, x509.KeyUsageDigitalSignature | x509.KeyUsageKeyAgreement, 0}
+	serverRole = role{"server", x509.ExtKeyUsageServerAuth, clientRole.anyUsage | x509.KeyUsageKeyEncipherment, 1}
+
+	netscapeCertType = asn1.ObjectIdentifier{2, 16, 840, 1, 113730, 1, 1}
+)
+
+// suits checks the two statements that x509.Certificate.Verify leaves alone.
+func (r role) suits(c *x509.Certificate) bool {
+	for _, extension := range c.Extensions {
+		if extension.Id.Equal(netscapeCertType) {
+			var types asn1.BitString
+			if _, err := asn1.Unmarshal(extension.Value, &types); err != nil || types.At(r.netscapeBit) == 0 {
+				return false
+			}
+		}
+	}
+	return c.KeyUsage == 0 || c.KeyUsage&r.anyUsage != 0
+}
+
+func verifyChain(roots *x509.CertPool, chain []*x509.Certificate, peer role) error {
+	options := x509.VerifyOptions{Roots: roots, Intermediates: x509.NewCertPool(), KeyUsages: []x509.ExtKeyUsage{peer.extended}}
 	for _, link := range chain[1:] {
 		options.Intermediates.AddCert(link)
 	}
 	_, err := chain[0].Verify(options)
+	if invalid, ok := errors.AsType[x509.CertificateInvalidError](err); ok && invalid.Reason == x509.IncompatibleUsage || err == nil && !peer.suits(chain[0]) {
+		return fmt.Errorf("the certificate of %q was not issued for a TLS %s; give that peer one whose key usage allows it", chain[0].Subject, peer.name)
+	}
 	return err
 }
 
@@ -100,7 +137,7 @@ func adoptAuthority(path string, chain []*x509.Certificate) error {
 	}
 	roots := x509.NewCertPool()
 	roots.AddCert(root)
-	if err := verifyChain(roots, chain); err != nil {
+	if err := verifyChain(roots, chain, serverRole); err != nil {
 		return err
 	}
 	return renameio.WriteFile(path, pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: root.Raw}), 0o444)
