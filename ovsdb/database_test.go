@@ -149,7 +149,7 @@ func TestOperations(t *testing.T) {
 		{`{"op":"insert","table":"Shelf","row":{"books":["named-uuid","b"]}},{"op":"insert","table":"Book","uuid-name":"b","uuid":` + id + `,"row":{}},` +
 			`{"op":"select","table":"Shelf","where":[],"columns":["books"]}`, `{"rows":[{"books":["uuid",` + id + `]}]}]`},
 		{`{"op":"insert","table":"Book","uuid-name":"b","row":{}},{"op":"insert","table":"Book","uuid-name":"b","row":{}}`, "duplicate uuid-name"},
-		{`{"op":"insert","table":"Shelf","row":{"books":["named-uuid","nobody"]}}`, "references nonexistent row"},
+		{`{"op":"insert","table":"Shelf","row":{"books":["named-uuid","nobody"]}}`, "table Book has no row"},
 		{`{"op":"insert","table":"Shelf","row":{"name":"a\u0000"}}`, "U+0000 cannot be stored"},
 		{`{"op":"insert","table":"Shelf","row":{"count":7,"width":0.1}},{"op":"mutate","table":"Shelf","where":[],"mutations":[["count","*=",0],["width","+=",0.2]]},` +
 			`{"op":"select","table":"Shelf","where":[["name","==",""]],"columns":["count","width"]}`, `{"count":0,"width":0.30000000000000004}`},

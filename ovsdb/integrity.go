@@ -1,6 +1,9 @@
 package ovsdb
 
-import "slices"
+import (
+	"slices"
+	"strings"
+)
 
 // enforceIntegrity applies the rules that hold only between transactions. Its
 // cost depends on what changed, not on what exists.
@@ -16,7 +19,7 @@ func (t *Txn) enforceIntegrity() error {
 	touched := t.touchedTables()
 	for _, table := range touched {
 		if n := len(table.rows); table.MaxRows > 0 && n > table.MaxRows {
-			return Errorf(TagConstraint, detailsTooManyRows, table.Name, n, table.MaxRows)
+			return Errorf(TagConstraint, "table %s would have %d rows, but its schema allows %d", table.Name, n, table.MaxRows)
 		}
 	}
 	if err := t.checkShrunk(shrunk); err != nil {
@@ -58,7 +61,7 @@ func (t *Txn) checkStrongReferences() error {
 			continue
 		}
 		if old, _ := t.before(table.Table, suspect.uuid); old != nil {
-			return Errorf(TagReference, detailsReferredTo, table.Name, suspect.uuid, count)
+			return Errorf(TagReference, "%s row %v is still in use; remove the references to it first (there are %d)", table.Name, suspect.uuid, count)
 		}
 		return t.danglingError(table.Table, suspect.uuid)
 	}
@@ -74,7 +77,8 @@ func (t *Txn) danglingError(target *Table, id UUID) error {
 			}
 			for _, added := range ref.column.shape.differences(ref.field(c.Old), ref.field(c.New)) {
 				if added != "" && ref.targetOf(added) == id {
-					return Errorf(TagReference, detailsDangling, c.Table(), ref.column.Name, c.UUID(), id, target.Name)
+					return Errorf(TagReference, "table %s has no row %v, but %s row %v names it in %s; insert it, or drop the reference",
+						target.Name, id, c.Table(), c.UUID(), ref.column.Name)
 				}
 			}
 		}
@@ -143,7 +147,8 @@ func (t *Txn) checkShrunk(shrunk []Change) error {
 	for _, c := range shrunk {
 		for _, ref := range c.New.table.references {
 			if ref.column.Type.Min > 0 && ref.field(c.New) == "" && t.Row(c.Table(), c.UUID()) != nil {
-				return t.emptiedError(c, &ref)
+				return Errorf(TagConstraint, "%s row %v must name a row of table %s in %s, and names none that exists; set the column, or delete the row",
+					c.Table(), c.UUID(), ref.target.Name, ref.column.Name)
 			}
 		}
 	}
@@ -157,4 +162,23 @@ func (t *Txn) checkIndexes(table *tableStore) error {
 		}
 	}
 	return nil
+}
+
+// duplicateError describes two rows that an index cannot tell apart.
+func (t *Txn) duplicateError(table *tableStore, ids []UUID, columns []*Column) error {
+	var values []string
+	for _, c := range columns {
+		values = append(values, c.Name+"="+c.Format(table.get(ids[0])))
+	}
+	history := func(id UUID) string {
+		switch old, changed := t.before(table.Table, id); {
+		case !changed:
+			return "as it was"
+		case old == nil:
+			return "new"
+		}
+		return "changed"
+	}
+	return Errorf(TagConstraint, "only one row of table %s may have %s, but %v (%s) and %v (%s) both would; change or delete one",
+		table.Name, strings.Join(values, " and "), ids[0], history(ids[0]), ids[1], history(ids[1]))
 }

@@ -18,7 +18,7 @@ func (p *datumParser) mutation(t *Table, json jsonrpc.Value) (mutation, error) {
 	if err != nil {
 		return mutation{}, err
 	} else if c.Immutable {
-		return mutation{}, Errorf(TagConstraint, detailsImmutable, "mutate", c.Name, t.Name).In(json)
+		return mutation{}, immutableError(t, c).In(json)
 	}
 	var argumentType Type
 	applies := !c.Type.IsScalar()

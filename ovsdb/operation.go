@@ -30,7 +30,7 @@ func (x *execution) chooseUUID(table *tableStore, chosen, name jsonrpc.Value) (U
 			return id, syntaxError(chosen, `"uuid" takes %s`, uuidForm)
 		}
 		if old, _ := x.before(table.Table, id); old != nil || table.get(id) != nil {
-			return id, Errorf("duplicate uuid", detailsUUIDTaken).In(chosen)
+			return id, Errorf("duplicate uuid", "a row of the table has this UUID, or had it when the transaction began; choose another").In(chosen)
 		}
 	}
 	if !name.Exists() {
@@ -216,7 +216,7 @@ func (x *execution) waitOp(table *tableStore) error {
 	case waited >= time.Millisecond:
 		return Errorf(TagTimedOut, "in %d ms, table %s did not come to be as the wait requires", waited.Milliseconds(), table.Name)
 	default:
-		return Errorf(TagTimedOut, detailsWaitFailed)
+		return Errorf(TagTimedOut, "table %s is not as the wait requires", table.Name)
 	}
 }
 

@@ -146,7 +146,7 @@ func (t *Table) checkValues(values Values) ([]assignment, error) {
 func checkMutable(t *Table, values []assignment) *Error {
 	for _, value := range values {
 		if value.column.Immutable {
-			return Errorf(TagConstraint, detailsImmutable, "update", value.column.Name, t.Name)
+			return immutableError(t, value.column)
 		}
 	}
 	return nil
@@ -180,4 +180,8 @@ func (t *Txn) settle(c Change) (unchanged bool) {
 	version := NewUUID()
 	c.New.fields[versionColumn] = string(version[:])
 	return false
+}
+
+func immutableError(t *Table, c *Column) *Error {
+	return Errorf(TagConstraint, "%s.%s is fixed once its row exists; delete the row and insert another", t.Name, c.Name)
 }

@@ -131,7 +131,7 @@ func (t *Type) checkSize(d Datum) error {
 		return nil
 	}
 	if n := d.Len(); n < t.Min || n > t.Max {
-		return Errorf(TagConstraint, detailsWrongSize, n, t)
+		return Errorf(TagConstraint, "the column is a %v, so it cannot hold %d elements", t, n)
 	}
 	return nil
 }
@@ -183,8 +183,6 @@ func (b *BaseType) check(atom string) error {
 func checkRange[T int64 | float64](n, low, high, lowest, highest T) error {
 	if n >= low && n <= high {
 		return nil
-	} else if n < low && high == highest {
-		return Errorf(TagConstraint, detailsTooSmall, n, low)
 	}
 	return Errorf(TagConstraint, "the column cannot hold %v; it takes %s", n, span(low, high, lowest, highest))
 }
