@@ -2,6 +2,14 @@
 groups:
   - name: dpdkswitchd
     rules:
+      # A target is a switch if it was one in the last 30 days, or if its job's name says so.
+      - alert: SwitchDown
+        expr: up{job=~".*dpdkswitchd.*"} == 0 or (up == 0 and on (job, instance) last_over_time(dpdkswitchd_build_info[30d]))
+        for: 1m
+        labels: {severity: critical}
+        annotations:
+          summary: >-
+            The switch does not answer, so no other alert can fire. "systemctl status dpdkswitchd" says whether it runs.
       - alert: SwitchForwarderDown
         expr: dpdkswitchd_forwarder_up == 0 and dpdkswitchd_megaflow_limit > 0
         for: 30s

@@ -32,6 +32,7 @@ func (s *Switch) examine([]string) (fmt.Stringer, error) {
 	r := new(doctor.Report)
 	explained := host.Check(r)
 	s.examineSettings(r)
+	s.examineFlowSources(r)
 	for _, name := range inNaturalOrder(s.interfaces) {
 		if !slices.Contains(explained, name) {
 			s.examineInterface(r, s.interfaces[name])
