@@ -1,6 +1,7 @@
 package ofproto
 
 import (
+	"math"
 	"time"
 
 	"github.com/dpdkswitchd/dpdkswitchd/ofproto/openflow"
@@ -19,7 +20,7 @@ const (
 // batch is the controllers' transactions that are committed but not yet published.
 type batch struct {
 	transactions, bytes int
-	history             table.History // kept only while some packets recirculate
+	before              map[*Bridge]table.Version // kept only while some packets recirculate
 
 	published time.Time // by the real clock
 	timer     *time.Timer
@@ -52,8 +53,14 @@ func (s *Switch) TransactionStats() TransactionStats {
 // join adds a commit to the batch.
 func (s *Switch) join(b *Bridge, diff *table.Diff, by origin) {
 	// A learnt flow is published by the packet that taught it.
-	if !by.learnt && s.pipeline.States() > 0 {
-		s.batch.history.Record(b.tables, diff)
+	if _, known := s.batch.before[b]; !known && !by.learnt && s.pipeline.States() > 0 {
+		if s.batch.before == nil {
+			s.batch.before = map[*Bridge]table.Version{}
+		}
+		s.batch.before[b] = b.tables.Version() - 1
+	}
+	if len(s.batch.before) == 0 {
+		b.tables.Forget(b.tables.Version(), math.MaxInt)
 	}
 	if by.conn != nil {
 		s.batch.transactions++
@@ -74,20 +81,22 @@ func (s *Switch) revalidate() {
 		s.transactions.Batches++
 		s.batch.transactions, s.batch.bytes, s.batch.published = 0, 0, time.Now()
 	}
-	if s.batch.history.Empty() {
+	before := s.batch.before
+	if s.batch.before = nil; len(before) == 0 {
 		s.cache.Revalidate(s.now())
 		return
 	}
-	history := s.batch.history
-	s.batch.history = table.History{}
-	s.cache.RevalidateAtOnce(s.now(), func() { history.Flip(s.groupSwapped) }, slowPath{s})
-}
-
-func (s *Switch) groupSwapped(set *table.Set, id uint32) {
-	for _, b := range s.bridges {
-		if b.tables == set {
-			b.pipeline.GroupChanged(id)
+	s.cache.RevalidateAtOnce(s.now(), func() {
+		for b, version := range before {
+			if b.pipeline.View == nil {
+				b.pipeline.View = &version
+			} else {
+				b.pipeline.View = nil
+			}
 		}
+	}, slowPath{s})
+	for b := range before {
+		b.tables.Forget(b.tables.Version(), math.MaxInt)
 	}
 }
 

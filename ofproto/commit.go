@@ -44,7 +44,7 @@ func (b *Bridge) commit(txn *table.Txn, by origin) {
 	for i := range diff.Rules {
 		change := &diff.Rules[i]
 		r, removed := change.Rule, change.Kind == table.Removed
-		if change.Kind != table.Rewritten || change.Reset {
+		if change.Noticed() {
 			s.cache.RuleChanged(&b.tables.Tables[r.Table()], r)
 		}
 		if change.Reset || removed && r.Flags&openflow.FlowSendRemoved != 0 {

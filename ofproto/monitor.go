@@ -94,11 +94,11 @@ func (c *conn) cancelMonitor(id uint32) error {
 }
 
 // interest merges the flags of the monitors that watch an event. Before is the rule's earlier
-// actions, if any: a monitor hears of a flow that leaves its port, but not of one that leaves its group.
-func (m *monitors) interest(r *table.Rule, before *table.Actions, event openflow.FlowEvent) (flags openflow.MonitorFlags) {
+// settings, if any: a monitor hears of a flow that leaves its port, but not of one that leaves its group.
+func (m *monitors) interest(r *table.Rule, before *table.Settings, event openflow.FlowEvent) (flags openflow.MonitorFlags) {
 	for _, monitor := range m.byID {
 		f := &monitor.FlowFilter
-		if monitor.Flags&eventFlags[event] != 0 && r.In(f) && r.Actions.ReachGroup(f) && (r.Actions.ReachPort(f) || before != nil && before.ReachPort(f)) {
+		if monitor.Flags&eventFlags[event] != 0 && r.In(f) && r.Actions.ReachGroup(f) && (r.Actions.ReachPort(f) || before != nil && before.Actions.ReachPort(f)) {
 			flags |= monitor.Flags
 		}
 	}
@@ -150,7 +150,7 @@ func (c *conn) reportChanges(changes []table.RuleChange, by origin) {
 	for i := range changes {
 		change := &changes[i]
 		event, happened := eventOf(change)
-		flags := c.monitors.interest(change.Rule, change.Before.Actions, event)
+		flags := c.monitors.interest(change.Rule, change.Before, event)
 		if !happened || flags == 0 {
 			if change.Kind == table.Removed {
 				delete(c.monitors.owed, change.Rule)

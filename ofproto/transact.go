@@ -79,7 +79,9 @@ func (t *transaction) apply(r request) error {
 		_, err = c.b.checkPortMod(m)
 		run = func() error { return c.portMod(m) }
 	case *openflow.PacketOut:
+		c.b.pipeline.View = new(t.Version())
 		run, err = c.stagePacketOut(m)
+		c.b.pipeline.View = nil
 	default:
 		return cmp.Or[error](err, openflow.ErrBundleMessageUnsupported)
 	}

@@ -14,80 +14,145 @@
 //   - Before a stage, prefix tries over addresses and ports may show from a few
 //     leading bits that no rule of the subtable can match.
 //
-// A Classifier takes no locks, and even a lookup may write to it.
+// A classifier holds the rules of several versions of its table at once, and a
+// lookup names the version that it means. Any number of calls to Lookup and Find
+// may run side by side, but none beside another method.
 package classifier
 
 import (
 	"iter"
-	"reflect"
-	"unsafe"
 
 	"github.com/dpdkswitchd/dpdkswitchd/internal/net/flow"
+	"github.com/dpdkswitchd/dpdkswitchd/internal/sys/grow"
 )
 
-// Classifier holds rules of type R, a struct whose first field is an Entry.
-type Classifier[R any] struct{ space tupleSpace }
-
-// New returns an empty classifier.
-func New[R any]() *Classifier[R] {
-	if reflect.TypeFor[R]().Field(0).Type != reflect.TypeFor[Entry]() {
-		panic("classifier: a rule must begin with an Entry")
-	}
-	return new(Classifier[R])
+// Rule is a pointer to a struct that embeds an Entry.
+type Rule interface {
+	comparable
+	entry() *Entry
+	// Standing tells whether a version has the rule, and as which clauses of
+	// conjunctive matches. It is asked only where the entry's stamp does not tell.
+	Standing(Version) (clauses []Clause, present bool)
 }
 
-func entryOf[R any](rule *R) *Entry { return (*Entry)(unsafe.Pointer(rule)) }
-func ruleOf[R any](e *Entry) *R     { return (*R)(unsafe.Pointer(e)) }
+// Classifier holds rules.
+type Classifier[R Rule] struct {
+	space tupleSpace
+	rules []R // by slot: mostly in the order of arrival, and so of memory, which makes a scan fast
+	free  []slot
+}
 
-// Len counts the rules.
-func (c *Classifier[R]) Len() int { return c.space.rules }
+// New returns an empty classifier. It calls pace for each rule that a scan passes.
+// Lookups may run during that call.
+func New[R Rule](pace func()) *Classifier[R] {
+	c := new(Classifier[R])
+	c.space.pace = pace
+	c.space.entry = func(at slot) *Entry { return c.rules[at].entry() }
+	c.space.standing = func(e *Entry, v Version) ([]Clause, bool) { return c.rules[e.slot].Standing(v) }
+	return c
+}
+
+func (c *Classifier[R]) ruleOf(e *Entry) (none R) {
+	if e == nil {
+		return none
+	}
+	return c.rules[e.slot]
+}
+
+// Len counts the rules, of whatever version.
+func (c *Classifier[R]) Len() int { return max(0, len(c.rules)-len(c.free)-1) }
 
 // Prepare gives a rule that is in no classifier its match and priority.
-func (c *Classifier[R]) Prepare(rule *R, value, mask *flow.Key, priority uint16) {
-	entryOf(rule).prepare(c.space.shapeOf(mask), value, priority)
+func (c *Classifier[R]) Prepare(rule R, value, mask *flow.Key, priority uint16) {
+	rule.entry().prepare(c.space.shapeOf(mask), value, priority)
 }
 
-// Insert adds a prepared rule, or one that was removed. If a rule has the same
-// match and priority, Insert changes nothing and returns that one.
-func (c *Classifier[R]) Insert(rule *R) (existing *R) {
-	return ruleOf[R](c.space.insert(entryOf(rule)))
+// Twins yields the rules that have the match and priority of a prepared one.
+func (c *Classifier[R]) Twins(rule R) iter.Seq[R] {
+	return func(yield func(R) bool) {
+		e := rule.entry()
+		if t := c.space.subtableOf(e.shape); t != nil {
+			t.ofPriority(t.headOf(e), e.priority, func(twin *Entry) bool { return yield(c.rules[twin.slot]) })
+		}
+	}
 }
 
-// Remove takes out a rule that is in the classifier. The rule keeps its match.
-func (c *Classifier[R]) Remove(rule *R) { c.space.remove(entryOf(rule)) }
-
-// SetClauses makes a rule a clause of conjunctive matches, or with none an
-// ordinary rule. Removal keeps them.
-func (c *Classifier[R]) SetClauses(rule *R, clauses []Clause) {
-	entryOf(rule).setClauses(clauses)
+// Insert adds a prepared rule, or one that was removed. No version may have both it and a twin.
+func (c *Classifier[R]) Insert(rule R) {
+	e := rule.entry()
+	if last := len(c.free) - 1; last >= 0 {
+		e.slot, c.free = c.free[last], c.free[:last]
+		c.rules[e.slot] = rule
+	} else {
+		if len(c.rules) == 0 {
+			c.rules = make([]R, 1) // for noSlot
+		}
+		e.slot, c.rules = slot(len(c.rules)), grow.Append(c.rules, rule)
+	}
+	c.space.insert(e)
 }
 
-// Find returns the rule with exactly this match and priority, or nil.
-func (c *Classifier[R]) Find(value, mask *flow.Key, priority uint16) *R {
-	return ruleOf[R](c.space.find(value, mask, priority))
+// Remove takes a rule out of all versions. The rule keeps its match.
+func (c *Classifier[R]) Remove(rule R) {
+	var none R
+	e := rule.entry()
+	c.space.remove(e)
+	c.rules[e.slot], c.free, e.slot = none, grow.Append(c.free, e.slot), noSlot
+	if c.Len() <= len(c.rules)/sparse {
+		c.compact()
+	}
 }
 
-// Lookup returns the best rule for a key, or nil, and describes the search in
-// footprint. It borrows key.ConjID, which must be zero.
-func (c *Classifier[R]) Lookup(key *flow.Key, footprint *Footprint) *R {
-	return ruleOf[R](c.space.lookup(key, footprint))
+// Slots are given back once only one in sparse is in use.
+const sparse = 64
+
+func (c *Classifier[R]) compact() {
+	var none R
+	kept, moved := make([]R, 1, 1+c.Len()), make([]slot, len(c.rules))
+	for from, rule := range c.rules {
+		if rule != none {
+			moved[from], kept = slot(len(kept)), append(kept, rule)
+			rule.entry().slot = moved[from]
+		}
+	}
+	c.rules, c.free = kept, nil
+	for _, t := range c.space.subtables {
+		t.renumber(moved)
+	}
 }
 
-// All yields every rule. The classifier must not change meanwhile.
-func (c *Classifier[R]) All() iter.Seq[*R] { return c.Within(&anything, &anything) }
+// Find returns the rule of a version that has exactly this match and priority, or nil.
+func (c *Classifier[R]) Find(value, mask *flow.Key, priority uint16, v Version) R {
+	return c.ruleOf(c.space.find(value, mask, priority, v))
+}
 
-var anything flow.Key
+// Lookup returns a version's best rule for a key, or nil, and describes the
+// search in footprint. It borrows key.ConjID, which must be zero.
+func (c *Classifier[R]) Lookup(key *flow.Key, v Version, footprint *Footprint) R {
+	return c.ruleOf(c.space.lookup(key, v, footprint))
+}
 
-// Within yields the rules that match nothing outside the given match. The
-// classifier must not change meanwhile.
-func (c *Classifier[R]) Within(value, mask *flow.Key) iter.Seq[*R] {
-	return func(yield func(*R) bool) {
-		c.space.within(value, mask, func(e *Entry) bool { return yield(ruleOf[R](e)) })
+// All yields the rules that are not gone. The classifier must not change meanwhile.
+func (c *Classifier[R]) All() iter.Seq[R] {
+	return func(yield func(R) bool) {
+		var none R
+		for _, rule := range c.rules {
+			if c.space.pace(); rule != none && rule.entry().role != Gone && !yield(rule) {
+				return
+			}
+		}
+	}
+}
+
+// Within is All for the rules that match nothing outside the given match.
+func (c *Classifier[R]) Within(value, mask *flow.Key) iter.Seq[R] {
+	return func(yield func(R) bool) {
+		c.space.within(value, mask, func(e *Entry) bool { return yield(c.rules[e.slot]) })
 	}
 }
 
 // Overlaps reports whether some key matches both the given match and a rule of
-// the same priority.
+// the same priority that is not gone.
 func (c *Classifier[R]) Overlaps(value, mask *flow.Key, priority uint16) bool {
 	return c.space.overlaps(value, mask, priority)
 }

@@ -12,7 +12,18 @@ import (
 
 type rule struct {
 	Entry
+	clauses    []Clause
+	born, died Version
 }
+
+func (r *rule) Standing(v Version) ([]Clause, bool) {
+	if v < r.born || r.died != 0 && v >= r.died {
+		return nil, false
+	}
+	return r.clauses, true
+}
+
+func newClassifier() *Classifier[*rule] { return New[*rule](func() {}) }
 
 // spec is a rule as the naive twin holds it.
 type spec struct {
@@ -114,11 +125,19 @@ func randomSpec(rng *rand.Rand, step int) *spec {
 	return s
 }
 
-func (s *spec) insert(c *Classifier[rule]) (existing *rule) {
-	s.rule = new(rule)
+func (s *spec) insert(c *Classifier[*rule]) (existing *rule) {
+	s.rule = &rule{clauses: s.clauses}
 	c.Prepare(s.rule, &s.value, &s.mask, s.priority)
-	c.SetClauses(s.rule, s.clauses)
-	return c.Insert(s.rule)
+	for twin := range c.Twins(s.rule) {
+		if twin.Inserted() {
+			return twin
+		}
+	}
+	if s.clauses != nil {
+		s.rule.Stamp(0, Conjunct)
+	}
+	c.Insert(s.rule)
+	return nil
 }
 
 func maskOf(f *Footprint) (mask flow.Key) {
@@ -131,11 +150,11 @@ func maskOf(f *Footprint) (mask flow.Key) {
 func TestLookupAgreesWithScan(t *testing.T) {
 	for seed := range uint64(60) {
 		rng := rand.New(rand.NewPCG(seed, 0))
-		fast, slow := New[rule](), ruleList{}
+		fast, slow := newClassifier(), ruleList{}
 		var f Footprint
 		for step := range 100 {
 			key := randomKey(rng)
-			before := fast.Lookup(&key, &f)
+			before := fast.Lookup(&key, Newest, &f)
 			mask := maskOf(&f)
 			if want := slow.lookup(key); before != want {
 				t.Fatalf("seed %d, step %d: found %v, want %v", seed, step, before, want)
@@ -168,7 +187,7 @@ func TestLookupAgreesWithScan(t *testing.T) {
 func TestQueriesAgreeWithScan(t *testing.T) {
 	for seed := range uint64(20) {
 		rng := rand.New(rand.NewPCG(seed, 1))
-		fast, slow := New[rule](), ruleList{}
+		fast, slow := newClassifier(), ruleList{}
 		for range 100 {
 			s := randomSpec(rng, 0)
 			s.priority %= 3
@@ -191,7 +210,7 @@ func TestQueriesAgreeWithScan(t *testing.T) {
 			if fast.Overlaps(&s.value, &s.mask, s.priority) != overlaps {
 				t.Fatalf("seed %d: Overlaps is not %v", seed, overlaps)
 			}
-			if fast.Find(&s.value, &s.mask, s.priority) != same || s.insert(fast) != same {
+			if fast.Find(&s.value, &s.mask, s.priority, Newest) != same || s.insert(fast) != same {
 				t.Fatalf("seed %d: Find or Insert missed the identical rule %v", seed, same)
 			}
 			if same == nil {
@@ -201,6 +220,72 @@ func TestQueriesAgreeWithScan(t *testing.T) {
 		if n := len(slices.Collect(fast.All())); n != len(slow) || fast.Len() != n {
 			t.Fatalf("seed %d: %d rules, Len %d, want %d", seed, n, fast.Len(), len(slow))
 		}
+	}
+}
+
+// Few matches at many priorities, in every version at once, with enough of them for indexes.
+func TestEveryVersionAgreesWithScan(t *testing.T) {
+	for seed := range uint64(8) {
+		rng := rand.New(rand.NewPCG(seed, 2))
+		fast, versions := newClassifier(), []ruleList{nil}
+		random := func(length int) *spec { return route(rng.Uint32()&0x83030100, length) }
+		var f Footprint
+		for v := Version(1); v < 600; v++ {
+			slow, s := slices.Clone(versions[v-1]), random(24)
+			if s.priority = uint16(rng.IntN(6)); rng.IntN(4) == 0 && v > 100 {
+				s = slow[rng.IntN(len(slow))]
+				slow = slices.DeleteFunc(slow, func(o *spec) bool { return o == s })
+				s.rule.died = v
+				s.rule.Stamp(v, Gone)
+			} else if s.insert(fast) == nil {
+				slow, s.rule.born = append(slow, s), v
+				s.rule.Stamp(v, Ordinary)
+			}
+			versions = append(versions, slow)
+
+			past, probe := Version(rng.IntN(len(versions))), random(24)
+			if got, want := fast.Lookup(&probe.value, past, &f), versions[past].lookup(probe.value); got != want {
+				t.Fatalf("seed %d: version %d of %d finds %v, want %v", seed, past, v, got, want)
+			}
+			loose := random(8 + 8*rng.IntN(2))
+			got := slices.Collect(fast.Within(&loose.value, &loose.mask))
+			want := slices.DeleteFunc(slices.Clone(slow), func(o *spec) bool { return !o.within(&loose.value, &loose.mask) })
+			if len(got) != len(want) || slices.ContainsFunc(want, func(o *spec) bool { return !slices.Contains(got, o.rule) }) {
+				t.Fatalf("seed %d, version %d: Within gave %d rules, want %d", seed, v, len(got), len(want))
+			}
+		}
+		// What is left must be found throughout the removal, which renumbers it.
+		left := versions[len(versions)-1]
+		for _, r := range slices.Clone(fast.rules) {
+			if r == nil {
+				continue
+			}
+			fast.Remove(r)
+			left = slices.DeleteFunc(left, func(o *spec) bool { return o.rule == r })
+			if len(left) > 0 && fast.Lookup(&left[0].value, Newest, &f) != left.lookup(left[0].value) {
+				t.Fatalf("seed %d: a wrong rule is found among the last %d", seed, len(left))
+			}
+		}
+	}
+}
+
+func TestRepeatedLooseSearchesPassFewRules(t *testing.T) {
+	const n = 4000
+	passed := 0
+	c := New[*rule](func() { passed++ })
+	for i := range uint32(n) {
+		route(i<<8|1, 32).insert(c)
+	}
+	for i := range uint32(n) {
+		network := route(i<<8, 24)
+		found := slices.Collect(c.Within(&network.value, &network.mask))
+		if len(found) != 1 {
+			t.Fatalf("network %d has %d rules, want 1", i, len(found))
+		}
+		c.Remove(found[0])
+	}
+	if passed > 20*n {
+		t.Errorf("%d searches passed %d rules", n, passed)
 	}
 }
 
@@ -216,7 +301,7 @@ func route(address uint32, length int) *spec {
 // Enough routes to burst the tries, and to grow and shrink the subtables.
 func TestManyRoutesComeAndGo(t *testing.T) {
 	rng := rand.New(rand.NewPCG(1, 2))
-	c, hosts := New[rule](), map[uint32]*rule{}
+	c, hosts := newClassifier(), map[uint32]*rule{}
 	for range 5000 {
 		address := rng.Uint32() & 0x8003f0ff
 		if s := route(address, 32); s.insert(c) == nil {
@@ -227,7 +312,7 @@ func TestManyRoutesComeAndGo(t *testing.T) {
 	for address, r := range hosts {
 		probe := rng.Uint32() & 0x8007f0ff
 		for _, a := range []uint32{address, probe} {
-			if got := c.Lookup(&route(a, 32).value, &f); got != hosts[a] {
+			if got := c.Lookup(&route(a, 32).value, Newest, &f); got != hosts[a] {
 				t.Fatalf("%#x found %v, want %v", a, got, hosts[a])
 			}
 		}
@@ -239,17 +324,17 @@ func TestManyRoutesComeAndGo(t *testing.T) {
 		delete(hosts, address)
 	}
 	if len(c.space.subtables)+len(c.space.tries)+c.Len() != 0 {
-		t.Errorf("an emptied classifier holds %+v", c.space)
+		t.Errorf("an emptied classifier holds %+v", &c.space)
 	}
 }
 
 func BenchmarkInsert(b *testing.B) {
 	for _, n := range []int{100_000, 1_000_000} {
 		b.Run(strconv.Itoa(n), func(b *testing.B) {
-			var c *Classifier[rule]
+			var c *Classifier[*rule]
 			s := route(0, 24)
 			for b.Loop() {
-				c = New[rule]()
+				c = newClassifier()
 				for i := range uint32(n) {
 					(*flow.U32)(&s.value.IPv4Dst).Set(i * 2654435761 << 8)
 					s.insert(c)
@@ -266,7 +351,7 @@ func BenchmarkInsert(b *testing.B) {
 
 func BenchmarkLookupRoutes(b *testing.B) {
 	rng := rand.New(rand.NewPCG(1, 3))
-	c := New[rule]()
+	c := newClassifier()
 	for range 10_000 {
 		route(rng.Uint32(), 16+rng.IntN(9)).insert(c)
 	}
@@ -274,6 +359,6 @@ func BenchmarkLookupRoutes(b *testing.B) {
 	var f Footprint
 	for b.Loop() {
 		(*flow.U32)(&key.IPv4Dst).Set(rng.Uint32())
-		c.Lookup(&key, &f)
+		c.Lookup(&key, Newest, &f)
 	}
 }

@@ -1,20 +1,54 @@
 package classifier
 
 import (
-	"unsafe"
+	"math"
 
 	"github.com/dpdkswitchd/dpdkswitchd/internal/net/flow"
 )
 
-// Entry is the classifier's part of a rule: its match and priority.
+// Version numbers the states of a table in their order.
+type Version uint64
+
+// Newest stands for the state with every change so far.
+const Newest Version = math.MaxUint64
+
+// Role is what a rule does in lookups.
+type Role uint8
+
+// The roles.
+const (
+	Ordinary Role = iota
+	Conjunct      // it is a clause of conjunctive matches
+	Gone          // it is kept for earlier versions
+)
+
+// slot is the place of a rule in its classifier. Indexes hold slots, which are
+// half as large as pointers and give the collector no work.
+type slot uint32
+
+const noSlot slot = 0
+
+// Entry is the classifier's part of a rule: its match and priority, and a stamp.
 type Entry struct {
-	next     *Entry // the same match at a lower priority
 	shape    *shape
-	values   *uint64 // one for each word of shape, masked
-	clauses  *[]Clause
+	values   []uint64 // one for each word of shape, masked
+	since    Version
+	slot     slot
 	priority uint16
-	inserted bool
+	role     Role
+	shadows  bool // it is the head of a match that has more rules
 }
+
+func (e *Entry) entry() *Entry { return e }
+
+// Stamp says what the rule is from a version on.
+func (e *Entry) Stamp(since Version, role Role) { e.since, e.role = since, role }
+
+// Since returns the version of the stamp.
+func (e *Entry) Since() Version { return e.since }
+
+// Role returns the role of the stamp.
+func (e *Entry) Role() Role { return e.role }
 
 // Clause says that a rule satisfies one of the clauses of a conjunctive match.
 type Clause struct {
@@ -26,8 +60,11 @@ type Clause struct {
 // Priority returns the rule's priority.
 func (e *Entry) Priority() uint16 { return e.priority }
 
-// Inserted reports whether the rule is in a classifier.
-func (e *Entry) Inserted() bool { return e.inserted }
+// Kept reports whether the rule is in a classifier, even if it is gone.
+func (e *Entry) Kept() bool { return e.slot != noSlot }
+
+// Inserted reports whether the rule is in a classifier, and not gone.
+func (e *Entry) Inserted() bool { return e.Kept() && e.role != Gone }
 
 // Match overwrites value and mask with the rule's match.
 func (e *Entry) Match(value, mask *flow.Key) {
@@ -43,7 +80,7 @@ func (e *Entry) Match(value, mask *flow.Key) {
 func (e *Entry) Mask() []Bits { return e.shape.words }
 
 // Values returns the masked value of each word of Mask. They must not be changed.
-func (e *Entry) Values() []uint64 { return unsafe.Slice(e.values, len(e.shape.words)) }
+func (e *Entry) Values() []uint64 { return e.values }
 
 // Within reports whether the rule matches nothing outside the given match.
 func (e *Entry) Within(value, mask *flow.Key) bool {
@@ -55,15 +92,15 @@ func (e *Entry) prepare(s *shape, value *flow.Key, priority uint16) {
 	for i, bits := range s.words {
 		values[i] = value.Words()[bits.Word] & bits.Mask
 	}
-	e.shape, e.values, e.priority = s, unsafe.SliceData(values), priority
+	e.shape, e.values, e.priority = s, values, priority
 }
 
-func (e *Entry) setClauses(clauses []Clause) {
-	e.clauses = nil
-	if len(clauses) > 0 {
-		kept := clauses
-		e.clauses = &kept
+// hash is that of each key that the rule matches.
+func (e *Entry) hash() (h uint64) {
+	for _, v := range e.values {
+		h = Mix(h, v)
 	}
+	return h
 }
 
 func (e *Entry) matches(key *flow.Key) bool {

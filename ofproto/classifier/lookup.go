@@ -5,7 +5,6 @@ import (
 	"iter"
 	"math/bits"
 	"slices"
-	"unsafe"
 
 	"github.com/dpdkswitchd/dpdkswitchd/internal/net/flow"
 )
@@ -17,6 +16,19 @@ type Footprint struct {
 	Floor uint16
 	used  [(flow.NumWords + 63) / 64]uint64 // the words of mask that may be nonzero
 	mask  [flow.NumWords]uint64
+
+	// A lookup's scratch space lies here, so that lookups need share none.
+	lookups   uint64
+	disproofs []disproof // by the number of a trie
+	matched   []rankedClause
+}
+
+// disproof is a trie's answer in one lookup, which many subtables may ask for.
+type disproof struct{ lookup, bits uint64 }
+
+type rankedClause struct {
+	Clause
+	priority uint16
 }
 
 // Reset empties the footprint.
@@ -51,53 +63,76 @@ func (f *Footprint) All() iter.Seq2[flow.Word, uint64] {
 	}
 }
 
-func (s *tupleSpace) lookup(key *flow.Key, f *Footprint) *Entry {
+func (s *tupleSpace) lookup(key *flow.Key, v Version, f *Footprint) *Entry {
 	f.Reset()
-	s.lookups++
-	best := s.search(key, f)
+	f.lookups++
+	if f.matched = f.matched[:0]; len(f.disproofs) < len(s.trieNumbers) {
+		f.disproofs = make([]disproof, len(s.trieNumbers))
+	}
+	best := s.search(key, v, f)
 	if best != nil {
 		f.Floor = best.priority
 	}
-	if len(s.clauseRules) > 1 {
-		best = s.conjoin(key, f, best)
+	if len(f.matched) > 1 {
+		best = s.conjoin(key, v, f, best)
 	}
-	clear(s.clauseRules)
-	s.clauseRules = s.clauseRules[:0]
 	return best
 }
 
-// search returns the best ordinary rule. It adds to s.clauseRules the matching
+// search returns the best ordinary rule. It adds to f.matched the matching
 // clauses, at least those of higher priority than that rule.
-func (s *tupleSpace) search(key *flow.Key, f *Footprint) (best *Entry) {
+func (s *tupleSpace) search(key *flow.Key, v Version, f *Footprint) (best *Entry) {
 	floor := -1
 	for _, t := range s.rank() {
 		if int(t.priority) <= floor {
 			break
 		}
-		for e := s.probe(t.subtable, key, f); e != nil && int(e.priority) > floor; e = e.next {
-			if e.clauses != nil {
-				s.clauseRules = append(s.clauseRules, e)
-			} else {
-				best, floor = e, int(e.priority)
-			}
+		e := t.probe(key, f)
+		if e == nil || int(e.priority) <= floor {
+			continue
+		}
+		if e.role != Ordinary || e.since > v {
+			e = s.firstOrdinary(t.subtable, e, floor, v, f)
+		}
+		if e != nil {
+			best, floor = e, int(e.priority)
 		}
 	}
 	return best
 }
 
-// probe returns the subtable's best rule for a key, and adds the bits that prove it to f.
-func (s *tupleSpace) probe(t *subtable, key *flow.Key, f *Footprint) (e *Entry) {
+// firstOrdinary is search among the rules of one match.
+func (s *tupleSpace) firstOrdinary(t *subtable, head *Entry, floor int, v Version, f *Footprint) (found *Entry) {
+	t.downFrom(head, head.priority, func(e *Entry) bool {
+		if int(e.priority) <= floor {
+			return false
+		}
+		clauses, present := s.standing(e, v)
+		for _, c := range clauses {
+			f.matched = append(f.matched, rankedClause{c, e.priority})
+		}
+		if present && clauses == nil {
+			found = e
+		}
+		return found == nil
+	})
+	return found
+}
+
+// probe returns the head of the subtable's match for a key, and adds the bits that prove it to f.
+func (t *subtable) probe(key *flow.Key, f *Footprint) *Entry {
 	words, end := t.shape.words, 0
 	var h uint64
 	possible := true
 	for i := 0; possible && i < len(t.filters); i++ {
 		filter := &t.filters[i]
 		for _, trie := range filter.tries {
-			if trie.lookup != s.lookups {
-				trie.lookup, trie.disproof = s.lookups, trie.disprove(key.Words()[trie.word])
+			d := &f.disproofs[trie.number]
+			if d.lookup != f.lookups {
+				*d = disproof{f.lookups, trie.disprove(key.Words()[trie.word])}
 			}
-			if trie.disproof != 0 {
-				f.Add(trie.word, trie.disproof)
+			if d.bits != 0 {
+				f.Add(trie.word, d.bits)
 				return nil
 			}
 		}
@@ -117,48 +152,48 @@ func (s *tupleSpace) probe(t *subtable, key *flow.Key, f *Footprint) (e *Entry) 
 
 // conjoin looks for a conjunctive match that beats the ordinary rule: one whose
 // clauses all match at one higher priority, and whose ID then finds a rule.
-func (s *tupleSpace) conjoin(key *flow.Key, f *Footprint, ordinary *Entry) *Entry {
-	slices.SortFunc(s.clauseRules, func(a, b *Entry) int { return cmp.Compare(b.priority, a.priority) })
-	for rest := s.clauseRules; len(rest) > 0 && (ordinary == nil || rest[0].priority > ordinary.priority); {
-		s.clauses = s.clauses[:0]
-		for priority := rest[0].priority; len(rest) > 0 && rest[0].priority == priority; rest = rest[1:] {
-			s.clauses = append(s.clauses, *rest[0].clauses...)
+func (s *tupleSpace) conjoin(key *flow.Key, v Version, f *Footprint, ordinary *Entry) *Entry {
+	clauses := f.matched
+	slices.SortFunc(clauses, func(a, b rankedClause) int {
+		return cmp.Or(cmp.Compare(b.priority, a.priority), cmp.Compare(a.ID, b.ID), cmp.Compare(a.Count, b.Count))
+	})
+	var seen uint64
+	for i, c := range clauses {
+		if ordinary != nil && c.priority <= ordinary.priority {
+			break
 		}
-		for id := range complete(s.clauses) {
-			if e := s.searchConjunction(key, f, id); e != nil {
+		if seen |= 1 << c.Index; i+1 < len(clauses) && c.sameConjunction(clauses[i+1]) {
+			continue
+		}
+		if bits.OnesCount64(seen) == int(c.Count) {
+			if e := s.searchConjunction(key, v, f, c.ID); e != nil {
 				return e
 			}
 		}
+		seen = 0
 	}
 	return ordinary
 }
 
-func (s *tupleSpace) searchConjunction(key *flow.Key, f *Footprint, id uint32) *Entry {
+func (c rankedClause) sameConjunction(other rankedClause) bool {
+	return c.priority == other.priority && c.ID == other.ID && c.Count == other.Count
+}
+
+var conjIDBits = func() Bits {
+	var mask flow.Key
+	mask.ConjID.Set(^uint32(0))
+	return newShape("", &mask).words[0]
+}()
+
+func (s *tupleSpace) searchConjunction(key *flow.Key, v Version, f *Footprint, id uint32) *Entry {
+	matched := len(f.matched)
 	key.ConjID.Set(id)
-	e := s.search(key, f)
+	e := s.search(key, v, f)
 	key.ConjID.Set(0)
 	// The searches disagree on the ID, so a rule with any ID may matter.
-	*(*flow.U32)(unsafe.Add(unsafe.Pointer(&f.mask), unsafe.Offsetof(key.ConjID))) = flow.U32{}
-	if e != nil {
+	f.mask[conjIDBits.Word] &^= conjIDBits.Mask
+	if f.matched = f.matched[:matched]; e != nil {
 		f.Floor = min(f.Floor, e.priority)
 	}
 	return e
-}
-
-// complete yields the IDs of which every clause is present. It sorts its argument.
-func complete(clauses []Clause) iter.Seq[uint32] {
-	slices.SortFunc(clauses, func(a, b Clause) int { return cmp.Or(cmp.Compare(a.ID, b.ID), cmp.Compare(a.Count, b.Count)) })
-	return func(yield func(uint32) bool) {
-		var seen uint64
-		for i, c := range clauses {
-			seen |= 1 << c.Index
-			if i+1 < len(clauses) && clauses[i+1].ID == c.ID && clauses[i+1].Count == c.Count {
-				continue
-			}
-			if bits.OnesCount64(seen) == int(c.Count) && !yield(c.ID) {
-				return
-			}
-			seen = 0
-		}
-	}
 }

@@ -15,11 +15,13 @@ type Bits struct {
 	Mask uint64
 }
 
-// shape is a mask, laid out for staged lookup. It never changes.
+// shape is a mask, laid out for staged lookup. Only its subtable changes.
 type shape struct {
 	id     string // see appendID
 	words  []Bits // by stage
 	stages []stage
+
+	subtable *subtable // that has this very shape, or nil
 }
 
 // stage is a run of a shape's words.
@@ -74,6 +76,14 @@ func (s *shape) covers(mask *flow.Key) bool {
 // coveredBy reports whether mask has every bit of the shape.
 func (s *shape) coveredBy(mask *flow.Key) bool {
 	return !slices.ContainsFunc(s.words, func(b Bits) bool { return b.Mask&^mask.Words()[b.Word] != 0 })
+}
+
+// appendWords appends a key's words under the shape.
+func (s *shape) appendWords(words []uint64, key *flow.Key) []uint64 {
+	for _, b := range s.words {
+		words = append(words, key.Words()[b.Word]&b.Mask)
+	}
+	return words
 }
 
 func (s *shape) hash(key *flow.Key) (h uint64) {

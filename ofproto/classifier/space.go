@@ -3,27 +3,31 @@ package classifier
 import (
 	"cmp"
 	"slices"
+	"sync"
+	"sync/atomic"
 
 	"github.com/dpdkswitchd/dpdkswitchd/internal/net/flow"
 )
 
 // tupleSpace is a Classifier without the type of its rules.
 type tupleSpace struct {
-	rules     int
-	subtables map[string]*subtable // by the id of their shape; none is empty
-	tries     map[trieID]*prefixTrie
-	created   int // subtables, ever
+	entry    func(slot) *Entry
+	standing func(*Entry, Version) ([]Clause, bool)
+	pace     func()
 
+	subtables   map[string]*subtable // by the id of their shape; none is empty
+	created     int                  // subtables, ever
+	tries       map[trieID]*prefixTrie
+	trieNumbers map[trieID]int // from zero on, of all that there ever were
+
+	// The first lookup after a change ranks the subtables, as a run of changes may each bring one.
+	ranking  sync.Mutex
+	unranked atomic.Bool
 	ranked   []rankedSubtable // by descending priority; may hold emptied ones while unranked
-	unranked bool
 
 	// Rules tend to come in runs of one mask.
 	lastShape *shape
 	lastMask  *flow.Key
-
-	lookups     uint64
-	clauseRules []*Entry // scratch of a lookup
-	clauses     []Clause // likewise
 }
 
 type rankedSubtable struct {
@@ -48,28 +52,30 @@ func (s *tupleSpace) shapeOf(mask *flow.Key) *shape {
 	return s.lastShape
 }
 
-func (s *tupleSpace) insert(e *Entry) (existing *Entry) {
-	t := s.subtables[e.shape.id]
+// subtableOf returns nil if no rule has the shape.
+func (s *tupleSpace) subtableOf(shape *shape) *subtable {
+	if shape.subtable != nil {
+		return shape.subtable
+	}
+	return s.subtables[shape.id]
+}
+
+func (s *tupleSpace) insert(e *Entry) {
+	t := s.subtableOf(e.shape)
 	if t == nil {
 		t = s.addSubtable(e.shape)
 	}
-	if t.matches == 0 || e.priority > t.maxPriority() {
-		s.unranked = true
+	if t.matches == 0 || e.priority > t.priorities.highest() {
+		s.unranked.Store(true)
 	}
-	if existing = t.insert(e); existing == nil {
-		e.shape, e.inserted = t.shape, true
-		s.rules++
-	}
-	return existing
+	e.shape = t.shape
+	t.insert(e)
 }
 
 func (s *tupleSpace) remove(e *Entry) {
-	t := s.subtables[e.shape.id]
-	t.remove(e)
-	e.inserted = false
-	s.rules--
-	if t.matches == 0 || e.priority > t.maxPriority() {
-		s.unranked = true
+	t := e.shape.subtable
+	if t.remove(e); t.matches == 0 || e.priority > t.priorities.highest() {
+		s.unranked.Store(true)
 	}
 	if t.matches == 0 {
 		s.dropSubtable(t)
@@ -78,27 +84,33 @@ func (s *tupleSpace) remove(e *Entry) {
 
 func (s *tupleSpace) addSubtable(shape *shape) *subtable {
 	if s.subtables == nil {
-		s.subtables, s.tries = map[string]*subtable{}, map[trieID]*prefixTrie{}
+		s.subtables, s.tries, s.trieNumbers = map[string]*subtable{}, map[trieID]*prefixTrie{}, map[trieID]int{}
 	}
 	s.created++
-	t := &subtable{shape: shape, order: s.created, filters: make([]stageFilter, len(shape.stages))}
+	t := &subtable{space: s, shape: shape, order: s.created, filters: make([]stageFilter, len(shape.stages))}
 	for i, stage := range shape.stages {
 		if i < len(shape.stages)-1 {
 			t.filters[i].hashes = map[uint32]uint32{}
 		}
 		for _, field := range stage.prefixes {
-			trie := s.tries[field.trieID]
-			if trie == nil {
-				trie = &prefixTrie{trieID: field.trieID}
-				s.tries[field.trieID] = trie
-			}
+			trie := s.trieOf(field.trieID)
 			trie.subtables++
 			t.filters[i].tries = append(t.filters[i].tries, trie)
 		}
 	}
-	s.subtables[shape.id] = t
+	s.subtables[shape.id], shape.subtable = t, t
 	s.ranked = append(s.ranked, rankedSubtable{subtable: t})
 	return t
+}
+
+func (s *tupleSpace) trieOf(id trieID) *prefixTrie {
+	if s.tries[id] == nil {
+		if _, numbered := s.trieNumbers[id]; !numbered {
+			s.trieNumbers[id] = len(s.trieNumbers)
+		}
+		s.tries[id] = &prefixTrie{trieID: id, number: s.trieNumbers[id]}
+	}
+	return s.tries[id]
 }
 
 func (s *tupleSpace) dropSubtable(t *subtable) {
@@ -110,52 +122,64 @@ func (s *tupleSpace) dropSubtable(t *subtable) {
 		}
 	}
 	delete(s.subtables, t.shape.id)
-	if len(s.ranked) > 2*len(s.subtables) {
+	if t.shape.subtable = nil; len(s.ranked) > 2*len(s.subtables) {
 		s.rank()
 	}
 }
 
 // rank returns the subtables by descending priority.
 func (s *tupleSpace) rank() []rankedSubtable {
-	if !s.unranked {
-		return s.ranked
+	if s.unranked.Load() {
+		s.rerank()
+	}
+	return s.ranked
+}
+
+func (s *tupleSpace) rerank() {
+	s.ranking.Lock()
+	defer s.ranking.Unlock()
+	if !s.unranked.Load() {
+		return
 	}
 	s.ranked = slices.DeleteFunc(s.ranked, func(t rankedSubtable) bool { return t.matches == 0 })
 	for i, t := range s.ranked {
-		s.ranked[i].priority = t.maxPriority()
+		s.ranked[i].priority = t.priorities.highest()
 	}
 	slices.SortFunc(s.ranked, func(a, b rankedSubtable) int {
 		return cmp.Or(cmp.Compare(b.priority, a.priority), cmp.Compare(a.order, b.order))
 	})
-	s.unranked = false
-	return s.ranked
+	s.unranked.Store(false)
 }
 
-func (s *tupleSpace) find(value, mask *flow.Key, priority uint16) *Entry {
-	t := s.subtables[s.shapeOf(mask).id]
-	if t == nil {
-		return nil
+func (s *tupleSpace) find(value, mask *flow.Key, priority uint16, v Version) (found *Entry) {
+	var buffer [maxIDLen]byte
+	if t := s.subtables[string(appendID(buffer[:0], mask))]; t != nil {
+		t.ofPriority(t.head(value, t.shape.hash(value)), priority, func(e *Entry) bool {
+			if _, present := s.standing(e, v); present {
+				found = e
+			}
+			return found == nil
+		})
 	}
-	for e := t.head(value, t.shape.hash(value)); e != nil && e.priority >= priority; e = e.next {
-		if e.priority == priority {
-			return e
-		}
-	}
-	return nil
+	return found
 }
 
 func (s *tupleSpace) within(value, mask *flow.Key, visit func(*Entry) bool) {
+	present := func(e *Entry) bool {
+		s.pace()
+		return e.role == Gone || visit(e)
+	}
 	for _, t := range s.rank() {
-		if t.shape.covers(mask) && !t.agreeing(value, mask, visit) {
+		if t.shape.covers(mask) && !t.agreeing(value, mask, func(head *Entry) bool { return t.downFrom(head, head.priority, present) }) {
 			return
 		}
 	}
 }
 
 func (s *tupleSpace) overlaps(value, mask *flow.Key, priority uint16) bool {
+	gone := func(e *Entry) bool { return e.role == Gone }
 	for _, t := range s.subtables {
-		if _, has := t.findPriority(priority); has &&
-			!t.agreeing(value, mask, func(e *Entry) bool { return e.priority != priority }) {
+		if t.priorities.has(priority) && !t.agreeing(value, mask, func(head *Entry) bool { return t.ofPriority(head, priority, gone) }) {
 			return true
 		}
 	}

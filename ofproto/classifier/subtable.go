@@ -1,25 +1,33 @@
 package classifier
 
 import (
-	"cmp"
 	"slices"
+
+	"github.com/google/btree"
 
 	"github.com/dpdkswitchd/dpdkswitchd/internal/net/flow"
 )
 
 // subtable holds the rules of one shape.
 type subtable struct {
+	space *tupleSpace
 	shape *shape
 	order int // breaks ties of priority, so that lookups are repeatable
 
-	// An open-addressed table of the highest-priority rule of each match. Hashes
-	// lie apart from the rules, so that neither a miss nor growth touches a rule.
-	hashes  []uint32 // zero in an empty slot
-	heads   []*Entry
-	matches int
+	// An open-addressed table of the head of each match: one of its rules of the highest priority.
+	heads    []hashed
+	matches  int
+	shadowed *btree.BTreeG[shadowed] // all other rules; nil if there never was one
 
-	filters    []stageFilter   // one for each stage of the shape
-	priorities []priorityCount // ascending
+	filters    []stageFilter // one for each stage of the shape
+	priorities priorities
+	partials   []*partial
+}
+
+// hashed stands for a rule. It has the hash too, so that neither a miss nor growth touches the rule.
+type hashed struct {
+	hash uint32
+	slot slot
 }
 
 // stageFilter holds what lets a lookup leave a subtable at one stage.
@@ -28,92 +36,77 @@ type stageFilter struct {
 	hashes map[uint32]uint32 // counts matches by their hash so far; nil in the last stage
 }
 
-type priorityCount struct {
-	priority uint16
-	rules    uint32
-}
+const minHeads = 4
 
-const minSlots = 4
-
-func slotHash(h uint64) uint32 { return uint32(h) | 1<<31 }
-
-func (t *subtable) maxPriority() uint16 { return t.priorities[len(t.priorities)-1].priority }
-
-func (t *subtable) findPriority(priority uint16) (int, bool) {
-	return slices.BinarySearchFunc(t.priorities, priority, func(p priorityCount, want uint16) int {
-		return cmp.Compare(p.priority, want)
-	})
-}
-
-// head returns the best rule that matches a key with the given hash, or nil.
+// head returns that of the match for a key with the given hash, or nil.
 func (t *subtable) head(key *flow.Key, h uint64) *Entry {
-	hash, last := slotHash(h), uint32(len(t.hashes)-1)
-	for i := hash & last; t.hashes[i] != 0; i = (i + 1) & last {
-		if t.hashes[i] == hash && t.heads[i].matches(key) {
-			return t.heads[i]
+	hash, last := uint32(h), uint32(len(t.heads)-1)
+	for i := hash & last; t.heads[i].slot != noSlot; i = (i + 1) & last {
+		if t.heads[i].hash == hash {
+			if e := t.space.entry(t.heads[i].slot); e.matches(key) {
+				return e
+			}
 		}
 	}
 	return nil
 }
 
-// slotOf returns the slot that holds the match of e, or else the one that should.
-func (t *subtable) slotOf(e *Entry) (slot, hash uint32) {
-	var h uint64
-	for _, v := range e.Values() {
-		h = Mix(h, v)
-	}
-	hash, last := slotHash(h), uint32(len(t.hashes)-1)
-	slot = hash & last
-	for t.hashes[slot] != 0 && (t.hashes[slot] != hash || !slices.Equal(t.heads[slot].Values(), e.Values())) {
-		slot = (slot + 1) & last
-	}
-	return slot, hash
+// headOf returns the head of a rule's match, or nil.
+func (t *subtable) headOf(e *Entry) *Entry {
+	_, head := t.placeOf(e, uint32(e.hash()))
+	return head
 }
 
-func (t *subtable) insert(e *Entry) (existing *Entry) {
-	if t.matches >= len(t.hashes)/4*3 {
-		t.resize(max(minSlots, 2*len(t.hashes)))
+// placeOf returns where the head of a rule's match is, or else where it should be.
+func (t *subtable) placeOf(e *Entry, hash uint32) (at uint32, head *Entry) {
+	last := uint32(len(t.heads) - 1)
+	for at = hash & last; t.heads[at].slot != noSlot; at = (at + 1) & last {
+		if t.heads[at].hash == hash {
+			if head := t.space.entry(t.heads[at].slot); slices.Equal(head.values, e.values) {
+				return at, head
+			}
+		}
 	}
-	slot, hash := t.slotOf(e)
-	link := &t.heads[slot]
-	if t.hashes[slot] == 0 {
-		t.hashes[slot], e.next, *link = hash, nil, e
+	return at, nil
+}
+
+func (t *subtable) insert(e *Entry) {
+	if t.matches >= len(t.heads)/4*3 {
+		t.resize(max(minHeads, 2*len(t.heads)))
+	}
+	hash := uint32(e.hash())
+	switch at, head := t.placeOf(e, hash); {
+	case head == nil:
+		t.heads[at] = hashed{hash, e.slot}
 		t.countMatch(e, 1)
-	} else {
-		for *link != nil && (*link).priority > e.priority {
-			link = &(*link).next
-		}
-		if *link != nil && (*link).priority == e.priority {
-			return *link
-		}
-		e.next, *link = *link, e
+		t.replaceHead(nil, e)
+	case e.priority < head.priority:
+		t.shadow(head, e, hash)
+	default:
+		t.heads[at].slot = e.slot
+		t.shadow(e, head, hash)
+		t.replaceHead(head, e)
 	}
-	at, found := t.findPriority(e.priority)
-	if !found {
-		t.priorities = slices.Insert(t.priorities, at, priorityCount{priority: e.priority})
-	}
-	t.priorities[at].rules++
-	return nil
+	t.priorities.add(e.priority)
 }
 
 func (t *subtable) remove(e *Entry) {
-	slot, _ := t.slotOf(e)
-	link := &t.heads[slot]
-	for *link != e {
-		link = &(*link).next
-	}
-	*link, e.next = e.next, nil
-	if t.heads[slot] == nil {
-		t.vacate(slot)
+	hash := uint32(e.hash())
+	if at, head := t.placeOf(e, hash); head != e {
+		t.shadowed.Delete(shadowed{hash, e.priority, e.slot})
+	} else if next := t.promote(e, hash); next != nil {
+		t.heads[at].slot = next.slot
+		t.replaceHead(e, next)
+	} else {
+		t.vacate(at)
 		t.countMatch(e, -1)
-		if len(t.hashes) > minSlots && t.matches < len(t.hashes)/8 {
-			t.resize(len(t.hashes) / 2)
+		t.replaceHead(e, nil)
+		if len(t.heads) > minHeads && t.matches < len(t.heads)/8 {
+			t.resize(len(t.heads) / 2)
 		}
 	}
-	at, _ := t.findPriority(e.priority)
-	if t.priorities[at].rules--; t.priorities[at].rules == 0 {
-		t.priorities = slices.Delete(t.priorities, at, at+1)
-	}
+	e.shadows = false
+	t.priorities.remove(e.priority)
 }
 
 // countMatch enters a new match in the filters, or takes an old one out.
@@ -141,50 +134,43 @@ func (t *subtable) countMatch(e *Entry, delta int) {
 	}
 }
 
-// vacate empties a slot, and moves up the matches that had to pass it.
+// vacate empties a place, and moves up the matches that had to pass it.
 func (t *subtable) vacate(hole uint32) {
-	last := uint32(len(t.hashes) - 1)
-	for i := (hole + 1) & last; t.hashes[i] != 0; i = (i + 1) & last {
-		if (i-t.hashes[i])&last >= (i-hole)&last {
-			t.hashes[hole], t.heads[hole] = t.hashes[i], t.heads[i]
-			hole = i
+	last := uint32(len(t.heads) - 1)
+	for i := (hole + 1) & last; t.heads[i].slot != noSlot; i = (i + 1) & last {
+		if (i-t.heads[i].hash)&last >= (i-hole)&last {
+			t.heads[hole], hole = t.heads[i], i
 		}
 	}
-	t.hashes[hole], t.heads[hole] = 0, nil
+	t.heads[hole] = hashed{}
 }
 
-func (t *subtable) resize(slots int) {
-	hashes, heads, last := make([]uint32, slots), make([]*Entry, slots), uint32(slots-1)
-	for from, hash := range t.hashes {
-		if hash == 0 {
+func (t *subtable) resize(size int) {
+	heads, last := make([]hashed, size), uint32(size-1)
+	for _, head := range t.heads {
+		if head.slot == noSlot {
 			continue
 		}
-		to := hash & last
-		for hashes[to] != 0 {
+		to := head.hash & last
+		for heads[to].slot != noSlot {
 			to = (to + 1) & last
 		}
-		hashes[to], heads[to] = hash, t.heads[from]
+		heads[to] = head
 	}
-	t.hashes, t.heads = hashes, heads
+	t.heads = heads
 }
 
-// agreeing visits the rules that share a key with the given match, until visit
-// returns false. It reports whether it came to the end.
-func (t *subtable) agreeing(value, mask *flow.Key, visit func(*Entry) bool) bool {
-	heads := t.heads
-	if t.shape.coveredBy(mask) {
-		heads = []*Entry{t.head(value, t.shape.hash(value))}
+// renumber follows the move of all rules to other slots.
+func (t *subtable) renumber(moved []slot) {
+	for i := range t.heads {
+		t.heads[i].slot = moved[t.heads[i].slot]
 	}
-	everything := *mask == anything
-	for _, e := range heads {
-		if e == nil || !everything && !e.agrees(value, mask) {
-			continue
-		}
-		for ; e != nil; e = e.next {
-			if !visit(e) {
-				return false
-			}
-		}
+	if old := t.shadowed; old != nil {
+		t.shadowed = btree.NewG(treeDegree, shadowed.before)
+		old.Ascend(func(s shadowed) bool {
+			t.shadowed.ReplaceOrInsert(shadowed{s.hash, s.priority, moved[s.slot]})
+			return true
+		})
 	}
-	return true
+	t.partials = nil
 }

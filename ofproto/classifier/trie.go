@@ -75,10 +75,7 @@ type prefixTrie struct {
 	trieID
 	root      trieNode
 	subtables int // that use it
-
-	// The answer for the latest lookup, which many subtables may ask for.
-	lookup   uint64
-	disproof uint64
+	number    int // see tupleSpace.trieNumbers
 }
 
 type trieNode struct {

@@ -2,6 +2,7 @@ package megaflow
 
 import (
 	"fmt"
+	"math"
 	"reflect"
 	"slices"
 	"strings"
@@ -122,6 +123,7 @@ func (r *rig) transact(change func(*table.Txn) error) error {
 	for id := range diff.Groups {
 		r.bridge.GroupChanged(id)
 	}
+	r.bridge.Set.Forget(r.bridge.Set.Version(), math.MaxInt)
 	return nil
 }
 
@@ -203,7 +205,7 @@ func (r *rig) expect(packet string, ports ...int) {
 
 func (r *rig) rule(text string) *table.Rule {
 	m := r.parse(text)
-	return r.bridge.Set.Tables[m.Table].Find(&m.Match.Key, &m.Match.Mask, m.Priority)
+	return r.bridge.Set.Tables[m.Table].Find(&m.Match.Key, &m.Match.Mask, m.Priority, r.bridge.Set.Version())
 }
 
 // pass lets time go by, with the work that ofproto's tick does.

@@ -14,6 +14,7 @@ type Actions struct {
 
 	key        string      // the same for equal lists
 	refs       *references // nil if there are none
+	jumpsTo    uint8       // see LowestJump
 	users      int
 	journalled *Journal // the latest that has the list
 
@@ -91,6 +92,13 @@ func (s *Set) check(refs *references) error {
 	return nil
 }
 
+func (a *Actions) clauses() []classifier.Clause {
+	if a.refs == nil {
+		return nil
+	}
+	return a.refs.clauses
+}
+
 // Reach reports whether the actions lead to a filter's output port and group.
 func (a *Actions) Reach(f *openflow.FlowFilter) bool { return a.ReachPort(f) && a.ReachGroup(f) }
 
@@ -133,7 +141,7 @@ func (p *actionPool) intern(list []openflow.Action) *Actions {
 	}
 	p.scratch = openflow.AppendActionsKey(p.scratch[:0], list)
 	if p.latest, p.latestList = p.lists[string(p.scratch)], list; p.latest == nil {
-		p.latest = &Actions{List: list, key: string(p.scratch), refs: findReferences(list)}
+		p.latest = &Actions{List: list, key: string(p.scratch), refs: findReferences(list), jumpsTo: LowestJump(list)}
 	}
 	return p.latest
 }

@@ -91,6 +91,7 @@ func (t *Txn) shrink(table *Table) bool {
 			return false
 		}
 		t.remove(r, openflow.RemovedEviction)
+		t.set.Pace()
 	}
 	return true
 }
@@ -102,7 +103,7 @@ func (t *Txn) Configure(id uint8, config Config) {
 		table.evictor = nil
 		if config.Evict {
 			table.evictor = &evictor{fields: config.EvictionGroups, groups: map[string]*evictionGroup{}}
-			for _, r := range table.list {
+			for r := range table.rules.All() {
 				if r.timer != nil {
 					table.evictor.add(r)
 				}

@@ -4,12 +4,14 @@ import (
 	"fmt"
 	"slices"
 
+	"github.com/dpdkswitchd/dpdkswitchd/internal/sys/grow"
+	"github.com/dpdkswitchd/dpdkswitchd/ofproto/classifier"
 	"github.com/dpdkswitchd/dpdkswitchd/ofproto/openflow"
 )
 
 // FlowMod adds, modifies or deletes flows.
 func (t *Txn) FlowMod(m *openflow.FlowMod) error {
-	if m.Table == openflow.MaxTable {
+	if t.set.Pace(); m.Table == openflow.MaxTable {
 		return fmt.Errorf("%w: table %d holds no flows", openflow.ErrFlowModBadTable, m.Table)
 	}
 	if m.Command == openflow.FlowDelete || m.Command == openflow.FlowDeleteStrict {
@@ -36,7 +38,7 @@ func (t *Txn) targets(m *openflow.FlowMod, f *openflow.FlowFilter) (rules []*Rul
 		if tables[i].Len() == 0 {
 			continue
 		}
-		if r := tables[i].Find(&f.Match.Key, &f.Match.Mask, m.Priority); r != nil && r.hasCookie(f) && r.Actions.Reach(f) {
+		if r := tables[i].Find(&f.Match.Key, &f.Match.Mask, m.Priority, t.version); r != nil && r.hasCookie(f) && r.Actions.Reach(f) {
 			rules = append(rules, r)
 		}
 	}
@@ -51,6 +53,7 @@ func (t *Txn) modify(m *openflow.FlowMod, actions *Actions) error {
 		return t.add(m, actions)
 	}
 	for _, r := range rules {
+		t.set.Pace()
 		settings := r.Settings
 		settings.Actions = actions
 		if m.SetCookie {
@@ -64,7 +67,7 @@ func (t *Txn) modify(m *openflow.FlowMod, actions *Actions) error {
 func (t *Txn) add(m *openflow.FlowMod, actions *Actions) error {
 	table := &t.set.Range(m.Table)[0]
 	value, mask := &m.Match.Key, &m.Match.Mask
-	if m.Flags&openflow.FlowCheckOverlap != 0 && table.Find(value, mask, m.Priority) == nil &&
+	if m.Flags&openflow.FlowCheckOverlap != 0 && table.Find(value, mask, m.Priority, t.version) == nil &&
 		table.rules.Overlaps(value, mask, m.Priority) {
 		return openflow.ErrOverlap
 	}
@@ -75,20 +78,24 @@ func (t *Txn) add(m *openflow.FlowMod, actions *Actions) error {
 	}
 	table.rules.Prepare(r, value, mask, m.Priority)
 	settings, reset := r.Settings, m.Flags&openflow.FlowResetCounts != 0
-	old := t.exhume(r)
-	if old != nil && !old.Inserted() {
-		r = old
-	}
-	if existing := table.insert(r); existing != nil {
-		t.update(existing, settings, reset).Replaced = true
-		existing.ages = ages{t.now, t.now, t.now}
+	switch twin := t.twinOf(r); {
+	case twin == nil:
+		r.Stamp(t.version, classifier.Ordinary)
+		table.rules.Insert(r)
+		t.log = grow.Append(t.log, r)
+	case !twin.Inserted():
+		r = twin
+		r.Stamp(t.version, classifier.Ordinary)
+		r.past.revived, r.past.reset = true, r.past.reset || reset
+		r.restartTimeouts(t.now)
+	default:
+		if t.update(twin, settings, reset); twin.past != nil {
+			twin.past.replaced = true
+		}
+		twin.ages = ages{t.now, t.now, t.now}
 		return nil
 	}
-	change := t.touch(r, false)
-	if r == old {
-		change.revived, change.Reset = true, change.Reset || reset
-		r.restartTimeouts(t.now)
-	}
+	table.flows++
 	// The new rule is indexed last, so that it is not the one to be evicted.
 	fits := t.shrink(table)
 	t.set.index(r)
@@ -96,6 +103,20 @@ func (t *Txn) add(m *openflow.FlowMod, actions *Actions) error {
 		return fmt.Errorf("%w: table %d is limited to %d flows", openflow.ErrTableFull, table.ID, table.Limit)
 	}
 	return nil
+}
+
+// twinOf returns the flow that has the match and priority of a new one. Failing
+// that, it returns one that the transaction removed and that the new one repeats, or nil.
+func (t *Txn) twinOf(r *Rule) (removed *Rule) {
+	for twin := range t.set.Tables[r.table].rules.Twins(r) {
+		if twin.Inserted() {
+			return twin
+		}
+		if twin.Since() == t.version && twin.Flags&openflow.FlowSendRemoved == 0 && twin.equal(r.Settings) {
+			removed = twin
+		}
+	}
+	return removed
 }
 
 // Flush deletes all flows, groups and meters.

@@ -85,6 +85,7 @@ func (s *Set) countParents() map[uint32]uint32 {
 
 // GroupMod adds, changes or deletes groups. Deleting a group deletes the flows that use it.
 func (t *Txn) GroupMod(m *openflow.GroupMod) error {
+	t.set.Pace()
 	old := t.set.Groups[m.ID]
 	switch {
 	case m.Command == openflow.GroupDelete:
@@ -116,7 +117,8 @@ func (t *Txn) GroupMod(m *openflow.GroupMod) error {
 	if g.Type == openflow.GroupTypeIndirect && len(g.Buckets) > 1 {
 		return fmt.Errorf("%w: an indirect group has one bucket", openflow.ErrInvalidGroup)
 	}
-	remember(&t.groups, t.set.Groups, m.ID)
+	t.set.pastGroups.remember(&t.groups, t.set.Groups, m.ID, t.version)
+	t.set.noteJumps(g)
 	t.set.Groups[m.ID], t.set.parents = g, nil
 	return nil
 }
@@ -182,7 +184,7 @@ func (t *Txn) deleteGroups(id uint32) {
 	t.set.parents = nil
 	for _, g := range t.set.SelectGroups(id) {
 		t.removeAll(slices.Collect(maps.Keys(t.set.groupUsers[g.ID])), openflow.RemovedGroupDelete)
-		remember(&t.groups, t.set.Groups, g.ID)
+		t.set.pastGroups.remember(&t.groups, t.set.Groups, g.ID, t.version)
 		delete(t.set.Groups, g.ID)
 	}
 }

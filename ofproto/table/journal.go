@@ -1,7 +1,7 @@
 package table
 
 import (
-	"unsafe"
+	"reflect"
 
 	"github.com/dpdkswitchd/dpdkswitchd/ofproto/journal"
 	"github.com/dpdkswitchd/dpdkswitchd/ofproto/openflow"
@@ -28,7 +28,7 @@ func init() {
 const journalledTables = int(openflow.MaxTable) + 1
 
 // address is how a record names an object. It is the object's own for as long as anything can count in it.
-func address[T any](object *T) uint64 { return uint64(uintptr(unsafe.Pointer(object))) }
+func address[T any](object *T) uint64 { return uint64(reflect.ValueOf(object).Pointer()) }
 
 // address differs from that of the set's first table.
 func (s *Set) address() uint64 { return address(&s.txn) }

@@ -18,7 +18,7 @@ type Meter struct {
 
 // SetMeter adds or replaces a meter.
 func (t *Txn) SetMeter(m *Meter) {
-	remember(&t.meters, t.set.Meters, m.ID)
+	t.set.pastMeters.remember(&t.meters, t.set.Meters, m.ID, t.version)
 	t.set.Meters[m.ID] = m
 }
 
@@ -32,7 +32,7 @@ func (s *Set) MeterFlows(id uint32) int { return len(s.meterUsers[id]) }
 func (t *Txn) DeleteMeter(id uint32) {
 	for _, m := range t.set.SelectMeters(id) {
 		t.removeAll(slices.Collect(maps.Keys(t.set.meterUsers[m.ID])), openflow.RemovedMeterDelete)
-		remember(&t.meters, t.set.Meters, m.ID)
+		t.set.pastMeters.remember(&t.meters, t.set.Meters, m.ID, t.version)
 		delete(t.set.Meters, m.ID)
 	}
 }

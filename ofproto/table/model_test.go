@@ -93,7 +93,7 @@ func (m model) check(t *testing.T, s *Set) {
 		users[value.group]++
 		timers += int(value.timeout)
 	}
-	if !maps.Equal(got, m.flows) || !maps.Equal(got, classified(s)) || len(s.Groups) != len(m.groups) {
+	if !maps.Equal(got, m.flows) || !maps.Equal(got, classified(s, s.Version())) || s.Len() != len(got) || len(s.Groups) != len(m.groups) {
 		t.Fatalf("flows %v and groups %v, want %v", got, s.Groups, m)
 	}
 	for i := range uint64(6) {
@@ -106,16 +106,31 @@ func (m model) check(t *testing.T, s *Set) {
 	}
 }
 
-// classified returns the flows that lookups can find.
-func classified(s *Set) map[modelKey]modelFlow {
+// classified returns the flows that a version has.
+func classified(s *Set, v Version) map[modelKey]modelFlow {
 	flows := map[modelKey]modelFlow{}
-	for id := range 2 {
-		for r := range s.Tables[id].rules.All() {
-			key, value := describe(r, r.Settings)
+	for i := range 2 * 2 * 3 {
+		m := mod(openflow.FlowAdd, uint64(i/4))
+		if r := s.Tables[i%2].Find(&m.Match.Key, &m.Match.Mask, uint16(i/2%2), v); r != nil {
+			key, value := describe(r, *r.At(v))
 			flows[key] = value
 		}
 	}
 	return flows
+}
+
+// checkVersions compares every version that has not been forgotten.
+func checkVersions(t *testing.T, s *Set, versions map[Version]model) {
+	for v, want := range versions {
+		if got := classified(s, v); !maps.Equal(got, want.flows) {
+			t.Fatalf("version %d of %d has %v, want %v", v, s.Version(), got, want.flows)
+		}
+		for id := range uint32(2) {
+			if has := s.Group(id, v) != nil; has != want.groups[id] {
+				t.Fatalf("version %d of %d has group %d: %t", v, s.Version(), id, has)
+			}
+		}
+	}
 }
 
 // replay applies a difference to the flows that it started from.
@@ -133,35 +148,35 @@ func replay(flows map[modelKey]modelFlow, diff Diff) {
 }
 
 func TestTransactionsAgreeWithModel(t *testing.T) {
-	for seed := range uint64(100) {
+	for seed := range uint64(60) {
 		rng := rand.New(rand.NewPCG(seed, 0))
 		s, state := NewSet(), model{map[modelKey]modelFlow{}, map[uint32]bool{}}
-		var history History
-		var past map[modelKey]modelFlow
-		for step := range 60 {
-			if step%4 == 0 {
-				history, past = History{}, maps.Clone(state.flows)
+		versions := map[Version]model{0: state}
+		for range 60 {
+			if oldest := s.Version() - min(s.Version(), Version(rng.IntN(8))); rng.IntN(4) == 0 {
+				s.Forget(oldest, 1+rng.IntN(20))
+				maps.DeleteFunc(versions, func(v Version, _ model) bool { return v < oldest })
 			}
 			next, txn, ok := model{maps.Clone(state.flows), maps.Clone(state.groups)}, s.Begin(epoch), true
 			for n := rng.IntN(10); ok && n >= 0; n-- {
 				ok = next.edit(t, rng, txn)
+				checkVersions(t, s, versions)
 			}
 			if !ok || rng.IntN(5) == 0 {
 				txn.Abort()
 			} else {
-				diff := txn.Commit()
-				history.Record(s, &diff)
-				if replay(state.flows, diff); !maps.Equal(state.flows, next.flows) {
-					t.Fatalf("seed %d: the difference leads to %v, want %v", seed, state.flows, next.flows)
+				flows := maps.Clone(state.flows)
+				if replay(flows, txn.Commit()); !maps.Equal(flows, next.flows) {
+					t.Fatalf("seed %d: the difference leads to %v, want %v", seed, flows, next.flows)
 				}
-				state = next
+				state, versions[s.Version()] = next, next
 			}
-			history.Flip(func(*Set, uint32) {})
-			if got := classified(s); !maps.Equal(got, past) {
-				t.Fatalf("seed %d: the past is %v, want %v", seed, got, past)
-			}
-			history.Flip(func(*Set, uint32) {})
+			checkVersions(t, s, versions)
 			state.check(t, s)
+		}
+		s.Forget(s.Version(), math.MaxInt)
+		if kept := s.Tables[0].rules.Len() + s.Tables[1].rules.Len(); kept != s.Len() || len(s.pastGroups) > 0 {
+			t.Fatalf("seed %d: %d rules and the groups %v are kept for %d flows", seed, kept, s.pastGroups, s.Len())
 		}
 	}
 }

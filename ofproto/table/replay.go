@@ -163,6 +163,7 @@ func (p *Replay) group() {
 		g.buckets = append(g.buckets, p.Counter())
 	}
 	p.current.Groups[g.ID] = g
+	p.current.noteJumps(g)
 }
 
 // Counter reads what Journal.Counter wrote. Later records may add to it.

@@ -1,7 +1,6 @@
 package table
 
 import (
-	"encoding/binary"
 	"time"
 
 	"github.com/dpdkswitchd/dpdkswitchd/internal/net/flow"
@@ -10,18 +9,18 @@ import (
 )
 
 // Rule is a flow. Its table, match and priority never change; a flow mod
-// changes the rest in place. It can still be read and credited after its removal.
+// changes the rest in place, so a translation reads it with At. It can still be read
+// and credited after its removal.
 type Rule struct {
 	classifier.Entry
 	Settings
 	ages
 	Packets, Bytes uint64
 
-	timer                  *timer // if it has a timeout
-	prevCookie, nextCookie *Rule
-	logged                 int32 // its place in the open transaction's log, from 1
-	listed                 int32 // its place in its table's list
-	table                  uint8
+	timer    *timer    // if it has a timeout
+	past     *revision // while earlier versions have it otherwise
+	cookieAt int32     // its place among the rules that have its cookie
+	table    uint8
 }
 
 // Settings are what a flow mod gives a flow.
@@ -68,11 +67,12 @@ func (r *Rule) Refresh(now time.Time) { r.modified = max(r.modified, instantOf(n
 // Describe fills in stats, and the match that it points to.
 func (r *Rule) Describe(stats *openflow.FlowStats, now time.Time) {
 	r.Match(&stats.Match.Key, &stats.Match.Mask)
+	s := r.committed()
 	*stats = openflow.FlowStats{
-		Table: r.table, Priority: r.Priority(), Match: stats.Match, Cookie: r.Cookie,
-		IdleTimeout: r.IdleTimeout, HardTimeout: r.HardTimeout, Importance: r.Importance, Flags: r.Flags,
+		Table: r.table, Priority: r.Priority(), Match: stats.Match, Cookie: s.Cookie,
+		IdleTimeout: s.IdleTimeout, HardTimeout: s.HardTimeout, Importance: s.Importance, Flags: s.Flags,
 		Duration: r.created.until(now), IdleAge: r.used.until(now), HardAge: r.modified.until(now),
-		Packets: r.Packets, Bytes: r.Bytes, Actions: r.Actions.List,
+		Packets: r.Packets, Bytes: r.Bytes, Actions: s.Actions.List,
 	}
 }
 
@@ -82,16 +82,6 @@ func (r *Rule) In(f *openflow.FlowFilter) bool {
 }
 
 func (r *Rule) hasCookie(f *openflow.FlowFilter) bool { return (r.Cookie^f.Cookie)&f.CookieMask == 0 }
-
-// appendIdentity appends bytes that only rules of the same table, match and priority share.
-func (r *Rule) appendIdentity(id []byte) []byte {
-	id = binary.LittleEndian.AppendUint16(append(id, r.table), r.Priority())
-	for i, bits := range r.Mask() {
-		id = binary.LittleEndian.AppendUint64(append(id, byte(bits.Word)), bits.Mask)
-		id = binary.LittleEndian.AppendUint64(id, r.Values()[i])
-	}
-	return id
-}
 
 // appendValues appends the values that the rule matches in some subfields.
 func (r *Rule) appendValues(values []byte, fields []flow.Subfield) []byte {

@@ -1,11 +1,17 @@
 // Package table holds what a controller programs into a bridge: flow tables,
 // groups and meters.
 //
-// Every change is a transaction. It applies in place and can be undone, and its
-// commit yields only the net difference: a flow or group that was deleted and
-// added again unchanged is the same object, with the same counters and ages.
+// Every change is a transaction, which builds the next version of a Set. It can be
+// undone, and its commit yields only the net difference: a flow or group that was
+// deleted and added again unchanged is the same object, with the same counters and ages.
 //
-// A Set takes no locks and is given the time. Its exported fields are for reading.
+// Methods that take a Version read that one, whatever has happened since, until
+// Forget is told that it is past. They may run side by side. All others, and the
+// exported fields, show even an open transaction, so they are for whoever has the
+// turn to write.
+//
+// A Set takes no locks and is given the time. In long work it calls Pause, during
+// which others may read versions and credit rules.
 package table
 
 import (
@@ -26,6 +32,16 @@ type Set struct {
 	Tables [NumTables + 1]Table
 	Groups map[uint32]*Group
 	Meters map[uint32]*Meter
+	// Pause, unless nil, is called after each few microseconds of work.
+	Pause func()
+
+	version, forgotten Version
+	superseded         []superseded // the oldest first
+	pastGroups         history[Group]
+	pastMeters         history[Meter]
+	flows, published   int // counts the rules now, and those of the latest version
+	groupsJumpTo       uint8
+	work               uint8 // counts round between pauses
 
 	actions    actionPool
 	groupUsers users
@@ -41,20 +57,29 @@ func NewSet() *Set {
 	s := &Set{
 		Groups: map[uint32]*Group{}, Meters: map[uint32]*Meter{},
 		groupUsers: users{}, meterUsers: users{}, learners: map[learnTarget]int{},
+		pastGroups: history[Group]{}, pastMeters: history[Meter]{}, groupsJumpTo: openflow.TableAll,
 		actions: actionPool{lists: map[string]*Actions{}},
 	}
+	pace := s.Pace
 	for i := range s.Tables {
-		s.Tables[i] = Table{ID: uint8(i), Config: Config{Limit: NoLimit}, rules: classifier.New[Rule]()}
+		s.Tables[i] = Table{ID: uint8(i), Config: Config{Limit: NoLimit}, rules: classifier.New[*Rule](pace), jumpsTo: openflow.TableAll}
 	}
 	return s
 }
 
-// Len counts the flows of all tables.
-func (s *Set) Len() (n int) {
-	for i := range s.Tables {
-		n += s.Tables[i].Len()
+// Pace counts a step of long work, and now and then calls Pause.
+func (s *Set) Pace() {
+	if s.work++; s.work == 0 && s.Pause != nil {
+		s.Pause()
 	}
-	return n
+}
+
+// Len counts the flows of all tables in the latest version.
+func (s *Set) Len() int {
+	if s.Open() {
+		return s.published
+	}
+	return s.flows
 }
 
 // Range returns one table, or all for openflow.TableAll.
@@ -73,7 +98,7 @@ func (s *Set) Select(f *openflow.FlowFilter) iter.Seq[*Rule] {
 			if tables[i].Len() == 0 {
 				continue
 			}
-			for r := range tables[i].candidates(f) {
+			for r := range tables[i].candidates(f, s.Pace) {
 				if r.hasCookie(f) && r.Actions.Reach(f) && !yield(r) {
 					return
 				}
@@ -98,12 +123,16 @@ func (u users) remove(id uint32, r *Rule) {
 	}
 }
 
-// index enters a rule's settings in everything but the classifier.
+// index enters the settings of a rule that the classifier has in all else.
 func (s *Set) index(r *Rule) {
 	t := &s.Tables[r.table]
 	s.actions.retain(r.Actions)
 	t.linkCookie(r)
-	s.setClauses(r)
+	s.flows++
+	t.jumpsTo = min(t.jumpsTo, r.Actions.jumpsTo)
+	if r.Stamp(r.Since(), classifier.Ordinary); r.Actions.clauses() != nil {
+		r.Stamp(r.Since(), classifier.Conjunct)
+	}
 	if refs := r.Actions.refs; refs != nil {
 		for _, id := range refs.groups {
 			s.groupUsers.add(id, r)
@@ -118,18 +147,11 @@ func (s *Set) index(r *Rule) {
 	s.startTimer(r)
 }
 
-func (s *Set) setClauses(r *Rule) {
-	var clauses []classifier.Clause
-	if refs := r.Actions.refs; refs != nil {
-		clauses = refs.clauses
-	}
-	s.Tables[r.table].rules.SetClauses(r, clauses)
-}
-
 func (s *Set) unindex(r *Rule) {
 	t := &s.Tables[r.table]
 	s.actions.release(r.Actions)
 	t.unlinkCookie(r)
+	s.flows--
 	if refs := r.Actions.refs; refs != nil {
 		for _, id := range refs.groups {
 			s.groupUsers.remove(id, r)

@@ -21,11 +21,12 @@ type Table struct {
 	Config
 	Lookups, Matches uint64
 
-	rules       *classifier.Classifier[Rule]
-	list        []*Rule               // mostly in the order of arrival, and so of memory, which makes a scan fast
-	cookies     map[uint64]cookieList // of the rules whose cookie is not zero
+	rules       *classifier.Classifier[*Rule]
+	flows       int                // those of rules that are not gone
+	cookies     map[uint64][]*Rule // of the flows whose cookie is not zero
 	withCookies int
 	evictor     *evictor // while Evict is set
+	jumpsTo     uint8    // the least LowestJump that any flow has had
 }
 
 // Config says how many flows a table takes, and what happens to one more.
@@ -37,16 +38,16 @@ type Config struct {
 }
 
 // Len counts the flows.
-func (t *Table) Len() int { return t.rules.Len() }
+func (t *Table) Len() int { return t.flows }
 
-// Lookup returns the best flow for a key, or nil, and describes the search in footprint.
-func (t *Table) Lookup(key *flow.Key, footprint *classifier.Footprint) *Rule {
-	return t.rules.Lookup(key, footprint)
+// Lookup returns a version's best flow for a key, or nil, and describes the search in footprint.
+func (t *Table) Lookup(key *flow.Key, v Version, footprint *classifier.Footprint) *Rule {
+	return t.rules.Lookup(key, v, footprint)
 }
 
-// Find returns the flow with exactly this match and priority, or nil.
-func (t *Table) Find(value, mask *flow.Key, priority uint16) *Rule {
-	return t.rules.Find(value, mask, priority)
+// Find returns the flow of a version that has exactly this match and priority, or nil.
+func (t *Table) Find(value, mask *flow.Key, priority uint16, v Version) *Rule {
+	return t.rules.Find(value, mask, priority, v)
 }
 
 // Credit counts packets that were looked up, and those of them that matched.
@@ -60,48 +61,59 @@ func (t *Table) CountCookie(cookie uint64) int {
 	if cookie == 0 {
 		return t.Len() - t.withCookies
 	}
-	return t.cookies[cookie].len
+	return len(t.cookies[cookie])
 }
 
 // candidates yields the rules within a filter's match, or at least those with its cookie.
-func (t *Table) candidates(f *openflow.FlowFilter) iter.Seq[*Rule] {
-	switch byCookie := f.CookieMask == math.MaxUint64 && f.Cookie != 0; {
-	case !byCookie && f.Match.Mask == flow.Key{}:
-		return slices.Values(t.list)
+func (t *Table) candidates(f *openflow.FlowFilter, pace func()) iter.Seq[*Rule] {
+	byCookie, anyMatch := f.CookieMask == math.MaxUint64 && f.Cookie != 0, f.Match.Mask == flow.Key{}
+	switch {
+	case !byCookie && anyMatch:
+		return t.rules.All()
 	case !byCookie:
 		return t.rules.Within(&f.Match.Key, &f.Match.Mask)
 	}
+	const few = 64
+	if n := t.CountCookie(f.Cookie); n > few && !anyMatch {
+		if rules, all := t.withinAtMost(&f.Match, n); all {
+			return slices.Values(rules)
+		}
+	}
 	return func(yield func(*Rule) bool) {
-		for r := t.cookies[f.Cookie].head; r != nil; r = r.nextCookie {
-			if r.Within(&f.Match.Key, &f.Match.Mask) && !yield(r) {
+		for _, r := range t.cookies[f.Cookie] {
+			if pace(); r.Within(&f.Match.Key, &f.Match.Mask) && !yield(r) {
 				return
 			}
 		}
 	}
 }
 
-// insert adds a rule, unless one has its match and priority, which it returns.
-func (t *Table) insert(r *Rule) (existing *Rule) {
-	if existing = t.rules.Insert(r); existing == nil {
-		r.listed, t.list = int32(len(t.list)), append(t.list, r)
+func (t *Table) withinAtMost(m *flow.Match, limit int) (rules []*Rule, all bool) {
+	for r := range t.rules.Within(&m.Key, &m.Mask) {
+		if len(rules) == limit {
+			return nil, false
+		}
+		rules = append(rules, r)
 	}
-	return existing
+	return rules, true
 }
 
+// insert adds a rule to the versions from its stamp on, unless one has its match and priority, which it returns.
+func (t *Table) insert(r *Rule) (existing *Rule) {
+	for twin := range t.rules.Twins(r) {
+		if twin.Inserted() {
+			return twin
+		}
+	}
+	t.rules.Insert(r)
+	t.flows++
+	return nil
+}
+
+// remove takes a rule out of all versions.
 func (t *Table) remove(r *Rule) {
 	t.rules.Remove(r)
-	end := len(t.list) - 1
-	last := t.list[end]
-	last.listed, t.list[r.listed] = r.listed, last
-	t.list[end], t.list = nil, t.list[:end]
-	if end < cap(t.list)/8 {
-		t.list = slices.Clone(t.list)
-	}
-}
-
-type cookieList struct {
-	head *Rule
-	len  int
+	t.flows--
 }
 
 func (t *Table) linkCookie(r *Rule) {
@@ -109,13 +121,10 @@ func (t *Table) linkCookie(r *Rule) {
 		return
 	}
 	if t.cookies == nil {
-		t.cookies = map[uint64]cookieList{}
+		t.cookies = map[uint64][]*Rule{}
 	}
 	list := t.cookies[r.Cookie]
-	if r.nextCookie = list.head; list.head != nil {
-		list.head.prevCookie = r
-	}
-	t.cookies[r.Cookie] = cookieList{r, list.len + 1}
+	r.cookieAt, t.cookies[r.Cookie] = int32(len(list)), append(list, r)
 	t.withCookies++
 }
 
@@ -123,20 +132,17 @@ func (t *Table) unlinkCookie(r *Rule) {
 	if r.Cookie == 0 {
 		return
 	}
-	list := t.cookies[r.Cookie]
-	if r.prevCookie != nil {
-		r.prevCookie.nextCookie = r.nextCookie
-	} else {
-		list.head = r.nextCookie
-	}
-	if r.nextCookie != nil {
-		r.nextCookie.prevCookie = r.prevCookie
-	}
-	r.prevCookie, r.nextCookie = nil, nil
 	t.withCookies--
-	if list.len--; list.len == 0 {
+	list := t.cookies[r.Cookie]
+	end := len(list) - 1
+	if end == 0 {
 		delete(t.cookies, r.Cookie)
-	} else {
-		t.cookies[r.Cookie] = list
+		return
 	}
+	last := list[end]
+	last.cookieAt, list[r.cookieAt] = r.cookieAt, last
+	if list[end], list = nil, list[:end]; end < cap(list)/8 {
+		list = slices.Clone(list)
+	}
+	t.cookies[r.Cookie] = list
 }

@@ -44,7 +44,7 @@ func apply(t *testing.T, s *Set, now time.Time, mods ...any) Diff {
 }
 
 func find(s *Set, m *openflow.FlowMod) *Rule {
-	return s.Tables[m.Table].Find(&m.Match.Key, &m.Match.Mask, m.Priority)
+	return s.Tables[m.Table].Find(&m.Match.Key, &m.Match.Mask, m.Priority, s.Version())
 }
 
 func wantPorts(t *testing.T, s *Set, want ...uint32) {

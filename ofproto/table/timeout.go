@@ -92,5 +92,6 @@ func (t *Txn) Expire() {
 		} else {
 			t.remove(r, openflow.RemovedIdleTimeout)
 		}
+		t.set.Pace()
 	}
 }

@@ -5,22 +5,22 @@ import (
 	"slices"
 	"time"
 
+	"github.com/dpdkswitchd/dpdkswitchd/internal/sys/grow"
+	"github.com/dpdkswitchd/dpdkswitchd/ofproto/classifier"
 	"github.com/dpdkswitchd/dpdkswitchd/ofproto/openflow"
 )
 
-// Txn is a transaction. Its changes are visible in the Set at once. After a
-// method fails, only Abort may follow.
+// Txn is a transaction. After a method fails, only Abort may follow.
 type Txn struct {
-	set *Set
-	now instant
+	set     *Set // nil once it has ended
+	now     instant
+	version Version // that it builds, and stamps the rules that it changes with
 
-	log      []RuleChange
-	removed  []*Rule           // not yet in graves
-	graves   map[string]*Rule  // removed rules that an add may bring back, by identity
+	log      []*Rule           // those rules; the ones that were there before have a revision
 	groups   map[uint32]*Group // as they were
 	meters   map[uint32]*Meter
 	orphaned []learnTarget
-	scratch  []byte
+	changes  []RuleChange
 }
 
 // Diff is the net effect of a transaction. It is valid until the next Begin.
@@ -31,6 +31,8 @@ type Diff struct {
 	Meters map[uint32]*Meter
 	// Changes counts the rules and groups that differ, and Redundant those that were written to no effect.
 	Changes, Redundant int
+	// Tables holds those with a rule that packets would notice the change of.
+	Tables TableSet
 }
 
 // ChangeKind is what happened to a rule.
@@ -48,17 +50,17 @@ const (
 // RuleChange is what a transaction did to one rule.
 type RuleChange struct {
 	Rule   *Rule
+	Before *Settings // nil if Added
 	Kind   ChangeKind
 	Reason openflow.FlowRemovedReason // if Removed
 	// Replaced tells a modification by an add from one by a modify.
 	Replaced bool
 	// Reset asks for Rule.ResetCounters, once the caches have credited what they counted.
 	Reset bool
-
-	existed, revived bool
-	Before           Settings // unless Added
-	ages             ages
 }
+
+// Noticed reports whether the megaflows that could meet the rule must be translated again.
+func (c *RuleChange) Noticed() bool { return c.Kind != Rewritten || c.Reset }
 
 // keptLog is the longest log whose memory the next transaction reuses.
 const keptLog = 1024
@@ -66,104 +68,127 @@ const keptLog = 1024
 // Begin opens the set's one transaction.
 func (s *Set) Begin(now time.Time) *Txn {
 	t := &s.txn
-	clear(t.log)
-	*t = Txn{set: s, now: instantOf(now), log: t.log[:0], scratch: t.scratch}
+	clear(t.changes)
+	*t = Txn{set: s, now: instantOf(now), version: s.version + 1, log: t.log, changes: t.changes[:0]}
+	s.published = s.flows
 	return t
 }
+
+// Open reports whether a transaction has begun and not ended.
+func (s *Set) Open() bool { return s.txn.set != nil }
+
+// Version returns the one that the transaction builds, in which its changes so far can be seen.
+func (t *Txn) Version() Version { return t.version }
 
 // Expect makes room for changes to about so many rules.
 func (t *Txn) Expect(rules int) { t.log = slices.Grow(t.log, rules) }
 
-// touch logs a rule's state ahead of its first change.
-func (t *Txn) touch(r *Rule, existed bool) *RuleChange {
-	if r.logged == 0 {
-		t.log = append(t.log, RuleChange{Rule: r, existed: existed, Before: r.Settings, ages: r.ages})
-		r.logged = int32(len(t.log))
+// touch keeps a rule's state ahead of its first change.
+func (t *Txn) touch(r *Rule) {
+	if r.Since() != t.version {
+		r.past = &revision{Settings: r.Settings, since: r.Since(), older: r.past, ages: r.ages, open: true}
+		r.Stamp(t.version, r.Role())
+		t.log = grow.Append(t.log, r)
 	}
-	return &t.log[r.logged-1]
 }
 
-func (t *Txn) update(r *Rule, settings Settings, reset bool) *RuleChange {
-	change := t.touch(r, true)
-	change.Reset = change.Reset || reset
+func (t *Txn) update(r *Rule, settings Settings, reset bool) {
+	if t.touch(r); reset && r.past != nil {
+		r.past.reset = true
+	}
 	t.set.unindex(r)
 	r.Settings, r.modified = settings, t.now
 	t.set.index(r)
-	return change
 }
 
 func (t *Txn) remove(r *Rule, reason openflow.FlowRemovedReason) {
-	change := t.touch(r, true)
-	change.Reason = reason
-	t.set.Tables[r.table].remove(r)
-	t.set.unindex(r)
-	if change.existed && r.Flags&openflow.FlowSendRemoved == 0 {
-		t.removed = append(t.removed, r)
+	table := &t.set.Tables[r.table]
+	t.touch(r)
+	if t.set.unindex(r); r.past == nil { // no other version has it
+		table.remove(r)
+		return
 	}
+	r.Stamp(t.version, classifier.Gone)
+	r.past.reason = reason
+	table.flows--
 }
 
 func (t *Txn) removeAll(rules []*Rule, reason openflow.FlowRemovedReason) {
 	t.Expect(len(rules))
 	for _, r := range rules {
+		t.set.Pace()
 		t.remove(r, reason)
 	}
 }
 
-// exhume returns the rule that this transaction removed and that r repeats, or nil.
-func (t *Txn) exhume(r *Rule) *Rule {
-	if t.graves == nil {
-		if len(t.removed) == 0 {
-			return nil
-		}
-		t.graves = make(map[string]*Rule, len(t.removed))
-	}
-	for _, old := range t.removed {
-		t.scratch = old.appendIdentity(t.scratch[:0])
-		t.graves[string(t.scratch)] = old
-	}
-	t.removed = t.removed[:0]
-	t.scratch = r.appendIdentity(t.scratch[:0])
-	if old := t.graves[string(t.scratch)]; old != nil && old.equal(r.Settings) {
-		return old
-	}
-	return nil
+// Commit is Prepare and then Publish.
+func (t *Txn) Commit() Diff {
+	defer t.Publish()
+	return t.Prepare()
 }
 
-// Commit ends the transaction, and returns its net effect.
-func (t *Txn) Commit() Diff {
+// Prepare returns the transaction's net effect. Only Publish may follow.
+func (t *Txn) Prepare() (diff Diff) {
 	t.deleteOrphans()
-	net, changes, touched := t.log[:0], 0, len(t.log)+len(t.groups)
-	for _, change := range t.log {
-		if change.Rule.logged = 0; change.classify() {
-			if net = append(net, change); change.Kind != Rewritten {
-				changes++
-			}
+	t.changes = slices.Grow(t.changes, len(t.log))
+	for _, r := range t.log {
+		t.set.Pace()
+		change, left := changeOf(r)
+		if left {
+			t.changes = append(t.changes, change)
+		}
+		if change.Kind != Rewritten {
+			diff.Changes++
+		}
+		if change.Noticed() {
+			diff.Tables.Add(r.table)
+		}
+		switch {
+		case r.past == nil:
+		case change.Kind == Rewritten: // all versions can share it as it is now
+			r.Stamp(r.past.since, r.Role())
+			r.past = r.past.older
+		default:
+			r.past.open, t.set.superseded = false, grow.Append(t.set.superseded, superseded{r, t.version})
 		}
 	}
+	touched := len(t.log) + len(t.groups)
 	t.keepEqualGroups()
-	changes += len(t.groups)
-	diff := Diff{Rules: net, Groups: t.groups, Meters: t.meters, Changes: changes, Redundant: touched - changes}
-	t.removed, t.graves = nil, nil
-	if cap(t.log) > keptLog {
-		t.log = nil
-	}
+	diff.Changes += len(t.groups)
+	diff.Rules, diff.Groups, diff.Meters, diff.Redundant = t.changes, t.groups, t.meters, touched-diff.Changes
 	return diff
 }
 
-// classify sets Kind, and reports whether anything is left of the change.
-func (c *RuleChange) classify() bool {
-	switch exists := c.Rule.Inserted(); {
-	case !c.existed:
-		c.Kind, c.Reset = Added, false
-		return exists
-	case !exists:
-		c.Kind, c.Reset = Removed, false
-	case !c.Before.equal(c.Rule.Settings):
-		c.Kind = Modified
-	default:
-		return !c.revived || c.Reset
+// Publish makes the transaction the set's latest version, in constant time.
+func (t *Txn) Publish() {
+	t.set.version = t.version
+	t.end()
+}
+
+func (t *Txn) end() {
+	if t.set = nil; cap(t.log) > keptLog {
+		t.log, t.changes = nil, nil
 	}
-	return true
+	clear(t.log)
+	t.log = t.log[:0]
+}
+
+// changeOf describes a rule of the log, and reports whether anything is left of its change.
+func changeOf(r *Rule) (c RuleChange, left bool) {
+	before := r.past
+	switch {
+	case before == nil && r.Inserted():
+		return RuleChange{Rule: r, Kind: Added}, true
+	case before == nil:
+		return c, false
+	case !r.Inserted():
+		return RuleChange{Rule: r, Before: &before.Settings, Kind: Removed, Reason: before.reason}, true
+	}
+	c = RuleChange{Rule: r, Before: &before.Settings, Replaced: before.replaced, Reset: before.reset}
+	if !before.equal(r.Settings) {
+		c.Kind = Modified
+	}
+	return c, c.Noticed() || !before.revived
 }
 
 // deleteOrphans deletes the learnt flows whose last learn action with delete_learned has gone.
@@ -180,22 +205,35 @@ func (t *Txn) deleteOrphans() {
 // Abort undoes the transaction.
 func (t *Txn) Abort() {
 	s := t.set
-	// All go out before any comes back, since a new rule may stand in an old one's place.
-	for _, change := range t.log {
-		if r := change.Rule; r.Inserted() {
-			s.Tables[r.table].remove(r)
+	// Later rules go first, since a new one may stand in an old one's place.
+	for _, r := range slices.Backward(t.log) {
+		s.Pace()
+		table, before, present := &s.Tables[r.table], r.past, r.Inserted()
+		if present {
 			s.unindex(r)
 		}
-	}
-	for _, change := range t.log {
-		r := change.Rule
-		if r.logged = 0; change.existed {
-			r.Settings, r.ages = change.Before, change.ages
-			s.Tables[r.table].insert(r)
+		switch {
+		case before != nil:
+			if !present {
+				table.flows++
+			}
+			r.restore(before, t.now)
 			s.index(r)
+		case present:
+			table.remove(r)
 		}
 	}
-	swapAll(s.Groups, t.groups)
-	swapAll(s.Meters, t.meters)
-	*t = Txn{}
+	s.pastGroups.undo(t.groups, s.Groups)
+	s.pastMeters.undo(t.meters, s.Meters)
+	s.parents = nil
+	t.end()
+}
+
+// restore brings back a revision. Packets may have been credited since the transaction's time.
+func (r *Rule) restore(before *revision, now instant) {
+	if r.used != now {
+		before.ages.used = r.used
+	}
+	r.Settings, r.ages, r.past = before.Settings, before.ages, before.older
+	r.Stamp(before.since, classifier.Ordinary)
 }

@@ -209,7 +209,7 @@ func (x *translation) writeActions(actions []openflow.Action) {
 
 func (x *translation) meter(id uint32) {
 	x.depend(x.bridge.tag(tagMeter, id))
-	if meter := x.bridge.Set.Meters[id]; meter != nil {
+	if meter := x.bridge.Set.Meter(id, x.version()); meter != nil {
 		x.emit(datapath.Meter{ID: meter.Datapath})
 		x.rewritten = true
 	}

@@ -12,7 +12,7 @@ import (
 // findGroup returns a group of the present bridge, or nil.
 func (x *translation) findGroup(id uint32) *compiledGroup {
 	x.depend(x.bridge.tag(tagGroup, id))
-	g, compiled := x.bridge.Set.Groups[id], x.bridge.groups[id]
+	g, compiled := x.bridge.Set.Group(id, x.version()), x.bridge.groups[id]
 	if g == nil {
 		return nil
 	}

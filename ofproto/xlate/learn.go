@@ -16,11 +16,11 @@ func (x *translation) learn(a *openflow.Learn) {
 	l := &lesson{bridge: x.bridge, limit: a.Limit}
 	a.Cover(&x.reads, x.bridge.TLV)
 	x.reading(func() { a.FlowMod(&x.key, x.bridge.TLV, &l.mod) })
-	rule := l.existing()
+	rule := l.existing(x.version())
 	lookup := Lookup{Visit: Visit{Table: l.table(), Uncounted: true}}
 	learnt := uint64(1)
 	switch {
-	case rule != nil && l.made(rule):
+	case rule != nil && l.made(rule.At(x.version())):
 		x.effect((*refresher)(rule))
 		// Any other outcome depends on the whole table, through its limits.
 		lookup.Floor = rule.Priority()
@@ -48,12 +48,12 @@ type lesson struct {
 
 func (l *lesson) table() *table.Table { return &l.bridge.Set.Tables[l.mod.Table] }
 
-func (l *lesson) existing() *table.Rule {
-	return l.table().Find(&l.mod.Match.Key, &l.mod.Match.Mask, l.mod.Priority)
+func (l *lesson) existing(v table.Version) *table.Rule {
+	return l.table().Find(&l.mod.Match.Key, &l.mod.Match.Mask, l.mod.Priority, v)
 }
 
 // made reports whether the lesson would leave a rule as it is.
-func (l *lesson) made(rule *table.Rule) bool {
+func (l *lesson) made(rule *table.Settings) bool {
 	m := &l.mod
 	// Timeouts are not compared: fin_timeout may have cut them, and a modify keeps them.
 	return rule.Cookie == m.NewCookie &&
@@ -61,7 +61,7 @@ func (l *lesson) made(rule *table.Rule) bool {
 }
 
 func (l *lesson) allowed() bool {
-	return l.limit == 0 || l.table().CountCookie(l.mod.NewCookie) < int(l.limit) || l.existing() != nil
+	return l.limit == 0 || l.table().CountCookie(l.mod.NewCookie) < int(l.limit) || l.existing(l.bridge.Set.Version()) != nil
 }
 
 func (l *lesson) Apply(time.Time) {

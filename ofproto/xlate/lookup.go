@@ -96,7 +96,7 @@ func (x *translation) lookUp(t *table.Table) *table.Rule {
 		hidden = portBits
 	}
 	words[flow.WordL4] &^= hidden
-	rule := t.Lookup(&x.key, &x.footprint)
+	rule := t.Lookup(&x.key, x.version(), &x.footprint)
 	if byFragment && x.footprint.Word(flow.WordL4)&portBits != 0 {
 		x.isFragment()
 	}
@@ -125,14 +125,15 @@ func (x *translation) enter(rule *table.Rule) {
 		defer x.ascend()
 	}
 	outer := x.position
-	x.rule, x.table, x.cookie = rule, rule.Table(), rule.Cookie
+	settings := rule.At(x.version())
+	x.rule, x.table, x.cookie = rule, rule.Table(), settings.Cookie
 	if rule.IsTableMiss() {
 		x.setReason(openflow.ReasonExplicitMiss)
 	} else if x.reason != openflow.ReasonActionSet {
 		x.setReason(openflow.ReasonAction)
 	}
 	x.traceNesting(1)
-	x.run(rule.Actions.List)
+	x.run(settings.Actions.List)
 	x.traceNesting(-1)
 	x.position = outer
 }
@@ -142,4 +143,12 @@ func (x *translation) setReason(reason openflow.PacketInReason) {
 	if x.reason != openflow.ReasonPacketOut {
 		x.reason = reason
 	}
+}
+
+// version returns that of the present bridge's tables which the translation goes by.
+func (x *translation) version() table.Version {
+	if v := x.bridge.View; v != nil {
+		return *v
+	}
+	return x.bridge.Set.Version()
 }

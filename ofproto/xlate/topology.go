@@ -56,6 +56,8 @@ func (dp *Datapath) Host(name string) *Port { return dp.hosts[name] }
 type Bridge struct {
 	Name string
 	Set  *table.Set
+	// View, unless nil, is the version of Set that translations go by instead of the latest.
+	View *table.Version
 	// Normal is its learning switch. Call Changed when it gains or loses mirrors or protected ports.
 	Normal *normal.Switch
 	// Learn carries out the flow mod of a learn action.
