@@ -104,6 +104,10 @@ func TestMetricsAndHealth(t *testing.T) {
 	}
 	wantStatus("/readyz", http.StatusOK)
 	s.Set("flow-restore-wait=true")
+	if err := s.Daemon.Stop(); err != nil {
+		t.Fatal(err)
+	}
+	s.Launch("--metrics-listen", metricsAddress)
 	wantStatus("/readyz", http.StatusServiceUnavailable)
 	wantStatus("/healthz", http.StatusOK)
 	wantStatus("/debug/pprof/", http.StatusNotFound)

@@ -44,6 +44,9 @@ type Bridge struct {
 
 	relay relay
 
+	refusals     []refusal // oldest first
+	refusedConns uint64
+
 	lastContact time.Time // with a primary controller
 	failedOpen  bool
 	bridgeLinks

@@ -45,6 +45,7 @@ type conn struct {
 	admitted bool
 	hungUp   bool
 	probing  bool
+	serial   uint64 // by which refusals name it; 0 before the first
 
 	role         openflow.Role
 	controllerID uint16
@@ -318,6 +319,7 @@ func (c *conn) notify(m openflow.Message) { c.sendScratch(c.codec.Append(c.s.scr
 func (c *conn) refuse(request []byte, err error) {
 	c.settle()
 	c.s.peerLog.Info("refused an OpenFlow request", zap.String("bridge", c.b.name), zap.Error(err))
+	c.noteRefusal(request, err)
 	if openflow.IsError(request) { // or two peers could trade errors for ever
 		return
 	}

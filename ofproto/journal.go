@@ -29,7 +29,7 @@ type switchJournal struct {
 	retryAt      time.Time // after a failure
 	displaced    bool      // as last logged
 	handingOver  bool
-	sections     [1]sectionState // of switchSections
+	sections     [2]sectionState // of switchSections
 
 	inheritance *inheritance // until Recover
 	recovered   chan struct{}

@@ -52,8 +52,12 @@ func bridgeSections() [3]section[*Bridge] {
 	}
 }
 
-func switchSections() [1]section[*Switch] {
-	return [...]section[*Switch]{newSection("underlay", (*Switch).saveUnderlay, (*Switch).restoreUnderlay)}
+func switchSections() [2]section[*Switch] {
+	return [...]section[*Switch]{
+		newSection("underlay", (*Switch).saveUnderlay, (*Switch).restoreUnderlay),
+		// Flows that come back from the journal need no restoring, though OVN leaves the setting on.
+		newSection("restore-wait", func(s *Switch) bool { return !s.restored }, (*Switch).setRestoring),
+	}
 }
 
 // sectionState is a section as the journal has it.

@@ -68,6 +68,7 @@ type Switch struct {
 	deadMeters   []datapath.MeterID // deleted, but perhaps still in megaflows
 	unsettled    []unsettled
 	restoring    bool
+	restored     bool // the wait is over for good
 	injected     bool // a packet-out may still be on its way through the forwarder
 	vlans        int
 
@@ -133,7 +134,7 @@ type Limits struct {
 	FlowLimit int
 	MaxIdle   time.Duration
 	// RestoreWait drops the packets that miss, and keeps controllers away, while a
-	// script restores the flow tables.
+	// script restores the flow tables after a start. Once it has been false, it has no effect.
 	RestoreWait bool
 }
 
@@ -142,7 +143,12 @@ func (s *Switch) SetLimits(limits Limits) {
 	s.lock()
 	defer s.unlock()
 	s.cache.SetLimits(megaflow.Limits{MaxFlows: limits.FlowLimit, MaxIdle: limits.MaxIdle})
-	s.restoring = limits.RestoreWait
+	s.setRestoring(limits.RestoreWait)
+}
+
+func (s *Switch) setRestoring(wait bool) {
+	s.restored = s.restored || !wait
+	s.restoring = !s.restored
 }
 
 // Megaflows counts the megaflows.

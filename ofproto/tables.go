@@ -36,9 +36,8 @@ func (b *Bridge) configureTables(old map[uint8]TableConfig) (err error) {
 		}
 	}
 	for id, config := range b.config.Tables {
-		if int(id) >= table.NumTables {
-			err = errors.Join(err, fmt.Errorf("flow table %d does not exist; the last is %d", id, table.NumTables-1))
-		} else if !reflect.DeepEqual(config, old[id]) {
+		// OVN configures table 254 with the others. It holds no flows, so it meets any setting.
+		if int(id) < table.NumTables && !reflect.DeepEqual(config, old[id]) {
 			err = errors.Join(err, b.configureTable(id))
 		}
 	}
