@@ -121,8 +121,9 @@ func (m *Monitor) askForwarder(s *Snapshot) error {
 	for i := range s.Interfaces {
 		names[s.Interfaces[i].Device] = s.Interfaces[i].Name
 	}
-	for _, w := range slices.Concat(workers[1:], workers[:1]) {
-		worker := Worker{Number: w.Number, IsPMD: w.Number != datapath.KernelWorker, Core: w.Core, Node: w.Node, Isolated: w.Isolated, WorkerCounters: w.Counters}
+	firstPMD := max(slices.IndexFunc(workers, datapath.WorkerStatus.IsPMD), 0)
+	for _, w := range slices.Concat(workers[firstPMD:], workers[:firstPMD]) {
+		worker := Worker{Number: w.Number, IsPMD: w.IsPMD(), Core: w.Core, Node: w.Node, Isolated: w.Isolated, WorkerCounters: w.Counters}
 		for _, q := range w.Queues {
 			if name, known := names[q.Port]; known {
 				worker.Queues = append(worker.Queues, Queue{name, q.Queue, q.Load, q.Packets})
@@ -138,10 +139,13 @@ func (m *Monitor) askForwarder(s *Snapshot) error {
 	return errors.Join(poolsErr, err)
 }
 
-// Name is "kernel", or a PMD's core.
+// Name is a PMD's core, "kernel" for the first kernel-port worker, and that with its number for another.
 func (w *Worker) Name() string {
-	if w.IsPMD {
+	switch {
+	case w.IsPMD:
 		return strconv.Itoa(w.Core)
+	case w.Number != datapath.KernelWorker:
+		return "kernel" + strconv.Itoa(w.Number)
 	}
 	return "kernel"
 }

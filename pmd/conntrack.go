@@ -12,17 +12,7 @@ import (
 // The kernel-port worker leaves that to the PMDs if there are any: it can lose
 // its core at any moment, and should then not hold a lock that they need.
 func (w *worker) expires() bool {
-	if !w.pipeline.ExpiryDue() {
-		return false
-	}
-	if !w.polls() {
-		for number := range int(w.memory.WorkersUsed.Load()) {
-			if number != w.number && w.memory.Workers[number].Running.Load() != 0 {
-				return false
-			}
-		}
-	}
-	return true
+	return w.pipeline.ExpiryDue() && (w.polls() || w.pmdCount.Load() == 0)
 }
 
 // ConfigureConntrack replaces the connection table's settings.

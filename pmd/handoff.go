@@ -1,6 +1,8 @@
 package pmd
 
 import (
+	"sync"
+
 	"github.com/dpdkswitchd/dpdkswitchd/internal/datapath"
 	"github.com/dpdkswitchd/dpdkswitchd/internal/dataplane/offheap"
 	"github.com/dpdkswitchd/dpdkswitchd/internal/net/packet"
@@ -18,7 +20,7 @@ const (
 // way, which keeps a flow in order when its queue moves between them.
 type handoff struct {
 	head, tail datapath.Position
-	writing    spinLock
+	writing    sync.Locker
 	writer     datapath.Writer
 	_          [64]byte
 	reader     datapath.Reader
@@ -30,8 +32,9 @@ type handedFrame struct {
 	offload packet.Offload
 }
 
-func newHandoff() *handoff {
-	h, words := new(handoff), offheap.Make[uint64](handoffWords)
+// newHandoff takes the lock that suits its writers: PMDs spin, but a kernel-port worker may lose its core.
+func newHandoff(writing sync.Locker) *handoff {
+	h, words := &handoff{writing: writing}, offheap.Make[uint64](handoffWords)
 	h.writer, h.reader = datapath.NewWriter(words, &h.head), datapath.NewReader(words, &h.head, &h.tail)
 	return h
 }
@@ -41,7 +44,7 @@ func (w *worker) handOff(l *link, frames []*packet.Buffer) {
 	if l.polled {
 		h = w.toPMDs
 	}
-	h.writing.lock()
+	h.writing.Lock()
 	tail := h.tail.Load()
 	for _, b := range frames {
 		message := h.writer.Reserve(kindFrame, datapath.WordsOf[handedFrame](1)+datapath.WordsOf[byte](b.Len()), tail)
@@ -54,7 +57,7 @@ func (w *worker) handOff(l *link, frames []*packet.Buffer) {
 		copy(datapath.AsBytes(rest), b.Bytes())
 	}
 	h.writer.Publish()
-	h.writing.unlock()
+	h.writing.Unlock()
 	w.Free(frames)
 	if !l.polled {
 		w.memory.KernelBell.Ring()

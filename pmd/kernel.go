@@ -1,6 +1,7 @@
 package pmd
 
 import (
+	"errors"
 	"fmt"
 
 	"golang.org/x/sys/unix"
@@ -11,29 +12,41 @@ import (
 	"github.com/dpdkswitchd/dpdkswitchd/pmd/pipeline"
 )
 
-// kernelWorker serves the ports that need system calls, and frames that control
-// sends. It always runs, so a new PMD reads commands from where this worker is.
+// kernelWorker serves ports that need system calls. The first always runs, so a new worker
+// reads commands from where that one is. It alone sends the frames of control and of the
+// PMDs, and keeps the short cuts.
 type kernelWorker struct {
 	worker
 	epoll     int
 	shortcuts shortcuts
+	first     *kernelWorker
+	helpers   []*kernelWorker // of the first: the others
 }
 
 // longestWait bounds the kernel-port worker's sleep, as it keeps the connection table's clock.
 const longestWait = conntrack.TickInterval
 
-func startKernelWorker(f *fabric) (*kernelWorker, error) {
+func newKernelWorker(f *fabric, number int, bell datapath.Bell) (*kernelWorker, error) {
 	epoll, err := unix.EpollCreate1(unix.EPOLL_CLOEXEC)
 	if err != nil {
 		return nil, fmt.Errorf("create an epoll instance: %w", err)
 	}
 	w := &kernelWorker{epoll: epoll}
-	w.init(f, datapath.KernelWorker)
-	w.Thread, w.pipeline = device.NewKernelThread(), pipeline.New(f.memory, f.connections, w.number, &w.worker)
-	w.shortcuts.wanted, w.pipeline.Applied = newPortSet(), w.reviewShortcuts
-	if err := w.watch(datapath.NoPort, -1, f.memory.KernelBell.FD); err != nil {
+	if err := w.watch(datapath.NoPort, -1, bell.FD); err != nil {
+		return nil, errors.Join(err, unix.Close(epoll))
+	}
+	w.init(f, number)
+	w.Thread, w.bell = device.NewKernelThread(), &bell
+	return w, nil
+}
+
+func startKernelWorker(f *fabric) (*kernelWorker, error) {
+	w, err := newKernelWorker(f, datapath.KernelWorker, f.memory.KernelBell)
+	if err != nil {
 		return nil, err
 	}
+	w.first, w.pipeline = w, pipeline.New(f.memory, f.connections, w.number, &w.worker)
+	w.shortcuts.wanted, w.pipeline.Applied = newPortSet(), w.reviewShortcuts
 	w.enlist()
 	go w.run()
 	return w, nil
@@ -63,15 +76,26 @@ func (w *kernelWorker) run() {
 	for !w.stopping {
 		ready := events[:w.wait(events)]
 		w.shared.Counters.IdleNanos += w.tick()
-		w.pipeline.KeepTime()
+		if w == w.first {
+			w.pipeline.KeepTime()
+		}
 		w.collect()
-		w.attend()
-		w.takeOver(w.toKernel)
+		if w.attend() {
+			for _, helper := range w.helpers {
+				helper.bell.Ring() // control rings only for the first
+			}
+		}
+		if w == w.first {
+			w.takeOver(w.toKernel)
+		}
 		for _, event := range ready {
 			if port := datapath.PortID(event.Fd); port == datapath.NoPort {
-				w.memory.KernelBell.Drain()
-			} else if l := w.links[port].Load(); l != nil && !l.polled {
+				w.bell.Drain()
+			} else if l := w.links[port].Load(); l != nil && l.server == w {
+				began := w.now
 				w.serve(l)
+				w.shared.Counters.BusyNanos += w.tick()
+				l.usage.count(uint64(w.now-began), 0)
 			}
 		}
 		w.shared.Counters.BusyNanos += w.tick()
@@ -80,10 +104,10 @@ func (w *kernelWorker) run() {
 
 // wait sleeps until there is work, and returns the number of events.
 func (w *kernelWorker) wait(events []unix.EpollEvent) int {
-	w.memory.KernelBell.Arm()
-	defer w.memory.KernelBell.Disarm()
+	w.bell.Arm()
+	defer w.bell.Disarm()
 	timeout := longestWait
-	if w.request.Load() != nil || w.pipeline.CommandsWait() || w.toKernel.reader.Ready() || w.expires() {
+	if w.request.Load() != nil || w.pipeline.CommandsWait() || w == w.first && w.toKernel.reader.Ready() || w.expires() {
 		timeout = 0
 	} else if len(w.shortcuts.used) > 0 {
 		timeout = collectEvery

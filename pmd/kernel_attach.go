@@ -1,6 +1,7 @@
 package pmd
 
 import (
+	"slices"
 	"sync/atomic"
 
 	"go.uber.org/zap"
@@ -16,14 +17,15 @@ type portShortcut struct {
 	packets    *atomic.Uint64 // that came in on the port and took one; with attachment
 }
 
-// attachShortcuts serves the ports on which the kernel-port worker has found bulk TCP.
+// attachShortcuts serves the ports on which a worker has found bulk TCP. They go to the first, which keeps the short cuts.
 func (m *manager) attachShortcuts() {
 	defer m.lock()()
 	for _, id := range m.kernel.shortcuts.wanted.take() {
 		p, l := m.ports[id], m.links[id].Load()
-		if !l.plain() || p.shortcut != (portShortcut{}) {
+		if !l.plain() || !m.movePort(p, m.kernel, false) || p.shortcut != (portShortcut{}) {
 			continue
 		}
+		l = m.links[id].Load()
 		attachment, err := m.attach(l)
 		if p.shortcut = (portShortcut{attachment, err != nil, new(atomic.Uint64)}); err != nil && !m.shortcutRefused {
 			m.shortcutRefused = true
@@ -45,6 +47,14 @@ func (m *manager) attach(l *link) (*shortcut.Attachment, error) {
 		m.kernel.do(func() { s.start(table) })
 	}
 	return s.table.Attach(l.shape.FD, l.shape.IfIndex)
+}
+
+// hasShortcuts reports whether a connection takes a short cut from or to a port, or just has.
+func (m *manager) hasShortcuts(p *port) (has bool) {
+	m.kernel.do(func() {
+		has = slices.ContainsFunc(m.kernel.shortcuts.used, func(c *cut) bool { return c.in.id == p.id || c.out.id == p.id })
+	})
+	return has
 }
 
 // reviewShortcuts returns when no frame bypasses the present links and captures.

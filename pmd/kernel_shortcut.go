@@ -88,7 +88,7 @@ func (w *kernelWorker) serveBurst(l *link) (served, caughtUp bool) {
 		w.sample(l, frames)
 		w.receive(l, frames)
 	}
-	return len(frames) > 0, l.shortcut.attachment != nil && w.pipeline.Parked() == 0 && w.shortcuts.table.CatchUp(l.id, l.shape.FD)
+	return len(frames) > 0, w == w.first && l.shortcut.attachment != nil && w.pipeline.Parked() == 0 && w.shortcuts.table.CatchUp(l.id, l.shape.FD)
 }
 
 // drain empties a port's socket, which TCP would keep full for as long as the worker
@@ -156,7 +156,10 @@ func (w *kernelWorker) offer(in *link, b *packet.Buffer, key shortcut.Key, bulk 
 			return
 		}
 	}
-	if in.shortcut.attachment == nil {
+	if out.server != w.first && in.shortcut.attachment != nil {
+		s.wanted.add(out.id) // for the acknowledgements
+	}
+	if in.shortcut.attachment == nil || w != w.first {
 		s.wanted.add(in.id)
 		return
 	}

@@ -15,6 +15,7 @@ import (
 	"github.com/dpdkswitchd/dpdkswitchd/internal/datapath"
 	"github.com/dpdkswitchd/dpdkswitchd/internal/dataplane/conntrack"
 	"github.com/dpdkswitchd/dpdkswitchd/internal/dataplane/offheap"
+	"github.com/dpdkswitchd/dpdkswitchd/internal/dataplane/spin"
 	"github.com/dpdkswitchd/dpdkswitchd/pmd/device"
 )
 
@@ -40,6 +41,7 @@ type manager struct {
 	handoffQueue *rxQueue
 	measured     int64 // when the loads of the queues last were
 	rebalanced   time.Time
+	kernelBusy   time.Time // when the load of the kernel ports last was more than slight
 	liveHeap     uint64
 	cleanup      bool
 
@@ -52,7 +54,7 @@ func newManager(runDir string, usable []int, log *zap.Logger) (*manager, error) 
 		return nil, err
 	}
 	m := &manager{
-		fabric: &fabric{memory: memory, connections: conntrack.New(), toKernel: newHandoff(), toPMDs: newHandoff()},
+		fabric: &fabric{memory: memory, connections: conntrack.New(), toKernel: newHandoff(new(spin.Lock)), toPMDs: newHandoff(new(sync.Mutex))},
 		log:    log, runDir: runDir, usable: usable, stale: newPortSet(), changed: newPortSet(),
 		settings: datapath.DefaultSettings(), ports: map[datapath.PortID]*port{}, handoffQueue: &rxQueue{}, nodes: map[int]int{},
 	}
@@ -72,7 +74,9 @@ func (m *manager) close() {
 	for _, w := range m.pmds {
 		w.stop()
 	}
-	m.kernel.stop()
+	for _, w := range m.kernelWorkers() {
+		w.stop()
+	}
 	var closing sync.WaitGroup
 	for _, p := range m.ports {
 		closeDevice := func() {
@@ -93,7 +97,9 @@ func (m *manager) close() {
 // everyWorker runs fn on each worker's thread. When it returns, no worker still
 // uses a link that was replaced before the call.
 func (m *manager) everyWorker(fn func(*worker)) {
-	m.kernel.do(func() { fn(&m.kernel.worker) })
+	for _, w := range m.kernelWorkers() {
+		w.do(func() { fn(&w.worker) })
+	}
 	for _, w := range m.pmds {
 		w.do(func() { fn(&w.worker) })
 	}
@@ -111,6 +117,7 @@ func (m *manager) configure(settings datapath.Settings) error {
 	}
 	anew := !slices.Equal(settings.Cores, m.settings.Cores) || settings.Isolate != m.settings.Isolate
 	m.settings = settings
+	m.limitKernelWorkers(m.mostKernelWorkers())
 	m.everyWorker(func(w *worker) { w.configure(&settings) })
 	if err := m.schedule(anew); err != nil {
 		return err

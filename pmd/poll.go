@@ -42,7 +42,12 @@ type rxQueue struct {
 	index         int
 	owner, wanted atomic.Pointer[pmd]
 	wantedAt      atomic.Int64
-	// The owner writes these; others may read them a little late.
+	usage
+}
+
+// usage is the work that a queue, or a kernel port, gives its worker.
+type usage struct {
+	// The worker writes these; others may read them a little late.
 	busyNanos, packets uint64
 
 	// The manager's.
@@ -50,18 +55,26 @@ type rxQueue struct {
 	measuredBusy uint64
 }
 
-// count is the owner's. Like the counters in shared memory, these are whole words
+// count is the worker's. Like the counters in shared memory, these are whole words
 // with one writer, so that a burst pays for no atomic instruction.
 //
 //go:norace
-func (q *rxQueue) count(busyNanos, packets uint64) {
-	q.busyNanos += busyNanos
-	q.packets += packets
+func (u *usage) count(busyNanos, packets uint64) {
+	u.busyNanos += busyNanos
+	u.packets += packets
+}
+
+// measure returns the share of a core that was used lately. It was last called that many nanoseconds ago.
+func (u *usage) measure(elapsed float64) float64 {
+	busy := u.busyNanos
+	u.load, u.measuredBusy = (u.load+float64(busy-u.measuredBusy)/elapsed)/2, busy
+	return u.load
 }
 
 func (m *manager) startPMD(number int, core core) (*pmd, error) {
 	w := &pmd{core: core.id, node: core.node}
 	w.init(m.fabric, number)
+	w.lane = m.freeLane()
 	m.kernel.do(func() {
 		w.pipeline = m.kernel.pipeline.Spawn(number, &w.worker)
 		w.enlist()
@@ -90,6 +103,8 @@ func (w *pmd) run(ready chan<- error) {
 		return
 	}
 	defer w.retire()
+	w.pmdCount.Add(1)
+	defer w.pmdCount.Add(-1)
 	holdProcessor()
 	defer releaseProcessor()
 

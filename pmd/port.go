@@ -8,6 +8,7 @@ import (
 	"go.uber.org/zap"
 
 	"github.com/dpdkswitchd/dpdkswitchd/internal/datapath"
+	"github.com/dpdkswitchd/dpdkswitchd/internal/dataplane/spin"
 	"github.com/dpdkswitchd/dpdkswitchd/pmd/device"
 )
 
@@ -17,7 +18,9 @@ type port struct {
 	config datapath.PortConfig
 	device device.Device
 	status datapath.PortStatus
-	queues []*rxQueue // of a polled device
+	queues []*rxQueue    // of a polled device
+	server *kernelWorker // of any other
+	usage  usage
 	// Until control knows a port, its frames are left waiting in the device.
 	started  bool
 	shortcut portShortcut
@@ -29,10 +32,12 @@ type link struct {
 	device.Device
 	shape           device.Shape
 	polled, up      bool
+	server          *kernelWorker
+	usage           *usage
 	ingress, egress *policer
 	shortcut        portShortcut
 	// One for each transmit queue that a PMD can use. Later links of the device share them.
-	txLocks *[datapath.MaxWorkers]spinLock
+	txLocks *[datapath.MaxWorkers]spin.Lock
 }
 
 func (m *manager) open(id datapath.PortID, config datapath.PortConfig) (datapath.PortStatus, error) {
@@ -52,7 +57,9 @@ func (m *manager) open(id datapath.PortID, config datapath.PortConfig) (datapath
 			return datapath.PortStatus{}, err
 		}
 		p = &port{id: id, device: opened, started: started}
-		m.ports[id] = p
+		if m.ports[id] = p; !config.Type.NeedsDPDK() {
+			p.server = m.kernel
+		}
 	}
 	p.config = config
 	if err := m.publish(p); err != nil {
@@ -82,16 +89,17 @@ func (m *manager) publish(p *port) error {
 	l := &link{
 		id: p.id, Device: p.device, shape: p.device.Shape(), polled: p.config.Type.NeedsDPDK(), up: p.status.AdminUp && !p.status.Gone,
 		ingress: old.ingress.with(p.config.Ingress), egress: old.egress.with(p.config.Egress), txLocks: old.txLocks, shortcut: p.shortcut,
+		server: p.server, usage: &p.usage,
 	}
 	if l.polled && l.txLocks == nil {
-		l.txLocks = new([datapath.MaxWorkers]spinLock)
+		l.txLocks = new([datapath.MaxWorkers]spin.Lock)
 	}
 	if p.status.Gone || !p.started {
 		l.shape.FD, l.shape.RxQueues = -1, 0
 	}
 	m.replaceLink(p, l)
 	if !l.polled {
-		return m.kernel.watch(p.id, old.shape.FD, l.shape.FD)
+		return p.server.watch(p.id, old.shape.FD, l.shape.FD)
 	}
 	p.queues = p.queues[:min(len(p.queues), l.shape.RxQueues)]
 	for index := len(p.queues); index < l.shape.RxQueues; index++ {
@@ -104,7 +112,7 @@ func (m *manager) closePort(p *port, keep bool) error {
 	delete(m.ports, p.id)
 	var err error
 	if l := m.replaceLink(p, nil); l != nil && !l.polled {
-		err = m.kernel.watch(p.id, l.shape.FD, -1)
+		err = p.server.watch(p.id, l.shape.FD, -1)
 	} else {
 		err = m.schedule(false)
 	}

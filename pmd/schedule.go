@@ -86,6 +86,7 @@ func (m *manager) schedule(anew bool) error {
 	for i, c := range cores {
 		at := slices.IndexFunc(m.pmds, func(w *pmd) bool { return w.core == c.id })
 		if at < 0 {
+			m.limitKernelWorkers(datapath.MaxWorkers - len(m.pmds) - 1)
 			w, err := m.startPMD(m.freeNumber(), c)
 			if err != nil {
 				return err
@@ -117,15 +118,26 @@ func (m *manager) schedule(anew bool) error {
 		m.log.Info("stopped a PMD", zap.Int("core", w.core))
 		return true
 	})
+	for _, w := range m.pmds {
+		if lane := m.freeLane(); lane < w.lane {
+			w.do(func() { w.lane = lane })
+		}
+	}
 	return nil
 }
 
-func (m *manager) freeNumber() int {
-	number := datapath.KernelWorker + 1
-	for slices.ContainsFunc(m.pmds, func(w *pmd) bool { return w.number == number }) {
+func (m *manager) freeNumber() (number int) {
+	for m.memory.Workers[number].Running.Load() != 0 {
 		number++
 	}
 	return number
+}
+
+func (m *manager) freeLane() (lane int) {
+	for slices.ContainsFunc(m.pmds, func(w *pmd) bool { return w.lane == lane }) {
+		lane++
+	}
+	return lane
 }
 
 // move gives each queue to its target, and returns when all have arrived.
@@ -166,10 +178,7 @@ func (w *pmd) list(queues []*rxQueue, include func(int) bool) {
 		}
 	}
 	w.do(func() { w.pipeline.ServeOnly(&ports) })
-	waitUntil(func() (warm bool) {
-		w.do(func() { warm = w.pipeline.Warm() })
-		return warm
-	})
+	w.awaitWarmth()
 	w.do(func() { w.queues = listed })
 }
 
@@ -179,14 +188,12 @@ func (m *manager) balance() {
 	now := monotonic()
 	elapsed := float64(now - m.measured)
 	m.measured = now
+	m.spreadKernelPorts(elapsed)
 	busiest := 0.0
 	for _, w := range m.pmds {
 		total := 0.0
 		for _, q := range w.queues {
-			busy := q.busyNanos
-			q.load = (q.load + float64(busy-q.measuredBusy)/elapsed) / 2
-			q.measuredBusy = busy
-			total += q.load
+			total += q.measure(elapsed)
 		}
 		busiest = max(busiest, total)
 	}
@@ -205,7 +212,10 @@ func (m *manager) balance() {
 }
 
 func (m *manager) describeWorkers() []datapath.WorkerStatus {
-	workers := []datapath.WorkerStatus{{Number: datapath.KernelWorker, Core: anywhere, Node: anywhere}}
+	var workers []datapath.WorkerStatus
+	for _, w := range m.kernelWorkers() {
+		workers = append(workers, datapath.WorkerStatus{Number: w.number, Core: anywhere, Node: anywhere})
+	}
 	for _, w := range m.pmds {
 		status := datapath.WorkerStatus{Number: w.number, Core: w.core, Node: w.node, Isolated: w.isolated, MaxSleep: m.settings.MaxSleep}
 		for _, q := range w.queues {
@@ -215,6 +225,6 @@ func (m *manager) describeWorkers() []datapath.WorkerStatus {
 		}
 		workers = append(workers, status)
 	}
-	slices.SortFunc(workers, func(a, b datapath.WorkerStatus) int { return cmp.Compare(a.Core, b.Core) })
+	slices.SortStableFunc(workers, func(a, b datapath.WorkerStatus) int { return cmp.Compare(a.Core, b.Core) })
 	return workers
 }

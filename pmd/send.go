@@ -2,26 +2,11 @@ package pmd
 
 import (
 	"errors"
-	"sync/atomic"
 
 	"github.com/dpdkswitchd/dpdkswitchd/internal/datapath"
 	"github.com/dpdkswitchd/dpdkswitchd/internal/net/packet"
 	"github.com/dpdkswitchd/dpdkswitchd/pmd/device"
 )
-
-// spinLock is held only by PMDs, which are never descheduled for long.
-type spinLock struct {
-	held atomic.Bool
-	_    [60]byte
-}
-
-func (l *spinLock) lock() {
-	for l.held.Load() || !l.held.CompareAndSwap(false, true) {
-		continue
-	}
-}
-
-func (l *spinLock) unlock() { l.held.Store(false) }
 
 // Send takes frames for a port, and counts each as sent or as dropped.
 func (w *worker) Send(port datapath.PortID, frames []*packet.Buffer, survey packet.Survey) {
@@ -103,10 +88,10 @@ func (w *worker) transmit(l *link, frames []*packet.Buffer, bytes uint64) {
 	}
 	var sent int
 	if l.polled {
-		queue := int(uint32(w.number-1) % uint32(l.shape.TxQueues))
-		l.txLocks[queue].lock()
+		queue := int(uint32(w.lane) % uint32(l.shape.TxQueues))
+		l.txLocks[queue].Lock()
 		sent = l.Send(w.Thread, queue, frames)
-		l.txLocks[queue].unlock()
+		l.txLocks[queue].Unlock()
 	} else {
 		sent = l.Send(w.Thread, 0, frames)
 	}

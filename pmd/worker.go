@@ -19,15 +19,18 @@ type fabric struct {
 	connections      *conntrack.Table
 	links            [datapath.MaxPorts]atomic.Pointer[link]
 	toKernel, toPMDs *handoff
+	pmdCount         atomic.Int32
 }
 
-// worker is the part that a PMD and the kernel-port worker have in common. Only
+// worker is the part that a PMD and a kernel-port worker have in common. Only
 // its own thread uses it, but for do and stop.
 type worker struct {
 	*fabric
 	device.Thread
 	bursts   device.PMDThread // a PMD's Thread
+	bell     *datapath.Bell   // a kernel-port worker's
 	number   int
+	lane     int // a PMD's, which picks its transmit queues
 	shared   *datapath.WorkerShared
 	pipeline *pipeline.Pipeline
 	maxSleep time.Duration
@@ -62,7 +65,7 @@ func (w *worker) configure(settings *datapath.Settings) {
 	w.maxSleep, w.pipeline.VLANs, w.pipeline.DisableEMC = settings.MaxSleep, settings.VLANs, settings.DisableEMC
 }
 
-func (w *worker) polls() bool { return w.number != datapath.KernelWorker }
+func (w *worker) polls() bool { return w.bell == nil }
 
 // tick reads the clock, and returns the time since the last reading.
 func (w *worker) tick() uint64 {
@@ -77,7 +80,7 @@ func (w *worker) tick() uint64 {
 func (w *worker) do(fn func()) {
 	w.request.Store(&fn)
 	if !w.polls() {
-		w.memory.KernelBell.Ring()
+		w.bell.Ring()
 	}
 	waitUntil(func() bool { return w.request.Load() == nil })
 }
@@ -88,6 +91,14 @@ func waitUntil(done func() bool) {
 	for pause := 10 * time.Microsecond; !done(); pause = min(2*pause, time.Millisecond) {
 		_ = unix.Nanosleep(&unix.Timespec{Nsec: int64(pause)}, nil) // waking early does no harm
 	}
+}
+
+// awaitWarmth returns once the worker has the megaflows of the ports that it serves.
+func (w *worker) awaitWarmth() {
+	waitUntil(func() (warm bool) {
+		w.do(func() { warm = w.pipeline.Warm() })
+		return warm
+	})
 }
 
 // attend serves the manager and control, and reports whether either had sent anything.

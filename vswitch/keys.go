@@ -25,6 +25,7 @@ var (
 	keyAutoRebalance  = declare(switchConfig, "pmd-auto-lb", boolean)
 	keyRebalanceGap   = declare(switchConfig, "pmd-auto-lb-rebal-interval", between(0, 20_000))
 	keyIsolate        = declare(switchConfig, "pmd-rxq-isolate", boolean)
+	keyKernelWorkers  = declare(switchConfig, "n-kernel-workers", between(1, 64))
 	keyEMCInsertion   = declare(switchConfig, "emc-insert-inv-prob", between(0, math.MaxUint32))
 	keyVLANLimit      = declare(switchConfig, "vlan-limit", between(0, math.MaxInt32))
 	keyFlowLimit      = declare(switchConfig, "flow-limit", between(1, megaflow.MostFlows))

@@ -170,6 +170,7 @@ func forwarderSettings(root row, presentCores []int) (datapath.Settings, error) 
 	settings.AutoRebalance = keyAutoRebalance.or(root, settings.AutoRebalance)
 	settings.RebalanceGap = cmp.Or(time.Duration(keyRebalanceGap.of(root))*time.Minute, settings.RebalanceGap)
 	settings.Isolate = keyIsolate.or(root, settings.Isolate)
+	settings.KernelWorkers = keyKernelWorkers.of(root)
 	settings.DisableEMC = keyEMCInsertion.or(root, 1) == 0
 	const allVLANs = 2
 	settings.VLANs = min(cmp.Or(keyVLANLimit.or(root, settings.VLANs), allVLANs), allVLANs)

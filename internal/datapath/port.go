@@ -141,6 +141,7 @@ type Settings struct {
 	RebalanceGap  time.Duration // the least time between two automatic rebalances
 	Isolate       bool          // a core with a pinned queue gets no other queues
 	VLANs         int           // how many tags are parsed
+	KernelWorkers int           // the most that may run; zero selects a default
 	DisableEMC    bool
 }
 

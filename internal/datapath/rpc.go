@@ -67,13 +67,16 @@ type InjectRequest struct {
 
 // WorkerStatus describes a running worker.
 type WorkerStatus struct {
-	Number     int // KernelWorker, or a PMD's
-	Core, Node int
+	Number     int
+	Core, Node int // negative for a kernel-port worker
 	Isolated   bool
 	MaxSleep   time.Duration
 	Counters   WorkerCounters
 	Queues     []QueueStatus
 }
+
+// IsPMD tells a PMD from a kernel-port worker.
+func (w WorkerStatus) IsPMD() bool { return w.Core >= 0 }
 
 // QueueStatus describes a receive queue that a worker polls.
 type QueueStatus struct {

@@ -9,7 +9,7 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// Workers are numbered from the kernel-port worker on.
+// Workers are numbered from the first kernel-port worker on.
 const (
 	KernelWorker = 0
 	MaxWorkers   = 128
@@ -191,6 +191,9 @@ type Bell struct {
 	asleep *Position
 	FD     int
 }
+
+// NewBell returns a bell within one process, on an eventfd.
+func NewBell(fd int) Bell { return Bell{new(Position), fd} }
 
 // Arm asks for a ring.
 func (b Bell) Arm() { b.asleep.Store(1) }

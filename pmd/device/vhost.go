@@ -16,6 +16,7 @@ import (
 
 	"github.com/dpdkswitchd/dpdkswitchd/internal/datapath"
 	"github.com/dpdkswitchd/dpdkswitchd/internal/dataplane/dpdk"
+	"github.com/dpdkswitchd/dpdkswitchd/internal/dataplane/spin"
 	"github.com/dpdkswitchd/dpdkswitchd/internal/net/packet"
 )
 
@@ -26,7 +27,8 @@ import (
 type vhost struct {
 	guest   atomic.Pointer[dpdk.GuestInfo]
 	buffers atomic.Pointer[family]
-	rx, tx  [dpdk.MaxQueuePairs]ringLock
+	// These are contended only while the guest changes its queues, when two transmit queues may lead to one ring.
+	rx, tx [dpdk.MaxQueuePairs]spin.Lock
 
 	socket  *dpdk.VhostSocket
 	changed func()
@@ -38,20 +40,6 @@ type vhost struct {
 	mtu       int
 	adminDown bool
 }
-
-// ringLock is contended only while the guest changes its queues, when two
-// transmit queues may lead to one ring.
-type ringLock struct {
-	held atomic.Bool
-	_    [60]byte
-}
-
-func (l *ringLock) lock() {
-	for !l.held.CompareAndSwap(false, true) {
-	}
-}
-
-func (l *ringLock) unlock() { l.held.Store(false) }
 
 func openVhost(config datapath.PortConfig, options Options) (Device, error) {
 	client, path := config.Type == datapath.VhostUserClient, config.SocketPath
@@ -120,7 +108,7 @@ func (d *vhost) guestChanged(guest *dpdk.GuestInfo) {
 	}
 	if guest == nil {
 		for pair := range d.rx {
-			for d.rx[pair].held.Load() || d.tx[pair].held.Load() {
+			for d.rx[pair].Held() || d.tx[pair].Held() {
 				time.Sleep(time.Microsecond)
 			}
 		}
@@ -144,11 +132,11 @@ func (d *vhost) Receive(thread Thread, queue int, into []*packet.Buffer) (count 
 		return 0
 	}
 	t := thread.(*pmdThread)
-	d.rx[queue].lock()
+	d.rx[queue].Lock()
 	if guest := d.guest.Load(); guest != nil && queue < guest.Pairs {
 		count = t.Dequeue(guest, queue, d.buffers.Load().roomy.Load(), into)
 	}
-	d.rx[queue].unlock()
+	d.rx[queue].Unlock()
 	return adopt(t, into[:count], &d.rxErrors)
 }
 
@@ -160,13 +148,13 @@ func (d *vhost) Send(thread Thread, queue int, frames []*packet.Buffer) int {
 			return 0
 		}
 		pair := guest.Listening[queue%len(guest.Listening)]
-		d.tx[pair].lock()
+		d.tx[pair].Lock()
 		if d.guest.Load() == guest {
 			taken := enqueue(thread.(*pmdThread), guest, pair, prepareFor(guest, frames))
-			d.tx[pair].unlock()
+			d.tx[pair].Unlock()
 			return taken
 		}
-		d.tx[pair].unlock()
+		d.tx[pair].Unlock()
 	}
 }
 
