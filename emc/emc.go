@@ -114,6 +114,24 @@ func (c *Cache) Lookup(memory *Memory, packets []*flow.Packet, values []uint64) 
 	c.findAll(memory, c.gather(memory, packets), values)
 }
 
+// LookupEach is Lookup with a cache for each packet, or nil.
+func LookupEach(memory *Memory, caches []*Cache, packets []*flow.Packet, values []uint64) {
+	caches, values = caches[:len(packets)], values[:len(packets)]
+	for i, c := range caches {
+		if c != nil && c.entries != nil {
+			c.gatherAt(packets[i:i+1], unsafe.Pointer(&memory.rows[i%MaxBurst]))
+		}
+	}
+	for i, c := range caches {
+		if values[i] = 0; c == nil {
+			continue
+		}
+		if c.lookups++; c.entries != nil {
+			values[i] = c.value(&memory.rows[i%MaxBurst])
+		}
+	}
+}
+
 func (c *Cache) findAll(memory *Memory, rows unsafe.Pointer, values []uint64) {
 	if c.words != narrowWords || !useKernel {
 		for i := range values {
@@ -182,6 +200,11 @@ func (c *Cache) Alike(packets []*flow.Packet) bool {
 // gather makes the rows of the packets, and prefetches their places.
 func (c *Cache) gather(memory *Memory, packets []*flow.Packet) (rows unsafe.Pointer) {
 	rows = unsafe.Pointer(&memory.rows)
+	c.gatherAt(packets, rows)
+	return rows
+}
+
+func (c *Cache) gatherAt(packets []*flow.Packet, rows unsafe.Pointer) {
 	switch {
 	case !useKernel:
 		c.gatherPortable(packets, rows)
@@ -190,7 +213,6 @@ func (c *Cache) gather(memory *Memory, packets []*flow.Packet) (rows unsafe.Poin
 	default:
 		gatherWide(c, packets, rows)
 	}
-	return rows
 }
 
 func (c *Cache) gatherPortable(packets []*flow.Packet, rows unsafe.Pointer) {

@@ -25,6 +25,9 @@ type compiler struct {
 	code  []uint64
 	depth int
 	err   error
+	// The writes in a row so far, as far as these can tell them. They commute with all other writes.
+	rewrite Rewrite
+	tci     TCIOperand
 }
 
 // Compiler compiles one list of actions after another, in the same memory.
@@ -32,12 +35,13 @@ type Compiler struct{ compiler }
 
 // Compile returns the program for actions, which is valid until the next call.
 func (c *Compiler) Compile(actions []Action) ([]uint64, error) {
-	c.code, c.err = appendWords(c.code[:0], &Program{}), nil
+	c.code, c.err = appendWords(c.code[:0], &Program{Rewrite: noRewrite}), nil
+	c.rewrite = noRewrite
 	c.list(actions)
 	if len(c.code)*8 > MaxProgramBytes {
 		c.err = fmt.Errorf("%w: they compile to more than %d bytes", ErrTooManyActions, MaxProgramBytes)
 	}
-	ProgramOf(c.code).summarize()
+	summarize(c.code)
 	return c.code, c.err
 }
 
@@ -70,13 +74,47 @@ func (c *compiler) list(actions []Action) {
 		c.err = fmt.Errorf("%w: they nest more than %d deep", ErrTooManyActions, MaxNesting)
 	} else {
 		for len(actions) > 0 {
-			var action Action
-			action, actions = foldLabel(actions)
-			action.compile(c)
+			actions = c.writes(actions)
+			if len(actions) > 0 {
+				var action Action
+				action, actions = foldLabel(actions)
+				action.compile(c)
+			}
 		}
 	}
 	c.depth--
 	emit(c, OpEnd, struct{}{})
+}
+
+// writes compiles the writes to headers with which a list begins, and returns the rest of it.
+func (c *compiler) writes(actions []Action) []Action {
+	first := len(c.code) == WordsOf[Program](1)
+	for ; len(actions) > 0; actions = actions[1:] {
+		set, isSet := actions[0].(Set)
+		if _, isDec := actions[0].(DecTTL); !isSet && !isDec {
+			break
+		}
+		if isSet && set.Word == flow.WordIP && uint8(set.Mask>>ttlShift)%0xff != 0 {
+			c.endRewrite(first) // a write of some bits of the TTL must keep its place
+			first = false
+		}
+		actions[0].compile(c)
+	}
+	if c.endRewrite(first); c.tci.Mask != 0 {
+		emit(c, OpSetTCI, c.tci)
+		c.tci = TCIOperand{}
+	}
+	return actions
+}
+
+// endRewrite emits the rewrite so far. If it may come first, it goes in the program's header.
+func (c *compiler) endRewrite(first bool) {
+	if first {
+		ProgramOf(c.code).Rewrite = c.rewrite
+	} else if c.rewrite != noRewrite {
+		emit(c, OpRewrite, c.rewrite)
+	}
+	c.rewrite = noRewrite
 }
 
 // foldLabel returns the first action and the rest. A label that is set right
@@ -109,19 +147,26 @@ func (a Output) compile(c *compiler) {
 	if a.Port >= MaxPorts {
 		c.err = fmt.Errorf("output to port %d, which no datapath has", a.Port)
 	}
-	emit(c, OpOutput, a)
+	if a.MaxLen == 0 {
+		emit(c, OpOutput, a)
+	} else {
+		emit(c, OpOutputTruncated, a)
+	}
 }
 
 func (a Set) compile(c *compiler) {
 	if a.Word > flow.WordPriority {
 		c.err = fmt.Errorf("word %d of the flow key cannot be set in a packet", a.Word)
 	}
-	emit(c, OpSet, SetOperand{Word: uint64(a.Word), Value: a.Value & a.Mask, Mask: a.Mask})
+	if a = c.rewrite.absorb(a); a.Word == flow.WordEthType {
+		tci := a.tci()
+		c.tci = TCIOperand{c.tci.Value&^tci.Mask | tci.Value, c.tci.Mask | tci.Mask}
+	} else if a.Mask != 0 {
+		emit(c, OpSet, SetOperand{Word: uint64(a.Word), Value: a.Value & a.Mask, Mask: a.Mask})
+	}
 }
 
-func (a DecTTL) compile(c *compiler) {
-	emit(c, OpSet, SetOperand{Word: uint64(flow.WordIP), LowerTTL: uint64(a.By)})
-}
+func (a DecTTL) compile(c *compiler) { c.rewrite.ttl.add -= a.By }
 
 func (a Hash) compile(c *compiler) {
 	if a.Symmetric {
@@ -175,11 +220,17 @@ func (a TunnelPush) compile(c *compiler) {
 	l3 := header[packet.EthernetLen:]
 	if binary.BigEndian.Uint16(header[packet.EthernetLen-2:]) == packet.EthIPv6 {
 		template.IPv6, template.L4 = true, packet.EthernetLen+packet.IPv6Len
+		template.PseudoSum = packet.PseudoHeader((*packet.IPv6)(l3).Addresses(), packet.ProtoUDP, 0)
 	} else {
 		ip := (*packet.IPv4)(l3)
 		ip.SetTotalLen(0)
 		*ip.Checksum() = packet.Checksum{}
 		template.IPSum, template.L4 = packet.Sum(0).AddBytes(ip[:]), packet.EthernetLen+packet.IPv4Len
+		template.PseudoSum, template.Identify = packet.PseudoHeader(ip.Addresses(), packet.ProtoUDP, 0), !ip.DontFragment()
+	}
+	if a.Type == flow.GRE {
+		const hasChecksum = 0x80
+		template.Checksum = header[template.L4]&hasChecksum != 0
 	}
 	at := emit(c, OpTunnelPush, template)
 	c.code = appendBytes(c.code, header)

@@ -1,8 +1,7 @@
 package datapath
 
 import (
-	"math"
-	"math/bits"
+	"hash/fnv"
 	"unsafe"
 
 	"github.com/dpdkswitchd/dpdkswitchd/internal/net/flow"
@@ -15,30 +14,22 @@ import (
 // Most megaflows only drop, or else rewrite Ethernet addresses and the TTL, edit
 // VLAN tags and MPLS labels, and send to one port. The header describes such a
 // program, so that its frames need no keys, and need not be sorted by program.
-// The header of any other program describes only the rewrites at its start.
 type Program struct {
-	Edits Edits
-	TTL   TTLEdit
-	rest  uint8 // in words; see Rest
-	Exit  Exit
-	// The first 12 bytes of the frame become (bytes & Keep) | Store.
-	KeepLow, StoreLow   uint64
-	KeepHigh, StoreHigh uint32
+	Rewrite Rewrite // comes before the ops
+	Edits   Edits
+	_       [3]byte
+	Exit    Exit
+	// Programs of one Shape have the same ops in the same places, so their packets can be interpreted together.
+	Shape uint64
 }
-
-// TTLEdit is a change to the TTL. Its zero value is none.
-type TTLEdit struct{ clear, add uint8 }
-
-// Of returns what becomes of a TTL.
-func (e TTLEdit) Of(ttl uint8) uint8 { return ttl&^e.clear + e.add }
 
 // Edits is the set of changes that a program's header asks for.
 type Edits uint8
 
 // The edits, in the order in which they are made.
 const (
-	EditHeaders Edits = 1 << iota // the Ethernet addresses and the TTL
-	EditTags                      // the ops from Rest on
+	EditHeaders Edits = 1 << iota // the Rewrite
+	EditTags                      // the ops before the output
 )
 
 // Exit is where a program's header sends a frame: to the port of that ID, or to one of these.
@@ -47,7 +38,7 @@ type Exit uint32
 // The exits that are no ports.
 const (
 	ExitDropped     Exit = MaxPorts + iota // by rule
-	ExitInterpreter                        // the ops from Rest on tell
+	ExitInterpreter                        // the ops tell
 	NumExits
 )
 
@@ -60,102 +51,34 @@ func ProgramOf(code []uint64) *Program { return (*Program)(unsafe.Pointer(&code[
 // Ops returns the program's first op.
 func (p *Program) Ops() *Op { return (*Op)(unsafe.Add(unsafe.Pointer(p), unsafe.Sizeof(*p))) }
 
-// Rest returns the first op behind those that EditHeaders stands for.
-func (p *Program) Rest() *Op { return (*Op)(unsafe.Add(unsafe.Pointer(p.Ops()), uintptr(p.rest)*8)) }
-
-const (
-	ttlBits = 0xff << (8 * (unsafe.Offsetof(flow.Key{}.IPTTL) % 8))
-	// Of flow.WordEthType.
-	addressBits = 1<<32 - 1
-	tciShift    = 8 * (unsafe.Offsetof(flow.Key{}.VLANTCI) % 8)
-)
-
-// summarize writes the header of a program whose ops are complete.
-func (p *Program) summarize() {
-	*p = Program{Exit: ExitInterpreter, KeepLow: ^uint64(0), KeepHigh: ^uint32(0)}
-	op := p.Ops()
+// summarize completes the header of compiled code.
+func summarize(code []uint64) {
+	p, ops := Split[Program](code)
+	if p.Exit = ExitInterpreter; p.Rewrite != noRewrite {
+		p.Edits = EditHeaders
+	}
+	op, edits := p.Ops(), p.Edits
 	if op.Code == OpEnd || op.Code == OpDrop && Operand[Drop](op).Reason == DropByRule {
 		p.Exit = ExitDropped
 		return
 	}
-	for ; op.Code == OpSet && p.rest < math.MaxInt8 && p.absorb(Operand[SetOperand](op)); op = op.Next() {
-		p.Edits, p.rest = EditHeaders, p.rest+uint8(op.words)
-	}
-	edits := p.Edits
-	for ; op.editsTags(); op = op.Next() {
+	for ; op.Code.Is(TagEdit); op = op.Next() {
 		edits |= EditTags
 	}
-	if op.Code == OpOutput && op.Next().Code == OpEnd && Operand[Output](op).MaxLen == 0 {
+	if op.Code == OpOutput && op.Next().Code == OpEnd {
 		p.Edits, p.Exit = edits, Exit(Operand[Output](op).Port)
+		return
 	}
+	shape := fnv.New64a()
+	writeShape(shape, ops)
+	p.Shape = shape.Sum64()
 }
-
-// absorb adds a write to the header, and reports whether the header can tell it.
-func (p *Program) absorb(set *SetOperand) bool {
-	switch {
-	case set.Word == uint64(flow.WordEthDst):
-		p.KeepLow, p.StoreLow = p.KeepLow&^set.Mask, p.StoreLow&^set.Mask|set.Value
-	case set.IsAddresses():
-		p.KeepHigh, p.StoreHigh = p.KeepHigh&^uint32(set.Mask), p.StoreHigh&^uint32(set.Mask)|uint32(set.Value)
-	case set.IsTTL():
-		edit := set.TTL()
-		p.TTL = TTLEdit{p.TTL.clear | edit.clear, edit.Of(p.TTL.add)}
-	default:
-		return false
-	}
-	return true
-}
-
-func (o *Op) editsTags() bool {
-	const tagOps = 1<<OpPushVLAN | 1<<OpPopVLAN | 1<<OpPushMPLS | 1<<OpPopMPLS
-	return tagOps>>o.Code&1 != 0 || o.Code == OpSet && Operand[SetOperand](o).isTCI()
-}
-
-// Opcode selects what an op does.
-type Opcode uint32
-
-// The opcodes. Unless one says otherwise, its operand is the action of that name.
-const (
-	OpEnd Opcode = iota
-	OpOutput
-	OpSet // SetOperand
-	OpPushVLAN
-	OpPopVLAN
-	OpPushMPLS // PushMPLSOperand
-	OpPopMPLS
-	OpPushEthernet
-	OpPopEthernet
-	OpHash          // the basis, a uint32
-	OpSymmetricHash // likewise
-	OpRecirculate
-	OpClone       // a list of ops
-	OpCheckLength // the length, a uint64, then an OpClone for each branch
-	OpMeter
-	OpUpcall
-	OpTunnelPush // TunnelTemplate
-	OpTunnelPop
-	OpConntrack
-	OpConntrackClear
-	OpCapture
-	OpDrop
-)
-
-// Op is the head of a compiled action. Its operand follows it.
-type Op struct {
-	Code  Opcode
-	words uint32
-}
-
-// Next returns the op behind this one.
-func (o *Op) Next() *Op { return (*Op)(unsafe.Add(unsafe.Pointer(o), uintptr(o.words)*8)) }
-
-// Operand views the operand of an op.
-func Operand[T any](o *Op) *T { return (*T)(unsafe.Add(unsafe.Pointer(o), unsafe.Sizeof(*o))) }
 
 // Operands that differ from their action have no padding, so that equal actions
 // compile to equal bytes.
 type (
-	SetOperand      struct{ Word, Value, Mask, LowerTTL uint64 } // the last is for DecTTL alone
+	SetOperand      struct{ Word, Value, Mask uint64 }
+	TCIOperand      struct{ Value, Mask uint16 }
 	PushMPLSOperand struct{ EthType, Entry uint32 }
 
 	CheckLengthOperand struct {
@@ -164,41 +87,18 @@ type (
 	}
 )
 
-// IsAddresses reports whether only Ethernet addresses are set.
-func (s *SetOperand) IsAddresses() bool {
-	return s.Word == uint64(flow.WordEthDst) || s.Word == uint64(flow.WordEthType) && s.Mask&^addressBits == 0
-}
-
-// IsTTL reports whether only the TTL is set.
-func (s *SetOperand) IsTTL() bool {
-	return s.Word == uint64(flow.WordIP) && s.Mask == ttlBits || s.LowerTTL != 0
-}
-
-// TTL returns the change, if IsTTL.
-func (s *SetOperand) TTL() TTLEdit {
-	const unit = ttlBits / 0xff
-	return TTLEdit{uint8(s.Mask / unit), uint8(s.Value/unit - s.LowerTTL)}
-}
-
-func (s *SetOperand) isTCI() bool {
-	return s.Word == uint64(flow.WordEthType) && s.Mask&^(0xffff<<tciShift) == 0
-}
-
-// TCI returns what is set of the outer VLAN tag, if Word is flow.WordEthType.
-func (s *SetOperand) TCI() (value, mask uint16) {
-	return bits.ReverseBytes16(uint16(s.Value >> tciShift)), bits.ReverseBytes16(uint16(s.Mask >> tciShift))
-}
-
-// TunnelTemplate is followed by the outer headers.
+// TunnelTemplate is followed by the outer headers. The packets of a group agree on all before IPSum.
 type TunnelTemplate struct {
-	IPSum    packet.Sum // of the IPv4 header, with its length zero
 	Len, L4  uint16
 	Type     flow.TunnelType
-	Checksum bool
+	Checksum bool // of UDP or GRE
 	IPv6     bool
-	_        byte
+	Identify bool   // the outer header may be fragmented, and needs an ID
 	MaxLen   uint32 // of the inner frame; zero for any
 	_        uint32
+
+	IPSum     packet.Sum // of the IPv4 header, with its length zero
+	PseudoSum packet.Sum // of UDP's pseudo-header, likewise
 }
 
 // TemplateTail is the size of what Tail returns.

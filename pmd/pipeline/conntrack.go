@@ -13,6 +13,7 @@ import (
 type tracking struct {
 	table    *conntrack.Table
 	worker   *conntrack.Worker
+	requests [MaxBurst]*conntrack.Request // scratch
 	nextTick int64
 	borrow   func(zone uint16, pkt *flow.Packet) // set only in a Rehearsal, whose groups have one packet
 }
@@ -21,10 +22,20 @@ type tracking struct {
 // it leaves at the front. The fragments of a datagram
 // that became whole run the following ops by themselves.
 func (p *Pipeline) track(op *datapath.Op, group []*flow.Packet, state progress) int {
+	requests := operandsOf[conntrack.Request](op, &state)
 	if p.tracking.borrow != nil && group[0].Buf.Layers.L3 != 0 {
-		p.tracking.borrow(datapath.Operand[conntrack.Request](op).Zone, group[0])
+		p.tracking.borrow(requests.of(group[0]).Zone, group[0])
 	}
-	verdicts := p.tracking.worker.Track(datapath.Operand[conntrack.Request](op), group)
+	var verdicts conntrack.Verdicts
+	if requests.alike() {
+		verdicts = p.tracking.worker.Track(requests.first, group)
+	} else {
+		own := &p.tracking.requests
+		for i, pkt := range group {
+			own[i%MaxBurst] = requests.of(pkt)
+		}
+		verdicts = p.tracking.worker.TrackEach(own[:], group)
+	}
 	if verdicts.Any() == 0 {
 		return len(group)
 	}
@@ -47,7 +58,7 @@ func (p *Pipeline) track(op *datapath.Op, group []*flow.Packet, state progress) 
 
 // reassemble reports whether it has taken the fragment.
 func (p *Pipeline) reassemble(op *datapath.Op, pkt *flow.Packet, state progress) bool {
-	fate, whole := p.tracking.worker.Reassemble(datapath.Operand[conntrack.Request](op), pkt)
+	fate, whole := p.tracking.worker.Reassemble(operandsOf[conntrack.Request](op, &state).of(pkt), pkt)
 	switch fate {
 	case conntrack.Invalid:
 		return false
@@ -85,7 +96,7 @@ func (p *Pipeline) runOnFragments(op *datapath.Op, last *flow.Packet, whole *con
 				twins = append(twins, twin)
 			}
 		}
-		p.run(op, twins, progress{tagged: state.tagged, accounted: state.accounted})
+		p.run(op, twins, state.unparsed())
 		p.used = used
 	}
 }

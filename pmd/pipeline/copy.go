@@ -10,11 +10,12 @@ import (
 func (p *Pipeline) consumeCopies(op *datapath.Op, group []*flow.Packet, state progress) bool {
 	buffers := p.copyBuffers(group)
 	// A plain output, as in a flood or a mirror, needs no keys.
-	if to := datapath.Operand[datapath.Output](op); op.Code == datapath.OpOutput && to.MaxLen == 0 {
-		q := p.queueWithRoom(to.Port)
-		for _, b := range buffers {
-			if q.count == MaxBurst {
-				p.queueWithRoom(to.Port)
+	if op.Code == datapath.OpOutput {
+		to := operandsOf[datapath.Output](op, &state)
+		q := p.queueWithRoom(to.of(group[0]).Port)
+		for i, b := range buffers {
+			if q.count == MaxBurst || !to.alike() {
+				q = p.queueWithRoom(to.of(group[i]).Port)
 			}
 			if b != nil {
 				q.add(b)
@@ -74,7 +75,7 @@ func (p *Pipeline) twin(pkt *flow.Packet, b *packet.Buffer) *flow.Packet {
 	}
 	twin := &p.packets[p.used]
 	p.used++
-	twin.Buf = b
+	twin.Buf, twin.Program = b, pkt.Program
 	twin.CopyKey(pkt)
 	return twin
 }

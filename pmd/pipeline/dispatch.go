@@ -1,6 +1,8 @@
 package pipeline
 
 import (
+	"unsafe"
+
 	"github.com/dpdkswitchd/dpdkswitchd/internal/datapath"
 	"github.com/dpdkswitchd/dpdkswitchd/internal/net/flow"
 	"github.com/dpdkswitchd/dpdkswitchd/internal/net/packet"
@@ -25,30 +27,46 @@ func buffersOf(group []*flow.Packet, room *[MaxBurst]*packet.Buffer) []*packet.B
 	return frames
 }
 
-// interpret runs what runHeaders has left of each packet's program.
+// interpret runs the ops of each packet's program, whose rewrite runHeaders has
+// made. Each op runs once, for all the packets whose programs have one shape.
 func (p *Pipeline) interpret(group []*flow.Packet, programs []datapath.ProgramRef) {
-	if len(group) > 2 && leadingRun(programs) < len(group) {
+	if len(group) == 0 {
+		return
+	}
+	if leadingRun(programs) == len(group) {
+		program := p.memory.Program(programs[0])
+		if program.Edits != 0 {
+			noteRewrites(group)
+		}
+		p.run(program.Ops(), group, progress{parsed: true})
+		return
+	}
+	var shapeRoom [MaxBurst]uint64
+	var edits datapath.Edits
+	code, shapes := unsafe.Pointer(&p.memory.Programs), shapeRoom[:len(group)]
+	for i, pkt := range group {
+		program := programAt(code, programs[i])
+		pkt.Program, shapes[i], edits = uint32(programs[i]), program.Shape, edits|program.Edits
+	}
+	if edits != 0 {
+		noteRewrites(group)
+	}
+	if leadingRun(shapes) < len(group) {
 		var sorted sortedBurst
-		group, programs = sorted.fill(&p.kin, group, programs)
+		group, shapes = sorted.fill(&p.kin, group, shapes)
 	}
 	for len(group) > 0 {
-		same, program := leadingRun(programs), p.memory.Program(programs[0])
-		if program.Edits != 0 {
-			editKeys(program, group[:same])
-		}
-		p.run(program.Rest(), group[:same], progress{parsed: true})
-		group, programs = group[same:], programs[same:]
+		same, leader := leadingRun(shapes), datapath.ProgramRef(group[0].Program)
+		p.run(programAt(code, leader).Ops(), group[:same], progress{parsed: true, leader: leader})
+		group, shapes = group[same:], shapes[same:]
 	}
 }
 
 // executeAll counts and runs, as a whole, packets that all have one megaflow. A burst often does.
 func (p *Pipeline) executeAll(value uint64, group []*flow.Packet, state progress) {
-	record := p.record(value)
 	p.countHits(value, state.measure(group))
-	// Where a program has no edits to combine, or few packets, an op at a time is the faster way.
-	const few = 2
-	program := p.memory.Program(record.Program)
-	if program.Edits&datapath.EditHeaders == 0 || program.Exit == datapath.ExitInterpreter || len(group) <= few {
+	ref := p.record(value).Program
+	if program := p.memory.Program(ref); program.Edits&datapath.EditHeaders == 0 {
 		p.run(program.Ops(), group, state)
 		return
 	}
@@ -58,7 +76,7 @@ func (p *Pipeline) executeAll(value uint64, group []*flow.Packet, state progress
 	var programRoom [MaxBurst]datapath.ProgramRef
 	programs := programRoom[:len(group)]
 	for i := range programs {
-		programs[i] = record.Program
+		programs[i] = ref
 	}
 	p.execute(group, programs)
 }

@@ -17,7 +17,16 @@ type progress struct {
 	accounted bool
 	// bytes is the sum of the frames' lengths, or zero if that is not known.
 	bytes uint64
+	// leader is the program whose ops run, if the packets have several of its shape. Each then names its own.
+	leader datapath.ProgramRef
 }
+
+// unparsed is the state of frames that were made from those of a group.
+func (s *progress) unparsed() progress {
+	return progress{tagged: s.tagged, accounted: s.accounted, leader: s.leader}
+}
+
+const unknownOp = "a compiled program holds an op that the pipeline does not know"
 
 func (s *progress) measure(group []*flow.Packet) datapath.Counters {
 	if s.bytes == 0 {
@@ -34,12 +43,12 @@ func (s *progress) measure(group []*flow.Packet) datapath.Counters {
 // whether it sent them anywhere or counted them as dropped.
 func (p *Pipeline) run(op *datapath.Op, group []*flow.Packet, state progress) (delivered bool) {
 	for ; len(group) > 0 && op.Code != datapath.OpEnd; op = op.Next() {
-		if state.tagged && (op.Code == datapath.OpSet || op.Code == datapath.OpConntrack) {
+		if state.tagged && op.Code.Is(datapath.ReadsThroughTags) {
 			// A pushed tag must not hide a header from an op. But only keys that keep to the limit will do for others.
 			flow.Parse(group, flow.AllVLANs)
 			state.tagged = slices.ContainsFunc(group, hasInnerTag)
 			state.parsed = !state.tagged
-		} else if !state.parsed && needsKeys(op.Code) {
+		} else if !state.parsed && !op.Code.Is(datapath.Blind) {
 			flow.Parse(group, p.VLANs)
 			state.parsed = true
 		}
@@ -49,11 +58,14 @@ func (p *Pipeline) run(op *datapath.Op, group []*flow.Packet, state progress) (d
 		known := state
 		state.bytes = 0 // any op may drop or resize packets
 		switch op.Code {
+		case datapath.OpRewrite:
+			rewrite(group, operandsOf[datapath.Rewrite](op, &state))
 		case datapath.OpSet:
-			set(group, datapath.Operand[datapath.SetOperand](op))
-		case datapath.OpPushVLAN, datapath.OpPopVLAN, datapath.OpPushMPLS, datapath.OpPopMPLS, datapath.OpPushEthernet, datapath.OpPopEthernet:
-			group, state.parsed = p.editTags(op, group), false
-			state.tagged = state.tagged || op.Code == datapath.OpPushVLAN
+			set(group, operandsOf[datapath.SetOperand](op, &state))
+		case datapath.OpPushEthernet:
+			group, state.parsed = p.editEach(group, (*packet.Buffer).PushEthernet, datapath.DropNoHeadroom), false
+		case datapath.OpPopEthernet:
+			group, state.parsed = p.editEach(group, (*packet.Buffer).PopEthernet, datapath.DropRunt), false
 		case datapath.OpHash, datapath.OpSymmetricHash:
 			setHash(group, *datapath.Operand[uint32](op), op.Code == datapath.OpSymmetricHash)
 		case datapath.OpMeter:
@@ -69,7 +81,7 @@ func (p *Pipeline) run(op *datapath.Op, group []*flow.Packet, state progress) (d
 			if hasLargeSegment(group) {
 				return p.runOnPieces(op, group, state) || delivered
 			}
-			group, state.parsed = p.pushTunnel(datapath.Operand[datapath.TunnelTemplate](op), group), false
+			group, state.parsed = p.pushTunnel(operandsOf[datapath.TunnelTemplate](op, &state), group), false
 		case datapath.OpUpcall:
 			p.upcall(datapath.Operand[datapath.Upcall](op).Cookie, group)
 			delivered, state.accounted = true, true
@@ -79,10 +91,12 @@ func (p *Pipeline) run(op *datapath.Op, group []*flow.Packet, state progress) (d
 			p.drop(datapath.Operand[datapath.Drop](op).Reason, group...)
 			return true
 		default:
-			if op.Next().Code == datapath.OpEnd {
+			if op.Code.Is(datapath.TagEdit) {
+				group = p.editTags(op, group, &state)
+				state.parsed = false
+			} else if op.Next().Code == datapath.OpEnd {
 				return p.consume(op, group, state) || delivered
-			}
-			if p.consumeCopies(op, group, state) {
+			} else if p.consumeCopies(op, group, state) {
 				delivered, state.accounted = true, true
 			}
 		}
@@ -99,20 +113,15 @@ func (p *Pipeline) run(op *datapath.Op, group []*flow.Packet, state progress) (d
 
 func hasInnerTag(pkt *flow.Packet) bool { return pkt.InnerTPID != flow.U16{} }
 
-func needsKeys(code datapath.Opcode) bool {
-	const blind = 1<<datapath.OpOutput | 1<<datapath.OpPushVLAN | 1<<datapath.OpPopVLAN | 1<<datapath.OpPushMPLS |
-		1<<datapath.OpPopMPLS | 1<<datapath.OpPushEthernet | 1<<datapath.OpPopEthernet |
-		1<<datapath.OpMeter | 1<<datapath.OpClone | 1<<datapath.OpConntrackClear | 1<<datapath.OpCapture | 1<<datapath.OpDrop
-	return blind>>code&1 == 0
-}
-
 // consume runs an op that takes its packets. Its result is that of run.
 func (p *Pipeline) consume(op *datapath.Op, group []*flow.Packet, state progress) bool {
 	switch op.Code {
 	case datapath.OpOutput:
-		p.output(datapath.Operand[datapath.Output](op), group)
+		p.output(operandsOf[datapath.Output](op, &state), group)
+	case datapath.OpOutputTruncated:
+		p.outputTruncated(datapath.Operand[datapath.Output](op), group)
 	case datapath.OpRecirculate:
-		p.recirculate(group, group[0].InPort.Get(), datapath.Operand[datapath.Recirculate](op).ID)
+		p.recirculateEach(group, operandsOf[datapath.Recirculate](op, &state))
 	case datapath.OpTunnelPop:
 		p.recirculate(p.popTunnel(datapath.Operand[datapath.TunnelPop](op).Type, group), uint32(datapath.TunnelPort), 0)
 	case datapath.OpClone:
@@ -120,18 +129,20 @@ func (p *Pipeline) consume(op *datapath.Op, group []*flow.Packet, state progress
 	case datapath.OpCheckLength:
 		return p.checkLength(datapath.Operand[datapath.CheckLengthOperand](op), group, state)
 	default:
-		panic("a compiled program holds an unknown op")
+		panic(unknownOp)
 	}
 	return true
 }
 
-func (p *Pipeline) output(to *datapath.Output, group []*flow.Packet) {
-	if to.MaxLen != 0 {
-		p.outputTruncated(to, group)
+func (p *Pipeline) output(to operands[datapath.Output], group []*flow.Packet) {
+	if !to.alike() {
+		for _, pkt := range group {
+			p.queueWithRoom(to.of(pkt).Port).add(pkt.Buf)
+		}
 		return
 	}
 	for len(group) > 0 {
-		q := p.queueWithRoom(to.Port)
+		q := p.queueWithRoom(to.first.Port)
 		room := q.frames[q.count:]
 		room = room[:min(len(room), len(group))]
 		for i := range room {

@@ -72,7 +72,7 @@ func (p *Pipeline) runOnPieces(op *datapath.Op, group []*flow.Packet, state prog
 					twins = append(twins, twin)
 				}
 			}
-			delivered = p.run(op, twins, progress{accounted: state.accounted}) || delivered
+			delivered = p.run(op, twins, state.unparsed()) || delivered
 			p.used = used
 		}
 		p.pieces.release(frames)

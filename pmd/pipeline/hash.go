@@ -27,7 +27,7 @@ func hashConnections(group []*flow.Packet, hashes []uint32, basis uint32, symmet
 		// Each holds the source in its low half, and the destination in its high half.
 		addresses, ports := pkt.Words()[flow.WordIPv4], uint32(pkt.Words()[flow.WordL4])
 		proto := pkt.IPProto
-		if binary.LittleEndian.Uint16(pkt.EthType[:]) != loadedIPv4 {
+		if pkt.EthType != (flow.U16{packet.EthIPv4 >> 8, packet.EthIPv4 & 0xff}) {
 			addresses = foldAddresses(pkt)
 		}
 		if pkt.IsFragment() || pkt.Buf.Layers.L4 == 0 {

@@ -1,11 +1,9 @@
 package pipeline
 
 import (
-	"encoding/binary"
 	"unsafe"
 
 	"github.com/dpdkswitchd/dpdkswitchd/internal/datapath"
-	"github.com/dpdkswitchd/dpdkswitchd/internal/net/flow"
 	"github.com/dpdkswitchd/dpdkswitchd/internal/net/packet"
 )
 
@@ -19,7 +17,7 @@ func (p *Pipeline) runHeaders(in datapath.PortID, frames []*packet.Buffer, progr
 	code, bound := unsafe.Pointer(&p.memory.Programs), (*[datapath.NumExits]burstSet)(p.outputs.bound)
 	edits := sortByExit(code, programs, bound)
 	if edits&datapath.EditHeaders != 0 {
-		editHeaders(code, frames, programs)
+		datapath.RewriteFrames(frames, &programAt(code, 0).Rewrite, programs)
 	}
 	var stuck burstSet
 	if edits&datapath.EditTags != 0 {
@@ -57,46 +55,6 @@ func sortByExit(code unsafe.Pointer, programs []datapath.ProgramRef, bound *[dat
 	return edits
 }
 
-// Ethernet types as the machine loads them.
-const (
-	loadedIPv4 = packet.EthIPv4>>8 | packet.EthIPv4&0xff<<8
-	loadedIPv6 = packet.EthIPv6>>8 | packet.EthIPv6&0xff<<8
-)
-
-// editAddresses edits a frame or a key, both of which begin with the Ethernet addresses.
-func editAddresses(program *datapath.Program, start unsafe.Pointer) {
-	low, high := (*uint64)(start), (*uint32)(unsafe.Add(start, 8))
-	*low, *high = *low&program.KeepLow|program.StoreLow, *high&program.KeepHigh|program.StoreHigh
-}
-
-func editHeaders(code unsafe.Pointer, frames []*packet.Buffer, programs []datapath.ProgramRef) {
-	programs = programs[:len(frames)]
-	for i, b := range frames {
-		frame, l3, program := b.Data(), b.Layers.L3, programAt(code, programs[i])
-		editAddresses(program, frame)
-		if ttl := program.TTL; ttl != (datapath.TTLEdit{}) && l3 != 0 {
-			header := unsafe.Add(frame, l3)
-			if ethType := binary.LittleEndian.Uint16((*[2]byte)(unsafe.Add(header, -2))[:]); ethType == loadedIPv4 {
-				ip := (*packet.IPv4)(header)
-				ip.SetTTL(ttl.Of(ip.TTL()))
-			} else if ethType == loadedIPv6 {
-				ip := (*packet.IPv6)(header)
-				ip.SetHopLimit(ttl.Of(ip.HopLimit()))
-			}
-		}
-	}
-}
-
-// editKeys does to keys what editHeaders has done to their frames.
-func editKeys(program *datapath.Program, group []*flow.Packet) {
-	for _, pkt := range group {
-		editAddresses(program, unsafe.Pointer(&pkt.Key))
-		if ethType := network(pkt); ethType == packet.EthIPv4 || ethType == packet.EthIPv6 {
-			pkt.SetTTL(program.TTL.Of(pkt.IPTTL))
-		}
-	}
-}
-
 // runTagOps returns the frames that had no room for a tag.
 func runTagOps(code unsafe.Pointer, frames []*packet.Buffer, programs []datapath.ProgramRef) (stuck burstSet) {
 	for i, b := range frames {
@@ -104,7 +62,7 @@ func runTagOps(code unsafe.Pointer, frames []*packet.Buffer, programs []datapath
 		if program.Edits&datapath.EditTags == 0 {
 			continue
 		}
-		for op := program.Rest(); op.Code != datapath.OpOutput; op = op.Next() {
+		for op := program.Ops(); op.Code != datapath.OpOutput; op = op.Next() {
 			if !editTag(op, b) {
 				stuck |= 1 << i
 				break

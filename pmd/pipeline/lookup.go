@@ -59,7 +59,7 @@ func (p *Pipeline) forward(classifier *dpcls.Classifier[cache], group []*flow.Pa
 	var programRoom [MaxBurst]datapath.ProgramRef
 	frames, programs := buffersOf(group, &frameRoom), programRoom[:len(group)]
 	if !p.creditCached(frames, values, programs) {
-		p.classify(classifier, group, programs)
+		p.classify(group, programs)
 		return
 	}
 	left := p.runHeaders(portOf(group[0]), frames, programs)
@@ -81,7 +81,7 @@ func (p *Pipeline) sift(classifier *dpcls.Classifier[cache], port datapath.PortI
 	frames, rest = frames[:count], frames[count:]
 	values, programs := valueRoom[:count], programRoom[:count]
 	if !p.creditCached(frames, values, programs) {
-		p.classify(classifier, p.admit(port, frames), programs)
+		p.classify(p.admit(port, frames), programs)
 		return rest
 	}
 	left := p.runHeaders(port, frames, programs)
@@ -154,9 +154,8 @@ func credit(records *datapath.Records, frames []*packet.Buffer, values []uint64,
 
 // classify asks dpcls about the packets that have no program. It parks those
 // that miss there too, and runs the programs of all others.
-func (p *Pipeline) classify(classifier *dpcls.Classifier[cache], group []*flow.Packet, programs []datapath.ProgramRef) {
+func (p *Pipeline) classify(group []*flow.Packet, programs []datapath.ProgramRef) {
 	var packetRoom [MaxBurst]*flow.Packet
-	var valueRoom [MaxBurst]uint64
 	var found [MaxBurst]datapath.ProgramRef
 	asked := packetRoom[:0]
 	for i, pkt := range group {
@@ -164,13 +163,13 @@ func (p *Pipeline) classify(classifier *dpcls.Classifier[cache], group []*flow.P
 			asked = append(asked, pkt)
 		}
 	}
-	values := valueRoom[:len(asked)]
-	p.shared.Counters.SubtableVisits += uint64(classifier.Lookup(asked, values))
-	p.releaseEarlier(values...)
-	if missed := credit(&p.shared.Records, buffersOf(asked, new([MaxBurst]*packet.Buffer)), values, found[:]); missed < len(asked) {
-		p.shared.Counters.DpclsHits += uint64(len(asked) - missed)
-		if !p.DisableEMC {
-			classifier.State.Insert(&p.caches, asked, values, p.now)
+	for first, end := 0, 0; first < len(asked); first = end {
+		origin := asked[first].Words()[flow.WordInPort]
+		for end < len(asked) && asked[end].Words()[flow.WordInPort] == origin {
+			end++
+		}
+		if classifier := p.table.Classifier(origin); classifier != nil {
+			p.search(classifier, asked[first:end], found[first:])
 		}
 	}
 
@@ -191,18 +190,16 @@ func (p *Pipeline) classify(classifier *dpcls.Classifier[cache], group []*flow.P
 	p.execute(group[:kept], programs[:kept])
 }
 
-// recirculate looks parsed packets up again under a new origin.
-func (p *Pipeline) recirculate(group []*flow.Packet, inPort, recircID uint32) {
-	if p.depth == MaxRecirculations {
-		p.drop(datapath.DropRecirculationLimit, group...)
-		return
+// search is credit for the values that dpcls has for packets of one origin, which it offers to emc.
+func (p *Pipeline) search(classifier *dpcls.Classifier[cache], group []*flow.Packet, programs []datapath.ProgramRef) {
+	var valueRoom [MaxBurst]uint64
+	values := valueRoom[:len(group)]
+	p.shared.Counters.SubtableVisits += uint64(classifier.Lookup(group, values))
+	p.releaseEarlier(values...)
+	if missed := credit(&p.shared.Records, buffersOf(group, new([MaxBurst]*packet.Buffer)), values, programs); missed < len(group) {
+		p.shared.Counters.DpclsHits += uint64(len(group) - missed)
+		if !p.DisableEMC {
+			classifier.State.Insert(&p.caches, group, values, p.now)
+		}
 	}
-	origin := flow.Origin(inPort, recircID)
-	for _, pkt := range group {
-		pkt.Words()[flow.WordInPort] = origin
-	}
-	p.shared.Counters.Recirculations += uint64(len(group))
-	p.depth++
-	p.forward(p.table.Classifier(origin), group, progress{parsed: true})
-	p.depth--
 }

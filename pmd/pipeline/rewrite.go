@@ -2,52 +2,54 @@ package pipeline
 
 import (
 	"encoding/binary"
-	"unsafe"
 
 	"github.com/dpdkswitchd/dpdkswitchd/internal/datapath"
 	"github.com/dpdkswitchd/dpdkswitchd/internal/net/flow"
 	"github.com/dpdkswitchd/dpdkswitchd/internal/net/packet"
 )
 
-// set changes a word of each key, and stores its fields in the frame. The key
-// stays as it was if the frame has no header for them.
-func set(group []*flow.Packet, op *datapath.SetOperand) {
-	word := flow.Word(op.Word)
-	if op.IsAddresses() {
-		setAddresses(group, op)
-		return
+// rewrite runs an OpRewrite.
+func rewrite(group []*flow.Packet, rewrites operands[datapath.Rewrite]) {
+	var room [MaxBurst]*packet.Buffer
+	var programs [MaxBurst]datapath.ProgramRef
+	for i, pkt := range group {
+		programs[i%MaxBurst] = datapath.ProgramRef(pkt.Program & rewrites.mask)
 	}
-	if op.IsTTL() {
-		editTTL(group, op.TTL())
-		return
-	}
-	store := stores[word]
+	datapath.RewriteFrames(buffersOf(group, &room), rewrites.first, programs[:])
+	noteRewrites(group)
+}
+
+// noteRewrites reads again into the keys all that a datapath.Rewrite may have changed.
+func noteRewrites(group []*flow.Packet) {
 	for _, pkt := range group {
-		field := &pkt.Words()[word]
-		old := *field
-		if *field = old&^op.Mask | op.Value; *field != old && !store(pkt) {
-			*field = old
+		frame := (*[packet.EthernetLen]byte)(pkt.Buf.Data())
+		*(*[8]byte)(pkt.Bytes()[:]), *(*[4]byte)(pkt.Bytes()[8:]) = [8]byte(frame[:]), [4]byte(frame[8:])
+		switch network(pkt) {
+		case packet.EthIPv4:
+			pkt.SetTTL(pkt.Buf.IPv4().TTL())
+		case packet.EthIPv6:
+			pkt.SetTTL(pkt.Buf.IPv6().HopLimit())
 		}
 	}
 }
 
-// setAddresses is set for Ethernet addresses, which lie in the key as in the frame.
-func setAddresses(group []*flow.Packet, op *datapath.SetOperand) {
-	at, mask, value := uintptr(op.Word)*8, op.Mask, op.Value
+// set changes a word of each key, and stores its fields in the frame. The key
+// stays as it was if the frame has no header for them.
+func set(group []*flow.Packet, writes operands[datapath.SetOperand]) {
+	word := flow.Word(writes.of(group[0]).Word)
+	store := stores[word]
 	for _, pkt := range group {
-		field, header := (*uint64)(unsafe.Add(unsafe.Pointer(&pkt.Key), at)), unsafe.Add(pkt.Buf.Data(), at)
-		if *field = *field&^mask | value; at == 0 {
-			*(*uint64)(header) = *field
-		} else {
-			*(*uint32)(header) = uint32(*field)
+		field, write := &pkt.Words()[word], writes.of(pkt)
+		old := *field
+		if *field = old&^write.Mask | write.Value; *field != old && !store(pkt) {
+			*field = old
 		}
 	}
 }
 
 // stores has, for each word that can be set, the function that writes it from the key to the frame.
 var stores = [...]func(*flow.Packet) bool{
-	flow.WordEthType: storeEthernet,
-	flow.WordIP:      storeIP, flow.WordIPv4: storeIPv4Addresses, flow.WordL4: storeL4,
+	flow.WordIP: storeIP, flow.WordIPv4: storeIPv4Addresses, flow.WordL4: storeL4,
 	flow.WordInPort: storeNothing, flow.WordCT: storeNothing, flow.WordPktMark: storeMetadata,
 	flow.WordIPv6Src: storeIPv6Src, flow.WordIPv6Src + 1: storeIPv6Src,
 	flow.WordIPv6Dst: storeIPv6Dst, flow.WordIPv6Dst + 1: storeIPv6Dst,
@@ -61,17 +63,6 @@ func storeNothing(*flow.Packet) bool { return false }
 
 func storeMetadata(pkt *flow.Packet) bool {
 	pkt.Residue |= flow.ResidueMetadata
-	return true
-}
-
-func storeEthernet(pkt *flow.Packet) bool {
-	*(*[12]byte)(pkt.Buf.Bytes()) = [12]byte(pkt.Bytes()[:])
-	if pkt.VLANTPID == (flow.U16{}) {
-		pkt.VLANTCI = flow.U16{}
-		return true
-	}
-	pkt.Buf.SetTCI(pkt.VLANTCI.Get(), 0xffff)
-	pkt.VLANTCI.Set(pkt.VLANTCI.Get() | flow.VLANPresent)
 	return true
 }
 
@@ -90,19 +81,6 @@ func network(pkt *flow.Packet) uint16 {
 }
 
 func l3(pkt *flow.Packet) []byte { return pkt.Buf.Bytes()[pkt.Buf.Layers.L3:] }
-
-func editTTL(group []*flow.Packet, edit datapath.TTLEdit) {
-	for _, pkt := range group {
-		switch network(pkt) {
-		case packet.EthIPv4:
-			pkt.SetTTL(edit.Of(pkt.IPTTL))
-			pkt.Buf.IPv4().SetTTL(pkt.IPTTL)
-		case packet.EthIPv6:
-			pkt.SetTTL(edit.Of(pkt.IPTTL))
-			pkt.Buf.IPv6().SetHopLimit(pkt.IPTTL)
-		}
-	}
-}
 
 func storeIP(pkt *flow.Packet) bool {
 	switch network(pkt) {

@@ -1,36 +1,30 @@
 package pipeline
 
-import (
-	"github.com/dpdkswitchd/dpdkswitchd/internal/datapath"
-	"github.com/dpdkswitchd/dpdkswitchd/internal/net/flow"
-)
+import "github.com/dpdkswitchd/dpdkswitchd/internal/net/flow"
 
-// kinship has, for each hash of a program, the packets that have such a one. It is empty between uses.
+// kinship has, for a few bits of each shape, the packets that have such a one. It is empty between uses.
 type kinship [1 << 8]burstSet
 
-func (k *kinship) of(program datapath.ProgramRef) *burstSet {
-	const goldenRatio = 0x9e3779b1
-	return &k[uint32(program)*goldenRatio>>24]
-}
+func (k *kinship) of(shape uint64) *burstSet { return &k[uint8(shape>>32)] }
 
 type sortedBurst struct {
-	group    [MaxBurst]*flow.Packet
-	programs [MaxBurst]datapath.ProgramRef
+	group  [MaxBurst]*flow.Packet
+	shapes [MaxBurst]uint64
 }
 
-// fill brings the packets of each program together, but for rare collisions. No
-// packet passes one with the same program.
-func (s *sortedBurst) fill(kin *kinship, group []*flow.Packet, programs []datapath.ProgramRef) ([]*flow.Packet, []datapath.ProgramRef) {
-	for i, program := range programs {
-		*kin.of(program) |= 1 << (i % MaxBurst)
+// fill brings the packets of each shape together, but for rare collisions. No
+// packet passes one of the same shape.
+func (s *sortedBurst) fill(kin *kinship, group []*flow.Packet, shapes []uint64) ([]*flow.Packet, []uint64) {
+	for i, shape := range shapes {
+		*kin.of(shape) |= 1 << (i % MaxBurst)
 	}
 	count := 0
-	for _, program := range programs {
-		for set := kin.of(program); *set != 0; *set = set.rest() {
+	for _, shape := range shapes {
+		for set := kin.of(shape); *set != 0; *set = set.rest() {
 			i := set.first()
-			s.group[count], s.programs[count] = group[i], programs[i]
+			s.group[count], s.shapes[count] = group[i], shapes[i]
 			count++
 		}
 	}
-	return s.group[:count], s.programs[:count]
+	return s.group[:count], s.shapes[:count]
 }

@@ -19,35 +19,28 @@ const (
 )
 
 // pushTunnel encapsulates parsed packets, and returns those that had room.
-func (p *Pipeline) pushTunnel(t *datapath.TunnelTemplate, group []*flow.Packet) []*flow.Packet {
+func (p *Pipeline) pushTunnel(templates operands[datapath.TunnelTemplate], group []*flow.Packet) []*flow.Packet {
 	var hashes [MaxBurst]uint32
-	group = p.makeRoom(t, group)
+	common := templates.of(group[0])
+	group = p.makeRoom(common, group)
 	hashConnections(group, hashes[:], 0, false)
-	header := t.Header()
-	if t.Len > shortHeader {
+	if common.Len > shortHeader {
 		for _, pkt := range group {
+			header := templates.of(pkt).Header()
 			copy(unsafe.Slice((*byte)(unsafe.Add(pkt.Buf.Data(), -len(header))), len(header)), header)
 		}
 	}
-	encapsulate(t, group, &hashes)
-	if !t.IPv6 && !(*packet.IPv4)(header[packet.EthernetLen:]).DontFragment() {
+	if encapsulate(templates, group, &hashes); common.Identify {
 		identify(group)
 	}
-	if t.Type == flow.GRE && binary.BigEndian.Uint16(header[t.L4:])&greHasChecksum != 0 {
-		for _, pkt := range group {
-			segment := pkt.Buf.Bytes()[t.L4:]
+	if !common.Checksum {
+		return group
+	}
+	for _, pkt := range group {
+		if segment := pkt.Buf.Bytes()[common.L4:]; common.Type == flow.GRE {
 			(*packet.Checksum)(segment[greLen:]).Set(packet.Sum(0).AddBytes(segment))
-		}
-	} else if t.Type != flow.GRE && t.Checksum {
-		// Either kind of IP header ends with its addresses.
-		addresses := header[t.L4-2*uint16(len(flow.IPv4{})) : t.L4]
-		if t.IPv6 {
-			addresses = header[t.L4-2*uint16(len(flow.IPv6{})) : t.L4]
-		}
-		pseudo := packet.PseudoHeader(addresses, packet.ProtoUDP, 0)
-		for _, pkt := range group {
-			segment := pkt.Buf.Bytes()[t.L4:]
-			(*packet.Checksum)(segment[6:]).SetUDP(pseudo.AddUint16(uint16(len(segment))).AddBytes(segment))
+		} else {
+			(*packet.Checksum)(segment[6:]).SetUDP(templates.of(pkt).PseudoSum.AddUint16(uint16(len(segment))).AddBytes(segment))
 		}
 	}
 	return group
@@ -102,11 +95,10 @@ func (p *Pipeline) makeRoom(t *datapath.TunnelTemplate, group []*flow.Packet) []
 
 // encapsulate puts the last shortHeader bytes of the outer headers, or all, in
 // front of frames that have room, and fills in all but L4 checksums.
-func encapsulate(t *datapath.TunnelTemplate, group []*flow.Packet, hashes *[MaxBurst]uint32) {
-	template := t.Tail()
+func encapsulate(templates operands[datapath.TunnelTemplate], group []*flow.Packet, hashes *[MaxBurst]uint32) {
 	for i, pkt := range group {
-		b := pkt.Buf
-		*(*[shortHeader]byte)(unsafe.Add(b.Data(), -shortHeader)) = *template
+		b, t := pkt.Buf, templates.of(pkt)
+		*(*[shortHeader]byte)(unsafe.Add(b.Data(), -shortHeader)) = *t.Tail()
 		b.Prepend(int(t.Len))
 		l3, l3Len, l4Len := unsafe.Add(b.Data(), packet.EthernetLen), b.Len()-packet.EthernetLen, b.Len()-int(t.L4)
 		if t.IPv6 {

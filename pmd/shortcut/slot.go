@@ -110,6 +110,10 @@ type rewritable struct {
 	_         [2]byte
 }
 
+func (f *family) rewritable(frame []byte) rewritable {
+	return rewritable{addresses: [addressesLen]byte(frame), ttlWord: [2]byte(frame[f.ttlWordAt():])}
+}
+
 // slot is an entry as the programs see it.
 type slot struct {
 	taken, sent, refused atomic.Uint64 // tallies
@@ -135,12 +139,8 @@ func (s *slot) describe(key *Key, sample []byte, route *Route) bool {
 	s.longest = uint32(route.MTU + packet.EthernetLen)
 	copy(s.want[:], sample)
 
-	s.before = rewritable{addresses: [addressesLen]byte(sample), ttlWord: [2]byte(sample[f.ttlWordAt():])}
-	s.after, s.rewrites = s.before, 0
-	program, low, high := route.Program, s.after.addresses[:], s.after.addresses[8:]
-	binary.LittleEndian.PutUint64(low, binary.LittleEndian.Uint64(low)&program.KeepLow|program.StoreLow)
-	binary.LittleEndian.PutUint32(high, binary.LittleEndian.Uint32(high)&program.KeepHigh|program.StoreHigh)
-	s.after.ttlWord[f.ttlAt%2] = program.TTL.Of(sample[f.ttlAt])
+	s.before, s.rewrites = f.rewritable(sample), 0
+	s.after = f.rewritable(route.Program.Rewrite.Applied(sample[:f.headersLen()], l3))
 	if s.after != s.before {
 		s.rewrites = 1
 	}

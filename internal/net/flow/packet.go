@@ -12,6 +12,8 @@ type Packet struct {
 	Buf *packet.Buffer
 	// Residue must name each less common part of the key that may not be zero.
 	Residue Residue
+	// Program is where the packet's actions lie, while it runs together with packets that have others.
+	Program uint32
 	Key
 }
 

@@ -1,0 +1,90 @@
+package datapath
+
+import (
+	"encoding/binary"
+	"math/bits"
+	"unsafe"
+
+	"github.com/dpdkswitchd/dpdkswitchd/internal/net/flow"
+	"github.com/dpdkswitchd/dpdkswitchd/internal/net/packet"
+)
+
+// Rewrite is any change to a frame's Ethernet addresses and TTL: all that a router
+// does to it. The header of a program, the interpreter and the kernel's short cut
+// all get its meaning from RewriteFrames.
+type Rewrite struct {
+	// The first 12 bytes of the frame become (bytes & keep) | store.
+	keepLow, storeLow   uint64
+	keepHigh, storeHigh uint32
+	// The TTL becomes (TTL &^ clear) + add.
+	ttl struct{ clear, add uint8 }
+	_   [6]byte
+}
+
+var noRewrite = Rewrite{keepLow: ^uint64(0), keepHigh: ^uint32(0)}
+
+// Parts of the words of a key.
+const (
+	ttlShift    = 8 * (unsafe.Offsetof(flow.Key{}.IPTTL) % 8)
+	addressBits = 1<<32 - 1 // of flow.WordEthType
+	tciShift    = 8 * (unsafe.Offsetof(flow.Key{}.VLANTCI) % 8)
+)
+
+// absorb adds to the rewrite what it can tell of a write, and returns the rest.
+func (r *Rewrite) absorb(set Set) Set {
+	value := set.Value & set.Mask
+	switch set.Word {
+	case flow.WordEthDst:
+		r.keepLow, r.storeLow = r.keepLow&^set.Mask, r.storeLow&^set.Mask|value
+		set.Mask = 0
+	case flow.WordEthType:
+		r.keepHigh, r.storeHigh = r.keepHigh&^uint32(set.Mask), r.storeHigh&^uint32(set.Mask)|uint32(value)
+		set.Mask &^= addressBits
+	case flow.WordIP:
+		// Some bits of a TTL that was lowered cannot be told this way.
+		if mask := uint8(set.Mask >> ttlShift); mask == 0xff {
+			r.ttl.clear, r.ttl.add = mask, uint8(value>>ttlShift)
+			set.Mask &^= 0xff << ttlShift
+		}
+	}
+	return set
+}
+
+// tci returns what a write of flow.WordEthType does to the outer VLAN tag.
+func (a Set) tci() TCIOperand {
+	return TCIOperand{bits.ReverseBytes16(uint16(a.Value & a.Mask >> tciShift)), bits.ReverseBytes16(uint16(a.Mask >> tciShift))}
+}
+
+// Ethernet types as the machine loads them.
+const (
+	loadedIPv4 = packet.EthIPv4>>8 | packet.EthIPv4&0xff<<8
+	loadedIPv6 = packet.EthIPv6>>8 | packet.EthIPv6&0xff<<8
+)
+
+// RewriteFrames applies to each frame, which must have its layers, the rewrite that lies so many words behind first.
+func RewriteFrames(frames []*packet.Buffer, first *Rewrite, words []ProgramRef) {
+	words = words[:len(frames)]
+	for i, b := range frames {
+		r, frame := (*Rewrite)(unsafe.Add(unsafe.Pointer(first), uintptr(words[i])*8)), b.Data()
+		low, high := (*uint64)(frame), (*uint32)(unsafe.Add(frame, 8))
+		*low, *high = *low&r.keepLow|r.storeLow, *high&r.keepHigh|r.storeHigh
+		if ttl, l3 := r.ttl, b.Layers.L3; ttl.clear|ttl.add != 0 && l3 != 0 {
+			header := unsafe.Add(frame, l3)
+			if ethType := binary.LittleEndian.Uint16((*[2]byte)(unsafe.Add(header, -2))[:]); ethType == loadedIPv4 {
+				ip := (*packet.IPv4)(header)
+				ip.SetTTL(ip.TTL()&^ttl.clear + ttl.add)
+			} else if ethType == loadedIPv6 {
+				ip := (*packet.IPv6)(header)
+				ip.SetHopLimit(ip.HopLimit()&^ttl.clear + ttl.add)
+			}
+		}
+	}
+}
+
+// Applied returns the start of a frame as the rewrite leaves it, whose L3 header begins at l3.
+func (r *Rewrite) Applied(start []byte, l3 uint16) []byte {
+	b := packet.NewBuffer(start)
+	b.Layers.L3 = l3
+	RewriteFrames([]*packet.Buffer{b}, r, []ProgramRef{0})
+	return b.Bytes()
+}
