@@ -54,6 +54,11 @@ func (c *checker) expects(p flow.Prereq) {
 	}
 }
 
+// needsProtocol is needs for an action that a later fragment may meet too.
+func (c *checker) needsProtocol(p flow.Prereq) {
+	c.require(c.implies(p) || c.match.ImpliesProtocol(p), ErrMatchInconsistent)
+}
+
 // key returns what is known of the packet, to be read or changed.
 func (c *checker) key() *flow.Key {
 	if c.match == nil {
@@ -64,10 +69,26 @@ func (c *checker) key() *flow.Key {
 
 func (c *checker) tagged() bool { return flow.NeedsVLAN.Holds(c.key(), nil) }
 
-func (c *checker) source(s flow.Subfield) {
+// bounds checks that a subfield lies within its field.
+func (c *checker) bounds(s flow.Subfield) {
 	size := int(s.Field.Whole(c.tlv).Bits)
 	c.require(int(s.Offset) < size && int(s.Offset)+int(s.Bits) <= size && s.Bits > 0, ErrBadSetLen)
-	c.needs(s.Field.Field().Needs)
+}
+
+func (c *checker) source(s flow.Subfield) {
+	c.bounds(s)
+	if needs := s.Field.Field().Needs; needs == flow.NeedsCTIPv4 || needs == flow.NeedsCTIPv6 {
+		c.needs(flow.NeedsCT) // only a match must say which version of IP it is
+	} else {
+		c.needs(needs)
+	}
+}
+
+// short refuses a field whose header does not fit the 32 bits that the action has for it.
+func (c *checker) short(s flow.Subfield) {
+	if code := s.Field.Code(uint8(V15)); code != nil && code.Class == flow.ClassExperimenter && c.err == nil {
+		c.err = fmt.Errorf("%w: the action cannot name %v; name those bits of an xreg", ErrBadSetType, s.Field)
+	}
 }
 
 func (c *checker) destination(s flow.Subfield) {

@@ -193,4 +193,8 @@ func (a *FinTimeout) format(p *printer) {
 		option(a.HardTimeout != 0, "hard_timeout=%d", a.HardTimeout).s(")")
 }
 
-func (*FinTimeout) check(c *checker) { c.expects(flow.NeedsTCP) }
+func (*FinTimeout) check(c *checker) {
+	if c.strict {
+		c.needsProtocol(flow.NeedsTCP)
+	}
+}

@@ -114,15 +114,16 @@ func (a *CT) check(c *checker) {
 	switch a.ALG {
 	case 0:
 	case ALGFTP:
-		c.needs(flow.NeedsTCP)
+		c.needsProtocol(flow.NeedsTCP)
 	case ALGTFTP:
-		c.needs(flow.NeedsUDP)
+		c.needsProtocol(flow.NeedsUDP)
 	default:
 		c.require(false, ErrBadArgument)
 	}
 	if a.ZoneSrc.Field != flow.NoField {
 		c.require(a.ZoneSrc.Bits == 16, ErrBadSetLen)
 		c.source(a.ZoneSrc)
+		c.short(a.ZoneSrc)
 	}
 	c.list(a.Actions, inCT)
 }

@@ -132,6 +132,7 @@ func (a *Bundle) check(c *checker) {
 	if a.loads() {
 		c.require(a.Dst.Bits >= 16, ErrBadArgument)
 		c.destination(a.Dst)
+		c.short(a.Dst)
 	}
 	c.require(!slices.ContainsFunc(a.Members, func(p Port) bool {
 		return p == PortController || p != PortNone && !p.canOutput()
@@ -199,6 +200,7 @@ func (a *Multipath) format(p *printer) {
 func (a *Multipath) check(c *checker) {
 	c.require(a.Fields <= HashSymmetricL3 && a.Algorithm <= MultipathIterHash && a.MaxLink>>a.Dst.Bits == 0, ErrBadArgument)
 	c.destination(a.Dst)
+	c.short(a.Dst)
 }
 
 func (a *Multipath) operands() []flow.Subfield { return []flow.Subfield{a.Dst} }

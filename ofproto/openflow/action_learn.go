@@ -272,6 +272,8 @@ func (a *Learn) check(c *checker) {
 	learnt := checker{match: new(flow.Match), tlv: c.tlv}
 	for i := range a.Specs {
 		s := &a.Specs[i]
+		c.short(s.Src)
+		c.short(s.Dst)
 		if !s.immediate() {
 			c.source(s.Src)
 		}

@@ -157,5 +157,9 @@ func (a *CheckPktLarger) encode(e *encoder) {
 }
 
 func (a *CheckPktLarger) format(p *printer)         { p.f("check_pkt_larger(%d)->", a.Len).subfield(a.Dst) }
-func (a *CheckPktLarger) check(c *checker)          { c.destination(a.Dst) }
 func (a *CheckPktLarger) operands() []flow.Subfield { return []flow.Subfield{a.Dst} }
+
+func (a *CheckPktLarger) check(c *checker) {
+	c.bounds(a.Dst)
+	c.writable(a.Dst.Field)
+}

@@ -11,9 +11,9 @@ type FieldID uint8
 
 // Sizes of the families of fields. Their members have consecutive ids.
 const (
-	NumRegs        = 16
-	NumXRegs       = 8
-	NumXXRegs      = 4
+	NumRegs        = 32
+	NumXRegs       = NumRegs / 2
+	NumXXRegs      = NumRegs / 4
 	NumTunMetadata = 64
 )
 
@@ -239,7 +239,8 @@ const (
 	classPacketRegs   = 0x8001
 	ClassExperimenter = 0xffff
 
-	experimenterONF = 0x4f4e4600
+	experimenterONF    = 0x4f4e4600
+	experimenterNicira = 0x2320
 )
 
 func classIndex(class uint16, experimenter uint32) int {
@@ -248,13 +249,15 @@ func classIndex(class uint16, experimenter uint32) int {
 		return int(class>>14 | class&1)
 	case class == ClassExperimenter && experimenter == experimenterONF:
 		return 4
+	case class == ClassExperimenter && experimenter == experimenterNicira:
+		return 5
 	}
 	return -1
 }
 
 var fieldNames, fieldCodes = indexFields()
 
-func indexFields() (names map[string]FieldID, codes [5][128]FieldID) {
+func indexFields() (names map[string]FieldID, codes [6][128]FieldID) {
 	names = make(map[string]FieldID)
 	for id := NumFields - 1; id > NoField; id-- {
 		f := &fields[id]

@@ -14,7 +14,7 @@ const (
 	NeedsIPv4
 	NeedsIPv6
 	NeedsIP
-	NeedsCT // IP, in a valid connection
+	NeedsCT // a valid connection
 	NeedsCTIPv4
 	NeedsCTIPv6
 	NeedsTCP
@@ -40,7 +40,7 @@ func (p Prereq) Holds(k, read *Key) bool {
 		}
 		return k.VLANTCI.Get()&VLANPresent != 0
 	}
-	if read != nil {
+	if read != nil && p != NeedsCT {
 		read.EthType.Set(0xffff)
 	}
 	if !p.allowsEthType(k.EthType.Get()) {
@@ -61,6 +61,8 @@ func (p Prereq) Holds(k, read *Key) bool {
 
 func (p Prereq) allowsEthType(t uint16) bool {
 	switch p {
+	case NeedsCT:
+		return true
 	case NeedsMPLS:
 		return t == packet.EthMPLS || t == packet.EthMPLSMulticast
 	case NeedsARP:

@@ -20,6 +20,10 @@ func onf13(name string, n uint8) Code {
 	return Code{"ONFOXM_ET_" + name, ClassExperimenter, n, 4, experimenterONF}
 }
 
+func nxET(name string, n uint8) Code {
+	return Code{"NXOXM_ET_" + name, ClassExperimenter, n, 3, experimenterNicira}
+}
+
 // layout is a key whose members' addresses give their offsets.
 var layout Key
 
@@ -70,13 +74,20 @@ func fieldTable() (t [NumFields]Field) {
 
 	for i := range uint8(NumRegs) {
 		n := strconv.Itoa(int(i))
-		row(FieldReg0+FieldID(i), "reg"+n, "", 4, 32, in(&k.Regs[i]), Hex, none, m|w|p, nxmNX("REG"+n, i))
+		reg, xxreg := nxmNX("REG"+n, i), nxmNX("XXREG"+n, 111+i)
+		if i >= NumRegs/2 { // NXM had no numbers left for the upper half
+			reg = nxET("REG"+n, 1+i)
+		}
+		if i >= NumXXRegs/2 {
+			xxreg = nxET("XXREG"+n, 29+i)
+		}
+		row(FieldReg0+FieldID(i), "reg"+n, "", 4, 32, in(&k.Regs[i]), Hex, none, m|w|p, reg)
 		if i < NumXRegs {
 			row(FieldXReg0+FieldID(i), "xreg"+n, "", 8, 64, in((*[2]U32)(k.Regs[2*i:])), Hex, none, m|w|p|v,
 				Code{"OXM_OF_PKT_REG" + n, classPacketRegs, i, 4, 0})
 		}
 		if i < NumXXRegs {
-			row(FieldXXReg0+FieldID(i), "xxreg"+n, "", 16, 128, in((*[4]U32)(k.Regs[4*i:])), Hex, none, m|w|p|v, nxmNX("XXREG"+n, 111+i))
+			row(FieldXXReg0+FieldID(i), "xxreg"+n, "", 16, 128, in((*[4]U32)(k.Regs[4*i:])), Hex, none, m|w|p|v, xxreg)
 		}
 	}
 

@@ -180,7 +180,7 @@ type Key struct {
 
 	TunOptsPresent U64 // bit n: tun_metadata<n> has a value
 	Metadata       U64
-	Regs           [16]U32
+	Regs           [NumRegs]U32
 	ConjID         U32
 	ActsetOutput   U32
 }

@@ -74,9 +74,16 @@ func (m *Match) Implies(p Prereq) bool {
 	switch {
 	case p >= NeedsCT && p <= NeedsCTIPv6 && m.Key.CTState[1]&CTTracked != 0 && m.Mask.CTState[1]&^m.Key.CTState[1]&CTInvalid != 0:
 		return p.allowsEthType(m.Key.EthType.Get()) // +trk-inv names no state, but excludes the invalid one
+	case p == NeedsICMP || p == NeedsICMPv6: // a later fragment's type and code match as zeros
+		return m.ImpliesProtocol(p)
 	default:
 		return p.Holds(&m.Key, nil)
 	}
+}
+
+// ImpliesProtocol is Implies for a protocol above IP, whose later fragments also count.
+func (m *Match) ImpliesProtocol(p Prereq) bool {
+	return p.allowsEthType(m.Key.EthType.Get()) && p.allowsProto(m.Key.IPProto)
 }
 
 // Fields yields, in order, the matched fields whose prerequisites the match
