@@ -197,6 +197,7 @@ func examineBridge(r *doctor.Report, b *bridge) {
 		r.Add(doctor.Problem, doctor.Command("ovs-vsctl", "del-br", b.name), "Bridge %q does not work: %v", b.name, b.problem)
 		return
 	}
+	examineRefusals(r, b)
 	for _, end := range b.openflow.DeadEnds() {
 		port, fate := portWord(end.Port), "does not exist"
 		fix := func(removal string) string { return removal }
