@@ -160,7 +160,7 @@ func (d *decoder) action() Action {
 	code, unknown := ofSince(d.version, kind), ErrBadActionType
 	if kind == actionVendor {
 		code, unknown = opcode{vendor: d.u32()}, ErrBadActionVendorType
-		d.require(code.vendor == vendorNicira || code.vendor == vendorONF, ErrBadActionVendor)
+		d.require(code.vendor == vendorNicira || code.vendor == vendorONF || code.vendor == vendorOwn, ErrBadActionVendor)
 		code.kind = d.u16()
 	}
 	form, ok := wireForms[code.table()]
@@ -178,7 +178,11 @@ func (d *decoder) action() Action {
 
 func (e *encoder) actions(list []Action) *encoder {
 	for _, a := range list {
-		a.encode(e)
+		if e.keep10 && belongsTo10(a) {
+			e.as10(a)
+		} else {
+			a.encode(e)
+		}
 	}
 	return e
 }

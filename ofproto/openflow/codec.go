@@ -24,6 +24,7 @@ type Codec struct {
 	NXM            bool // 1.0 reports flows with NXM
 	FlowModTableID bool // 1.0 flow mods name a table
 	PacketInFormat PacketInFormat
+	Keep10         bool // see the message of that name
 
 	decoder   decoder
 	request   request
@@ -93,7 +94,7 @@ func (r *request) check(list []Action, m *flow.Match, table uint8, within contai
 		return
 	}
 	c := &r.codec.checker
-	*c = checker{match: m, tlv: r.tlv, table: table, strict: r.version > V10, err: r.err}
+	*c = checker{match: m, tlv: r.tlv, table: table, strict: r.version > V10 && !r.has10, err: r.err}
 	c.list(list, within)
 	r.fail(c.err)
 }
@@ -105,7 +106,7 @@ type encodable interface {
 }
 
 func (c *Codec) encoder(dst []byte, xid uint32) encoder {
-	return encoder{b: dst, version: c.Version, tlv: c.TLV, codec: c, xid: xid}
+	return encoder{b: dst, version: c.Version, tlv: c.TLV, keep10: c.Keep10, codec: c, xid: xid}
 }
 
 func (c *Codec) replyEncoder(dst, request []byte) encoder {
@@ -144,6 +145,7 @@ func (c *Codec) AppendError(dst, request []byte, err error) []byte {
 // AppendInstructions appends a flow's actions as the version's flow mods and statistics hold them.
 func (c *Codec) AppendInstructions(dst []byte, list []Action) []byte {
 	e := borrowEncoder(c.encoder(dst, 0))
+	e.keep10 = false // callers share the result among the connections of a version
 	e.instructions(list)
 	return e.release()
 }

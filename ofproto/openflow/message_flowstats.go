@@ -141,7 +141,7 @@ var tooLong = []Action{&Note{[]byte("actions too long to show")}}
 // closeFlow ends an item with the flow's actions.
 func (e *encoder) closeFlow(f *FlowStats, start int) {
 	actions := len(e.b)
-	if f.Encoded != nil {
+	if f.Encoded != nil && !e.keep10 {
 		e.bytes(f.Encoded)
 	} else {
 		e.instructions(f.Actions)

@@ -157,8 +157,8 @@ func decodePortMod(r *request) Message {
 		m.Port, m.MAC = r.paddedPort(ErrPortModBadPort), flow.MAC(r.take(8))
 	}
 	m.Config, m.Mask = PortConfig(r.u32()), PortConfig(r.u32())
-	r.require(m.Config&m.Mask&^portConfigs(r.version) == 0, ErrPortModBadConfig)
-	m.Mask &= portConfigs(r.version)
+	r.require(m.Config&m.Mask&^portConfigs(r.codec.portVersion()) == 0, ErrPortModBadConfig)
+	m.Mask &= portConfigs(r.codec.portVersion())
 	m.Config &= m.Mask
 	if r.version < V14 {
 		if m.Advertise = PortFeatures(r.u64() >> 32); r.version == V10 {
@@ -185,6 +185,7 @@ func (p PortDesc) For(v Version) PortDesc {
 
 func (p *PortDesc) write(e *encoder, start int) {
 	shown := p.For(e.version)
+	shown.Config = p.For(e.codec.portVersion()).Config
 	if e.port(p.Port); e.version == V10 {
 		e.bytes(p.MAC[:])
 	} else {

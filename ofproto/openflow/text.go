@@ -23,6 +23,8 @@ type Syntax struct {
 	PortByName  func(name string) (Port, bool)
 	Suggestions []string        // the names of ports that an error may offer
 	PortNames   map[Port]string // the names that are written
+	// Wary refuses what ovs-ofctl takes, but its writer hardly meant: a second value for a field or an option, and octal.
+	Wary bool
 }
 
 // parser reads text. After the first failure it returns zeros and keeps that error.
@@ -154,7 +156,20 @@ func (p *parser) option(known options, key, value string) bool {
 	default:
 		return false
 	}
+	if p.Wary && key != "exec" { // the one option that adds up
+		known[key] = func(again string) { p.require(again == value, "%s is given twice, as %q and as %q", key, value, again) }
+	}
 	return true
+}
+
+// refuseOctal lets pass the numbers that have one value either way.
+func (p *parser) refuseOctal(text string) {
+	if !p.Wary || len(text) < 2 || text[0] != '0' || strings.Trim(text, "0123456789") != "" {
+		return
+	}
+	if digits := strings.TrimLeft(text, "0"); len(digits) > 1 || digits > "7" {
+		p.fail("%.60s has a leading zero, which makes a number octal; write %.60s, or 0x%.60[1]s for hexadecimal", text, digits)
+	}
 }
 
 func (p *parser) choice(word string, names []string) int {
@@ -170,6 +185,7 @@ func (p *parser) number(text string, bits int) uint64 {
 	if text == "-1" {
 		return 1<<bits - 1
 	}
+	p.refuseOctal(text)
 	n, err := strconv.ParseUint(text, 0, bits)
 	if err != nil {
 		p.fail("%q is not a number of at most %d bits", text, bits)
@@ -190,6 +206,7 @@ func (p *parser) wideNumber(text string, bits int) []byte {
 	if bits <= 64 {
 		return bigEndian(p.number(text, bits), size)
 	}
+	p.refuseOctal(text)
 	n, ok := new(big.Int).SetString(text[:min(len(text), longest)], 0)
 	if !ok || len(text) > longest || n.Sign() < 0 || n.BitLen() > bits {
 		p.fail("%.60q is not a number of at most %d bits", text, bits)
@@ -220,6 +237,7 @@ func unquote(name string) string {
 var reservedPortNames = []string{"UNSET", "IN_PORT", "TABLE", "NORMAL", "FLOOD", "ALL", "CONTROLLER", "LOCAL", "ANY"}
 
 func (p *parser) lookupPort(text string) (Port, bool) {
+	p.refuseOctal(text)
 	if n, err := strconv.ParseUint(text, 0, 32); err == nil {
 		return Port16(uint16(n)), n <= 0xffff || Port(n).representable()
 	}

@@ -2,6 +2,7 @@ package openflow
 
 import (
 	"slices"
+	"strings"
 
 	"github.com/dpdkswitchd/dpdkswitchd/internal/net/flow"
 	"github.com/dpdkswitchd/dpdkswitchd/internal/net/packet"
@@ -37,7 +38,11 @@ func (s Syntax) ParseMatch(text string) (*flow.Match, error) {
 // match parses fields, and the other keys that may stand among them.
 func (p *parser) match(m *flow.Match, text string, others options) {
 	var named []flow.FieldID
+	var before flow.Match
 	for key, value := range p.pairs(text) {
+		if p.Wary {
+			before = *m
+		}
 		i := slices.IndexFunc(shorthands, func(s shorthand) bool { return s.name == key })
 		switch {
 		case i >= 0:
@@ -61,6 +66,9 @@ func (p *parser) match(m *flow.Match, text string, others options) {
 				valid = append(valid, s.name)
 			}
 			p.unknown("field", key, valid)
+		}
+		if p.Wary && !before.Covers(m) {
+			p.fail("%s would replace what this match says before it; a field has one value, so write a flow for each", strings.TrimSuffix(key+"="+value, "="))
 		}
 	}
 	for _, id := range named {
@@ -104,6 +112,7 @@ func (p *parser) matchField(m *flow.Match, name, text string) flow.FieldID {
 			break
 		}
 		if id == flow.FieldIPTOS {
+			p.require(!p.Wary || value[0]&3 == 0, "%s holds a DSCP times 4, which %s is not; use ip_dscp and nw_ecn", name, text)
 			value[0] &^= 3
 		}
 		p.require(allOnes(mask) || id.Is(flow.Maskable), "%s cannot have a mask", name)

@@ -20,6 +20,7 @@ type decoder struct {
 	depth    int // of nested action lists
 	// contextual is set by an action that records facts about its flow's match.
 	contextual bool
+	has10      bool // an action came as opAs10
 }
 
 func (d *decoder) fail(err error) {
@@ -157,6 +158,7 @@ type encoder struct {
 	version  Version
 	tlv      *flow.TLVMap
 	forKey   bool // the output identifies actions, and is not for a peer
+	keep10   bool
 
 	codec   *Codec
 	kind    kind // of the message being written

@@ -178,6 +178,21 @@ func Request[Reply any](ctx context.Context, c *Conn, request openflow.Message, 
 	}
 }
 
+// Keep10 asks for the extension of that name.
+func (c *Conn) Keep10(ctx context.Context) error {
+	c.Send(&openflow.Keep10{})
+	return c.Barrier(ctx)
+}
+
+// Await returns when the switch sends anything but a probe, and forgets all that it has sent.
+func (c *Conn) Await(ctx context.Context) error {
+	_, err := c.next(ctx)
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.inbox = nil
+	return err
+}
+
 // Barrier returns once the switch has handled all that was sent, with the first *Refusal if there is one.
 func (c *Conn) Barrier(ctx context.Context) error {
 	return Request[openflow.BarrierReply](ctx, c, &openflow.BarrierRequest{}, nil)
