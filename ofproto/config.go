@@ -18,10 +18,12 @@ type BridgeConfig struct {
 	// Protocols lists the allowed versions as "OpenFlow10" to "OpenFlow15"; empty allows all.
 	Protocols []string
 	// Secure is fail_mode=secure. Otherwise the bridge is a learning switch while it has no controller.
-	Secure      bool
-	Controllers []ControllerConfig
-	Tables      map[uint8]TableConfig
-	Description Description
+	Secure bool
+	// NoDefaultFlow leaves emptied tables empty, though the bridge would be a learning switch.
+	NoDefaultFlow bool
+	Controllers   []ControllerConfig
+	Tables        map[uint8]TableConfig
+	Description   Description
 	// BundleIdleTimeout is how long an unfinished bundle may sit unused.
 	BundleIdleTimeout time.Duration
 }
@@ -91,6 +93,8 @@ type PortConfig struct {
 	Number uint16
 	// Device is the forwarder's port behind this one. Patch and tunnel ports have none.
 	Device Device
+	// Held keeps the port from sending and receiving, unseen by controllers.
+	Held bool
 	// Dummy says that Device carries only what tests give it.
 	Dummy bool
 	// Datapath is the forwarder's number for Device.

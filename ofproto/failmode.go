@@ -22,7 +22,7 @@ func (b *Bridge) flush(why string) {
 	txn.Flush()
 	b.commit(txn, origin{})
 	b.failedOpen = false
-	if !b.config.Secure && !b.hasPrimary() {
+	if !b.config.Secure && !b.hasPrimary() && !b.config.NoDefaultFlow {
 		b.editNormalFlow(openflow.FlowAdd)
 	}
 }

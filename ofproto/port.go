@@ -98,11 +98,12 @@ func (b *Bridge) refreshPortFor(p *port, requester *conn) {
 		device = datapath.NoPort
 	}
 	b.pipeline.SetLive(x, desc.State&openflow.PortLive != 0)
-	if x.Bridge() == nil || x.Config != desc.Config || x.Device != device || x.Peer != p.config.Peer || x.Held != p.held() {
-		x.Config, x.Device, x.Peer, x.Held = desc.Config, device, p.config.Peer, p.held()
+	held := p.held() || p.config.Held
+	if x.Bridge() == nil || x.Config != desc.Config || x.Device != device || x.Peer != p.config.Peer || x.Held != held {
+		x.Config, x.Device, x.Peer, x.Held = desc.Config, device, p.config.Peer, held
 		b.pipeline.SetPort(x)
 	}
-	if desc == was || x.Held && !p.announced() {
+	if desc == was || p.held() && !p.announced() {
 		return
 	}
 	if !p.announced() {

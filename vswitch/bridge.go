@@ -181,6 +181,7 @@ func (s *Switch) bridgeConfig(b *bridge) (ofproto.BridgeConfig, error) {
 		DatapathID:        b.datapathID,
 		Protocols:         b.row.Texts("protocols"),
 		Secure:            b.row.Text("fail_mode") == "secure",
+		NoDefaultFlow:     s.awaitsFile(b),
 		Tables:            map[uint8]ofproto.TableConfig{},
 		Description:       ofproto.Description{Datapath: keyDescription.of(b.row), Serial: keySerial.of(b.row)},
 		BundleIdleTimeout: time.Duration(keyBundleTimeout.of(s.snapshot.root)) * time.Second,

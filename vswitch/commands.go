@@ -16,6 +16,7 @@ func (s *Switch) Register(registry *unixctl.Registry) {
 	registry.Register(unixctl.Command{Name: "switch/doctor", Report: s.examine})
 	for _, command := range []unixctl.Command{
 		{Name: "dpif-netdev/pmd-rxq-rebalance", Usage: "[dp]", MaxArgs: 1, Run: s.rebalance},
+		{Name: "switch/check-interfaces", Usage: "datapath-type row...", MinArgs: 2, MaxArgs: unixctl.Unlimited, Run: s.checkInterfaces},
 		{Name: "netdev-dummy/receive", Usage: "name packet|flow... [--len length]", MinArgs: 2, MaxArgs: unixctl.Unlimited, Run: s.receiveOnDummy},
 		{Name: "netdev-dummy/set-admin-state", Usage: "[name] up|down", MinArgs: 1, MaxArgs: 2, Run: s.setDummyState},
 	} {

@@ -90,7 +90,7 @@ func (s *Switch) join(i *iface) error {
 		return fmt.Errorf("bridge %s does not work: %w", b.name, b.problem)
 	}
 	config := ofproto.PortConfig{
-		Name: i.name, Status: portStatus(i.status), BFD: bfdConfig(i.row),
+		Name: i.name, Status: portStatus(i.status), BFD: bfdConfig(i.row), Held: isHeld(i.row),
 		Host: i.device.Type == datapath.Internal || i.device.Type == datapath.Tap,
 	}
 	if i.handle != nil {

@@ -69,7 +69,7 @@ var inertColumns = []string{"external_ids", "next_cfg", "cur_cfg", "ofport", "er
 
 // configures is false for a change to status alone, such as the echo of our own writes.
 func configures(c ovsdb.Change) bool {
-	if c.Old == nil || c.New == nil || c.Old.Table() != c.New.Table() {
+	if c.Old == nil || c.New == nil || c.Old.Table() != c.New.Table() || isHeld(c.Old) != isHeld(c.New) {
 		return true
 	}
 	columns := c.New.Table().UserColumns()

@@ -40,6 +40,7 @@ type Options struct {
 	OpenFlow  *ofproto.Switch
 	TLS       *stream.TLS // kept in step with the SSL table by the database's server
 	RunDir    string
+	Awaited   []string // the bridges that start as if they had HeldKey, because a file is about to be applied
 	Log       *zap.Logger
 }
 

@@ -58,10 +58,12 @@ func (c *session) answer(messages []*jsonrpc.Message) {
 			if m.Method == "cancel" {
 				c.cancelTransaction(m.Params.At(0))
 			}
-		case methods[m.Method] == nil:
-			c.send(appendFailure(nil, m, errUnknownMethod))
 		default:
-			if err := methods[m.Method](c, m); err != nil {
+			serve, standard := methods[m.Method]
+			if !standard {
+				serve = (*session).extension
+			}
+			if err := serve(c, m); err != nil {
 				c.send(appendFailure(nil, m, err))
 			}
 		}

@@ -62,6 +62,7 @@ type Server struct {
 	databases map[string]*database
 	sessions  map[*session]struct{}
 	followed  map[string]bool // the tables that hold settings; replaced, never modified
+	handlers  map[string]Handler
 	closed    bool
 }
 
@@ -74,7 +75,7 @@ func New(options Options) *Server {
 		locks:   lockTable{queues: map[string][]*claim{}},
 		sources: map[string]source{}, remotes: map[string]*remote{},
 		stale: make(chan struct{}, 1), closing: make(chan struct{}),
-		databases: map[string]*database{}, sessions: map[*session]struct{}{},
+		databases: map[string]*database{}, sessions: map[*session]struct{}{}, handlers: map[string]Handler{},
 	}
 	s.attach(s.catalog)
 	s.maintaining.Go(s.maintain)

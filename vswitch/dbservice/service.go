@@ -74,6 +74,7 @@ func Start(options Options) (*Service, error) {
 		}
 	}
 	options.Commands.Register(s.commands()...)
+	s.server.Handle(RelayMethod, s.relay)
 	return s, nil
 }
 

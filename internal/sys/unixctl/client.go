@@ -23,16 +23,26 @@ func (r Refusal) Error() string { return strings.TrimSuffix(string(r), "\n") }
 
 // Client runs commands in the switch of a run directory, on a new connection
 // each. Do not use it inside that daemon: reading the pid file would unlock it.
-type Client struct{ RunDir string }
+type Client struct {
+	RunDir string
+	Relay  Relay // if there is one, it takes the place of the run directory
+}
 
 // Text runs a command and returns what it prints.
 func (c Client) Text(ctx context.Context, command string, args ...string) (text string, err error) {
+	if c.Relay != nil {
+		err = c.Relay.decode(ctx, &text, false, command, args)
+		return text, err
+	}
 	err = c.exchange(ctx, &text, request{Method: command, Params: args})
 	return text, err
 }
 
 // JSON runs a command and decodes its JSON form into result.
 func (c Client) JSON(ctx context.Context, result any, command string, args ...string) error {
+	if c.Relay != nil {
+		return c.Relay.decode(ctx, result, true, command, args)
+	}
 	return c.exchange(ctx, result, request{Method: setOptions, Params: []string{"--format", "json"}}, request{Method: command, Params: args})
 }
 
