@@ -2,15 +2,18 @@ package vswitch
 
 import (
 	"cmp"
+	"errors"
 	"math"
 	"slices"
 	"time"
 
 	"go.uber.org/zap"
 
+	"github.com/dpdkswitchd/dpdkswitchd/internal/net/flow"
 	"github.com/dpdkswitchd/dpdkswitchd/internal/net/packet"
 	"github.com/dpdkswitchd/dpdkswitchd/ofproto"
 	"github.com/dpdkswitchd/dpdkswitchd/ofproto/normal"
+	"github.com/dpdkswitchd/dpdkswitchd/ofproto/openflow"
 	"github.com/dpdkswitchd/dpdkswitchd/ovsdb"
 )
 
@@ -82,12 +85,33 @@ func (s *Switch) mirrorConfig(r row) normal.MirrorConfig {
 		}
 		return ports
 	}
+	filter, err := mirrorFilter(r)
+	if err != nil { // it selects nothing, but its output stays reserved
+		return normal.MirrorConfig{ID: idOf(r).String(), OutputPort: nameOf(s.snapshot.follow(r, "output_port"))}
+	}
 	return normal.MirrorConfig{
 		ID: idOf(r).String(), All: isSet(r, "select_all"), Sources: names("select_src_port"), Destinations: names("select_dst_port"),
 		VLANs:      normal.VLANsOrAll(vlansOf(r, "select_vlan")...),
 		OutputPort: nameOf(s.snapshot.follow(r, "output_port")), OutputVLAN: uint16(integer(r, "output_vlan")),
-		SnapLen: uint32(integer(r, "snaplen")),
+		SnapLen: uint32(integer(r, "snaplen")), Filter: filter,
 	}
+}
+
+func mirrorFilter(r row) ([]flow.Term, error) {
+	m, err := openflow.Syntax{}.ParseMatch(r.Text("filter"))
+	if err != nil {
+		return nil, err
+	}
+	if m.Mask.InPort != (flow.U32{}) {
+		return nil, errors.New("it cannot match in_port; use select_src_port")
+	}
+	terms := flow.AppendTerms(nil, &m.Key, &m.Mask)
+	for w := flow.DatapathWords; w < flow.NumWords; w++ { // registers, which no megaflow has
+		if mask := m.Mask.Words()[w]; mask != 0 {
+			terms = append(terms, flow.Term{Word: flow.Word(w), Mask: mask, Value: m.Key.Words()[w] & mask})
+		}
+	}
+	return terms, nil
 }
 
 func (s *Switch) reportMirrors(b *bridge) {
@@ -145,6 +169,9 @@ func (s *Switch) configureSwitchPort(b *bridge, port row, members []*iface) {
 func contradiction(r row) finding {
 	switch tableOf(r) {
 	case "Mirror":
+		if _, err := mirrorFilter(r); err != nil {
+			return finding{text: "it copies nothing, as its filter is refused: " + err.Error(), fix: vsctl("set", r, "filter=MATCH")}
+		}
 		if isSet(r, "output_port") == isSet(r, "output_vlan") {
 			return finding{text: "it copies nothing: set either output_port or output_vlan", fix: vsctl("set", r, "output_port=PORT_UUID", "output_vlan=[]")}
 		}

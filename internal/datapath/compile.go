@@ -228,9 +228,9 @@ func (a TunnelPush) compile(c *compiler) {
 		template.IPSum, template.L4 = packet.Sum(0).AddBytes(ip[:]), packet.EthernetLen+packet.IPv4Len
 		template.PseudoSum, template.Identify = packet.PseudoHeader(ip.Addresses(), packet.ProtoUDP, 0), !ip.DontFragment()
 	}
-	if a.Type == flow.GRE {
-		const hasChecksum = 0x80
-		template.Checksum = header[template.L4]&hasChecksum != 0
+	if !a.Type.OverUDP() {
+		present := binary.BigEndian.Uint16(header[template.L4:])
+		template.Checksum, template.Numbered = present&packet.GREHasChecksum != 0, present&packet.GREHasSequence != 0
 	}
 	at := emit(c, OpTunnelPush, template)
 	c.code = appendBytes(c.code, header)

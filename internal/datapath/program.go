@@ -95,7 +95,8 @@ type TunnelTemplate struct {
 	IPv6     bool
 	Identify bool   // the outer header may be fragmented, and needs an ID
 	MaxLen   uint32 // of the inner frame; zero for any
-	_        uint32
+	Numbered bool   // GRE has a sequence number
+	_        [3]byte
 
 	IPSum     packet.Sum // of the IPv4 header, with its length zero
 	PseudoSum packet.Sum // of UDP's pseudo-header, likewise

@@ -4,6 +4,8 @@ import (
 	"fmt"
 	"maps"
 	"slices"
+
+	"github.com/dpdkswitchd/dpdkswitchd/internal/net/flow"
 )
 
 // MaxMirrors bounds the mirrors of one bridge.
@@ -22,6 +24,8 @@ type MirrorConfig struct {
 	All                   bool
 	Sources, Destinations map[string]bool
 	VLANs                 VLANSet
+	// Filter holds what a frame must match, in the order of the stages of a lookup.
+	Filter []flow.Term
 	// Copies go to OutputPort if that is set, else to every port of OutputVLAN.
 	OutputPort string
 	OutputVLAN uint16
@@ -30,7 +34,7 @@ type MirrorConfig struct {
 
 func (c *MirrorConfig) equal(d *MirrorConfig) bool {
 	return c.ID == d.ID && c.All == d.All && c.VLANs == d.VLANs && c.SnapLen == d.SnapLen && c.sameOutput(d) &&
-		maps.Equal(c.Sources, d.Sources) && maps.Equal(c.Destinations, d.Destinations)
+		slices.Equal(c.Filter, d.Filter) && maps.Equal(c.Sources, d.Sources) && maps.Equal(c.Destinations, d.Destinations)
 }
 
 func (c *MirrorConfig) sameOutput(d *MirrorConfig) bool {

@@ -38,7 +38,7 @@ func (f Formatter) Actions(key *flow.Key, actions []datapath.Action) string {
 	return strings.Join(parts, ",")
 }
 
-var tunnelNames = map[flow.TunnelType]string{flow.VXLAN: "vxlan", flow.Geneve: "geneve", flow.GRE: "gre"}
+var tunnelNames = map[flow.TunnelType]string{flow.VXLAN: "vxlan", flow.Geneve: "geneve", flow.GRE: "gre", flow.ERSPAN: "erspan"}
 
 // action describes any action but a Set, and keeps the type in headers up to date.
 func (f Formatter) action(headers *flow.Key, action datapath.Action) string {

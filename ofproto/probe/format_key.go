@@ -51,6 +51,7 @@ var attributes = []attribute{
 		field("ipv6_src", flow.FieldTunIPv6Src), field("ipv6_dst", flow.FieldTunIPv6Dst),
 		field("tos", flow.FieldTunTOS), field("ttl", flow.FieldTunTTL),
 		raw("flags", func(k *flow.Key) []byte { return k.TunFlags[:] }),
+		raw("erspan", func(k *flow.Key) []byte { return k.TunERSPAN[:] }),
 		raw("geneve", func(k *flow.Key) []byte { return k.TunOpts[:] }),
 	}},
 	{"ct_state", flow.NeedsNothing, []member{field("", flow.FieldCTState)}},

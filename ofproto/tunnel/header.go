@@ -32,8 +32,13 @@ type Header struct {
 	Key           uint32
 	HasKey        bool // GRE can do without
 	Checksum, OAM bool
+	Sequence      bool   // of GRE
+	ERSPAN        uint32 // as flow.Key.TunERSPAN
 	Options       []byte // of Geneve
 }
+
+// Sendable reports false if the flows chose an ERSPAN version that does not exist.
+func (h *Header) Sendable() bool { return h.Type != flow.ERSPAN || h.erspan() != nil }
 
 // Bytes returns the headers, as datapath.TunnelPush takes them.
 func (h *Header) Bytes() []byte {
@@ -42,6 +47,10 @@ func (h *Header) Bytes() []byte {
 	if h.Type == flow.GRE {
 		ip.Proto = packet.ProtoGRE
 		return ip.Frame(h.gre())
+	}
+	if h.Type == flow.ERSPAN {
+		ip.Proto = packet.ProtoGRE
+		return ip.Frame(h.erspan())
 	}
 	ip.Proto = packet.ProtoUDP
 	b := make([]byte, packet.UDPLen, packet.UDPLen+8+len(h.Options))
@@ -68,7 +77,7 @@ func (h *Header) geneveFlags() (flags uint8) {
 }
 
 func (h *Header) gre() []byte {
-	const hasChecksum, hasKey = 0x80, 0x20
+	const hasChecksum, hasKey, hasSequence = packet.GREHasChecksum >> 8, packet.GREHasKey >> 8, packet.GREHasSequence >> 8
 	b := binary.BigEndian.AppendUint16([]byte{0, 0}, packet.EthBridging)
 	if h.Checksum {
 		b[0] |= hasChecksum
@@ -77,6 +86,10 @@ func (h *Header) gre() []byte {
 	if h.HasKey {
 		b[0] |= hasKey
 		b = binary.BigEndian.AppendUint32(b, h.Key)
+	}
+	if h.Sequence {
+		b[0] |= hasSequence
+		b = append(b, 0, 0, 0, 0)
 	}
 	return b
 }

@@ -95,7 +95,7 @@ func (t *Table[P]) count(s selector, change int) {
 		if *shapes == [numShapes]int{} {
 			delete(t.shapes, s.Listener)
 		}
-		t.listeners = slices.SortedFunc(maps.Keys(t.shapes), func(a, b Listener) int { return cmp.Compare(a.Port, b.Port) })
+		t.listeners = slices.SortedFunc(maps.Keys(t.shapes), func(a, b Listener) int { return cmp.Or(cmp.Compare(a.Port, b.Port), cmp.Compare(a.Type, b.Type)) })
 		t.scope.Changed(t.Tag())
 	}
 	t.scope.Changed(depend.On(t.scope, s))
@@ -116,7 +116,7 @@ func (t *Table[P]) Ports(l Listener) (n int) {
 func (t *Table[P]) Find(k *flow.Key, used func(depend.Tag)) (port P, ok bool) {
 	used(t.Tag())
 	l := Listener{Type: k.TunType}
-	if l.Type != flow.GRE {
+	if l.Type.OverUDP() {
 		l.Port = k.TunUDPDst.Get()
 	}
 	shapes := t.shapes[l]

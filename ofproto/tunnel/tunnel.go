@@ -1,4 +1,4 @@
-// Package tunnel describes VXLAN, Geneve and GRE ports: their settings, the outer
+// Package tunnel describes VXLAN, Geneve, GRE and ERSPAN ports: their settings, the outer
 // header that each one sends, and which one receives a given packet.
 //
 // No two ports of a Table accept exactly the same packets. A Table takes no
@@ -26,7 +26,7 @@ const DefaultTTL = 64
 // Listener is a kind of outer packet that some tunnel port may accept.
 type Listener struct {
 	Type flow.TunnelType
-	Port uint16 // zero for GRE
+	Port uint16 // zero for GRE and ERSPAN
 }
 
 // String returns the name under which Open vSwitch lists it.
@@ -36,14 +36,19 @@ func (l Listener) String() string {
 		return fmt.Sprint("vxlan_sys_", l.Port)
 	case flow.Geneve:
 		return fmt.Sprint("genev_sys_", l.Port)
+	case flow.ERSPAN:
+		return "erspan_sys"
 	}
 	return "gre_sys"
 }
 
 // KeyBits returns the width of the encapsulation's key.
 func (l Listener) KeyBits() int {
-	if l.Type == flow.GRE {
+	switch l.Type {
+	case flow.GRE:
 		return 32
+	case flow.ERSPAN:
+		return 10
 	}
 	return 24
 }
@@ -73,6 +78,9 @@ type Config struct {
 	DontFragment           bool
 	// Checksum asks for a UDP or GRE checksum over IPv4, and ChecksumIPv6 over IPv6.
 	Checksum, ChecksumIPv6 bool
+	// Sequence numbers the packets of a GRE tunnel. Those of ERSPAN always are.
+	Sequence bool
+	ERSPAN   ERSPAN
 
 	// Mark replaces the packet mark of what is sent, if SetMark.
 	Mark    uint32

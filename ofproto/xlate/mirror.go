@@ -73,7 +73,7 @@ func (x *translation) mirror(p *normal.Port, arriving bool) {
 		if !admitted { // it crosses the port all the same, as LACP does on a trunk
 			f.Membership = normal.Membership{VLAN: x.readBits16(&x.key.VLANTCI, vidMask), TPID: packet.EthVLAN}
 		}
-		if !m.VLANs.Has(f.VLAN) {
+		if !m.VLANs.Has(f.VLAN) || !x.passes(m.Filter) {
 			continue
 		}
 		x.note("copied to a mirror")
@@ -85,6 +85,17 @@ func (x *translation) mirror(p *normal.Port, arriving bool) {
 		x.sendToMirror(m, f)
 		x.mirrored = done
 	}
+}
+
+// passes reads no further than the first term that the packet fails.
+func (x *translation) passes(filter []flow.Term) bool {
+	return !slices.ContainsFunc(filter, func(t flow.Term) bool {
+		if t.Word == flow.WordL4 && t.Mask&portBits != 0 && x.hidesPorts() {
+			t.Mask &^= portBits
+		}
+		x.readWord(t.Word, t.Mask)
+		return x.key.Words()[t.Word]&t.Mask != t.Value
+	})
 }
 
 func (x *translation) sendToMirror(m *normal.Mirror, f switched) {

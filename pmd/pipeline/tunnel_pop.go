@@ -14,11 +14,6 @@ const (
 
 	geneveLen = 8
 	geneveOAM = 0x80
-
-	greLen         = 4
-	greHasChecksum = 0x8000
-	greHasKey      = 0x2000
-	greHasSequence = 0x1000
 )
 
 // holdsManyTunnelHeaders reports whether a parsed packet is tunnel datagrams that were merged as plain UDP.
@@ -75,7 +70,7 @@ func decapsulate(kind flow.TunnelType, pkt *flow.Packet) bool {
 	segment := b.Segment()
 	var inner []byte
 	var more uint16
-	if kind == flow.GRE {
+	if !kind.OverUDP() {
 		inner, more = openGRE(pkt, segment)
 	} else {
 		inner, more = openUDP(kind, pkt, addresses, segment)
@@ -126,29 +121,32 @@ func openUDP(kind flow.TunnelType, pkt *flow.Packet, addresses, segment []byte) 
 	return header[geneveLen+optionsLen:], flags
 }
 
-// openGRE returns the frame in a GRE packet, or nil, and its tunnel flags.
+// openGRE returns the frame in a GRE or ERSPAN packet, or nil, and its tunnel flags.
 func openGRE(pkt *flow.Packet, segment []byte) (inner []byte, flags uint16) {
-	const longest = greLen + 3*4
+	const longest = packet.GRELen + 3*4
 	if pkt.IPProto != packet.ProtoGRE || len(segment) < longest {
 		return nil, 0
 	}
-	present := binary.BigEndian.Uint16(segment)
-	if present&^(greHasChecksum|greHasKey|greHasSequence) != 0 || binary.BigEndian.Uint16(segment[2:]) != packet.EthBridging {
+	present, protocol := binary.BigEndian.Uint16(segment), binary.BigEndian.Uint16(segment[2:])
+	if present == packet.GREHasSequence && protocol != packet.EthBridging {
+		return openERSPAN(pkt, protocol, segment[packet.GRELen+4:]), flow.TunHasKey
+	}
+	if present&^(packet.GREHasChecksum|packet.GREHasKey|packet.GREHasSequence) != 0 || protocol != packet.EthBridging {
 		return nil, 0
 	}
-	inner = segment[greLen:]
-	if present&greHasChecksum != 0 {
+	inner = segment[packet.GRELen:]
+	if present&packet.GREHasChecksum != 0 {
 		// The kernel checks each packet that it merges, and leaves junk here.
 		if !pkt.Buf.Offloaded() && !packet.Sum(0).AddBytes(segment).Valid() {
 			return nil, 0
 		}
 		inner, flags = inner[4:], flow.TunChecksum
 	}
-	if present&greHasKey != 0 {
+	if present&packet.GREHasKey != 0 {
 		pkt.TunID.Set(uint64(binary.BigEndian.Uint32(inner)))
 		inner, flags = inner[4:], flags|flow.TunHasKey
 	}
-	if present&greHasSequence != 0 {
+	if present&packet.GREHasSequence != 0 {
 		inner = inner[4:]
 	}
 	return inner, flags

@@ -33,12 +33,17 @@ func (p *Pipeline) pushTunnel(templates operands[datapath.TunnelTemplate], group
 	if encapsulate(templates, group, &hashes); common.Identify {
 		identify(group)
 	}
+	if common.Numbered {
+		for _, pkt := range group {
+			p.sequence(templates.of(pkt), pkt)
+		}
+	}
 	if !common.Checksum {
 		return group
 	}
 	for _, pkt := range group {
 		if segment := pkt.Buf.Bytes()[common.L4:]; common.Type == flow.GRE {
-			(*packet.Checksum)(segment[greLen:]).Set(packet.Sum(0).AddBytes(segment))
+			(*packet.Checksum)(segment[packet.GRELen:]).Set(packet.Sum(0).AddBytes(segment))
 		} else {
 			(*packet.Checksum)(segment[6:]).SetUDP(templates.of(pkt).PseudoSum.AddUint16(uint16(len(segment))).AddBytes(segment))
 		}
@@ -107,7 +112,7 @@ func encapsulate(templates operands[datapath.TunnelTemplate], group []*flow.Pack
 			(*packet.IPv4)(l3).SetTotalLen(l3Len)
 			(*packet.IPv4)(l3).Checksum().Set(t.IPSum.AddUint16(uint16(l3Len)))
 		}
-		if t.Type != flow.GRE {
+		if t.Type.OverUDP() {
 			udp := (*[packet.UDPLen]byte)(unsafe.Add(b.Data(), t.L4))
 			binary.BigEndian.PutUint16(udp[:], uint16(hashes[i%MaxBurst])|firstDynamicPort)
 			binary.BigEndian.PutUint32(udp[4:], uint32(l4Len)<<16)

@@ -52,6 +52,10 @@ const (
 	FieldTunIPv6Dst
 	FieldTunTOS
 	FieldTunTTL
+	FieldTunERSPANVersion
+	FieldTunERSPANIndex
+	FieldTunERSPANDirection
+	FieldTunERSPANHardware
 	FieldTunFlags
 	FieldTunMetadata0
 )

@@ -2,6 +2,7 @@ package flow
 
 import (
 	"strconv"
+	"strings"
 	"unsafe"
 )
 
@@ -98,6 +99,14 @@ func fieldTable() (t [NumFields]Field) {
 	row(FieldTunIPv6Dst, "tun_ipv6_dst", "", 16, 128, in(&k.TunIPv6Dst), ip6, none, m|w|p, nxmNX("TUN_IPV6_DST", 110))
 	row(FieldTunTOS, "tun_tos", "", 1, 8, in(&k.TunTOS), dec, none, p)
 	row(FieldTunTTL, "tun_ttl", "", 1, 8, in(&k.TunTTL), dec, none, p)
+	erspan := func(id FieldID, name string, bytes int, part ERSPANPart, n Notation, number uint8) {
+		code := Code{"NXOXM_ET_ERSPAN_" + strings.ToUpper(name), ClassExperimenter, number, 0, experimenterNicira}
+		row(id, "tun_erspan_"+name, "", bytes, part.Bits, in(&k.TunERSPAN).part(part.Shift, part.Bits), n, none, m|w|p, code)
+	}
+	erspan(FieldTunERSPANIndex, "idx", 4, ERSPANIndex, Hex, 11)
+	erspan(FieldTunERSPANVersion, "ver", 1, ERSPANVersion, dec, 12)
+	erspan(FieldTunERSPANDirection, "dir", 1, ERSPANDirection, dec, 13)
+	erspan(FieldTunERSPANHardware, "hwid", 1, ERSPANHardware, Hex, 14)
 	row(FieldTunFlags, "tun_flags", "", 2, 1, in(&k.TunFlags).part(0, 1), TunnelFlagNames, none, m|w|p, nxmNX("TUN_FLAGS", 104))
 	for i := range uint8(NumTunMetadata) {
 		n := strconv.Itoa(int(i))

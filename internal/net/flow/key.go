@@ -78,7 +78,11 @@ const (
 	VXLAN TunnelType = iota + 1
 	Geneve
 	GRE
+	ERSPAN
 )
+
+// OverUDP reports whether the encapsulation lies in UDP. The others lie in GRE.
+func (t TunnelType) OverUDP() bool { return t == VXLAN || t == Geneve }
 
 // Depths of the header stacks that a key describes.
 const (
@@ -172,6 +176,9 @@ type Key struct {
 	TunIPv6Src IPv6
 	TunIPv6Dst IPv6
 
+	TunERSPAN U32 // see ERSPANPart
+	_         [4]byte
+
 	// In the forwarder, the Geneve options as they arrived. In the pipeline,
 	// the tun_metadata fields, placed by the bridge's TLV map.
 	TunOpts [256]byte
@@ -196,27 +203,28 @@ const (
 
 // The words in which fields begin.
 const (
-	WordEthDst   = Word(unsafe.Offsetof(Key{}.EthDst) / 8)
-	WordEthType  = Word(unsafe.Offsetof(Key{}.EthType) / 8)
-	WordIP       = Word(unsafe.Offsetof(Key{}.IPProto) / 8)
-	WordIPv4     = Word(unsafe.Offsetof(Key{}.IPv4Src) / 8)
-	WordL4       = Word(unsafe.Offsetof(Key{}.L4Src) / 8)
-	WordInPort   = Word(unsafe.Offsetof(Key{}.InPort) / 8)
-	WordCT       = Word(unsafe.Offsetof(Key{}.CTState) / 8)
-	WordPktMark  = Word(unsafe.Offsetof(Key{}.PktMark) / 8)
-	WordIPv6Src  = Word(unsafe.Offsetof(Key{}.IPv6Src) / 8)
-	WordIPv6Dst  = Word(unsafe.Offsetof(Key{}.IPv6Dst) / 8)
-	WordVLANTPID = Word(unsafe.Offsetof(Key{}.VLANTPID) / 8)
-	WordMPLS     = Word(unsafe.Offsetof(Key{}.MPLS) / 8)
-	WordARPSHA   = Word(unsafe.Offsetof(Key{}.ARPSHA) / 8)
-	WordARPTHA   = Word(unsafe.Offsetof(Key{}.ARPTHA) / 8)
-	WordNDTarget = Word(unsafe.Offsetof(Key{}.NDTarget) / 8)
-	WordPriority = Word(unsafe.Offsetof(Key{}.Priority) / 8)
-	WordCTLabel  = Word(unsafe.Offsetof(Key{}.CTLabel) / 8)
-	WordCTTuple  = Word(unsafe.Offsetof(Key{}.CTProto) / 8)
-	WordTunID    = Word(unsafe.Offsetof(Key{}.TunID) / 8)
-	WordTunIPv6  = Word(unsafe.Offsetof(Key{}.TunIPv6Src) / 8)
-	WordTunOpts  = Word(unsafe.Offsetof(Key{}.TunOpts) / 8)
+	WordEthDst    = Word(unsafe.Offsetof(Key{}.EthDst) / 8)
+	WordEthType   = Word(unsafe.Offsetof(Key{}.EthType) / 8)
+	WordIP        = Word(unsafe.Offsetof(Key{}.IPProto) / 8)
+	WordIPv4      = Word(unsafe.Offsetof(Key{}.IPv4Src) / 8)
+	WordL4        = Word(unsafe.Offsetof(Key{}.L4Src) / 8)
+	WordInPort    = Word(unsafe.Offsetof(Key{}.InPort) / 8)
+	WordCT        = Word(unsafe.Offsetof(Key{}.CTState) / 8)
+	WordPktMark   = Word(unsafe.Offsetof(Key{}.PktMark) / 8)
+	WordIPv6Src   = Word(unsafe.Offsetof(Key{}.IPv6Src) / 8)
+	WordIPv6Dst   = Word(unsafe.Offsetof(Key{}.IPv6Dst) / 8)
+	WordVLANTPID  = Word(unsafe.Offsetof(Key{}.VLANTPID) / 8)
+	WordMPLS      = Word(unsafe.Offsetof(Key{}.MPLS) / 8)
+	WordARPSHA    = Word(unsafe.Offsetof(Key{}.ARPSHA) / 8)
+	WordARPTHA    = Word(unsafe.Offsetof(Key{}.ARPTHA) / 8)
+	WordNDTarget  = Word(unsafe.Offsetof(Key{}.NDTarget) / 8)
+	WordPriority  = Word(unsafe.Offsetof(Key{}.Priority) / 8)
+	WordCTLabel   = Word(unsafe.Offsetof(Key{}.CTLabel) / 8)
+	WordCTTuple   = Word(unsafe.Offsetof(Key{}.CTProto) / 8)
+	WordTunID     = Word(unsafe.Offsetof(Key{}.TunID) / 8)
+	WordTunIPv6   = Word(unsafe.Offsetof(Key{}.TunIPv6Src) / 8)
+	WordTunERSPAN = Word(unsafe.Offsetof(Key{}.TunERSPAN) / 8)
+	WordTunOpts   = Word(unsafe.Offsetof(Key{}.TunOpts) / 8)
 )
 
 // Words views the key as words in the machine's byte order.
