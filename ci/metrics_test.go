@@ -89,7 +89,7 @@ func TestMetricsAndHealth(t *testing.T) {
 	_, later := httpGet(s.Host, "http://"+metricsAddress+"/metrics")
 	for _, want := range []string{
 		`received_packets_total 3`, `dropped_packets_total{reason="rule"} 1`, `conntrack_connections 1`, `openflow_flows{bridge="br0"} 2`,
-		`interface_sent_bytes_total{bridge="br0",interface="p2"} 120`, `interface_link_up{bridge="br0",interface="odd\"\\` + "\x1b" + `[2J日本"} 1`,
+		`interface_sent_bytes_total{bridge="br0",interface="p2"} 120`, `interface_link_up{bridge="br0",interface="odd\"\\\\\\x1b[2J日本"} 1`,
 	} {
 		if want = "\ndpdkswitchd_" + want + "\n"; !strings.Contains(page, want) || !strings.Contains(later, want) {
 			t.Errorf("no %q in:\n%s", want, later)

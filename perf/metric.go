@@ -4,6 +4,8 @@ import (
 	"strings"
 
 	dto "github.com/prometheus/client_model/go"
+
+	"github.com/dpdkswitchd/dpdkswitchd/internal/sys/logging"
 )
 
 const metricPrefix = "dpdkswitchd_"
@@ -28,6 +30,7 @@ func (sc scope[T]) newMetric(name, help string, kind dto.MetricType, measure fun
 			series, pairs := measure(item), make([]dto.LabelPair, len(values))
 			series.Label = make([]*dto.LabelPair, len(values))
 			for i := range pairs {
+				values[i] = labelValue(values[i])
 				pairs[i].Name, pairs[i].Value, series.Label[i] = &sc.labels[i], &values[i], &pairs[i]
 			}
 			all = append(all, series)
@@ -35,6 +38,9 @@ func (sc scope[T]) newMetric(name, help string, kind dto.MetricType, measure fun
 		return all
 	}}
 }
+
+// labelValue keeps a name safe for a terminal, and apart from one that spells out the same escapes.
+func labelValue(name string) string { return logging.Printable(strings.ReplaceAll(name, `\`, `\\`)) }
 
 type number interface {
 	~int | ~int64 | ~uint32 | ~uint64 | ~float64

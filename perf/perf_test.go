@@ -44,7 +44,7 @@ func TestMetrics(t *testing.T) {
 # TYPE dpdkswitchd_interface_dropped_packets_total counter
 dpdkswitchd_interface_dropped_packets_total{bridge=ODD,interface=ODD,reason="meter"} 3
 `
-	want = strings.ReplaceAll(want, "ODD", `"a\"b\\c\n`+"\x1b"+`[2J日本"`)
+	want = strings.ReplaceAll(want, "ODD", `"a\"b\\\\c\\n\\x1b[2J日本"`)
 	if err := testutil.GatherAndCompare(checked, strings.NewReader(want), "dpdkswitchd_interface_dropped_packets_total"); err != nil {
 		t.Error(err)
 	}
