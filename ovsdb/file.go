@@ -18,6 +18,8 @@ type Options struct {
 	Log *zap.Logger
 	// CompactionSlack is how many bytes a file may grow beyond twice its compact size; 8 MiB if zero.
 	CompactionSlack int64
+	// Compacted, if it is set, is called after each compaction. It must not use the database.
+	Compacted func()
 }
 
 // file is a Database's storage, guarded by its lock.
@@ -25,9 +27,10 @@ type file struct {
 	journal    *journal.Journal
 	cluster    *cluster // nil for a standalone file; replaced, never modified
 	slack      int64
-	compactAt  int64 // the size that starts a compaction
-	compacting bool  // one was started in the background
-	failure    error // of the last durable write
+	compactAt  int64  // the size that starts a compaction
+	compacted  func() // may be nil; never changes
+	compacting bool   // one was started in the background
+	failure    error  // of the last durable write
 	// carried holds what was appended since a rewrite took its snapshot; nil if none runs.
 	carried    []byte
 	background sync.WaitGroup
@@ -54,7 +57,7 @@ func Open(path string, options Options) (*Database, error) {
 		log.Info("the file is of a cluster of one server; it is served as it is, but no other server can join")
 	}
 	db := newDatabase(l.txn.store, log)
-	db.file = &file{journal: j, cluster: l.cluster, slack: cmp.Or(options.CompactionSlack, 8<<20)}
+	db.file = &file{journal: j, cluster: l.cluster, slack: cmp.Or(options.CompactionSlack, 8<<20), compacted: options.Compacted}
 	db.file.compactAt = 2*l.compactSize + db.file.slack
 	return db, nil
 }
@@ -184,6 +187,9 @@ func (db *Database) Compact() error {
 		return fmt.Errorf("compact: %w", err)
 	}
 	db.log.Info("compacted the database", zap.Int64("bytes", compactSize))
+	if db.file.compacted != nil {
+		db.file.compacted()
+	}
 	return nil
 }
 

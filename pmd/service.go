@@ -34,8 +34,10 @@ func (s *Service) Configure(settings datapath.Settings, _ *datapath.None) error 
 	return s.m.configure(settings)
 }
 
-// SetLogLevels changes what the forwarder logs.
-func (s *Service) SetLogLevels(specs []string, _ *datapath.None) error { return s.levels.Set(specs...) }
+// SetLog changes what the forwarder logs, and opens its log file anew.
+func (s *Service) SetLog(settings logging.Settings, _ *datapath.None) error {
+	return s.levels.Adopt(settings)
+}
 
 // StartDPDK starts EAL, unless that was tried before.
 func (s *Service) StartDPDK(settings datapath.EALSettings, state *datapath.DPDKState) error {

@@ -9,6 +9,7 @@ import (
 
 	"github.com/agnivade/levenshtein"
 
+	"github.com/dpdkswitchd/dpdkswitchd/internal/dataplane/conntrack"
 	"github.com/dpdkswitchd/dpdkswitchd/ovsdb"
 )
 
@@ -50,6 +51,11 @@ func audit(c ovsdb.Change) []finding {
 	}
 	if mtu := integer(c.New, "mtu_request"); mtu != requestedMTU(c.New) && c.Touches("mtu_request") {
 		report(false, fixColumn(c.New, "mtu_request"), "mtu_request=%d is refused: use %d to %d", mtu, minMTU, maxMTU)
+	}
+	for name := range ovsdb.Pairs[string, int64](c.New.Get("timeouts")) {
+		if _, known := conntrack.ParseTimeout(name); !known && c.Touches("timeouts") {
+			report(false, vsctl("remove", c.New, "timeouts", atom(name)), "timeouts:%s is refused: that timeout is not implemented", name)
+		}
 	}
 	for column, rules := range keyRules {
 		if column.table != c.Table() || !c.Touches(column.name, "type") {

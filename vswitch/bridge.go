@@ -207,8 +207,8 @@ func (s *Switch) reportBridge(b *bridge) {
 	if b.openflow != nil {
 		id = fmt.Sprintf("%016x", b.datapathID)
 	}
-	if b.problem != nil {
-		status["refused"] = b.problem.Error()
+	if refused := errors.Join(b.problem, b.mirrorErr); refused != nil {
+		status["refused"] = refused.Error()
 	}
 	s.report(b.row, ovsdb.Values{
 		"datapath_id": optional(id), "datapath_version": ovsdb.Of(datapathVersion), "status": ovsdb.MapOf(status),

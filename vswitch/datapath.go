@@ -5,8 +5,6 @@ import (
 	"reflect"
 	"slices"
 
-	"go.uber.org/zap"
-
 	"github.com/dpdkswitchd/dpdkswitchd/internal/datapath/forwarder"
 	"github.com/dpdkswitchd/dpdkswitchd/internal/dataplane/conntrack"
 	"github.com/dpdkswitchd/dpdkswitchd/ofproto"
@@ -38,7 +36,6 @@ func (s *Switch) followDatapaths(changes []ovsdb.Change) {
 		case zoneTable:
 			due = due || configures(c)
 		case policyTable:
-			s.refuseTimeouts(c.New)
 			due = true
 		}
 	}
@@ -67,15 +64,6 @@ func (s *Switch) timeoutPolicies() map[uint16]conntrack.Policy {
 		}
 	}
 	return policies
-}
-
-// refuseTimeouts names the timeouts of a new or changed policy that no connection would use.
-func (s *Switch) refuseTimeouts(policy row) {
-	for name := range ovsdb.Pairs[string, int64](policy.Get("timeouts")) {
-		if _, known := conntrack.ParseTimeout(name); !known {
-			s.log.Warn("a timeout is not implemented, and has no effect; remove it", zap.String("row", label(policy)), zap.String("timeout", name))
-		}
-	}
 }
 
 // ConntrackFlusher returns the function that serves a controller's request to forget connections.

@@ -31,7 +31,7 @@ func (s *Switch) examine([]string) (fmt.Stringer, error) {
 	}
 	r := new(doctor.Report)
 	explained := host.Check(r)
-	s.examineSettings(r)
+	s.snapshot.examineSettings(r)
 	s.examineFlowSources(r)
 	for _, name := range inNaturalOrder(s.interfaces) {
 		if !slices.Contains(explained, name) {
@@ -107,9 +107,9 @@ func fixColumn(r row, column string) string {
 	return vsctl("clear", r, column)
 }
 
-func (s *Switch) examineSettings(r *doctor.Report) {
+func (s *snapshot) examineSettings(r *doctor.Report) {
 	var findings []finding
-	for _, row := range s.snapshot.rows {
+	for _, row := range s.rows {
 		findings = append(findings, audit(ovsdb.Change{New: row})...)
 	}
 	slices.SortFunc(findings, func(a, b finding) int { return strings.Compare(a.text, b.text) })
@@ -162,12 +162,17 @@ func fixTunnel(i *iface, status ofproto.TunnelStatus) string {
 	case ofproto.NoRoute:
 		return "ip address add ADDRESS/LENGTH dev UNDERLAY && ip link set UNDERLAY up"
 	case ofproto.NotABridge:
-		return doctor.Command("ovs-vsctl", "add-br", "br-phy", "--", "--if-exists", "del-port", status.Egress, "--", "add-port", "br-phy", status.Egress) +
-			" && " + doctor.Command("ip", "address", "flush", "dev", status.Egress) + " && ip address add ADDRESS/LENGTH dev br-phy && ip link set br-phy up"
+		return bridgeUnderlay(status.Egress)
 	case ofproto.ForeignSource:
 		return vsctl("remove", i.row, "options", "local_ip")
 	}
 	return doctor.Command("dpdkswitchd", "capture", "-i", status.Egress, "arp or icmp6") + "  # shows whether answers reach the host"
+}
+
+// bridgeUnderlay returns the command that puts a bridge between the host and the device that carries its tunnels.
+func bridgeUnderlay(device string) string {
+	return doctor.Command("ovs-vsctl", "add-br", "br-phy", "--", "--if-exists", "del-port", device, "--", "add-port", "br-phy", device) +
+		" && " + doctor.Command("ip", "address", "flush", "dev", device) + " && ip address add ADDRESS/LENGTH dev br-phy && ip link set br-phy up"
 }
 
 func ofctl(b *bridge, args ...string) string {

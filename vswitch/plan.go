@@ -41,12 +41,15 @@ func (s *snapshot) plan(changes []ovsdb.Change, runDir string) *plan {
 	for _, c := range changes {
 		moved = append(moved, s.update(c)...)
 	}
-	for _, c := range changes {
-		if configures(c) {
-			result.findings = append(result.findings, audit(c)...)
-			touched.noteChange(c)
+	configuring, faulty := slices.DeleteFunc(slices.Clone(changes), func(c ovsdb.Change) bool { return !configures(c) }), set[ovsdb.UUID]{}
+	for _, c := range configuring {
+		if found := audit(c); len(found) > 0 {
+			result.findings = append(result.findings, found...)
+			faulty.add(c.UUID())
 		}
+		touched.noteChange(c)
 	}
+	s.noteRefusals(configuring, faulty)
 	for _, id := range moved {
 		r := s.rows[id]
 		touched.noteRow(r)

@@ -21,10 +21,12 @@ type snapshot struct {
 	rows   map[ovsdb.UUID]row
 	named  map[rowName]ovsdb.UUID      // bridges, ports and interfaces
 	owners map[ovsdb.UUID][]ovsdb.UUID // the reverse of ownedColumns, oldest first
+
+	refused refusals
 }
 
 func newSnapshot() *snapshot {
-	return &snapshot{rows: map[ovsdb.UUID]row{}, named: map[rowName]ovsdb.UUID{}, owners: map[ovsdb.UUID][]ovsdb.UUID{}}
+	return &snapshot{rows: map[ovsdb.UUID]row{}, named: map[rowName]ovsdb.UUID{}, owners: map[ovsdb.UUID][]ovsdb.UUID{}, refused: newRefusals()}
 }
 
 // update takes in a change, and returns the rows that gained or lost an owner by it.

@@ -1,7 +1,9 @@
 package vswitch
 
 import (
+	"cmp"
 	"errors"
+	"fmt"
 	"maps"
 	"net"
 	"slices"
@@ -33,7 +35,8 @@ func (s *Switch) report(r row, values ovsdb.Values) {
 }
 
 func (s *Switch) publish() {
-	if len(s.updates) == 0 {
+	restate := s.snapshot.refused.restate
+	if len(s.updates)+len(restate) == 0 {
 		return
 	}
 	var refused error
@@ -47,10 +50,17 @@ func (s *Switch) publish() {
 			if err := txn.Set(table.Name, u.row.UUID(), u.values); err != nil {
 				refused = err
 			}
+			if s.snapshot.refused.shown[u.row.UUID()] != "" {
+				restate.add(u.row.UUID())
+			}
+		}
+		for id := range restate {
+			refused = cmp.Or(s.snapshot.showRefusals(txn, id), refused)
 		}
 		return nil
 	})
 	s.updates = nil
+	clear(restate)
 	if err = errors.Join(err, refused); err != nil && !sameError(err, s.publishErr) {
 		s.log.Error("cannot write status to the database", zap.Error(err))
 		s.publishErr = err
@@ -123,6 +133,8 @@ func (s *Switch) describeWorking(i *iface, values ovsdb.Values) {
 	maps.Copy(status, i.status.Details)
 	if i.refusal != nil {
 		status["refused"] = i.refusal.Error()
+	} else if i.request != 0 && i.request != i.ofport && !i.isLocal() {
+		status["refused"] = fmt.Sprintf("ofport_request=%d: another interface requested that number first", i.request)
 	}
 	if peer := s.interfaces[keyPeer.of(i.row)]; i.kind == patchType && (peer == nil || peer.kind != patchType || keyPeer.of(peer.row) != i.name) {
 		status["problem"] = "no patch port " + keyPeer.of(i.row) + " has options:peer=" + i.name

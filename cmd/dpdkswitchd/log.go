@@ -1,9 +1,11 @@
 package main
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"os"
+	"path/filepath"
 
 	"go.uber.org/zap"
 
@@ -16,12 +18,23 @@ func newLog(specs []string) (*zap.Logger, *logging.Levels, error) {
 	return log, levels, levels.Set(specs...)
 }
 
-// shareLogLevels has the forwarder, if there is one, log as this process does.
-func (d *daemon) shareLogLevels() error {
+// openLogFile leaves the log on standard error if it fails, as that is no reason to leave packets unserved.
+func (d *daemon) openLogFile() {
+	var err error
+	if d.logFile != "" {
+		d.logFile, err = filepath.Abs(d.logFile)
+	}
+	if err = errors.Join(err, d.levels.OpenFile(d.logFile)); err != nil {
+		d.log.Error("cannot open the log file; mend that, then run vlog/reopen", zap.Error(err))
+	}
+}
+
+// shareLog has the forwarder, if there is one, log as this process does.
+func (d *daemon) shareLog() error {
 	if d.packets == nil {
 		return nil
 	}
-	return d.packets.SetLogLevels(d.levels.Specs())
+	return d.packets.SetLog(d.levels.Settings())
 }
 
 func (d *daemon) logCommands() []unixctl.Command {
@@ -29,14 +42,14 @@ func (d *daemon) logCommands() []unixctl.Command {
 		{Name: "vlog/list", Report: func([]string) (fmt.Stringer, error) {
 			return unixctl.Reply(d.levels.String(), d.levels.Names()), nil
 		}},
-		{Name: "vlog/set", Usage: "[module:]level...", MaxArgs: unixctl.Unlimited, Run: func(specs []string) (string, error) {
+		{Name: "vlog/set", Usage: "[module:][destination:]level...", MaxArgs: unixctl.Unlimited, Run: func(specs []string) (string, error) {
 			if len(specs) == 0 {
 				specs = []string{"dbg"}
 			}
-			return "", errors.Join(d.levels.Set(specs...), d.shareLogLevels())
+			return "", errors.Join(d.levels.Set(specs...), d.shareLog())
 		}},
 		{Name: "vlog/reopen", Run: func([]string) (string, error) {
-			return "", errors.New("the log goes to standard error, so there is no file to reopen")
+			return "", cmp.Or(d.levels.Reopen(), d.shareLog())
 		}},
 		rateCommand("vlog/disable-rate-limit", false),
 		rateCommand("vlog/enable-rate-limit", true),

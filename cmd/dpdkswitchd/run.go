@@ -37,6 +37,7 @@ type daemon struct {
 	files          []string
 	remotes        dbservice.Flags
 	verbose        []string
+	logFile        string
 	config         string
 	metricsAddress string
 
@@ -80,6 +81,7 @@ SIGTERM, SIGINT and "ovs-appctl exit" stop it. SIGHUP restarts it, as "dpdkswitc
 	flags.StringVar(&d.runDir, "rundir", defaultRunDir(), "the `directory` of the sockets and pid files, $OVS_RUNDIR by default")
 	flags.StringArrayVar(&d.files, "db", []string{defaultDatabase()}, "a database `file` to serve; repeatable; the first is created if it is missing")
 	flags.StringArrayVarP(&d.verbose, "verbose", "v", nil, "a log `level`, as [MODULE:]off|err|warn|info|dbg; repeatable")
+	flags.StringVar(&d.logFile, "log-file", "", "also append the log to this `file`, which vlog/reopen opens anew")
 	flags.StringVar(&d.config, "config", "", "a `file` to apply at each start, as the apply command does")
 	flags.StringVar(&d.metricsAddress, "metrics-listen", "", "serve Prometheus metrics and health checks at this `address`, such as 127.0.0.1:9475")
 	d.remotes.Register(flags)
@@ -103,6 +105,7 @@ func (d *daemon) run(ctx context.Context) error {
 		return err
 	}
 	d.log, d.levels, d.commands = log, levels, unixctl.NewRegistry()
+	d.openLogFile()
 	d.commands.Register(d.logCommands()...)
 	d.commands.Register(d.lifeCommands(stop)...)
 	d.offerRestart(ctx, stop)
@@ -230,8 +233,8 @@ func (d *daemon) newSwitch(db *ovsdb.Database, databases *dbservice.Service) (*v
 			packets.Stop(d.cleanup.Load())
 		}
 	})
-	if err := d.shareLogLevels(); err != nil {
-		return nil, err
+	if err := d.shareLog(); err != nil {
+		d.log.Error("the forwarder logs only to standard error", zap.Error(err))
 	}
 
 	openflow := ofproto.New(ofproto.Options{
@@ -252,6 +255,9 @@ func (d *daemon) newSwitch(db *ovsdb.Database, databases *dbservice.Service) (*v
 		return nil, err
 	}
 	sw.Register(d.commands)
+	if err := sw.Identify(filepath.Dir(d.files[0])); err != nil {
+		d.log.Error("cannot name the host and the software in the database", zap.Error(err))
+	}
 	return sw, nil
 }
 

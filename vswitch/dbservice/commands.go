@@ -2,6 +2,7 @@ package dbservice
 
 import (
 	"fmt"
+	"runtime/debug"
 
 	"github.com/dpdkswitchd/dpdkswitchd/internal/sys/unixctl"
 	"github.com/dpdkswitchd/dpdkswitchd/ovsdb"
@@ -18,6 +19,7 @@ func (s *Service) commands() []unixctl.Command {
 		listing("list-dbs", s.server.Databases),
 		{Name: "ovsdb-server/compact", Usage: "[DB]", MaxArgs: 1, Run: s.compact},
 		{Name: "ovsdb-server/get-db-storage-status", Usage: "DB", MinArgs: 1, MaxArgs: 1, Run: s.storageStatus},
+		action("memory-trim-on-compaction", "on|off", s.setTrimming),
 		trigger("reconnect", s.server.Reconnect),
 		trigger("disable-monitor-cond", s.server.DisableConditionalMonitors),
 		// OVN's and OpenStack's health checks ask whether this is the active server of a pair. It always is.
@@ -80,6 +82,22 @@ func (s *Service) compact(names []string) (string, error) {
 		}
 	}
 	return "", nil
+}
+
+func (s *Service) setTrimming(state string) error {
+	if state != "on" && state != "off" {
+		return fmt.Errorf("%.40q is neither on nor off", state)
+	}
+	s.trimming.Store(state == "on")
+	return nil
+}
+
+// trimMemory gives back at once the free memory that the runtime would give back over minutes.
+func (s *Service) trimMemory() {
+	if s.trimming.Load() {
+		debug.FreeOSMemory()
+		s.options.Log.Info("gave free memory back to the system")
+	}
 }
 
 func (s *Service) storageStatus(args []string) (string, error) {

@@ -10,6 +10,7 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
+	"sync/atomic"
 
 	"github.com/spf13/pflag"
 	"go.uber.org/zap"
@@ -50,8 +51,9 @@ type Options struct {
 
 // Service is safe for concurrent use.
 type Service struct {
-	options Options
-	server  *server.Server
+	options  Options
+	server   *server.Server
+	trimming atomic.Bool // after each compaction
 }
 
 // Start opens the files and registers the ovsdb-server/* commands. No client is heard until Listen.
@@ -87,7 +89,7 @@ func (s *Service) create(path string) error {
 }
 
 func (s *Service) open(path string, starting bool) error {
-	db, err := ovsdb.Open(path, ovsdb.Options{Log: s.options.Log})
+	db, err := ovsdb.Open(path, ovsdb.Options{Log: s.options.Log, Compacted: s.trimMemory})
 	if errors.Is(err, fs.ErrNotExist) {
 		return fmt.Errorf("%w; make it with `dpdkswitchd db create FILE SCHEMA`", err)
 	} else if err != nil {

@@ -17,6 +17,7 @@ import (
 	"go.uber.org/zap"
 
 	"github.com/dpdkswitchd/dpdkswitchd/internal/datapath"
+	"github.com/dpdkswitchd/dpdkswitchd/internal/sys/logging"
 )
 
 // Options say how to start a forwarder.
@@ -41,13 +42,13 @@ type Forwarder struct {
 	tracking tracking
 	dpdk     datapath.DPDKState
 	// crashed holds EAL settings that killed a forwarder; they are not tried again.
-	crashed   *datapath.EALSettings
-	ports     map[string]*port
-	byID      [datapath.MaxPorts]*port
-	lastID    datapath.PortID
-	changes   map[datapath.PortID]datapath.PortStatus
-	unclosed  []*port // by a forwarder that died
-	logLevels []string
+	crashed     *datapath.EALSettings
+	ports       map[string]*port
+	byID        [datapath.MaxPorts]*port
+	lastID      datapath.PortID
+	changes     map[datapath.PortID]datapath.PortStatus
+	unclosed    []*port // by a forwarder that died
+	logSettings logging.Settings
 }
 
 // Start adopts the forwarder that runs in the run directory, or else starts one.
@@ -137,11 +138,11 @@ func (f *Forwarder) Configure(settings datapath.Settings) error {
 	return err
 }
 
-// SetLogLevels takes all the levels of the log, as logging.Levels.Set does.
-func (f *Forwarder) SetLogLevels(specs []string) error {
+// SetLog has this forwarder and later ones adopt the settings of a log.
+func (f *Forwarder) SetLog(settings logging.Settings) error {
 	defer f.lock()()
-	f.logLevels = specs
-	return unlessDied(f.Call("SetLogLevels", specs, nil))
+	f.logSettings = settings
+	return unlessDied(f.Call("SetLog", settings, nil))
 }
 
 // DPDK reports whether EAL runs, and its version.
@@ -216,7 +217,7 @@ func (f *Forwarder) replace() error {
 	f.current.Store(s)
 	old.poll.Close() // wakes Flows.Wait
 	f.dpdk = datapath.DPDKState{}
-	if err := errors.Join(f.Call("SetLogLevels", f.logLevels, nil), f.Call("Configure", f.settings, nil)); errors.Is(err, errDied) {
+	if err := errors.Join(f.Call("SetLog", f.logSettings, nil), f.Call("Configure", f.settings, nil)); errors.Is(err, errDied) {
 		return fmt.Errorf("configure the new forwarder: %w", err)
 	}
 	if err := f.Call("ConfigureConntrack", f.tracking.settings, nil); err != nil {

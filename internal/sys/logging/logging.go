@@ -22,7 +22,7 @@ import (
 // rootModule names the entries of a logger that has no name.
 const rootModule = "daemon"
 
-// New returns a logger that writes to out, and the levels that filter it.
+// New returns a logger whose console is out, and the levels that filter it.
 func New(out io.Writer) (*zap.Logger, *Levels) {
 	levels := newLevels()
 	return zap.New(&core{levels: levels, sink: &sink{out: out}}), levels
@@ -48,7 +48,7 @@ func (c *core) With(fields []zapcore.Field) zapcore.Core {
 }
 
 func (c *core) Check(entry zapcore.Entry, checked *zapcore.CheckedEntry) *zapcore.CheckedEntry {
-	if entry.Level < c.levels.of(moduleOf(entry)) {
+	if entry.Level < c.levels.of(moduleOf(entry)).lowest() {
 		return checked
 	}
 	return checked.AddCore(entry, c)
@@ -62,8 +62,12 @@ func (c *core) Write(entry zapcore.Entry, fields []zapcore.Field) error {
 	c.sink.mu.Lock()
 	defer c.sink.mu.Unlock()
 	c.sink.serial++
-	_, err := fmt.Fprintf(c.sink.out, "%s|%05d|%s|%s|%s\n", entry.Time.UTC().Format("2006-01-02T15:04:05.000Z"),
+	line := fmt.Appendf(nil, "%s|%05d|%s|%s|%s\n", entry.Time.UTC().Format("2006-01-02T15:04:05.000Z"),
 		c.sink.serial, Printable(moduleOf(entry)), levelName(entry.Level), text)
+	if !c.levels.writeToFile(moduleOf(entry), entry.Level, line) {
+		return nil
+	}
+	_, err := c.sink.out.Write(line)
 	return err
 }
 

@@ -29,6 +29,10 @@ func TestLevelsChangeLive(t *testing.T) {
 		{"A:file:DBG", "a|DBG a|INFO b|INFO"},
 		{"off,b", "a|DBG a|INFO"},
 		{"warn", ""},
+		{"a:console:info", "a|INFO"},
+		{"file:info", "a|INFO b|INFO"},
+		{"console:off", "a|INFO b|INFO"},
+		{"syslog:off", "a|INFO b|INFO"},
 		{"", "a|DBG a|INFO b|DBG b|INFO"},
 	} {
 		if err := levels.Set(step.spec); err != nil {
