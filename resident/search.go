@@ -1,0 +1,176 @@
+package resident
+
+import (
+	"math/bits"
+	"unsafe"
+
+	"github.com/dpdkswitchd/dpdkswitchd/internal/dataplane/offheap"
+	"github.com/dpdkswitchd/dpdkswitchd/internal/net/flow"
+)
+
+const (
+	maxBurst = 64
+	// maxWords is a power of two, so that no index needs a check.
+	maxWords   = 128
+	wordConjID = unsafe.Offsetof(flow.Key{}.ConjID) / 8
+
+	_ uint = maxWords - uint(flow.NumWords)
+	_      = -(unsafe.Offsetof(flow.Key{}.ConjID) % 8) // it begins its word
+)
+
+// WordSet is a set of the words of a key.
+type WordSet [maxWords / 64]uint64
+
+// Add adds the words of a range.
+func (s *WordSet) Add(begin, end flow.Word) {
+	for w := begin; w < end; w++ {
+		s[w/64] |= 1 << (w % 64)
+	}
+}
+
+// Has reports whether a word is in the set.
+func (s *WordSet) Has(w flow.Word) bool { return s[w/64%2]>>(w%64)&1 != 0 }
+
+// Query is what the packets of a search have in common. It has no padding.
+type Query struct {
+	Table   Address
+	EthType uint16
+	// HidesPorts makes the L4 ports of every fragment zero.
+	HidesPorts bool
+	_          byte
+	// Given holds the words that do not come from the packets. Each is zero unless it is an Operand.
+	Given WordSet
+}
+
+// Operand is the value of a word of Query.Given.
+type Operand struct{ Word, Value uint64 }
+
+// Searcher is one worker's scratch space.
+type Searcher struct {
+	shared *Shared
+	tally  *tally
+
+	best         [maxBurst]Leaf
+	hashes       [maxBurst]uint64
+	offsets      [maxBurst]uintptr
+	childOffsets [maxBurst]uintptr
+	found, tails hits
+	searches     uint64
+
+	cells      []uint64
+	candidates []candidate
+
+	columns [maxWords][maxBurst]uint64 // the words that the table reads, for each packet
+}
+
+// NewSearcher returns the searcher of the worker with that number.
+func NewSearcher(shared *Shared, worker int) *Searcher {
+	return &Searcher{
+		shared: shared, tally: &shared.tallies[worker],
+		cells: offheap.Make[uint64](maxCells), candidates: offheap.Make[candidate](maxCells)[:0],
+	}
+}
+
+// Close frees the searcher's memory.
+func (s *Searcher) Close() {
+	offheap.Free(s.cells)
+	offheap.Free(s.candidates)
+}
+
+var everyIndex = func() (indexes [maxBurst]uint8) {
+	for i := range indexes {
+		indexes[i] = uint8(i)
+	}
+	return indexes
+}()
+
+// Search stores each packet's leaf: that of its best rule, or else the table's own. There must be a packet.
+func (s *Searcher) Search(q *Query, operands []Operand, packets []*flow.Packet, leaves []Leaf) {
+	v, f, all := s.shared.versionAt(q.Table), familyOf(q.EthType), everyIndex[:len(packets)]
+	if s.searches++; s.searches%sampleEvery == 1 {
+		s.tally.used.Store(true)
+		at[sketch](s.shared, v.sketch.offset()).add(packets[mix(s.searches, 0)%uint64(len(packets))], len(packets))
+	}
+	s.gather(v, q, operands, packets)
+	clear(s.best[:len(packets)])
+	if s.search(v, v.ordinary(), f, all); v.clauseGroups > 0 {
+		s.search(v, v.clauses(), f, all)
+		s.conjoin(v, f, len(packets))
+	}
+	miss := v.miss
+	for i, leaf := range s.best[:len(packets)] {
+		if leaf == 0 {
+			leaf = miss
+		}
+		leaves[i] = leaf
+	}
+}
+
+var portBits = (&flow.Key{L4Src: flow.U16{0xff, 0xff}, L4Dst: flow.U16{0xff, 0xff}}).Words()[flow.WordL4]
+
+func (s *Searcher) gather(v *version, q *Query, operands []Operand, packets []*flow.Packet) {
+	for part, set := range v.words {
+		for ; set != 0; set &= set - 1 {
+			w := flow.Word(part*64 + bits.TrailingZeros64(set))
+			column := s.columns[w%maxWords][:len(packets)]
+			if !q.Given.Has(w) {
+				for i, pkt := range packets {
+					column[i] = *(*uint64)(unsafe.Add(unsafe.Pointer(&pkt.Key), uintptr(w)*8))
+				}
+				continue
+			}
+			var value uint64
+			for _, operand := range operands {
+				if operand.Word == uint64(w) {
+					value = operand.Value
+				}
+			}
+			for i := range column {
+				column[i] = value
+			}
+		}
+	}
+	if q.HidesPorts && v.words.Has(flow.WordL4) {
+		for i, pkt := range packets {
+			if pkt.IsFragment() {
+				s.columns[flow.WordL4][i%maxBurst] &^= portBits
+			}
+		}
+	}
+}
+
+// search asks groups, which come by descending rank, about the packets at some indexes.
+func (s *Searcher) search(v *version, groups []groupHead, f family, packets []uint8) {
+	var room [maxBurst]uint8
+	for j, asked := 0, false; j < len(groups); j++ {
+		g := &groups[j]
+		if g.family != f && g.family != anyFamily {
+			continue
+		}
+		if asked || g.kind == clauses {
+			if packets = s.improvable(packets, g.rank, &room); len(packets) == 0 {
+				return
+			}
+		}
+		asked = true
+		switch s.probe(g, v.secret, packets, &s.found); g.kind {
+		case filters:
+			s.scan(&s.found)
+		case prefixes:
+			s.findTries(g, &s.found)
+			s.walk(g.field, &s.found)
+		case clauses:
+			s.satisfy(&s.found)
+		}
+	}
+}
+
+// improvable returns those of some packets that a rule of a rank could still win.
+func (s *Searcher) improvable(packets []uint8, rank uint32, room *[maxBurst]uint8) []uint8 {
+	var count uint32
+	for _, i := range packets {
+		room[count%maxBurst] = i
+		count += (s.best[i%maxBurst].rank() - rank - 1) >> 31
+	}
+	return room[:count]
+}

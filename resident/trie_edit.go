@@ -1,0 +1,233 @@
+package resident
+
+import (
+	"slices"
+
+	"github.com/dpdkswitchd/dpdkswitchd/internal/sys/grow"
+)
+
+// maxOwnPrefixes bounds the prefixes that end in one node. Only 511 differ.
+const maxOwnPrefixes = 4096
+
+// edit adds or removes a prefix.
+type edit struct {
+	address
+	leaf    Leaf
+	length  uint8
+	removes bool
+}
+
+// tries holds the edits of a group of prefixes until the commit, which then writes each node once.
+type tries struct {
+	pending map[[maxHashed]uint64]*[]edit // by the values under the group's mask
+	lastKey [maxHashed]uint64
+	last    *[]edit
+}
+
+// editPrefix notes an edit for the trie of an exact match.
+func (g *group) editPrefix(exact match, e edit) {
+	var key [maxHashed]uint64
+	for i, term := range g.mask() {
+		key[i] = exact.term(term.Word).Value
+	}
+	if g.last == nil || key != g.lastKey {
+		if g.pending == nil {
+			g.pending = map[[maxHashed]uint64]*[]edit{}
+		}
+		if g.lastKey, g.last = key, g.pending[key]; g.last == nil {
+			g.last = new([]edit)
+			g.pending[key] = g.last
+		}
+	}
+	*g.last = grow.Append(*g.last, e)
+}
+
+func (t *Table) commitTries(g *group) {
+	exact := slices.Clone(g.mask())
+	for key, edits := range g.pending {
+		for i := range exact {
+			exact[i].Value = key[i]
+		}
+		var root ref
+		hash := exact.hash(exact, t.secret)
+		g.remove(hash, func(r *record) bool {
+			if slices.Equal(r.match(), exact) {
+				root = ref(r.leaf)
+			}
+			return root != 0
+		})
+		if root = t.heap.editNode(root, 0, *edits, make([]edit, len(*edits))); root != 0 {
+			g.insert(t.draft.write(Leaf(root), hash, exact, nil))
+		}
+	}
+	g.tries = tries{}
+}
+
+// span is the values of a node's byte that a prefix covers.
+type span struct{ first, last uint8 }
+
+// contents is a node, taken apart.
+type contents struct {
+	children [256]ref
+	leaves   []Leaf
+	spans    []span
+}
+
+func (n *node) prefixesOffset() uintptr {
+	return n.childrenOffset() + uintptr(uint32(n.runs+1)/2*8&n.parent)
+}
+
+func (n *node) bytes() uintptr {
+	return n.prefixesOffset() + uintptr(n.prefixes)*(sizeOf[Leaf]()+sizeOf[span]())
+}
+
+func (s *Shared) ownPrefixes(r ref) ([]Leaf, []span) {
+	n := at[node](s, r.offset())
+	begin, count := r.offset()+n.prefixesOffset(), int(n.prefixes)
+	return sliceAt[Leaf](s, begin, count), sliceAt[span](s, begin+uintptr(count)*sizeOf[Leaf](), count)
+}
+
+// editChild returns what takes the place of a node, a tail or nothing. Spare is as long as edits, and both are overwritten.
+func (h *heap) editChild(r ref, depth int, edits, spare []edit) ref {
+	if r != 0 && r&isTail == 0 {
+		return h.editNode(r, depth, edits, spare)
+	}
+	if r &^= isTail; r != 0 {
+		var all []edit
+		t := at[tail](h.Shared, r.offset())
+		for j, leaf := range t.leaves {
+			if leaf != 0 {
+				all = append(all, edit{address: t.addresses[j], leaf: leaf, length: t.lengths[j]})
+			}
+		}
+		h.retire(r, sizeOf[tail]())
+		edits = append(all, edits...)
+		spare = make([]edit, len(edits))
+	}
+	if len(edits) > 4*maxTail {
+		return h.editNode(0, depth, edits, spare)
+	}
+	left := edits[:0]
+	for _, e := range edits {
+		if e.removes {
+			left = slices.DeleteFunc(left, func(other edit) bool { return other.leaf == e.leaf })
+		} else {
+			left = append(left, e)
+		}
+	}
+	switch {
+	case len(left) == 0:
+		return 0
+	case len(left) > maxTail:
+		return h.editNode(0, depth, left, spare[:len(left)])
+	}
+	r = h.alloc(sizeOf[tail]())
+	t := at[tail](h.Shared, r.offset())
+	*t = tail{}
+	for j, e := range left {
+		t.lengths[j], t.leaves[j], t.addresses[j] = e.length, e.leaf, e.address
+	}
+	return r | isTail
+}
+
+func (h *heap) editNode(r ref, depth int, edits, spare []edit) ref {
+	c := h.takeApart(r, depth)
+	var ends [256]int32
+	deeper := edits[:0]
+	for _, e := range edits {
+		value := e.byteAt(depth)
+		switch wild := 8*(depth+1) - int(e.length); {
+		case wild < 0:
+			deeper = append(deeper, e)
+			ends[value]++
+		case e.removes:
+			i := slices.Index(c.leaves, e.leaf)
+			c.leaves, c.spans = slices.Delete(c.leaves, i, i+1), slices.Delete(c.spans, i, i+1)
+		case len(c.leaves) == maxOwnPrefixes:
+			panic(failure{ErrUnsuited})
+		default:
+			c.leaves, c.spans = append(c.leaves, e.leaf), append(c.spans, span{value, value | (1<<wild - 1)})
+		}
+	}
+	if len(deeper) == 0 {
+		return h.writeNode(c)
+	}
+	// A stable sort by this byte.
+	var total int32
+	for value, count := range &ends {
+		ends[value], total = total, total+count
+	}
+	for _, e := range deeper {
+		end := &ends[e.byteAt(depth)]
+		spare[*end] = e
+		*end++
+	}
+	var begin int32
+	for value, end := range &ends {
+		if end > begin {
+			c.children[value] = h.editChild(c.children[value], depth+1, spare[begin:end], edits[begin:end])
+			begin = end
+		}
+	}
+	return h.writeNode(c)
+}
+
+// takeApart retires a node, if there is one, and returns what it held.
+func (h *heap) takeApart(r ref, depth int) *contents {
+	if h.levels[depth] == nil {
+		h.levels[depth] = new(contents)
+	}
+	c := h.levels[depth]
+	*c = contents{leaves: c.leaves[:0], spans: c.spans[:0]}
+	if r == 0 {
+		return c
+	}
+	leaves, spans := h.ownPrefixes(r)
+	c.leaves, c.spans = append(c.leaves, leaves...), append(c.spans, spans...)
+	n := at[node](h.Shared, r.offset())
+	if n.parent != 0 {
+		children := sliceAt[ref](h.Shared, r.offset()+n.childrenOffset(), int(n.runs))
+		for value := range c.children {
+			c.children[value] = children[n.runOf(uint8(value))]
+		}
+	}
+	h.retire(r, n.bytes())
+	return c
+}
+
+// writeNode returns a new node, or none if it would be empty.
+func (h *heap) writeNode(c *contents) ref {
+	var best [256]Leaf
+	for i, s := range c.spans {
+		for value := int(s.first); value <= int(s.last); value++ {
+			best[value] = h.better(best[value], c.leaves[i])
+		}
+	}
+	// The runs move to the front of best and children.
+	n, anyChild := node{starts: [4]uint64{1}, runs: 1, prefixes: uint16(len(c.leaves))}, c.children[0]
+	for value, last := 1, uint8(0); value < len(best); value++ {
+		if value%64 == 0 {
+			n.before[value/64] = uint8(n.runs)
+		}
+		if leaf, child := best[value], c.children[value]; leaf != best[last] || child != c.children[last] {
+			n.starts[value/64] |= 1 << (value % 64)
+			n.runs, last, anyChild = n.runs+1, last+1, anyChild|child
+			best[last], c.children[last] = leaf, child
+		}
+	}
+	if anyChild != 0 {
+		n.parent = ^uint32(0)
+	} else if n.prefixes == 0 {
+		return 0
+	}
+	r := h.alloc(n.bytes())
+	*at[node](h.Shared, r.offset()) = n
+	copy(sliceAt[Leaf](h.Shared, r.offset()+nodeBytes, int(n.runs)), best[:])
+	if anyChild != 0 {
+		copy(sliceAt[ref](h.Shared, r.offset()+n.childrenOffset(), int(n.runs)), c.children[:])
+	}
+	leaves, spans := h.ownPrefixes(r)
+	copy(leaves, c.leaves)
+	copy(spans, c.spans)
+	return r
+}
