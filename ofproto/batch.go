@@ -1,7 +1,6 @@
 package ofproto
 
 import (
-	"math"
 	"time"
 
 	"github.com/dpdkswitchd/dpdkswitchd/ofproto/openflow"
@@ -20,7 +19,6 @@ const (
 // batch is the controllers' transactions that are committed but not yet published.
 type batch struct {
 	transactions, bytes int
-	before              map[*Bridge]table.Version // kept only while some packets recirculate
 
 	published time.Time // by the real clock
 	timer     *time.Timer
@@ -37,31 +35,17 @@ type TransactionStats struct {
 	// Adopted those that one controller began and another finished, and Dropped
 	// those that were never finished.
 	Duplicates, Adopted, Dropped uint64
-	// Pauses counts the batches for which the workers paused, so that no packet saw a part of one.
-	Pauses uint64
 }
 
 // TransactionStats returns the totals since the start.
 func (s *Switch) TransactionStats() TransactionStats {
 	s.lock()
 	defer s.unlock()
-	stats := s.transactions
-	stats.Pauses = s.cache.Stats().Pauses
-	return stats
+	return s.transactions
 }
 
 // join adds a commit to the batch.
-func (s *Switch) join(b *Bridge, diff *table.Diff, by origin) {
-	// A learnt flow is published by the packet that taught it.
-	if _, known := s.batch.before[b]; !known && !by.learnt && s.pipeline.States() > 0 {
-		if s.batch.before == nil {
-			s.batch.before = map[*Bridge]table.Version{}
-		}
-		s.batch.before[b] = b.tables.Version() - 1
-	}
-	if len(s.batch.before) == 0 {
-		b.tables.Forget(b.tables.Version(), math.MaxInt)
-	}
+func (s *Switch) join(diff *table.Diff, by origin) {
 	if by.conn != nil {
 		s.batch.transactions++
 		s.batch.bytes += by.bytes
@@ -81,23 +65,7 @@ func (s *Switch) revalidate() {
 		s.transactions.Batches++
 		s.batch.transactions, s.batch.bytes, s.batch.published = 0, 0, time.Now()
 	}
-	before := s.batch.before
-	if s.batch.before = nil; len(before) == 0 {
-		s.cache.Revalidate(s.now())
-		return
-	}
-	s.cache.RevalidateAtOnce(s.now(), func() {
-		for b, version := range before {
-			if b.pipeline.View == nil {
-				b.pipeline.View = &version
-			} else {
-				b.pipeline.View = nil
-			}
-		}
-	}, slowPath{s})
-	for b := range before {
-		b.tables.Forget(b.tables.Version(), math.MaxInt)
-	}
+	s.cache.CatchUp(s.now())
 }
 
 // lockBatch is lock for a caller that publishes before it does more than add to the batch.

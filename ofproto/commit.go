@@ -44,21 +44,16 @@ func (b *Bridge) commit(txn *table.Txn, by origin) {
 	for i := range diff.Rules {
 		change := &diff.Rules[i]
 		r, removed := change.Rule, change.Kind == table.Removed
-		if change.Noticed() {
-			s.cache.RuleChanged(&b.tables.Tables[r.Table()], r)
-		}
 		if change.Reset || removed && r.Flags&openflow.FlowSendRemoved != 0 {
 			s.unsettled = append(s.unsettled, unsettled{b, r, removed, change.Reason})
 		}
 		b.checkVacancy(r.Table())
 	}
-	for id := range diff.Groups {
-		b.pipeline.GroupChanged(id)
-	}
+	s.cache.Committed(b.pipeline, &diff, by.learnt)
 	for id, old := range diff.Meters {
 		b.meterChanged(id, old)
 	}
-	s.join(b, &diff, by)
+	s.join(&diff, by)
 	for c := range b.monitoring {
 		c.reportChanges(diff.Rules, by)
 	}
@@ -86,8 +81,7 @@ func (b *Bridge) expireFlows() {
 	if !b.tables.Due(now) {
 		return
 	}
-	b.s.cache.Credit(now) // a megaflow may have seen packets since the last sweep
-	txn := b.tables.Begin(now)
+	txn := b.tables.Begin(b.s.cache.CreditedUntil(now))
 	txn.Expire()
 	b.commit(txn, origin{})
 }

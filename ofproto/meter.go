@@ -96,7 +96,7 @@ func (b *Bridge) meterChanged(id uint32, old *table.Meter) {
 	if m := b.tables.Meters[id]; m != nil && old != nil && m.Datapath == old.Datapath {
 		return
 	}
-	if b.pipeline.MeterChanged(id); old != nil {
+	if old != nil {
 		b.s.deadMeters = append(b.s.deadMeters, old.Datapath)
 	}
 }

@@ -6,6 +6,7 @@ import (
 	"github.com/dpdkswitchd/dpdkswitchd/internal/net/flow"
 	"github.com/dpdkswitchd/dpdkswitchd/internal/net/packet"
 	"github.com/dpdkswitchd/dpdkswitchd/ofproto/openflow"
+	"github.com/dpdkswitchd/dpdkswitchd/ofproto/table"
 	"github.com/dpdkswitchd/dpdkswitchd/ofproto/xlate"
 )
 
@@ -42,7 +43,7 @@ func (s *Switch) keyOf(frame []byte, metadata *flow.Match) (*flow.Key, error) {
 	return &key, nil
 }
 
-func (c *conn) translatePacketOut(m *openflow.PacketOut) (*xlate.Result, error) {
+func (c *conn) translatePacketOut(m *openflow.PacketOut, within *table.Txn) (*xlate.Result, error) {
 	if m.BufferID != openflow.NoBuffer {
 		return nil, openflow.ErrBufferUnknown
 	}
@@ -53,11 +54,11 @@ func (c *conn) translatePacketOut(m *openflow.PacketOut) (*xlate.Result, error) 
 	if err != nil {
 		return nil, err
 	}
-	return c.b.pipeline.PacketOut(key, m.Actions, c.s.now()), nil
+	return c.b.pipeline.PacketOut(key, m.Actions, within, c.s.now()), nil
 }
 
 func (c *conn) packetOut(m *openflow.PacketOut) error {
-	result, err := c.translatePacketOut(m)
+	result, err := c.translatePacketOut(m, nil)
 	if err != nil {
 		return err
 	}
@@ -65,8 +66,8 @@ func (c *conn) packetOut(m *openflow.PacketOut) error {
 }
 
 // stagePacketOut translates a bundled packet by the tables as they are now, and returns what sends it.
-func (c *conn) stagePacketOut(m *openflow.PacketOut) (func() error, error) {
-	result, err := c.translatePacketOut(m)
+func (c *conn) stagePacketOut(m *openflow.PacketOut, within *table.Txn) (func() error, error) {
+	result, err := c.translatePacketOut(m, within)
 	if err != nil {
 		return nil, err
 	}

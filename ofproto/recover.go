@@ -41,11 +41,11 @@ func readJournal(path string) (*inheritance, error) {
 	p := table.NewReplay(d)
 	in := &inheritance{
 		sets: p.Sets, sections: map[string]map[string][]byte{}, ports: map[[2]string]inheritedPort{},
-		mirrors: map[[2]string]*openflow.Counter{}, amendments: map[string][][]byte{}, replay: p, recorded: megaflow.Recorded{},
+		mirrors: map[[2]string]*openflow.Counter{}, amendments: map[string][][]byte{}, replay: p, recorded: megaflow.NewRecorded(),
 	}
 	for kind := range p.Records() {
 		switch kind {
-		case journal.KindRecorded, journal.KindAccounts:
+		case journal.KindRecorded, journal.KindAccounts, journal.KindStateID:
 			in.recorded.Read(p, kind)
 		case journal.KindSection:
 			bridge, name := string(p.Bytes()), string(p.Bytes())
@@ -142,7 +142,7 @@ func (s *Switch) Recover() {
 			_ = b.configureTable(id) // Configure has reported what is wrong with the database's part
 		}
 	}
-	s.cache.Revalidate(s.now()) // so that no change so far counts against the inherited megaflows
+	s.cache.CatchUp(s.now()) // so that no change so far counts against the inherited megaflows
 	s.cache.Inherit(s.options.Legacy.Inherit(), in.recorded, s.now())
 	s.startJournal()
 	// Outdated megaflows have counted on until now.

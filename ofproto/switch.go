@@ -91,6 +91,7 @@ func New(options Options) *Switch {
 	}
 	s.peerLog = logging.RateLimited(s.log)
 	s.cache = megaflow.New(s.flows, s.pipeline)
+	s.cache.Inbox = slowPath{s}
 	s.heldSince = s.clock.read()
 	s.startLinks(ctx)
 	s.startTunnels(ctx)

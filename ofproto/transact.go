@@ -79,9 +79,7 @@ func (t *transaction) apply(r request) error {
 		_, err = c.b.checkPortMod(m)
 		run = func() error { return c.portMod(m) }
 	case *openflow.PacketOut:
-		c.b.pipeline.View = new(t.Version())
-		run, err = c.stagePacketOut(m)
-		c.b.pipeline.View = nil
+		run, err = c.stagePacketOut(m, t.Txn)
 	default:
 		return cmp.Or[error](err, openflow.ErrBundleMessageUnsupported)
 	}

@@ -180,6 +180,8 @@ var metrics = []*metric{
 	define(daemon, "megaflow_uncached_misses_total", "Misses that left no megaflow.", func(s *Snapshot) uint64 { return s.SlowPath.Cache.Uncached }),
 	define(daemon, "megaflow_revalidations_total", "Megaflows translated again after a change.", func(s *Snapshot) uint64 { return s.SlowPath.Cache.Revalidated }),
 	define(daemon, "megaflow_replacements_total", "Revalidations that changed or removed the megaflow.", func(s *Snapshot) uint64 { return s.SlowPath.Cache.Replaced }),
+	define(daemon, "megaflow_generations_total", "Recirculation IDs renewed, so that no packet saw a part of a transaction.", func(s *Snapshot) uint64 { return s.SlowPath.Cache.Generations }),
+	define(daemon, "megaflow_shared_translations_total", "Translations that ran in batches on several cores.", func(s *Snapshot) uint64 { return s.SlowPath.Cache.Shared }),
 	define(daemon, "megaflow_expirations_total", "Megaflows removed for being idle.", func(s *Snapshot) uint64 { return s.SlowPath.Cache.Expired }),
 
 	define(bridges, "openflow_flows", "Flows in the bridge's tables.", func(b bridge) int { return b.Flows }),
@@ -193,7 +195,6 @@ var metrics = []*metric{
 	define(transactions, "openflow_duplicate_transactions_total", "Transactions that another controller had already made.", func(t *tally) uint64 { return t.Duplicates }),
 	define(transactions, "openflow_adopted_transactions_total", "Transactions that one controller began and another finished.", func(t *tally) uint64 { return t.Adopted }),
 	define(transactions, "openflow_dropped_transactions_total", "Transactions that were never finished.", func(t *tally) uint64 { return t.Dropped }),
-	define(transactions, "openflow_pauses_total", "Batches for which the workers paused.", func(t *tally) uint64 { return t.Pauses }),
 	define(controllers, "controller_connected", "Whether the controller is connected.", func(c controller) int { return truth(c.Connected) }),
 	define(controllers, "controller_primary", "Whether the controller has the master role.", func(c controller) int { return truth(c.Role == "master") }),
 

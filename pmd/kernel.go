@@ -46,7 +46,7 @@ func startKernelWorker(f *fabric) (*kernelWorker, error) {
 		return nil, err
 	}
 	w.first, w.pipeline = w, pipeline.New(f.memory, f.connections, w.number, &w.worker)
-	w.shortcuts.wanted, w.pipeline.Applied = newPortSet(), w.reviewShortcuts
+	w.shortcuts.wanted, w.pipeline.Applied = newPortSet(), func() { w.reviewShortcuts(false) }
 	w.enlist()
 	go w.run()
 	return w, nil

@@ -81,12 +81,6 @@ type Flows interface {
 	DeleteMeter(id MeterID)
 	MeterCounters(id MeterID) MeterCounters
 
-	// Atomically calls change, which may install and remove megaflows. If it asks
-	// for a pause, each packet goes wholly by the megaflows before it or wholly by
-	// those after: h must first answer, with AnswerOnce, for the parked packets
-	// that have recirculated.
-	Atomically(change func() (pause bool), h Handler)
-
 	// Flush sends the commands given so far.
 	Flush()
 	// Sync flushes, and returns once every worker has carried the commands out.

@@ -13,14 +13,11 @@ const (
 	KindRemove
 	KindRecycle
 	KindAnswer
-	KindResend  // repeats the miss of every parked packet; has no body
-	KindGreet   // likewise, in place of the unread misses
+	KindGreet   // repeats the miss of every parked packet, in place of the unread ones; has no body
 	KindExecute // a PacketMessage, for the kernel-port worker
 	KindMeter
-	KindPause   // stops the intake of packets; has no body
-	KindProceed // undoes KindPause; has no body
-	KindMiss    // followed by the used words of the key
-	KindUpcall  // a PacketMessage
+	KindMiss   // followed by the used words of the key
+	KindUpcall // a PacketMessage
 	KindCapture
 )
 

@@ -24,6 +24,7 @@ const (
 	KindNoBridge    Kind = 16
 	KindMirror      Kind = 17
 	KindLinks       Kind = 18
+	KindStateID     Kind = 19
 	KindAccounts    Kind = 29
 	kindLayout      Kind = 30
 )

@@ -78,6 +78,32 @@ func BenchmarkColdStart(b *testing.B) {
 	}
 }
 
+// teach sends a packet from each of so many stations to the one before.
+func (r *rig) teach(stations int) {
+	key := r.key("dl_src=02:00:00:00:00:00")
+	for i := range uint32(stations) {
+		key.EthDst = key.EthSrc
+		(*flow.U32)(key.EthSrc[2:]).Set((i + 1) * 2654435761)
+		r.Miss(0, key, 60, r.now)
+	}
+	r.Sync(r.now)
+}
+
+// BenchmarkLearn times a learn action, whose cost must not grow with what was learnt before.
+func BenchmarkLearn(b *testing.B) {
+	for _, stations := range []int{8000, 80_000, 1_000_000} {
+		b.Run(strconv.Itoa(stations), func(b *testing.B) {
+			for b.Loop() {
+				r := newRig(b, "actions=learn(table=1,eth_dst=eth_src,output:in_port),resubmit(,1)")
+				r.SetLimits(Limits{MaxFlows: stations})
+				r.useNullFlows()
+				r.teach(stations)
+			}
+			b.ReportMetric(float64(b.Elapsed())/float64(b.N*stations), "ns/flow")
+		})
+	}
+}
+
 // BenchmarkFlowMod times one flow mod, and its revalidation, under a warm cache.
 func BenchmarkFlowMod(b *testing.B) {
 	for _, megaflows := range []int{20_000, 200_000} {

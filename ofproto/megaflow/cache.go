@@ -1,12 +1,13 @@
 // Package megaflow keeps the forwarder's megaflows in step with the pipeline.
 //
-// After Revalidate, every installed megaflow does to each packet that it matches
+// After Sync, every installed megaflow does to each packet that it matches
 // what a fresh translation would do. To get there without visiting them all, the
 // cache remembers each translation's trail: its table lookups, and tags for all
 // else that it depended on. Every packet that a megaflow counts is credited once.
 //
-// A Cache takes no locks and starts no goroutines: its owner serializes calls to
-// it with all changes to the pipeline.
+// A Cache takes no locks: its owner serializes calls to it with all changes to the
+// pipeline. No call works for longer than a slice without calling Pause. Within a
+// call, translations may be shared among goroutines.
 package megaflow
 
 import (
@@ -42,11 +43,19 @@ type Stats struct {
 	Revalidated uint64 // translations of installed megaflows
 	Replaced    uint64 // of those, the ones that changed or removed the megaflow
 	Expired     uint64
-	Pauses      uint64 // of the workers, by RevalidateAtOnce
+	Generations uint64 // recirculation IDs that were renewed, so that no packet saw a part of a transaction
+	Shared      uint64 // translations that ran in batches on several cores
+	Compared    uint64 // lookups that were tested against a changed rule
 }
 
 // Cache is the control process's record of the megaflows.
 type Cache struct {
+	// Pause is called between the slices of CatchUp, Sync, Credit and Purge. The
+	// cache and the pipeline may be used and changed meanwhile.
+	Pause func()
+	// Inbox takes what the forwarder sends up while the cache itself polls it. It passes misses on to Miss.
+	Inbox datapath.Handler
+
 	flows    datapath.Flows
 	pipeline *xlate.Datapath
 	journal  *table.Journal   // may be nil
@@ -61,23 +70,38 @@ type Cache struct {
 	trails     trails
 	index      index
 
-	marked   []*dependency // scratch of markStaleTrails
-	stale    []*trail      // whose megaflows are to be translated again
-	retired  []*entry      // removed from the forwarder, but not yet counted to the end
-	underWay bool          // see noteUnderWay
-	busy     bool          // a translation's result is in use
+	slice  int // see defaultSlice
+	round  round
+	prompt worklist // for changes that have no versions, and so apply at once
+	next   worklist // for the next round
+	crew   crew
+	queued []job // misses
+	upsets int   // counts what makes earlier translations void
+	busy   bool  // a translation's result is in use
 
-	sweepAt   datapath.FlowID // the entries below it are still to be visited in this round
+	retired  []*entry // removed from the forwarder, but not yet counted to the end
+	final    int      // so many of those count no more
+	released uint64
+
+	unread                    []datapath.FlowID // active, and not yet credited
+	read                      uint64
+	readingBegan, nextReading time.Time
+	creditedUntil             time.Time
+
+	sweepAt   datapath.FlowID // the entries below it are still to be visited in this sweep
 	nextSweep time.Time
+
+	journalledIDs map[uint64]uint32 // see nameStates
 
 	// Scratch.
 	key, mask flow.Key
 	lookups   []*dependency
+	jobs      []job
 }
 
 // New returns an empty cache for a forwarder that has no megaflows.
 func New(flows datapath.Flows, pipeline *xlate.Datapath) *Cache {
-	c := &Cache{flows: flows, pipeline: pipeline}
+	c := &Cache{Pause: func() {}, flows: flows, pipeline: pipeline, slice: defaultSlice, crew: newCrew(pipeline)}
 	c.SetLimits(Limits{})
 	c.Reset(time.Time{})
 	return c
@@ -107,55 +131,26 @@ func (c *Cache) Stats() Stats {
 
 // Reset forgets every megaflow, but for what it counted, because the forwarder was replaced.
 func (c *Cache) Reset(now time.Time) {
-	c.Credit(now)
 	for e := range c.entries.all() {
+		c.credit(e, now)
 		c.forget(e)
 	}
-	c.retired, c.sweepAt, c.stats.Masks = nil, 0, 0
+	if c.round.phase != idle {
+		c.end()
+	}
+	c.round, c.queued = round{begun: c.round.begun, finished: c.round.begun, wanted: c.round.wanted}, c.queued[:0]
+	for phase := range c.round.lists {
+		c.round.lists[phase].mark = 1 << phase
+	}
+	c.prompt, c.next = worklist{mark: 1 << len(c.round.lists)}, worklist{}
+	c.retired, c.final, c.released = nil, 0, c.released+uint64(len(c.retired))
+	c.sweepAt, c.stats.Masks = 0, 0
 	c.byMatch, c.partitions, c.index = hashTable[datapath.FlowID]{}, map[uint64][]*mask{}, newIndex()
-}
-
-// Miss answers for a parked packet, and installs a megaflow for those like it.
-// The caller flushes, with Revalidate, after a batch of misses.
-func (c *Cache) Miss(ticket datapath.Ticket, key *flow.Key, length int, now time.Time) {
-	// An earlier packet may have taught the pipeline something.
-	c.revalidate(now)
-	c.stats.Misses++
-	result := c.pipeline.Translate(key, now)
-	var id datapath.FlowID
-	if !result.Uncacheable {
-		id = c.admit(key, result, now)
-	}
-	if id == 0 {
-		c.stats.Uncached++
-		c.flows.AnswerOnce(ticket, result.Actions)
-		c.Account(result, length, now)
-		return
-	}
-	c.flows.Answer(ticket, id)
-	c.apply(result, now)
-}
-
-// admit returns the megaflow for a translation, installing it unless an earlier
-// miss did. It returns zero if there is no room.
-func (c *Cache) admit(key *flow.Key, result *xlate.Result, now time.Time) datapath.FlowID {
-	m := c.chooseMask(key, &result.Mask).match(key)
-	c.byMatch.prefetch(m.hash) // it arrives while the trail is found
-	t := c.holdTrail(m.mask, result)
-	if id := c.find(m); id != 0 || c.byMatch.items >= c.limits.MaxFlows {
-		c.releaseTrail(t)
-		return id
-	}
-	if twins := c.costlyTwins(t, key, &result.Mask); twins != nil {
-		defer c.releaseTrail(t)
-		return c.unmerge(twins, key, result, now)
-	}
-	return c.install(m, t, result.Actions, 0, now)
 }
 
 // apply lets a real packet change the pipeline.
 func (c *Cache) apply(result *xlate.Result, now time.Time) {
-	c.busy = true
+	c.busy, c.upsets = true, c.upsets+len(result.Changes)
 	for _, change := range result.Changes {
 		change.Apply(now)
 	}

@@ -92,7 +92,7 @@ func (c *Cache) adopt(e *entry, result *xlate.Result) {
 func (c *Cache) remove(e *entry) {
 	c.flows.Remove(e.id)
 	m := c.trailOf(e).mask
-	if !m.recirculated() {
+	if c.noteUnderWay(c.trailOf(e).states); !m.recirculated() {
 		c.nameAccounts(e)
 	}
 	c.byMatch.remove(e.hash, e.id)

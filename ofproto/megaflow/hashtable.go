@@ -1,8 +1,6 @@
 package megaflow
 
 import (
-	"unsafe"
-
 	"github.com/dpdkswitchd/dpdkswitchd/internal/dataplane/prefetch"
 )
 
@@ -24,7 +22,7 @@ func (t *hashTable[T]) wrap(at uint32) uint32 { return at & uint32(len(t.slots)-
 // prefetch starts to load what a search for the hash reads first.
 func (t *hashTable[T]) prefetch(hash uint32) {
 	if t.items > 0 {
-		prefetch.Lines(unsafe.Pointer(&t.slots[t.wrap(hash)]), []uintptr{0})
+		prefetch.Of(&t.slots[t.wrap(hash)])
 	}
 }
 

@@ -12,8 +12,6 @@ import (
 type index struct {
 	tags   hashTable[*dependency]
 	tables map[*table.Table]*lookups
-	// The tables that have changes noted.
-	changed []*lookups
 }
 
 func newIndex() index {
@@ -29,7 +27,7 @@ type dependency struct {
 	visit   xlate.Visit
 	lookups *lookups // nil for a tag
 	row     int32    // in lookups
-	marked  bool     // its users are known to be stale
+	marks   marks
 }
 
 // edge is the place of a trail among the users of a dependency.
@@ -50,6 +48,14 @@ func (d *dependency) isTag(tag xlate.Tag) bool { return d.hash == tag && d.looku
 // tagged returns the dependency on a tag, or nil.
 func (x *index) tagged(tag xlate.Tag) *dependency {
 	return x.tags.find(uint32(tag), func(d *dependency) bool { return d.isTag(tag) })
+}
+
+// usersOf returns the trails that depend on a tag.
+func (x *index) usersOf(tag xlate.Tag) []*trail {
+	if d := x.tagged(tag); d != nil {
+		return d.users
+	}
+	return nil
 }
 
 // lookup returns the dependency on a lookup. A new one must be linked.

@@ -12,7 +12,13 @@ import (
 )
 
 // Recorded is what a journal has of megaflows.
-type Recorded map[datapath.FlowID]recordedFlow
+type Recorded struct {
+	flows    map[datapath.FlowID]recordedFlow
+	stateIDs map[uint64]uint32
+}
+
+// NewRecorded returns what an empty journal has.
+func NewRecorded() Recorded { return Recorded{map[datapath.FlowID]recordedFlow{}, map[uint64]uint32{}} }
 
 type recordedFlow struct {
 	counters datapath.Counters // the part that the journal has credited
@@ -20,23 +26,28 @@ type recordedFlow struct {
 	accounts []xlate.Account
 }
 
-// Read reads a record of journal.KindRecorded or journal.KindAccounts.
+// Read reads a record of journal.KindRecorded, journal.KindAccounts or journal.KindStateID.
 func (r Recorded) Read(p *table.Replay, kind journal.Kind) {
+	if kind == journal.KindStateID {
+		name := p.Uint()
+		r.stateIDs[name] = uint32(p.Uint())
+		return
+	}
 	id := datapath.FlowID(p.Uint())
-	f := r[id]
+	f := r.flows[id]
 	if kind == journal.KindAccounts {
 		f.serial, f.accounts = uint32(p.Uint()), xlate.ReadAccounts(p)
 	} else if f.counters = (datapath.Counters{Packets: p.Uint(), Bytes: p.Uint()}); f.counters.Packets == 0 {
-		delete(r, id)
+		delete(r.flows, id)
 		return
 	}
-	r[id] = f
+	r.flows[id] = f
 }
 
 // CreditAccounts credits the rest of the packets of the megaflows whose accounts
 // are named, and reports whether there were any.
 func (r Recorded) CreditAccounts(p *table.Replay, tallies datapath.Tallies, now time.Time) (credited bool) {
-	for id, f := range r {
+	for id, f := range r.flows {
 		if f.accounts == nil {
 			continue
 		}
@@ -47,7 +58,7 @@ func (r Recorded) CreditAccounts(p *table.Replay, tallies datapath.Tallies, now 
 				account.Credit(p, rest.Packets, rest.Bytes, now)
 			}
 			f.counters, credited = total, true
-			r[id] = f
+			r.flows[id] = f
 		}
 	}
 	return credited
@@ -61,24 +72,26 @@ func (r Recorded) CreditAccounts(p *table.Replay, tallies datapath.Tallies, now 
 // belong in the accounts that the journal names. It stays in recorded, for
 // CreditAccounts after a Sync.
 func (c *Cache) Inherit(megaflows iter.Seq[datapath.Megaflow], recorded Recorded, now time.Time) {
+	c.pipeline.InheritIDs(recorded.stateIDs)
+	defer c.pipeline.InheritIDs(nil)
 	var untranslated xlate.Result
 	for m := range megaflows {
 		mask := c.exactMask(m.Key, m.Mask)
 		e := c.enter(m.ID, mask.match(m.Key), c.holdTrail(mask, &untranslated), now)
-		e.counted, e.recorded = recorded[m.ID].counters, recorded[m.ID].counters
+		e.counted, e.recorded = recorded.flows[m.ID].counters, recorded.flows[m.ID].counters
 	}
 	// A recirculation ID means something only once a megaflow that leads to it was translated.
 	waiting := slices.Collect(c.entries.all())
 	for before := -1; len(waiting) != before; {
 		before = len(waiting)
 		waiting = slices.DeleteFunc(waiting, func(e *entry) bool {
-			if id := c.sampleOf(e, &c.key).RecircID.Get(); id != 0 && !c.pipeline.Knows(id) {
+			if id := c.sampleOf(e, &c.key).RecircID.Get(); id != 0 && c.pipeline.State(id) == nil {
 				return false
 			}
 			result := c.pipeline.Translate(&c.key, now)
 			agrees := c.agrees(e, result)
-			if agrees || recorded[e.id].accounts == nil {
-				delete(recorded, e.id)
+			if agrees || recorded.flows[e.id].accounts == nil {
+				delete(recorded.flows, e.id)
 				c.adopt(e, result)
 				c.credit(e, now)
 			}

@@ -21,11 +21,30 @@ const restAfter = 3 * SweepInterval
 
 // SetJournal goes on in a journal that has all counters as they are now, or with nil in none.
 func (c *Cache) SetJournal(j *table.Journal, tallies datapath.Tallies) {
-	c.journal, c.tallies = j, tallies
+	c.journal, c.tallies, c.journalledIDs = j, tallies, map[uint64]uint32{}
+	for _, t := range c.trails.byID {
+		if t != nil {
+			c.nameStates(t.states)
+		}
+	}
 	for e := range c.entries.all() {
 		e.recorded = datapath.Counters{}
 		if c.setRecorded(e, e.counted); e.retired || c.trailOf(e).mask.recirculated() {
 			c.nameAccounts(e)
+		}
+	}
+}
+
+// nameStates journals the IDs that a successor would not give the states by itself.
+func (c *Cache) nameStates(states []*xlate.State) {
+	for _, s := range states {
+		id, named := c.journalledIDs[s.Name()]
+		if !named {
+			id = uint32(s.Name())
+		}
+		if id != s.ID() && c.journal != nil {
+			c.journalledIDs[s.Name()] = s.ID()
+			c.journal.Begin(journal.KindStateID, s.Name(), uint64(s.ID()))
 		}
 	}
 }

@@ -68,9 +68,9 @@ func (r *rig) startJournal(path string) {
 func (r *rig) successor(path string, meanwhile func()) *rig {
 	d, err := journal.Read(path)
 	r.must(err)
-	replay, recorded := table.NewReplay(d), Recorded{}
+	replay, recorded := table.NewReplay(d), NewRecorded()
 	for kind := range replay.Records() {
-		if kind == journal.KindRecorded || kind == journal.KindAccounts {
+		if kind == journal.KindRecorded || kind == journal.KindAccounts || kind == journal.KindStateID {
 			recorded.Read(replay, kind)
 		} else {
 			replay.Record(kind)

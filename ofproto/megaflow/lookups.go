@@ -19,9 +19,7 @@ type lookups struct {
 	floors  []uint16
 	columns []column
 	byHash  hashTable[*dependency]
-
-	changes    []*classifier.Entry // the rules to look for
-	allChanged bool
+	indexes []*overlapIndex
 }
 
 type column struct {
@@ -89,33 +87,6 @@ func (l *lookups) drop(d *dependency) int {
 		column.cells[d.row] = column.cells[last]
 		l.columns[i].cells = column.cells[:last]
 	}
+	l.indexes = slices.DeleteFunc(l.indexes, func(x *overlapIndex) bool { return x.dropped(l, d.row, int32(last)) })
 	return last
-}
-
-// overlapping visits the lookups whose result a rule could change, or did decide.
-func (l *lookups) overlapping(rule *classifier.Entry, visit func(*dependency)) {
-	type test struct {
-		cells []cell
-		cell
-	}
-	var buffer [16]test
-	tests := buffer[:0]
-	// Later stages tell more lookups apart, so they go first.
-	for i, b := range slices.Backward(rule.Mask()) {
-		if cells := l.column(b.Word); cells != nil {
-			tests = append(tests, test{cells, cell{b.Mask, rule.Values()[i]}})
-		}
-	}
-	priority := rule.Priority()
-rows:
-	for row, floor := range l.floors {
-		for i := range tests {
-			if t := &tests[i]; (t.cells[row].value^t.value)&t.cells[row].mask&t.mask != 0 {
-				continue rows
-			}
-		}
-		if priority >= floor {
-			visit(l.rows[row])
-		}
-	}
 }

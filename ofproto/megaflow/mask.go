@@ -39,14 +39,15 @@ func tolerance(masks int) int {
 
 // mask belongs to a partition: the megaflows of one input port and recirculation ID.
 type mask struct {
-	key    flow.Key
-	words  []flow.Term // as datapath.Flows takes them
-	origin uint64      // names the partition
-	seed   uint64
-	flows  int
+	key      flow.Key
+	words    []flow.Term // as datapath.Flows takes them
+	origin   uint64      // names the partition
+	recircID uint32
+	seed     uint64
+	flows    int
 }
 
-func (m *mask) recirculated() bool { return m.origin&flow.Origin(0, math.MaxUint32) != 0 }
+func (m *mask) recirculated() bool { return m.recircID != 0 }
 
 // covers reports whether the mask has all the needed bits.
 func (m *mask) covers(needed *flow.Key) bool {
@@ -116,7 +117,10 @@ func (c *Cache) exactMask(key, bits *flow.Key) *mask {
 	if m := withBits(c.masksOf(key), bits); m != nil {
 		return m
 	}
-	return &mask{key: *bits, words: flow.AppendTerms(nil, bits, bits), origin: key.Words()[flow.WordInPort], seed: rand.Uint64()}
+	return &mask{
+		key: *bits, words: flow.AppendTerms(nil, bits, bits), seed: rand.Uint64(),
+		origin: key.Words()[flow.WordInPort], recircID: key.RecircID.Get(),
+	}
 }
 
 // nearest returns the mask with the least excess among those that cover some bits, or nil.

@@ -2,7 +2,7 @@ package megaflow
 
 import (
 	"fmt"
-	"math"
+	"iter"
 	"reflect"
 	"slices"
 	"strings"
@@ -32,6 +32,7 @@ type listFlow struct {
 	actions  []datapath.Action
 	live     bool
 	counters datapath.Counters
+	reported datapath.Counters // by Active
 }
 
 func (f *listFlow) matches(key *flow.Key) bool {
@@ -68,7 +69,19 @@ func (l *listFlows) Does(id datapath.FlowID, actions []datapath.Action) bool {
 	return slices.EqualFunc(l.flows[id].actions, actions, func(a, b datapath.Action) bool { return reflect.DeepEqual(a, b) })
 }
 
-func (l *listFlows) Atomically(change func() bool, _ datapath.Handler) { change() }
+func (l *listFlows) Poll(datapath.Handler, int) int { return 0 }
+
+func (l *listFlows) Active() iter.Seq[datapath.FlowID] {
+	return func(yield func(datapath.FlowID) bool) {
+		for id, f := range l.flows {
+			if f != nil && f.counters != f.reported {
+				if f.reported = f.counters; !yield(datapath.FlowID(id)) {
+					return
+				}
+			}
+		}
+	}
+}
 
 func (l *listFlows) AnswerOnce(_ datapath.Ticket, actions []datapath.Action) {
 	l.answered = slices.Clone(actions)
@@ -117,13 +130,7 @@ func (r *rig) transact(change func(*table.Txn) error) error {
 	if r.journal != nil {
 		r.journal.Change(r.bridge.Set, &diff)
 	}
-	for _, c := range diff.Rules {
-		r.RuleChanged(&r.bridge.Set.Tables[c.Rule.Table()], c.Rule)
-	}
-	for id := range diff.Groups {
-		r.bridge.GroupChanged(id)
-	}
-	r.bridge.Set.Forget(r.bridge.Set.Version(), math.MaxInt)
+	r.Committed(r.bridge, &diff, r.busy)
 	return nil
 }
 
@@ -215,7 +222,7 @@ func (r *rig) pass(d time.Duration) {
 		for r.Tick(r.now) {
 		}
 		r.must(r.transact(func(txn *table.Txn) error { txn.Expire(); return nil }))
-		r.Revalidate(r.now)
+		r.CatchUp(r.now)
 	}
 }
 

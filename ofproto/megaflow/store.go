@@ -22,6 +22,14 @@ const pageSize = 1 << 15
 // at returns the entry of an ID that is in use. It is valid until that is freed.
 func (s *store) at(id datapath.FlowID) *entry { return &s.pages[id/pageSize].entries[id%pageSize] }
 
+// find is at for any ID, and returns nil if it is not in use.
+func (s *store) find(id datapath.FlowID) *entry {
+	if page := int(id / pageSize); page < len(s.pages) && int(id%pageSize) < len(s.pages[page].entries) && s.at(id).id != 0 {
+		return s.at(id)
+	}
+	return nil
+}
+
 // take returns the empty entry of an ID that is not in use.
 func (s *store) take(id datapath.FlowID) *entry {
 	for len(s.pages) <= int(id/pageSize) {

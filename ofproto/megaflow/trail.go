@@ -23,7 +23,7 @@ type trail struct {
 	hash    uint32
 	holders int32           // its megaflows, the retired ones too
 	first   datapath.FlowID // of the list of those that are installed
-	stale   bool
+	marks   marks
 
 	edgeRoom [3]edge // saves a short trail an allocation
 }
@@ -85,6 +85,7 @@ func (c *Cache) holdTrail(m *mask, result *xlate.Result) *trail {
 		t := &trail{mask: m, hash: uint32(hash), effects: cloneOrNil(result.Effects), states: cloneOrNil(result.States)}
 		c.index.link(t, lookups, result.Tags)
 		c.pipeline.Hold(t.states)
+		c.nameStates(t.states)
 		c.trails.add(t)
 		id = t.id
 	}

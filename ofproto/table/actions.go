@@ -141,7 +141,7 @@ func (p *actionPool) intern(list []openflow.Action) *Actions {
 	}
 	p.scratch = openflow.AppendActionsKey(p.scratch[:0], list)
 	if p.latest, p.latestList = p.lists[string(p.scratch)], list; p.latest == nil {
-		p.latest = &Actions{List: list, key: string(p.scratch), refs: findReferences(list), jumpsTo: LowestJump(list)}
+		p.latest = &Actions{List: list, key: string(p.scratch), refs: findReferences(list), jumpsTo: LowestJump(list, openflow.TableAll)}
 	}
 	return p.latest
 }

@@ -6,15 +6,17 @@ import (
 	"github.com/dpdkswitchd/dpdkswitchd/ofproto/openflow"
 )
 
-// LowestJump returns the lowest table that actions name to go on in, or else openflow.TableAll.
-func LowestJump(list []openflow.Action) uint8 {
+// LowestJump returns the lowest table that the actions of some table name to go on in, or else openflow.TableAll.
+func LowestJump(list []openflow.Action, own uint8) uint8 {
 	lowest := openflow.TableAll
 	for action := range openflow.Walk(list) {
 		switch a := action.(type) {
 		case *openflow.GotoTable:
 			lowest = min(lowest, a.Table)
 		case *openflow.Resubmit:
-			lowest = min(lowest, a.Table)
+			if lowest = min(lowest, a.Table); a.Table == openflow.TableAll {
+				lowest = min(lowest, own)
+			}
 		case *openflow.CT:
 			lowest = min(lowest, a.Table)
 		case *openflow.OutputReg, *openflow.Bundle: // the port may be TABLE
@@ -40,7 +42,7 @@ func (s *Set) LowestReach(from uint8) uint8 {
 
 func (s *Set) noteJumps(g *Group) {
 	for _, b := range g.Buckets {
-		s.groupsJumpTo = min(s.groupsJumpTo, LowestJump(b.Actions))
+		s.groupsJumpTo = min(s.groupsJumpTo, LowestJump(b.Actions, 0))
 	}
 }
 

@@ -74,6 +74,9 @@ func (s *Set) Pace() {
 	}
 }
 
+// Busy reports whether somebody is in the middle of long work, and so has the turn to write.
+func (s *Set) Busy() bool { return s.Pause != nil }
+
 // Len counts the flows of all tables in the latest version.
 func (s *Set) Len() int {
 	if s.Open() {

@@ -1,8 +1,6 @@
 package xlate
 
 import (
-	"unsafe"
-
 	"github.com/dpdkswitchd/dpdkswitchd/internal/net/flow"
 	"github.com/dpdkswitchd/dpdkswitchd/ofproto/openflow"
 )
@@ -58,8 +56,7 @@ func (x *translation) absorb(s span, to func(*translation, flow.Word, uint64)) {
 
 // shadow returns the place in x.reads of a member of x.key, and its words.
 func shadow[T any](x *translation, member *T) ([]byte, span) {
-	begin := uintptr(unsafe.Pointer(member)) - uintptr(unsafe.Pointer(&x.key))
-	end := begin + unsafe.Sizeof(*member)
+	begin, end := flow.Extent(&x.key, member)
 	return x.reads.Bytes()[begin:end], span{flow.Word(begin / 8), flow.Word((end + 7) / 8)}
 }
 

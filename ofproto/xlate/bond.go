@@ -60,7 +60,7 @@ func (x *translation) outputToBond(out *normal.Port, f switched) {
 		x.mirror(out, false) // here, so that the rest of the pipeline knows of the copy
 		// One megaflow for each bucket serves every connection.
 		name := uint64(StableID(out.Name))<<32 | uint64(f.maxLen)
-		x.forkAfterHash(datapath.Hash{Basis: b.Config().Basis}, step{b.Tag() + Tag(f.maxLen), name, func(x *translation) {
+		x.forkAfterHash(datapath.Hash{Basis: b.Config().Basis}, step{id: b.Tag() + Tag(f.maxLen), name: name, onlyChooses: true, run: func(x *translation) {
 			if x.depend(b.Tag()); b.Working() {
 				x.outputToBucket(b, uint8(x.hashBits(bond.Buckets-1)), f.maxLen)
 			}

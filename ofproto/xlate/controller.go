@@ -18,7 +18,7 @@ type packetIn struct {
 	cookie uint64
 	table  uint8
 
-	pausedUntil uint64 // a round of the state table, while the state is in its list of pauses
+	pausedUntil uint64 // a sweep of the state table, while the state is in its list of pauses
 }
 
 func (in *packetIn) appendIdentity(b []byte) []byte {
@@ -89,7 +89,7 @@ func (dp *Datapath) PacketIn(cookie uint64, key *flow.Key, frame []byte, out *Pa
 // A paused packet can be resumed for ten minutes, or until this many other
 // states have paused.
 const (
-	pauseRounds = 1200
+	pauseSweeps = 1200
 	maxPauses   = 1 << 17
 )
 
@@ -102,7 +102,7 @@ type pause struct {
 func (dp *Datapath) pause(s *State) {
 	t := &dp.states
 	held := s.packetIn.pausedUntil != 0
-	s.packetIn.pausedUntil = t.round + pauseRounds
+	s.packetIn.pausedUntil = t.sweeps + pauseSweeps
 	if !held {
 		s.holders++
 		t.paused = append(t.paused, pause{s, s.packetIn.pausedUntil})
@@ -111,7 +111,7 @@ func (dp *Datapath) pause(s *State) {
 
 func (dp *Datapath) expirePauses() {
 	t := &dp.states
-	for len(t.paused) > maxPauses || len(t.paused) > 0 && t.paused[0].until <= t.round {
+	for len(t.paused) > maxPauses || len(t.paused) > 0 && t.paused[0].until <= t.sweeps {
 		first := t.paused[0]
 		t.paused[0], t.paused = pause{}, t.paused[1:]
 		if in := first.state.packetIn; in.pausedUntil > first.until {

@@ -10,5 +10,7 @@
 // the pipeline itself wrote are not read from the packet. Anything else that it
 // consults must be named by depend, and passed to Invalidate when it changes.
 //
-// A Datapath takes no locks and starts no goroutines.
+// Several Translators may work at once, so a translation may only read the datapath.
+// What it fills in on demand lies under Datapath.memo. All else is for one caller at a
+// time, and not while a Translator works.
 package xlate

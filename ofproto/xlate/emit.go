@@ -119,7 +119,7 @@ const noOpenCopy = math.MaxInt
 
 // closeCopy puts the last actions on a copy if they need one, because more will follow.
 func (x *translation) closeCopy() {
-	if r := &x.result; x.openCopy != noOpenCopy {
+	if r := x.result; x.openCopy != noOpenCopy {
 		clone := datapath.Clone{Actions: slices.Clone(unwrapTail(r.Actions[x.openCopy:]))}
 		r.Actions, x.openCopy = append(r.Actions[:x.openCopy], clone), noOpenCopy
 	}

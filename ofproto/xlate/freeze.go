@@ -22,6 +22,8 @@ type step struct {
 	id   Tag
 	name uint64 // like id, but the same in every process
 	run  func(*translation)
+	// onlyChooses says that it picks a bucket or a port, and looks up no table itself.
+	onlyChooses bool
 }
 
 type freezer struct {
@@ -74,13 +76,17 @@ func (x *translation) recirculate(frames []frame) {
 
 func (x *translation) recirculated(id uint32) {
 	x.depend(tagState.of(0, id))
+	x.dp.memo.Lock()
 	s := x.dp.states.byID[id]
+	x.dp.memo.Unlock()
 	if s == nil || s.bridge.removed {
 		x.note("nothing is waiting for recirculation ID %#x", id)
 		x.result.Uncacheable = true
 		return
 	}
-	x.restore(s)
+	if x.restore(s); s.past != 0 {
+		x.past, x.result.Uncacheable = s.past, true
+	}
 	x.hasConntrack = true
 	if !x.tracked {
 		x.fixConntrack()

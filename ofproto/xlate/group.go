@@ -12,10 +12,13 @@ import (
 // findGroup returns a group of the present bridge, or nil.
 func (x *translation) findGroup(id uint32) *compiledGroup {
 	x.depend(x.bridge.tag(tagGroup, id))
-	g, compiled := x.bridge.Set.Group(id, x.version()), x.bridge.groups[id]
+	g := x.bridge.Set.Group(id, x.version())
 	if g == nil {
 		return nil
 	}
+	x.dp.memo.Lock()
+	defer x.dp.memo.Unlock()
+	compiled := x.bridge.groups[id]
 	if compiled == nil || compiled.Group != g {
 		compiled = compileGroup(g)
 		x.bridge.groups[id] = compiled
@@ -150,7 +153,7 @@ func (x *translation) selectAfterHash(g *compiledGroup) {
 		hash = datapath.Hash{Basis: uint32(g.Selection.Param), Symmetric: g.Selection.Param>>32 == symmetricL4}
 	}
 	id := g.ID
-	x.afterHash(hash, step{x.bridge.tag(tagGroup, id), uint64(id) + 1, func(x *translation) {
+	x.afterHash(hash, step{id: x.bridge.tag(tagGroup, id), name: uint64(id) + 1, onlyChooses: true, run: func(x *translation) {
 		if g := x.findGroup(id); g != nil && g.Type == openflow.GroupTypeSelect {
 			x.selectBucket(g, true)
 		} else {

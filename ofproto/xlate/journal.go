@@ -85,18 +85,19 @@ func (a Account) Credit(p *table.Replay, packets, bytes uint64, now time.Time) {
 	p.CreditAccount(a.Account, packets, a.of(packets, bytes), now)
 }
 
-// Knows reports whether a recirculation ID is in use.
-func (dp *Datapath) Knows(id uint32) bool { return dp.states.byID[id] != nil }
+// InheritIDs gives states that are yet to be made the IDs that an earlier process had for their names.
+func (dp *Datapath) InheritIDs(ids map[uint64]uint32) { dp.states.inherited = ids }
 
 // Secret returns what marks this datapath's continuations. A successor that is
 // given the same one can resume packets whose states its megaflows bring back.
 func (dp *Datapath) Secret() *[12]byte { return &dp.states.secret }
 
 // StableID hashes names to a number that every control process derives alike.
-func StableID(names ...string) uint32 {
-	var hash uint64
+func StableID(names ...string) uint32 { return uint32(stableHash(names...)) }
+
+func stableHash(names ...string) (hash uint64) {
 	for _, name := range names {
 		hash = stableMix(hashBytes(hash, []byte(name)), 0)
 	}
-	return uint32(hash)
+	return hash
 }

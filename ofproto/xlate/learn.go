@@ -19,6 +19,9 @@ func (x *translation) learn(a *openflow.Learn) {
 	rule := l.existing(x.version())
 	lookup := Lookup{Visit: Visit{Table: l.table(), Uncounted: true}}
 	learnt := uint64(1)
+	if a.Limit != 0 && x.bridge.Set.Open() { // the count includes changes that may never be published
+		x.result.Uncacheable = true
+	}
 	switch {
 	case rule != nil && l.made(rule.At(x.version())):
 		x.effect((*refresher)(rule))
@@ -65,7 +68,7 @@ func (l *lesson) allowed() bool {
 }
 
 func (l *lesson) Apply(time.Time) {
-	if l.allowed() {
+	if !l.bridge.postpones(l) && l.allowed() {
 		// A full table refuses the flow, and the packet goes on without it.
 		_ = l.bridge.Learn(&l.mod)
 	}
@@ -83,15 +86,50 @@ func (x *translation) finTimeout(a *openflow.FinTimeout) {
 		return
 	}
 	if x.has(flow.NeedsTCP) && x.readBits16(&x.key.TCPFlags, fin|rst) != 0 {
-		x.change(&closing{x.bridge.Set, x.rule, a})
+		x.change(&closing{x.bridge, x.rule, a})
 	}
 }
 
 // closing is the Change of a fin_timeout action.
 type closing struct {
-	set  *table.Set
-	rule *table.Rule
+	bridge *Bridge
+	rule   *table.Rule
 	*openflow.FinTimeout
 }
 
-func (c *closing) Apply(time.Time) { c.set.ReduceTimeouts(c.rule, c.IdleTimeout, c.HardTimeout) }
+func (c *closing) Apply(time.Time) {
+	if !c.bridge.postpones(c) {
+		c.bridge.Set.ReduceTimeouts(c.rule, c.IdleTimeout, c.HardTimeout)
+	}
+}
+
+// maxDeferred bounds the changes that wait for a bridge's tables.
+const maxDeferred = 8192
+
+// deferred holds what packets have taught while another had the turn to write.
+type deferred struct {
+	changes []Change
+	lost    bool
+}
+
+// postpones keeps a change to the tables for ApplyDeferred, if they are busy.
+func (b *Bridge) postpones(c Change) bool {
+	if d := &b.deferred; b.Set.Busy() && len(d.changes) < maxDeferred {
+		d.changes = append(d.changes, c)
+	} else if b.Set.Busy() {
+		d.lost = true
+	}
+	return b.Set.Busy()
+}
+
+// ApplyDeferred must be called when the bridge's set is no longer busy.
+func (b *Bridge) ApplyDeferred(now time.Time) {
+	d := b.deferred
+	b.deferred = deferred{}
+	for _, c := range d.changes {
+		c.Apply(now)
+	}
+	if d.lost { // the megaflows that still have something to teach go, and their next packets do it
+		b.Changed()
+	}
+}

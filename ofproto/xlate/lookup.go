@@ -100,7 +100,7 @@ func (x *translation) lookUp(t *table.Table) *table.Rule {
 	if byFragment && x.footprint.Word(flow.WordL4)&portBits != 0 {
 		x.isFragment()
 	}
-	r := &x.result
+	r := x.result
 	begin := len(r.terms)
 	for w, bits := range x.footprint.All() {
 		r.terms = append(r.terms, flow.Term{Word: w, Mask: bits, Value: words[w] & bits})
@@ -143,12 +143,4 @@ func (x *translation) setReason(reason openflow.PacketInReason) {
 	if x.reason != openflow.ReasonPacketOut {
 		x.reason = reason
 	}
-}
-
-// version returns that of the present bridge's tables which the translation goes by.
-func (x *translation) version() table.Version {
-	if v := x.bridge.View; v != nil {
-		return *v
-	}
-	return x.bridge.Set.Version()
 }

@@ -3,6 +3,7 @@ package xlate
 import (
 	"cmp"
 	"slices"
+	"sync"
 
 	"github.com/dpdkswitchd/dpdkswitchd/ofproto/openflow"
 	"github.com/dpdkswitchd/dpdkswitchd/ofproto/table"
@@ -15,6 +16,7 @@ type compiledGroup struct {
 	effects    []Effect            // of taking each bucket alone
 	candidates []int               // the buckets that a select group chooses among, while they are live
 
+	mu    sync.Mutex
 	live  []int
 	slots []int32 // for those live buckets: the index of the one that each hash value takes
 }
@@ -31,6 +33,8 @@ func compileGroup(g *table.Group) *compiledGroup {
 }
 
 func (c *compiledGroup) slotsFor(live []int) []int32 {
+	c.mu.Lock()
+	defer c.mu.Unlock()
 	if !slices.Equal(live, c.live) {
 		c.live, c.slots = slices.Clone(live), fillSlots(c.Buckets, live)
 	}

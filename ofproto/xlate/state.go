@@ -1,11 +1,11 @@
 package xlate
 
 import (
+	"cmp"
 	"encoding/binary"
 	"fmt"
 	"math/rand/v2"
 	"slices"
-	"unsafe"
 
 	"github.com/dpdkswitchd/dpdkswitchd/internal/net/flow"
 	"github.com/dpdkswitchd/dpdkswitchd/ofproto/openflow"
@@ -14,14 +14,23 @@ import (
 // State is what the pipeline knows of a packet that the forwarder does not. Its
 // ID is a recirculation ID, or the cookie of an upcall. Equal states are one, so
 // translating again gives the same actions. The ID is a hash of the state, so that
-// holds for the next control process too.
+// holds for the next control process too, unless the state is of a later generation.
 type State struct {
 	stateKey
+	frozen
+	name     uint64 // a hash of its key, the same in every process and generation
 	id       uint32
 	holders  int
-	lastUsed uint64 // a round of stateTable
+	lastUsed uint64 // a sweep of stateTable
 	listed   bool   // in stateTable.idle
 
+	successor uint32 // see Retire
+	judged    Round  // the one that exposed is about
+	exposed   bool
+}
+
+// frozen is the rest of a pipeline.
+type frozen struct {
 	metadata  []flow.Term // the nonzero words from flow.WordTunID on
 	stack     *stackEntry
 	actionSet []openflow.Action
@@ -34,23 +43,25 @@ type stateKey struct {
 	inPort  flow.U32
 	carried carried
 	step    Tag    // of the first frame; no other has one
+	past    Round  // see translation
 	rest    string // see appendIdentity
 }
 
-// stateTable holds the states. One that nothing holds lingers for some rounds,
+// stateTable holds the states. One that nothing holds lingers for some sweeps,
 // for the packets that are still on their way with its ID.
 type stateTable struct {
-	byKey map[stateKey]*State
-	byID  map[uint32]*State
-	idle  []*State
-	round uint64
+	byKey         map[stateKey]*State
+	byID          map[uint32]*State
+	idle          []*State
+	sweeps        uint64
+	recirculating int // of them
 
-	secret   [12]byte // tells our continuations from those of another process
-	paused   []pause
-	identity []byte // scratch
+	secret    [12]byte // tells our continuations from those of another process
+	paused    []pause
+	inherited map[uint64]uint32
 }
 
-const lingerRounds = 4
+const lingerSweeps = 4
 
 func newStateTable() stateTable {
 	t := stateTable{byKey: map[stateKey]*State{}, byID: map[uint32]*State{}}
@@ -71,19 +82,32 @@ func (x *translation) save(frames []frame, in *packetIn) *State {
 	if in != nil && !in.Pause {
 		stack, actionSet = nil, nil
 	}
-	t := &x.dp.states
-	t.identity = appendIdentity(t.identity[:0], metadata, stack, actionSet, frames, in)
-	key := stateKey{bridge: x.bridge, inPort: x.key.InPort, carried: x.carried, rest: unsafe.String(unsafe.SliceData(t.identity), len(t.identity))}
+	x.identity = appendIdentity(x.identity[:0], metadata, stack, actionSet, frames, in)
+	var step Tag
 	if len(frames) > 0 {
-		key.step = frames[0].step.id
+		step = frames[0].step.id
 	}
-	s := t.byKey[key]
+	past := x.past
+	if in != nil { // a packet that a controller resumes starts afresh
+		past = 0
+	}
+	t := &x.dp.states
+	x.dp.memo.Lock()
+	defer x.dp.memo.Unlock()
+	s := t.byKey[stateKey{x.bridge, x.key.InPort, x.carried, step, past, string(x.identity)}]
 	if s == nil {
-		key.rest = string(t.identity)
-		s = &State{stateKey: key, metadata: slices.Clone(metadata), stack: stack, actionSet: actionSet, frames: frames, packetIn: in}
-		t.add(s)
+		s = &State{
+			stateKey: stateKey{x.bridge, x.key.InPort, x.carried, step, past, string(x.identity)},
+			frozen:   frozen{slices.Clone(metadata), stack, actionSet, frames, in},
+		}
+		if t.add(s); past != 0 {
+			x.dp.pin(past)
+		}
 	}
-	s.lastUsed = t.round
+	if in == nil {
+		x.depend(tagLeadsToState.of(0, s.id))
+	}
+	s.lastUsed = t.sweeps
 	x.result.States = append(x.result.States, s)
 	return s
 }
@@ -123,16 +147,36 @@ func appendIdentity(b []byte, metadata []flow.Term, stack *stackEntry, actionSet
 }
 
 func (t *stateTable) add(s *State) {
-	s.id = StableID(s.bridge.Name, fmt.Sprint(s.inPort, s.carried), s.rest)
-	for s.id == 0 || t.byID[s.id] != nil {
+	s.name = stableHash(s.bridge.Name, fmt.Sprint(s.inPort, s.carried), s.rest)
+	if s.past != 0 {
+		s.name = stableMix(s.name, uint64(s.past))
+	}
+	t.file(s, cmp.Or(t.inherited[s.name], uint32(s.name)))
+}
+
+// file enters a state under the first free ID from the given one on.
+func (t *stateTable) file(s *State, id uint32) {
+	for s.id = id; s.id == 0 || t.byID[s.id] != nil; {
 		s.id++
+	}
+	if s.Recirculates() {
+		t.recirculating++
 	}
 	t.byKey[s.stateKey], t.byID[s.id] = s, s
 	t.linger(s)
 }
 
+func (t *stateTable) remove(s *State) {
+	if delete(t.byID, s.id); t.byKey[s.stateKey] == s {
+		delete(t.byKey, s.stateKey)
+	}
+	if s.Recirculates() {
+		t.recirculating--
+	}
+}
+
 func (t *stateTable) linger(s *State) {
-	if s.lastUsed = t.round; !s.listed {
+	if s.lastUsed = t.sweeps; !s.listed {
 		s.listed, t.idle = true, append(t.idle, s)
 	}
 }
@@ -153,6 +197,17 @@ func (s *State) overlay(key *flow.Key) {
 
 // ID returns the recirculation ID, or the cookie of the upcall.
 func (s *State) ID() uint32 { return s.id }
+
+// Name is a hash of what the state stands for. Its low half is the ID, unless that was taken or renewed.
+func (s *State) Name() uint64 { return s.name }
+
+// Tags returns those of the translations that lead to a recirculation, and that go on from it.
+func (s *State) Tags() (leading, following Tag) {
+	return tagLeadsToState.of(0, s.id), tagState.of(0, s.id)
+}
+
+// State returns the state that has an ID, or nil.
+func (dp *Datapath) State(id uint32) *State { return dp.states.byID[id] }
 
 // Recirculates reports whether the state is that of a packet that the forwarder looks up again.
 func (s *State) Recirculates() bool { return s.packetIn == nil }
@@ -177,15 +232,15 @@ func (dp *Datapath) Release(states []*State) {
 // should be called about twice a second.
 func (dp *Datapath) ExpireStates() {
 	t := &dp.states
-	t.round++
+	t.sweeps++
 	dp.expirePauses()
+	dp.expirePins()
 	t.idle = slices.DeleteFunc(t.idle, func(s *State) bool {
-		if s.holders == 0 && t.round-s.lastUsed <= lingerRounds {
+		if s.holders == 0 && t.sweeps-s.lastUsed <= lingerSweeps {
 			return false
 		}
 		if s.listed = false; s.holders == 0 {
-			delete(t.byKey, s.stateKey)
-			delete(t.byID, s.id)
+			t.remove(s)
 			dp.Invalidate(tagState.of(0, s.id))
 		}
 		return true

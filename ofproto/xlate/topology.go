@@ -6,6 +6,7 @@ import (
 	"maps"
 	"math/rand/v2"
 	"slices"
+	"sync"
 
 	"github.com/dpdkswitchd/dpdkswitchd/internal/datapath"
 	"github.com/dpdkswitchd/dpdkswitchd/internal/net/flow"
@@ -36,12 +37,18 @@ type Datapath struct {
 	invalid    []Tag
 	allInvalid bool
 
-	x translation // reused
+	rounds rounds
+	own    *Translator
+	result Result // of own
+
+	// memo guards what translations themselves fill in: states, compiled groups, sorted ports and routes.
+	memo sync.Mutex
 }
 
 // NewDatapath returns a datapath without bridges.
 func NewDatapath() *Datapath {
 	dp := &Datapath{hosts: map[string]*Port{}, devices: map[datapath.PortID]*Port{}, patches: map[string]*Port{}, states: newStateTable()}
+	dp.own = dp.NewTranslator()
 	dp.Tunnels, dp.Routes = tunnel.NewTable[*Port](dp.Invalidate), route.NewTable(route.Kernel{}, dp.Invalidate)
 	return dp
 }
@@ -56,8 +63,6 @@ func (dp *Datapath) Host(name string) *Port { return dp.hosts[name] }
 type Bridge struct {
 	Name string
 	Set  *table.Set
-	// View, unless nil, is the version of Set that translations go by instead of the latest.
-	View *table.Version
 	// Normal is its learning switch. Call Changed when it gains or loses mirrors or protected ports.
 	Normal *normal.Switch
 	// Learn carries out the flow mod of a learn action.
@@ -74,6 +79,11 @@ type Bridge struct {
 	ports            map[openflow.Port]*Port
 	sorted           []*Port // nil when out of date
 	groups           map[uint32]*compiledGroup
+
+	turnovers  []turnover // the oldest first
+	remembered bool       // in rounds.remembering
+	crossed    crossed
+	deferred   deferred
 }
 
 // Port is what a translation knows of an OpenFlow port. Change one in place, and
@@ -191,6 +201,8 @@ func (b *Bridge) invalidatePort(p *Port) {
 }
 
 func (b *Bridge) sortedPorts() []*Port {
+	b.dp.memo.Lock()
+	defer b.dp.memo.Unlock()
 	if b.sorted == nil {
 		b.sorted = slices.SortedFunc(maps.Values(b.ports), func(p, q *Port) int { return cmp.Compare(p.Number, q.Number) })
 	}
@@ -208,15 +220,6 @@ func (b *Bridge) SetMissToController(wanted bool) {
 
 // TableChanged notes that a table's miss setting has changed.
 func (b *Bridge) TableChanged(id uint8) { b.dp.Invalidate(b.tag(tagMiss, uint32(id))) }
-
-// GroupChanged notes that a group was added, changed or deleted.
-func (b *Bridge) GroupChanged(id uint32) {
-	delete(b.groups, id)
-	b.dp.Invalidate(b.tag(tagGroup, id))
-}
-
-// MeterChanged notes that a meter was added or deleted.
-func (b *Bridge) MeterChanged(id uint32) { b.dp.Invalidate(b.tag(tagMeter, id)) }
 
 // Changed notes a change that may affect any packet.
 func (b *Bridge) Changed() { b.dp.InvalidateAll() }
@@ -236,6 +239,7 @@ const (
 	tagGroup
 	tagMeter
 	tagState
+	tagLeadsToState
 	tagLive
 )
 

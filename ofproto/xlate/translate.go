@@ -33,8 +33,10 @@ const (
 type translation struct {
 	dp     *Datapath
 	now    time.Time
-	result Result
+	result *Result
 	trace  *Trace // usually nil
+	past   Round  // unless zero, the packet goes by the tables from before it
+	draft  draft
 
 	packetState
 	writes
@@ -52,6 +54,7 @@ type translation struct {
 	reads     flow.Key // zero between accesses
 	footprint classifier.Footprint
 	sets      recentSets
+	identity  []byte
 	ownKey    flow.Key // the forwarder's key for a packet of the control process
 }
 
@@ -94,17 +97,48 @@ type carried struct {
 	bare     bool             // the packet has no Ethernet header; see encap.go
 }
 
-// Translate translates a key of the forwarder. It keeps key in the result.
+// Translator has the scratch space for one translation at a time. Several may work
+// at once, while nothing changes the datapath.
+type Translator struct{ x translation }
+
+// NewTranslator returns one.
+func (dp *Datapath) NewTranslator() *Translator { return &Translator{translation{dp: dp}} }
+
+// Translate translates a key of the forwarder. It keeps key in the result, whose memory it reuses.
+func (t *Translator) Translate(key *flow.Key, now time.Time, result *Result) {
+	t.x.begin(key, now, result)
+	t.x.arrive()
+	t.x.end()
+}
+
+// Translate is that of the datapath's own translator.
 func (dp *Datapath) Translate(key *flow.Key, now time.Time) *Result {
+	dp.own.Translate(key, now, &dp.result)
+	return &dp.result
+}
+
+// TranslatePast is Translate by the tables from before the running round, for one packet and all its later stages.
+func (dp *Datapath) TranslatePast(key *flow.Key, now time.Time) *Result {
 	x := dp.begin(key, now, nil)
+	x.past, x.result.Uncacheable = dp.rounds.latest, true
 	x.arrive()
 	return x.end()
 }
 
+// draft is the version that an open transaction builds.
+type draft struct {
+	bridge  *Bridge
+	version table.Version
+}
+
 // PacketOut translates a controller's actions for a packet. The key has the
-// frame's headers, and the pipeline fields that the controller gave.
-func (b *Bridge) PacketOut(key *flow.Key, actions []openflow.Action, now time.Time) *Result {
+// frame's headers, and the pipeline fields that the controller gave. Given an open
+// transaction, the packet sees that one's changes so far.
+func (b *Bridge) PacketOut(key *flow.Key, actions []openflow.Action, within *table.Txn, now time.Time) *Result {
 	x := b.dp.beginOwn(b, key, now, nil)
+	if within != nil {
+		x.draft = draft{b, within.Version()}
+	}
 	x.reason, x.injected = openflow.ReasonPacketOut, true
 	x.run(actions)
 	x.finishPipeline()
@@ -112,8 +146,14 @@ func (b *Bridge) PacketOut(key *flow.Key, actions []openflow.Action, now time.Ti
 }
 
 func (dp *Datapath) begin(key *flow.Key, now time.Time, trace *Trace) *translation {
-	x := &dp.x
-	x.dp, x.now, x.trace = dp, now, trace
+	x := &dp.own.x
+	x.begin(key, now, &dp.result)
+	x.trace = trace
+	return x
+}
+
+func (x *translation) begin(key *flow.Key, now time.Time, result *Result) {
+	x.now, x.result, x.trace, x.past, x.draft = now, result, nil, 0, draft{}
 	x.result.reset(key)
 	x.packetState = packetState{}
 	x.discardWrites()
@@ -123,12 +163,11 @@ func (dp *Datapath) begin(key *flow.Key, now time.Time, trace *Trace) *translati
 	copy(x.key.Words()[:flow.WordTunID], key.Words()[:])
 	x.key.ActsetOutput.Set(uint32(openflow.PortUnset))
 	x.fixed[flow.WordInPort] = allBits
-	return x
 }
 
 // beginOwn starts on a packet of the control process, given as the pipeline sees it.
 func (dp *Datapath) beginOwn(b *Bridge, key *flow.Key, now time.Time, trace *Trace) *translation {
-	own := &dp.x.ownKey
+	own := &dp.own.x.ownKey
 	*own = flow.Key{}
 	copy(own.Words()[:flow.WordTunID], key.Words()[:])
 	own.Words()[flow.WordInPort] = 0
@@ -242,7 +281,7 @@ func (x *translation) step() bool {
 }
 
 func (x *translation) end() *Result {
-	r := &x.result
+	r := x.result
 	if x.failed {
 		r.Actions = append(r.Actions[:0], datapath.Drop{Reason: x.failure})
 		r.Effects, r.Changes, r.States = r.Effects[:0], r.Changes[:0], r.States[:0]

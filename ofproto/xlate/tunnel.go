@@ -98,7 +98,9 @@ func (x *translation) encapsulate(port *Port, maxLen uint32) {
 }
 
 func (x *translation) findUnderlay(q route.Query) (Underlay, bool) {
+	x.dp.memo.Lock()
 	u, err := x.dp.FindUnderlay(q)
+	x.dp.memo.Unlock()
 	x.depend(x.dp.Routes.Tag())
 	x.depend(x.dp.Routes.QueryTag(q))
 	x.depend(x.dp.Routes.DeviceTag(u.Device))

@@ -17,12 +17,6 @@ func (p *Pipeline) ApplyCommands() {
 	if p.now < p.parked.restUntil {
 		return
 	}
-	if p.applySlice(); p.paused {
-		p.servePause()
-	}
-}
-
-func (p *Pipeline) applySlice() {
 	for n := 0; n < commandSlice && p.commands.Ready() && p.hasRoom(); n++ {
 		p.apply(p.commands.Next())
 	}
@@ -30,7 +24,7 @@ func (p *Pipeline) applySlice() {
 		p.warm()
 	}
 	if p.Applied != nil {
-		p.Applied(p.paused)
+		p.Applied()
 	}
 	p.flush()
 	p.shared.OldestParked.Store(p.parked.oldest)
@@ -56,14 +50,10 @@ func (p *Pipeline) apply(kind datapath.Kind, message []uint64) {
 		p.answer(answer)
 	case datapath.KindGreet:
 		p.greet()
-	case datapath.KindResend:
-		p.resend()
 	case datapath.KindExecute:
 		if p.number == datapath.KernelWorker {
 			p.executeMessage(message)
 		}
-	case datapath.KindPause, datapath.KindProceed:
-		p.paused = kind == datapath.KindPause
 	case datapath.KindMeter:
 		meter, _ := datapath.Split[datapath.MeterMessage](message)
 		p.setMeter(meter)

@@ -42,7 +42,7 @@ type Pipeline struct {
 	VLANs      int
 	DisableEMC bool
 	// Applied, unless nil, is called after commands, before control learns that they were carried out.
-	Applied func(paused bool)
+	Applied func()
 
 	io     IO
 	memory *datapath.Memory
@@ -59,7 +59,6 @@ type Pipeline struct {
 	commands datapath.Reader
 	misses   *datapath.FairWriter
 	upcalls  *datapath.FairWriter
-	paused   bool // see servePause
 	sentUp   bool
 
 	packets  []flow.Packet // a stack: the burst, then copies

@@ -16,11 +16,6 @@ type commands struct {
 	reached     uint64 // every worker has read this far, at least
 	serial      uint32 // of the newest megaflow
 	beforeFlush func() // may be nil
-
-	// While deferring, commands wait here.
-	deferring     bool
-	deferred      []deferredCommand
-	deferredWords []uint64
 }
 
 func newCommands(s *session, beforeFlush func()) commands {
@@ -47,9 +42,6 @@ func (c *commands) look() {
 
 // reserve returns room for a command of that many words, waiting for the workers if the ring is full.
 func (c *commands) reserve(kind datapath.Kind, words int) []uint64 {
-	if c.deferring {
-		return c.reserveDeferred(kind, words)
-	}
 	for looked := false; ; looked = true {
 		if message := c.writer.Reserve(kind, words, c.reached); message != nil {
 			return message
@@ -66,11 +58,6 @@ func (c *commands) reserve(kind datapath.Kind, words int) []uint64 {
 
 // enter notes in the catalog that the last command adds one megaflow and removes another. Either may be zero.
 func (c *commands) enter(added, removed datapath.FlowID) {
-	if c.deferring {
-		last := &c.deferred[len(c.deferred)-1]
-		last.added, last.removed = added, removed
-		return
-	}
 	entries := &c.session.memory.Catalog.Entries
 	if added != 0 {
 		entries[added].Begin(c.writer.Position())

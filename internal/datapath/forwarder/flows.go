@@ -49,7 +49,6 @@ func (f *flows) attach(s *session) {
 	f.megaflows, f.ids, f.activity = nil, newIDs(), activity{}
 	f.readCatalog()
 	f.attached.Store(s)
-	f.reserve(datapath.KindProceed, 0) // an earlier control process may have died during a pause
 	for id, config := range f.meters {
 		f.sendMeter(id, config)
 	}

@@ -9,3 +9,6 @@ func Lines(base unsafe.Pointer, offsets []uintptr) { lines(base, offsets) }
 
 // ToWrite is Lines for lines that another core may hold, and that are about to be written.
 func ToWrite(base unsafe.Pointer, offsets []uintptr) { toWrite(base, offsets) }
+
+// Of prefetches the cache line at which an object begins.
+func Of[T any](object *T) { lines(unsafe.Pointer(object), []uintptr{0}) }
