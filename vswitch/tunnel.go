@@ -17,10 +17,12 @@ import (
 )
 
 var tunnelListeners = map[string]tunnel.Listener{
-	"vxlan":  {Type: flow.VXLAN, Port: tunnel.VXLANPort},
-	"geneve": {Type: flow.Geneve, Port: tunnel.GenevePort},
-	"gre":    {Type: flow.GRE},
-	"ip6gre": {Type: flow.GRE},
+	"vxlan":     {Type: flow.VXLAN, Port: tunnel.VXLANPort},
+	"geneve":    {Type: flow.Geneve, Port: tunnel.GenevePort},
+	"gre":       {Type: flow.GRE},
+	"ip6gre":    {Type: flow.GRE},
+	"erspan":    {Type: flow.ERSPAN},
+	"ip6erspan": {Type: flow.ERSPAN},
 }
 
 // tunnelTypes are the types of interface, beside patch, that have no device.
@@ -42,6 +44,7 @@ var (
 	keyDontFragment = declare(interfaceOptions, "df_default", boolean, tunnelTypes...)
 	keyChecksum     = declare(interfaceOptions, "csum", boolean, tunnelTypes...)
 	keyEgressMark   = declare(interfaceOptions, "egress_pkt_mark", number32, tunnelTypes...)
+	keySequence     = declare(interfaceOptions, "seq", boolean, "gre", "ip6gre", "erspan", "ip6erspan")
 )
 
 // missingTunnelOptions names the options that ask for a missing feature, unless
@@ -50,7 +53,6 @@ var (
 var missingTunnelOptions = []struct{ key, harmless, feature string }{
 	{"packet_type", "legacy_l2", "a tunnel without Ethernet inside"},
 	{"exts", "", "a VXLAN extension"},
-	{"seq", "false", "a GRE sequence number"},
 	{"psk", "", "IPsec"}, {"remote_cert", "", "IPsec"}, {"remote_name", "", "IPsec"},
 }
 
@@ -161,9 +163,12 @@ func tunnelConfig(r row) (*tunnel.Config, error) {
 		DontFragment: keyDontFragment.or(r, true),
 	}
 	// Receivers drop IPv6 packets whose UDP checksum is zero, unless told not to (RFC 6935).
-	c.Checksum, c.ChecksumIPv6 = keyChecksum.of(r), keyChecksum.or(r, c.Type != flow.GRE)
+	c.Checksum, c.ChecksumIPv6 = keyChecksum.of(r), keyChecksum.or(r, c.Type.OverUDP())
+	c.Sequence = keySequence.of(r)
 	c.Mark, c.SetMark, _ = keyEgressMark.read(r)
-	if c.Type != flow.GRE {
+	if c.Type == flow.ERSPAN {
+		c.ERSPAN = erspanConfig(r, &errs)
+	} else if c.Type.OverUDP() {
 		c.Port = uint16(strictly(keyTunnelPort, r, int(c.Port), &errs))
 	}
 	if c.Local.IsUnspecified() {

@@ -77,6 +77,11 @@ func (x *translation) encapsulate(port *Port, maxLen uint32) {
 		x.drop(datapath.DropNoHeadroom)
 		return
 	}
+	if !h.Sendable() {
+		x.note("the flows did not set tun_erspan_ver to 1 or 2 for port %s", port.Name)
+		x.drop(datapath.DropBadTunnelHeader)
+		return
+	}
 	x.depend(x.dp.Neighbors.Tag(u.Hop))
 	next := x.dp.Neighbors.Find(u.Hop)
 	resolved := next != nil && next.Resolved
@@ -119,6 +124,7 @@ func (x *translation) outerHeader(c *tunnel.Config, q route.Query, u *Underlay) 
 		Listener:  c.Listener,
 		IPHeaders: packet.IPHeaders{SrcMAC: u.Port.MAC, Src: u.Src, Dst: q.Dst, TOS: c.TOS, TTL: c.TTL, DontFragment: c.DontFragment},
 		Key:       c.OutKey.Value, HasKey: c.OutKey.Present, Checksum: c.Checksum, OAM: k.TunFlags.Get()&flow.TunOAM != 0,
+		Sequence: c.Sequence, ERSPAN: c.ERSPAN.For(k),
 	}
 	if c.OutKey.FromFlow {
 		h.Key = uint32(k.TunID.Get())
@@ -178,7 +184,7 @@ func (x *translation) terminate(port *Port) bool {
 	}
 	proto := read(x, &k.IPProto)
 	i := slices.IndexFunc(dp.Tunnels.Listeners(), func(l tunnel.Listener) bool {
-		if l.Type == flow.GRE {
+		if !l.Type.OverUDP() {
 			return proto == packet.ProtoGRE
 		}
 		return proto == packet.ProtoUDP && x.equals16(&k.L4Dst, l.Port)
@@ -209,8 +215,10 @@ func (x *translation) ipSource() netip.Addr {
 func (x *translation) leaveTunnel() {
 	k, raw, mask := &x.key, x.result.Key, &x.result.Mask
 	// The pipeline takes the tunnel's fields for granted, so the megaflow matches them all.
-	end := flow.WordTunOpts
-	if raw.TunIPv4Dst != (flow.IPv4{}) {
+	end := flow.WordTunERSPAN
+	if raw.TunType == flow.ERSPAN {
+		end = flow.WordTunOpts
+	} else if raw.TunIPv4Dst != (flow.IPv4{}) {
 		end = flow.WordTunIPv6
 	}
 	for w := flow.WordTunID; w < end; w++ {
