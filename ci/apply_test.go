@@ -14,7 +14,6 @@ import (
 	"github.com/google/go-cmp/cmp"
 
 	"github.com/dpdkswitchd/dpdkswitchd/ci/harness"
-	"github.com/dpdkswitchd/dpdkswitchd/ofproto/openflow/corpus"
 )
 
 // tool runs dpdkswitchd on a host, and checks its exit status and that it printed each of the texts.
@@ -122,33 +121,6 @@ func TestApplyChangesOnlyWhatIsItsOwn(t *testing.T) {
 		t.Errorf("pruning left %s", flowsOf(s))
 	}
 	apply("bridges: []", "--prune", 0, "-1 bridge")
-}
-
-func TestExportReadsBack(t *testing.T) {
-	t.Parallel()
-	from, to := harness.StartOVS(t), harness.Start(t)
-	from.AddBridge("br0", "datapath_type=dummy", "stp_enable=true")
-	from.AddPort("br0", "odd name#1", 1, "type=dummy")
-	from.Ofctl("add-tlv-map", "br0", "{class=1,type=2,len=4}->tun_metadata0,{class=3,type=4,len=12}->tun_metadata1")
-	from.Ofctl("add-meter", "br0", corpus.Meters[0])
-	for _, group := range corpus.Groups("15") {
-		from.Ofctl("-O", "OpenFlow15", "add-group", "br0", group)
-	}
-	declare(from.Host, strings.Join(corpus.Flows("15"), "\n"))
-	from.Ofctl("-O", "OpenFlow15", "add-flows", "br0", "switch.yaml")
-	file := tool(from.Host, "export", 0)
-	for _, s := range []*harness.Switch{from, to} {
-		declare(s.Host, file)
-	}
-	tool(from.Host, "apply --dry-run --prune switch.yaml", 0, "up to date")
-	tool(to.Host, "apply switch.yaml", 0, "applied")
-	if got, want := strings.Count(flowsOf(to), "actions="), len(corpus.Flows("15")); got != want {
-		t.Errorf("got %d flows, want %d", got, want)
-	}
-	_, want, _ := strings.Cut(file, "bridges:")
-	if _, got, _ := strings.Cut(tool(to.Host, "export", 0), "bridges:"); got != want {
-		t.Error(cmp.Diff(want, got))
-	}
 }
 
 func TestRunAppliesItsConfig(t *testing.T) {

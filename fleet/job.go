@@ -17,16 +17,19 @@ import (
 // job takes one switch through the steps of Apply.
 type job struct {
 	session
-	file  *manifest.Row
-	prune bool
+	Options
+	file    *manifest.Row
+	watched bool // someone will apply the file again when the switch comes back from a stop
 
 	plan      *rowPlan
 	pipelines []*pipeline
-	original  map[string]contents // each bridge before anything was changed
-	devices   []*ovsdb.Row        // and each interface
-	undo      []client.Operation  // reverses what the database has taken
-	changed   bool                // something has been sent that abort must take back
-	guessed   bool                // the pipelines were planned with spare port numbers
+	extras    extraPlan
+	holds     map[ovsdb.UUID]string // of each row before anything was changed
+	original  map[string]contents   // each bridge before anything was changed
+	devices   []*ovsdb.Row          // and each interface
+	undo      []client.Operation    // reverses what the database has taken
+	changed   bool                  // something has been sent that abort must take back
+	guessed   bool                  // the pipelines were planned with spare port numbers
 	outcome   Outcome
 }
 
@@ -47,7 +50,7 @@ func (j *job) survey(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	if j.plan, err = planRows(&j.session, j.file, j.prune); err != nil {
+	if j.plan, err = planRows(&j.session, j.file, j.Prune); err != nil {
 		return err
 	}
 	trial := slices.Concat(j.plan.early, j.plan.late, []client.Operation{{"op": "abort"}})
@@ -57,66 +60,91 @@ func (j *job) survey(ctx context.Context) error {
 	if err := j.planPipelines(ctx, true); err != nil {
 		return err
 	}
+	if err := j.foresee(ctx); err != nil {
+		return err
+	}
+	j.holds = map[ovsdb.UUID]string{}
+	for _, row := range j.holdable() {
+		j.holds[row.UUID()] = holdOf(row)
+	}
 	j.original, j.devices = map[string]contents{}, j.rows.Rows(manifest.InterfaceTable)
 	for _, p := range j.pipelines {
 		if p.conn != nil {
-			j.original[p.want.Name] = p.found
+			j.original[p.want.Name] = contents{objects: p.found.objects[len(p.owed):]}
 		}
 	}
 	return nil
 }
 
-// planPipelines compares the bridges that the file declares, or that an earlier
-// one left objects on. If ahead, the database has yet to change.
-func (j *job) planPipelines(ctx context.Context, ahead bool) error {
-	var pipelines []*pipeline
+// wantedBridges returns those of the file, and an empty one for each other that stays.
+func (j *job) wantedBridges() []*manifest.Row {
 	wanted := slices.Clone(j.file.Children[manifest.BridgeTable])
 	for _, have := range j.bridges() {
 		if !j.plan.doomed[have.UUID()] && !slices.ContainsFunc(wanted, func(want *manifest.Row) bool { return want.Name == nameOf(have) }) {
 			wanted = append(wanted, manifest.NewRow(manifest.BridgeTable, nameOf(have)))
 		}
 	}
-	for _, want := range wanted {
+	return wanted
+}
+
+// planPipelines compares the bridges that the file declares, or that an earlier
+// one left objects on. If ahead, the database has yet to change.
+func (j *job) planPipelines(ctx context.Context, ahead bool) error {
+	var pipelines []*pipeline
+	for _, want := range j.wantedBridges() {
 		have := j.bridge(want.Name)
+		version, versionErr := versionOf(ovsdb.Keys[string](toBe(want, have, "protocols")))
 		// A bridge whose tables may be emptied is read too, so that they can be put back.
-		_, unreachable := j.openFlowTarget(have)
-		atRisk := j.plan.flushes && have != nil && unreachable == nil
-		if len(want.Objects) == 0 && len(readLedger(have, objectLedger)) == 0 && !j.prune && !atRisk {
+		atRisk := (j.plan.flushes || holdOf(have) != "") && j.reaches(have) && versionErr == nil
+		declared := len(want.Objects)+len(want.Extras) > 0 || want.NoDefaultFlow
+		if !declared && len(readLedger(have, objectLedger)) == 0 && !j.Prune && !atRisk {
 			continue
+		} else if versionErr != nil {
+			return fmt.Errorf("bridge %q: %w", want.Name, versionErr)
 		}
-		if ahead && unreachable != nil && len(want.Children[manifest.ControllerTable]) > 0 {
-			have = nil // the file may be about to give it a controller that listens
+		p := &pipeline{want: want, codec: &openflow.Codec{Version: version}}
+		ports := j.portNames(want, have, ahead)
+		// The file may be about to give it a controller that listens, or another version.
+		if now, _ := versionOf(have.Texts("protocols")); ahead && (!j.reaches(have) || now == 0) {
+			have = nil
 		}
-		p, err := j.planPipeline(ctx, want, have, j.portNames(want, j.bridge(want.Name), ahead))
-		if err != nil {
+		if err := j.planPipeline(ctx, p, have, ports); err != nil {
 			return err
 		}
 		pipelines = append(pipelines, p)
 	}
 	j.pipelines = pipelines
-	return nil
+	return j.planExtras(ctx, ahead)
 }
 
-func (j *job) planPipeline(ctx context.Context, want *manifest.Row, have *ovsdb.Row, ports map[string]openflow.Port) (p *pipeline, err error) {
-	p = &pipeline{want: want, codec: &openflow.Codec{Version: openflow.V15}}
+func (j *job) planPipeline(ctx context.Context, p *pipeline, have *ovsdb.Row, ports map[string]openflow.Port) (err error) {
 	if have != nil {
 		if p.conn, err = j.channel(ctx, have); err != nil {
-			return nil, err
+			return err
 		}
-		if p.found, err = dump(ctx, p.conn); err != nil {
-			return nil, p.explain(err)
+		if p.found, err = j.dump(ctx, p.want.Name, p.conn); err != nil {
+			return p.explain(err)
 		}
 		p.codec = &p.conn.Codec
 	}
-	if j.prune && p.found.unreadable > 0 {
-		return nil, fmt.Errorf("bridge %q has %d flows with fields or actions that are not supported, so they cannot be pruned", want.Name, p.found.unreadable)
+	if j.Prune && p.found.unreadable > 0 {
+		return fmt.Errorf("bridge %q has %d flows with fields or actions that are not supported, so they cannot be pruned", p.want.Name, p.found.unreadable)
 	}
-	objects, err := compile(want, p.codec, ports)
+	if owed := defaultFlow(p.codec); j.owesDefault(have, p.found) && index(p.found.objects)[owed.id] == nil {
+		p.owed, p.found.objects = []edit{{owed, '+'}}, slices.Insert(p.found.objects, 0, owed)
+	}
+	objects, err := compile(p.want, p.codec, ports)
 	if err != nil {
-		return nil, err
+		return err
 	}
 	p.syntax = j.syntax(have, p.codec)
-	return p, p.compare(objects, readLedger(have, objectLedger), j.prune)
+	if err := p.compare(objects, readLedger(have, objectLedger), j.Prune); err != nil {
+		return err
+	}
+	if i := slices.IndexFunc(p.bundle, func(e edit) bool { return e.as10 && e.sign != '-' }); i >= 0 && !j.own {
+		return p.bundle[i].line.Errorf("this switch cannot take an %s%v in a bundle; add it there with ovs-ofctl", word10, p.bundle[i].kind)
+	}
+	return nil
 }
 
 // syntax writes a bridge's ports under the names of their interfaces.
@@ -178,11 +206,11 @@ func (j *job) commitRows(ctx context.Context, operations, undo []client.Operatio
 
 // prepare makes the bridges and ports, as flows cannot be staged without their numbers.
 func (j *job) prepare(ctx context.Context) error {
-	if len(j.plan.early) == 0 && !j.guessed {
+	if len(j.plan.early) == 0 && !j.guessed && !slices.ContainsFunc(j.pipelines, func(p *pipeline) bool { return p.conn == nil }) {
 		return nil
 	}
 	j.closeChannels() // a bridge may drop them on a change of its settings
-	if err := j.commitRows(ctx, j.plan.early, j.plan.undo); err != nil {
+	if err := j.commitRows(ctx, slices.Concat(j.plan.early, j.earlyHolds()), j.plan.undo); err != nil {
 		return err
 	}
 	for _, bridge := range j.bridges() {
@@ -199,27 +227,13 @@ func (j *job) prepare(ctx context.Context) error {
 	return j.planPipelines(ctx, false)
 }
 
-// ledgerEdits returns the operations that give each bridge a ledger, and those that undo them.
-func (j *job) ledgerEdits(next func(p *pipeline, present ledger) ledger) (operations, undo []client.Operation) {
-	var edits rowPlan
-	for _, p := range j.pipelines {
-		if bridge := j.bridge(p.want.Name); bridge != nil {
-			edits.set(bridge, ledgerColumn+":"+objectLedger, ledgerValue(next(p, readLedger(bridge, objectLedger))))
-		}
-	}
-	return edits.early, edits.undo
-}
-
 // stage streams the bundles. The ledgers learn of the new objects first, so that a crash orphans none.
 func (j *job) stage(ctx context.Context) error {
-	operations, undo := j.ledgerEdits(func(p *pipeline, present ledger) ledger { return union(present, p.owned) })
+	operations, undo := j.ledgerEdits(false)
 	if err := j.commitRows(ctx, operations, undo); err != nil {
 		return err
 	}
 	for _, p := range j.pipelines {
-		if p.conn == nil {
-			return fmt.Errorf("bridge %q cannot be reached over OpenFlow; give it a controller that listens", p.want.Name)
-		}
 		j.changed = j.changed || len(p.before) > 0
 		if err := p.stage(ctx); err != nil {
 			return err
@@ -230,6 +244,9 @@ func (j *job) stage(ctx context.Context) error {
 
 // seal closes the bundles, which shows that each is still there now that the slowest switch is ready.
 func (j *job) seal(ctx context.Context) error {
+	if err := j.commitRows(ctx, j.lateHolds(), nil); err != nil {
+		return err
+	}
 	for _, p := range j.pipelines {
 		if err := p.control(ctx, openflow.BundleCloseRequest); err != nil {
 			return err
@@ -238,7 +255,13 @@ func (j *job) seal(ctx context.Context) error {
 	return nil
 }
 
+const stillHeld = "ports that come or go may pass nothing until a file is applied"
+
 func (j *job) commit(ctx context.Context) error {
+	if err := j.writeExtras(ctx, false); err != nil {
+		j.outcome.Notes = append(j.outcome.Notes, "it has the new bridges, ports and settings, but its old flows and groups; "+stillHeld)
+		return err
+	}
 	var failures []error
 	var has []string
 	for _, p := range j.pipelines {
@@ -254,12 +277,15 @@ func (j *job) commit(ctx context.Context) error {
 	}
 	err := errors.Join(failures...)
 	if err == nil {
-		operations, _ := j.ledgerEdits(func(p *pipeline, _ ledger) ledger { return p.owned })
-		if err = j.transact(ctx, append(operations, j.plan.late...)); err == nil {
+		err = j.writeExtras(ctx, true)
+	}
+	if err == nil {
+		operations, _ := j.ledgerEdits(true)
+		if err = j.transact(ctx, slices.Concat(operations, j.setHolds(j.lastingHold), j.plan.late)); err == nil {
 			return nil
 		}
 	}
-	j.outcome.Notes = slices.Concat(j.outcome.Notes, []string{"it has the new bridges, ports and settings, and may still have those to be removed"}, has)
+	j.outcome.Notes = slices.Concat(j.outcome.Notes, []string{"it has the new bridges, ports and settings, and may still have those to be removed; " + stillHeld}, has)
 	return err
 }
 
@@ -286,20 +312,24 @@ func (j *job) abort(ctx context.Context) error {
 			}
 		}
 	}
-	return nil
+	return j.transact(ctx, j.setHolds(func(row *ovsdb.Row) string { return j.holds[row.UUID()] }))
 }
 
 // refill puts back the flows and groups that a change of fail mode or controllers took from a bridge.
 func (j *job) refill(ctx context.Context, exactly bool) error {
 	for name, original := range j.original {
 		bridge := j.bridge(name)
-		if _, unreachable := j.openFlowTarget(bridge); !j.plan.flushes || bridge == nil || unreachable != nil {
+		if !j.plan.flushes || !j.reaches(bridge) {
 			continue
 		}
 		conn, err := j.channel(ctx, bridge)
+		if err != nil {
+			return err
+		}
+		now, err := j.dump(ctx, name, conn)
 		if err == nil {
 			p := pipeline{want: manifest.NewRow(manifest.BridgeTable, name), conn: conn, codec: &conn.Codec}
-			err = p.refill(ctx, original, exactly)
+			err = p.refill(ctx, original, now, exactly)
 		}
 		if err != nil {
 			return err
@@ -310,7 +340,7 @@ func (j *job) refill(ctx context.Context, exactly bool) error {
 
 // restoreNumbers gives each port that was reopened the number by which the old flows know it.
 func (j *job) restoreNumbers(ctx context.Context) error {
-	var requests rowPlan
+	requests := newRowPlan(&j.session, false)
 	for _, old := range j.devices {
 		_, numbered := portNumber(old)
 		if now := j.rows.Row(manifest.InterfaceTable, old.UUID()); numbered && now != nil && !now.Get("ofport").Equal(old.Get("ofport")) {

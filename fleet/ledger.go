@@ -11,12 +11,13 @@ import (
 )
 
 // A switch remembers what Apply made, so that any client can later remove
-// exactly that: in two keys of external_ids, and in the cookie of each flow that
+// exactly that: in keys of external_ids, and in the cookie of each flow that
 // the file gave none.
 const (
 	ledgerColumn  = "external_ids"
 	settingLedger = manifest.Bookkeeping + "applied"  // wholeRow, COLUMN or COLUMN:KEY
 	objectLedger  = manifest.Bookkeeping + "openflow" // of a bridge: markedFlows, or the ids of objects
+	extraLedger   = manifest.Bookkeeping + "extras"   // KIND:KEY
 
 	wholeRow    = "row"
 	markedFlows = "flows"

@@ -1,7 +1,6 @@
 package fleet
 
 import (
-	"context"
 	"crypto/sha256"
 	"encoding/base64"
 	"errors"
@@ -14,7 +13,6 @@ import (
 	"github.com/dpdkswitchd/dpdkswitchd/fleet/manifest"
 	"github.com/dpdkswitchd/dpdkswitchd/internal/net/flow"
 	"github.com/dpdkswitchd/dpdkswitchd/ofproto/openflow"
-	ofclient "github.com/dpdkswitchd/dpdkswitchd/ofproto/openflow/client"
 )
 
 // object is a flow, group, meter or tunnel option, as the messages that make and remove it.
@@ -27,6 +25,7 @@ type object struct {
 	removeTwin          []byte // for a flow that a dump cannot tell from the one that 1.0 makes of the same text
 
 	rank   uint32        // orders the objects of a kind for a reader
+	as10   bool          // it has the meaning that OpenFlow 1.0 gives it, and no later version
 	marked bool          // a flow that has Cookie
 	needs  []string      // the ids of the groups and meters that it uses
 	line   manifest.Line // if it comes from a file
@@ -62,23 +61,44 @@ const lastingFlags = ^(openflow.FlowCheckOverlap | openflow.FlowResetCounts)
 
 const untaggedMask = 0x1fff
 
+// word10 begins the line of a flow or group that is to be read as OpenFlow 1.0 would.
+const word10 = "openflow10 "
+
+// encoding returns the codec for an object's actions.
+func encoding(c *openflow.Codec, as10 bool) *openflow.Codec {
+	if !as10 {
+		return c
+	}
+	return &openflow.Codec{Version: c.Version, TLV: c.TLV, Keep10: true}
+}
+
+func removal(fm *openflow.FlowMod) *openflow.FlowMod {
+	return &openflow.FlowMod{Command: openflow.FlowDeleteStrict, FlowFilter: fm.FlowFilter, Priority: fm.Priority, BufferID: openflow.NoBuffer}
+}
+
+// flowID goes into ledgers, so it must not depend on the connection's version.
+func flowID(c *openflow.Codec, fm *openflow.FlowMod) string {
+	sum := sha256.Sum256((&openflow.Codec{Version: openflow.V15, TLV: c.TLV}).Append(nil, 0, removal(fm)))
+	return "flow:" + base64.RawURLEncoding.EncodeToString(sum[:12])
+}
+
 // flowObject takes over fm. One that comes from a file gets Cookie, unless it has its own.
-func flowObject(c *openflow.Codec, fm *openflow.FlowMod, fromFile bool) *object {
-	o := &object{kind: manifest.Flow, needs: settle(fm.Actions), marked: fm.NewCookie == Cookie || fromFile && fm.NewCookie == 0}
+func flowObject(c *openflow.Codec, fm *openflow.FlowMod, fromFile, may10 bool) *object {
+	o := &object{
+		kind: manifest.Flow, id: flowID(c, fm), needs: settle(fm.Actions), as10: may10 && fm.Needs10(c.TLV),
+		marked: fm.NewCookie == Cookie || fromFile && fm.NewCookie == 0,
+	}
 	if o.marked {
 		fm.NewCookie = Cookie
 	}
-	o.add = c.Append(nil, 0, fm)
+	o.add = encoding(c, o.as10).Append(nil, 0, fm)
 	o.modify, o.rank = o.add, uint32(fm.Table)<<16|uint32(^fm.Priority)
 	if fm.Flags &= lastingFlags; o.marked {
 		fm.NewCookie = 0
 	}
-	o.content = string(c.Append(nil, 0, fm))
-	*fm = openflow.FlowMod{Command: openflow.FlowDeleteStrict, FlowFilter: fm.FlowFilter, Priority: fm.Priority, BufferID: openflow.NoBuffer}
+	o.content = string(encoding(c, o.as10).Append(nil, 0, fm))
+	*fm = *removal(fm)
 	o.remove = c.Append(nil, 0, fm)
-	// The id goes into ledgers, so it must not depend on the connection's version.
-	sum := sha256.Sum256((&openflow.Codec{Version: openflow.V15, TLV: c.TLV}).Append(nil, 0, fm))
-	o.id = "flow:" + base64.RawURLEncoding.EncodeToString(sum[:12])
 	if tci := &fm.Match.Mask.VLANTCI; fm.Match.Key.VLANTCI.Get() == 0 && tci.Get()&untaggedMask == untaggedMask {
 		tci.Set(0xffff)
 		o.removeTwin = (&openflow.Codec{Version: c.Version, TLV: c.TLV, WholeTCI: true}).Append(nil, 0, fm)
@@ -86,16 +106,17 @@ func flowObject(c *openflow.Codec, fm *openflow.FlowMod, fromFile bool) *object 
 	return o
 }
 
-func groupObject(c *openflow.Codec, g *openflow.GroupDesc) *object {
+func groupObject(c *openflow.Codec, g *openflow.GroupDesc, may10 bool) *object {
+	as10 := may10 && g.Needs10()
 	message := func(command openflow.GroupCommand, g openflow.GroupDesc) []byte {
-		return c.Append(nil, 0, &openflow.GroupMod{Command: command, GroupDesc: g, CommandBucket: openflow.BucketAll})
+		return encoding(c, as10).Append(nil, 0, &openflow.GroupMod{Command: command, GroupDesc: g, CommandBucket: openflow.BucketAll})
 	}
 	var needs []string
 	for _, b := range g.Buckets {
 		needs = append(needs, settle(b.Actions)...)
 	}
 	o := &object{
-		kind: manifest.Group, needs: needs, id: objectID(manifest.Group, g.ID), rank: g.ID,
+		kind: manifest.Group, needs: needs, id: objectID(manifest.Group, g.ID), rank: g.ID, as10: as10,
 		add: message(openflow.GroupAdd, *g), modify: message(openflow.GroupModify, *g), remove: message(openflow.GroupDelete, openflow.GroupDesc{ID: g.ID}),
 	}
 	o.content = string(o.add)
@@ -129,7 +150,12 @@ func (o *object) text(c *openflow.Codec, s openflow.Syntax) string {
 	if o.line.Text != "" {
 		return o.line.Text
 	}
-	// 1.0 is lenient with actions that do not suit their match, so a switch may hold such a flow.
+	if o.as10 {
+		plain := *o
+		plain.as10 = false
+		return word10 + plain.text(c, s)
+	}
+	// Open vSwitch may report a flow whose actions no longer suit its match.
 	m, err := c.DecodeUnchecked([]byte(o.content))
 	switch m := m.(type) {
 	case *openflow.FlowMod:
@@ -147,67 +173,24 @@ func (o *object) text(c *openflow.Codec, s openflow.Syntax) string {
 	return fmt.Sprintf("# %s cannot be shown: %v", o.id, err)
 }
 
-// contents is what a bridge holds, in the order of the kinds.
-type contents struct {
-	objects    []*object
-	unreadable int // flows that use what this program lacks
+// defaultFlow returns the flow that a standalone bridge makes for itself.
+func defaultFlow(c *openflow.Codec) *object {
+	fm := &openflow.FlowMod{FlowFilter: *openflow.AllFlows(), BufferID: openflow.NoBuffer, Actions: []openflow.Action{&openflow.Output{Port: openflow.PortNormal}}}
+	fm.Table = 0
+	return flowObject(c, fm, false, false)
 }
 
-// dump reads a bridge, and gives the connection its tunnel options.
-func dump(ctx context.Context, conn *ofclient.Conn) (all contents, err error) {
-	c := &conn.Codec
-	var groups []openflow.GroupDesc
-	err = ofclient.Request(ctx, conn, &openflow.TLVTableRequest{}, func(r *openflow.TLVTableReply) {
-		c.TLV = r.Map
-		for t := range r.Map.All() {
-			all.objects = append(all.objects, optionObject(c, t))
-		}
-	})
-	err = errors.Join(err, ofclient.Request(ctx, conn, &openflow.MeterConfigRequest{ID: openflow.MeterAll}, func(r *openflow.MeterConfigReply) {
-		for i := range r.Meters {
-			all.objects = append(all.objects, meterObject(c, &r.Meters[i]))
-		}
-	}))
-	if err != nil {
-		return all, err
-	}
-	err = ofclient.Request(ctx, conn, &openflow.GroupDescRequest{ID: openflow.GroupAll}, func(r *openflow.GroupDescReply) {
-		for _, g := range r.Groups {
-			if last := len(groups) - 1; last >= 0 && groups[last].ID == g.ID {
-				groups[last].Buckets = append(groups[last].Buckets, g.Buckets...)
-			} else {
-				groups = append(groups, g)
-			}
-		}
-	})
-	if err != nil {
-		return all, err
-	}
-	for i := range groups {
-		all.objects = append(all.objects, groupObject(c, &groups[i]))
-	}
-	fm := new(openflow.FlowMod)
-	err = ofclient.Request(ctx, conn, &openflow.FlowStatsRequest{FlowFilter: *openflow.AllFlows()}, func(r *openflow.FlowDump) {
-		all.unreadable += r.Unreadable
-		for _, f := range r.Flows {
-			*fm = openflow.FlowMod{
-				FlowFilter: *openflow.AllFlows(), Priority: f.Priority, NewCookie: f.Cookie, IdleTimeout: f.IdleTimeout, HardTimeout: f.HardTimeout,
-				Importance: f.Importance, Flags: f.Flags, BufferID: openflow.NoBuffer, Actions: f.Actions,
-			}
-			fm.Table, fm.Match = f.Table, *f.Match
-			all.objects = append(all.objects, flowObject(c, fm, false))
-		}
-	})
-	return all, err
+func syntaxFor(ports map[string]openflow.Port) openflow.Syntax {
+	return openflow.Syntax{Wary: true, Suggestions: slices.Sorted(maps.Keys(ports)), PortByName: func(name string) (openflow.Port, bool) {
+		port, ok := ports[name]
+		return port, ok
+	}}
 }
 
 // compile turns a bridge's lines into objects, and adds their tunnel options to the codec's.
 func compile(bridge *manifest.Row, c *openflow.Codec, ports map[string]openflow.Port) (objects []*object, err error) {
 	lines := map[string]int{}
-	syntax := openflow.Syntax{Suggestions: slices.Sorted(maps.Keys(ports)), PortByName: func(name string) (openflow.Port, bool) {
-		port, ok := ports[name]
-		return port, ok
-	}}
+	syntax := syntaxFor(ports)
 	for kind := range manifest.NumKinds {
 		for _, line := range bridge.Objects[kind] {
 			syntax.TLV = c.TLV
@@ -215,14 +198,8 @@ func compile(bridge *manifest.Row, c *openflow.Codec, ports map[string]openflow.
 			switch {
 			case err != nil:
 				return nil, line.Errorf("%w", err)
-			case len(o.add) == 0 || len(o.add) > openflow.MaxMessageLen-bundleOverhead:
-				return nil, line.Errorf("this %v is too long for one OpenFlow message", kind)
 			case lines[o.id] != 0:
 				return nil, line.Errorf("this %v would replace the one on line %d", kind, lines[o.id])
-			}
-			// What the switch would refuse, for this version, is better found now.
-			if _, err := c.Decode(o.add); err != nil {
-				return nil, line.Errorf("%w", err)
 			}
 			o.line, lines[o.id], objects = line, line.Line, append(objects, o)
 		}
@@ -234,7 +211,23 @@ const bundleOverhead = 24
 
 var errNeedsLaterVersion = errors.New("the bridge's protocols column must allow OpenFlow15 for this")
 
+// parse also finds what the switch would refuse, for this version.
 func parse(kind manifest.Kind, text string, c *openflow.Codec, s openflow.Syntax) (*object, error) {
+	o, err := parseText(kind, text, c, s)
+	switch {
+	case err != nil:
+		return nil, err
+	case len(o.add) == 0 || len(o.add) > openflow.MaxMessageLen-bundleOverhead:
+		return nil, fmt.Errorf("this %v is too long for one OpenFlow message", kind)
+	}
+	if _, err = c.Decode(o.add); errors.Is(err, openflow.ErrMatchInconsistent) && !o.as10 {
+		err = fmt.Errorf("%w; match the protocol that the action needs, or begin the line with %q to skip it for other packets", err, word10)
+	}
+	return o, err
+}
+
+func parseText(kind manifest.Kind, text string, c *openflow.Codec, s openflow.Syntax) (*object, error) {
+	text, may10 := strings.CutPrefix(text, word10)
 	switch kind {
 	case manifest.Flow:
 		fm, err := s.ParseFlow(text)
@@ -243,7 +236,7 @@ func parse(kind manifest.Kind, text string, c *openflow.Codec, s openflow.Syntax
 		} else if fm.Importance != 0 && c.Version < openflow.V14 {
 			return nil, errNeedsLaterVersion
 		}
-		return flowObject(c, fm, true), nil
+		return flowObject(c, fm, true, may10), nil
 	case manifest.Group:
 		m, err := s.ParseGroup(text)
 		if err != nil {
@@ -251,7 +244,7 @@ func parse(kind manifest.Kind, text string, c *openflow.Codec, s openflow.Syntax
 		} else if m.Selection.Method != "" && c.Version < openflow.V15 {
 			return nil, errNeedsLaterVersion
 		}
-		return groupObject(c, &m.GroupDesc), nil
+		return groupObject(c, &m.GroupDesc, may10), nil
 	case manifest.Meter:
 		m, err := s.ParseMeter(text)
 		if err != nil {

@@ -35,6 +35,9 @@ type pipeline struct {
 	codec  *openflow.Codec
 	syntax openflow.Syntax
 	found  contents
+	wanted []*object
+	// owed is the default flow, if a hold kept the bridge from making it. It counts as found, and leads the bundle.
+	owed []edit
 
 	// Only flows and groups can be in a bundle.
 	before []edit // new meters and tunnel options
@@ -49,6 +52,7 @@ type pipeline struct {
 
 // compare finds the edits that turn what was found into the wanted objects.
 func (p *pipeline) compare(wanted []*object, old ledger, prune bool) error {
+	p.wanted = wanted
 	found, kept := index(p.found.objects), index(wanted)
 	p.owned = ledger{}
 	removals := p.removals(kept, found, old, prune)
@@ -120,7 +124,11 @@ func (p *pipeline) removals(kept, found map[string]*object, old ledger, prune bo
 	for _, o := range p.found.objects {
 		foreign := !o.marked && !old[o.id]
 		// A standalone bridge makes its own flow, which goes only if the file takes over the flows.
-		if kept[o.id] == nil && foreign && (!prune || !declaresFlows && p.isDefault(o)) {
+		stays := !prune
+		if p.isDefault(o) {
+			stays = !p.want.NoDefaultFlow && (!prune || !declaresFlows)
+		}
+		if kept[o.id] == nil && foreign && stays {
 			keep(o)
 		}
 	}
@@ -176,6 +184,9 @@ func (p *pipeline) send(ctx context.Context, edits []edit, bundled bool) error {
 }
 
 func (p *pipeline) control(ctx context.Context, request openflow.BundleControlType) error {
+	if len(p.owed)+len(p.bundle) == 0 {
+		return nil // no bundle is opened for nothing
+	}
 	return p.explain(ofclient.Request[openflow.BundleControl](ctx, p.conn, &openflow.BundleControl{Type: request, Flags: bundleFlags}, nil))
 }
 
@@ -203,34 +214,33 @@ func (p *pipeline) stage(ctx context.Context) error {
 	if err := p.control(ctx, openflow.BundleOpenRequest); err != nil {
 		return err
 	}
-	return p.send(ctx, p.bundle, true)
+	return p.send(ctx, slices.Concat(p.owed, p.bundle), true)
 }
 
 // isDefault reports whether the object is the flow that a standalone bridge makes for itself.
 func (p *pipeline) isDefault(o *object) bool {
-	return o.rank == 0xffff && o.text(p.codec, p.syntax) == "priority=0 actions=NORMAL"
+	return o.rank == 0xffff && !o.marked && o.content == defaultFlow(p.codec).content
 }
 
 // refill puts back what a bridge lost when a change of its settings emptied its
 // tables. Unless exactly is set, the default flow is left to the bridge.
-func (p *pipeline) refill(ctx context.Context, original contents, exactly bool) error {
-	now, err := dump(ctx, p.conn)
-	if err != nil {
-		return err
-	}
+func (p *pipeline) refill(ctx context.Context, original, now contents, exactly bool) error {
 	before, after := index(original.objects), index(now.objects)
-	var edits []edit
 	for _, o := range now.objects {
 		if exactly && before[o.id] == nil && p.isDefault(o) {
-			edits = append(edits, edit{o, '-'})
+			p.record(edit{o, '-'})
 		}
 	}
 	for _, o := range inDependencyOrder(original.objects, before) {
-		if after[o.id] == nil && (exactly || !p.isDefault(o)) {
-			edits = append(edits, edit{o, '+'})
+		if have := after[o.id]; (have == nil || p.isDefault(have)) && (exactly || !p.isDefault(o)) {
+			p.record(edit{o, '+'})
 		}
 	}
-	return p.send(ctx, edits, false)
+	// In one bundle, or a flow that allows could be back before the one that forbids.
+	if err := p.stage(ctx); err != nil {
+		return err
+	}
+	return p.control(ctx, openflow.BundleCommitRequest)
 }
 
 // unstage removes the meters and tunnel options that stage added.

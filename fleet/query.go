@@ -110,8 +110,7 @@ func (s *session) ask(ctx context.Context, names []string) (answers []Answer) {
 
 // portStats returns nothing for a bridge that offers no way in, or no version that the client has.
 func (s *session) portStats(ctx context.Context, bridge *ovsdb.Row) (map[openflow.Port]openflow.PortStats, error) {
-	protocols := bridge.Texts("protocols")
-	if _, err := s.openFlowTarget(bridge); err != nil || len(protocols) > 0 && slices.Max(protocols) < openflow.V13.String() {
+	if _, err := versionOf(bridge.Texts("protocols")); err != nil || !s.reaches(bridge) {
 		return nil, nil
 	}
 	conn, err := s.channel(ctx, bridge)

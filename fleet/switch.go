@@ -10,7 +10,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"net"
 	"path/filepath"
 	"slices"
 	"strings"
@@ -29,8 +28,9 @@ import (
 type Switch struct {
 	Name     string
 	Database stream.Target
-	Keys     *stream.TLS   // for ssl:
-	Timeout  time.Duration // of each step
+	Keys     *stream.TLS     // for ssl:
+	Timeout  time.Duration   // of each step
+	Values   manifest.Values // of an inventory, if the switch comes from one
 }
 
 // ParseSwitch reads [NAME=]TARGET, where TARGET is a run directory or the address of a database.
@@ -62,6 +62,8 @@ func (s *Switch) step(ctx context.Context, f func(context.Context) error) error 
 type session struct {
 	Switch
 	db       *client.Client
+	schema   *ovsdb.Schema
+	own      bool // it is this switch, and relays control commands
 	rows     *client.Monitor
 	channels map[string]*ofclient.Conn
 }
@@ -72,9 +74,16 @@ func (s *session) open(ctx context.Context) error {
 		return err
 	}
 	s.db, s.channels = client.New(socket), map[string]*ofclient.Conn{}
-	s.rows, err = s.db.Monitor(ctx, vswitch.DatabaseName, map[string]client.Interest{
-		manifest.SwitchTable: {}, manifest.BridgeTable: {}, manifest.PortTable: {}, manifest.InterfaceTable: {}, manifest.ControllerTable: {},
-	})
+	if s.schema, err = s.db.Schema(ctx, vswitch.DatabaseName); err != nil {
+		return err
+	}
+	_, err = relay(s.db)(ctx, false, "version", nil)
+	s.own = err == nil
+	tables := map[string]client.Interest{}
+	for _, table := range s.schema.Tables {
+		tables[table.Name] = client.Interest{}
+	}
+	s.rows, err = s.db.Monitor(ctx, vswitch.DatabaseName, tables)
 	if err == nil && s.root() == nil {
 		return errors.New(`the database has no Open_vSwitch row; run "ovs-vsctl init"`)
 	}
@@ -108,14 +117,13 @@ func (s *session) children(parent *ovsdb.Row, table string) (rows []*ovsdb.Row) 
 	if parent == nil {
 		return nil
 	}
-	for _, link := range manifest.Links[parent.Table().Name] {
-		for _, id := range parent.Refs(link.Column) {
-			if row := s.rows.Row(table, id); row != nil {
-				rows = append(rows, row)
+	for _, link := range manifest.Links(parent.Table().Name) {
+		if link.Table == table {
+			for _, child := range s.linked(parent, link) {
+				rows = append(rows, child.row)
 			}
 		}
 	}
-	slices.SortFunc(rows, func(a, b *ovsdb.Row) int { return strings.Compare(nameOf(a), nameOf(b)) })
 	return rows
 }
 
@@ -144,40 +152,6 @@ func portNumber(device *ovsdb.Row) (openflow.Port, bool) {
 }
 
 const logicalName = "iface-id"
-
-// channel connects to a bridge: beside a database's Unix socket through its
-// management socket, and otherwise through a controller that listens.
-func (s *session) channel(ctx context.Context, bridge *ovsdb.Row) (*ofclient.Conn, error) {
-	name := nameOf(bridge)
-	if c, ok := s.channels[name]; ok {
-		return c, nil
-	}
-	target, err := s.openFlowTarget(bridge)
-	if err != nil {
-		return nil, err
-	}
-	c, err := ofclient.Dial(ctx, target, s.Keys)
-	if err != nil {
-		return nil, fmt.Errorf("bridge %q: %w", name, err)
-	}
-	s.channels[name] = c
-	return c, nil
-}
-
-func (s *session) openFlowTarget(bridge *ovsdb.Row) (string, error) {
-	if s.Database.Transport == stream.Unix {
-		return "unix:" + filepath.Join(filepath.Dir(s.Database.Address), nameOf(bridge)+".mgmt"), nil
-	}
-	host, _, _ := net.SplitHostPort(s.Database.Address)
-	for _, controller := range s.children(bridge, manifest.ControllerTable) {
-		if t, err := stream.Parse(nameOf(controller), stream.OpenFlowPort, ""); err == nil && t.Passive && t.Transport == s.Database.Transport {
-			_, port, _ := net.SplitHostPort(t.Address)
-			return string(t.Transport) + ":" + net.JoinHostPort(host, port), nil
-		}
-	}
-	return "", fmt.Errorf("bridge %q cannot be reached over OpenFlow; give it a controller that listens, such as p%s:%d",
-		nameOf(bridge), s.Database.Transport, stream.OpenFlowPort)
-}
 
 // transact commits operations, if there are any, and waits until the switch has acted on them.
 func (s *session) transact(ctx context.Context, operations []client.Operation) error {

@@ -22,8 +22,8 @@ var (
 	tableHeader   = []string{"SWITCH", "BRIDGE", "INTERFACE", "IFACE-ID", "OFPORT", "STATE", "RX-PACKETS", "TX-PACKETS", "RX-DROPS", "TX-DROPS", "ERROR"}
 )
 
-func counterCells(counters map[string]uint64) (cells []string) {
-	for _, name := range tableCounters {
+func counterCells(names []string, counters Counters) (cells []string) {
+	for _, name := range names {
 		if n, ok := counters[name]; ok {
 			cells = append(cells, strconv.FormatUint(n, 10))
 		} else {
@@ -44,7 +44,7 @@ func (t *Table) Add(batch []Answer) {
 		if a.Number > 0 {
 			cells[4] = strconv.FormatInt(a.Number, 10)
 		}
-		lines = append(lines, append(append(cells, counterCells(a.Counters)...), cmp.Or(a.Error, a.Silence)))
+		lines = append(lines, append(append(cells, counterCells(tableCounters, a.Counters)...), cmp.Or(a.Error, a.Silence)))
 		for name, n := range a.Counters {
 			t.total[name] += n
 		}
@@ -58,7 +58,7 @@ func (t *Table) Add(batch []Answer) {
 // Finish prints the totals of several interfaces.
 func (t *Table) Finish() {
 	if t.rows > 1 {
-		t.print([][]string{append([]string{"total", "", "", "", "", ""}, counterCells(t.total)...)})
+		t.print([][]string{append([]string{"total", "", "", "", "", ""}, counterCells(tableCounters, t.total)...)})
 	}
 }
 
@@ -72,7 +72,7 @@ func (t *Table) print(lines [][]string) {
 	for _, cells := range lines {
 		var line strings.Builder
 		for i, cell := range cells {
-			if i < len(tableHeader)-1 {
+			if i < len(t.widths)-1 {
 				cell = cmp.Or(cell, "-")
 			}
 			fmt.Fprintf(&line, "%-*s  ", t.widths[i], printable(cell))

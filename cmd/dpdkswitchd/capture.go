@@ -22,9 +22,10 @@ const wholeFrames = 1 << 16
 
 type captureOptions struct {
 	capture.Request
-	runDir, file, direction string
-	drops                   bool
-	count                   uint
+	target          switchFlags
+	file, direction string
+	drops           bool
+	count           uint
 }
 
 func init() {
@@ -38,13 +39,13 @@ func init() {
 		RunE:    func(cmd *cobra.Command, args []string) error { return o.run(cmd, strings.Join(args, " ")) },
 	}
 	flags := cmd.Flags()
-	flags.StringVar(&o.runDir, "rundir", defaultRunDir(), "the switch's run `directory`")
 	flags.StringArrayVarP(&o.Ports, "interface", "i", nil, "the `name` of an interface or bond; repeatable (default every device)")
 	flags.StringVarP(&o.direction, "direction", "Q", "", "in, out or inout, as the switch sees it (default inout, or none with --drops)")
 	flags.BoolVar(&o.drops, "drops", false, "capture dropped frames, with their reasons")
 	flags.StringVarP(&o.file, "write", "w", "", "write pcapng to this `file`, or with - to standard output")
 	flags.UintVarP(&o.count, "count", "c", 0, "stop after so many frames")
 	flags.Uint32VarP(&o.SnapLen, "snapshot-length", "s", 0, "keep so many `bytes` of each frame in the file (default all)")
+	o.target.register(cmd)
 	root.AddCommand(cmd)
 }
 
@@ -72,13 +73,19 @@ func (o *captureOptions) run(cmd *cobra.Command, filter string) error {
 	if err := o.complete(filter); err != nil {
 		return err
 	}
+	s, err := o.target.one()
+	if err != nil {
+		return err
+	} else if s.RunDir() == "" {
+		return errors.New("frames are captured on the switch's own host; run this there, as in: ssh HOST dpdkswitchd capture -w - > FILE")
+	}
 	ctx, stop := signal.NotifyContext(cmd.Context(), syscall.SIGINT, syscall.SIGTERM)
 	defer stop()
 	context.AfterFunc(ctx, stop) // a second signal ends the process at once
 	var write capture.Writer
 	var file *os.File
 	var frames, lost uint64
-	err := capture.Run(ctx, o.runDir, o.Request, func(batch capture.Batch) (err error) {
+	err = capture.Run(ctx, s.RunDir(), o.Request, func(batch capture.Batch) (err error) {
 		if write == nil { // only now, so that a refused capture leaves an older file alone
 			if write, file, err = o.open(cmd.OutOrStdout()); err != nil {
 				return err

@@ -15,13 +15,6 @@ import (
 	"github.com/dpdkswitchd/dpdkswitchd/internal/sys/unixctl"
 )
 
-// switchClient adds --rundir to a subcommand that talks to the running switch.
-func switchClient(cmd *cobra.Command) *unixctl.Client {
-	client := new(unixctl.Client)
-	cmd.Flags().StringVar(&client.RunDir, "rundir", defaultRunDir(), "the running switch's `directory`, $OVS_RUNDIR by default")
-	return client
-}
-
 // remoteCommand makes cmd run a control command, the fixed words and then its arguments.
 func remoteCommand(cmd *cobra.Command, fixed ...string) *cobra.Command {
 	client := switchClient(cmd)

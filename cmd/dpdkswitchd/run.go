@@ -41,6 +41,7 @@ type daemon struct {
 	config         string
 	metricsAddress string
 
+	startup    startupFile
 	log        *zap.Logger
 	levels     *logging.Levels
 	packets    *forwarder.Forwarder // nil if no database describes a switch
@@ -237,6 +238,9 @@ func (d *daemon) newSwitch(db *ovsdb.Database, databases *dbservice.Service) (*v
 		d.log.Error("the forwarder logs only to standard error", zap.Error(err))
 	}
 
+	if d.startup = d.readConfig(); d.startup.err != nil && !d.adopted {
+		return nil, d.startup.err
+	}
 	openflow := ofproto.New(ofproto.Options{
 		Flows: packets.Flows(), Legacy: packets.Legacy(), Rehearse: packets.Rehearse, FlushConntrack: vswitch.ConntrackFlusher(packets),
 		Log: d.log.Named("ofproto"), RunDir: d.runDir, Version: version(), TestClock: os.Getenv("DPDKSWITCHD_TEST_CLOCK") == "1",
@@ -250,7 +254,9 @@ func (d *daemon) newSwitch(db *ovsdb.Database, databases *dbservice.Service) (*v
 	d.vitalLocks = append(d.vitalLocks, func() { openflow.Megaflows() }, func() { db.View(func(ovsdb.View) {}) })
 	openflow.Register(d.commands)
 
-	sw, err := vswitch.New(vswitch.Options{DB: db, Forwarder: packets, OpenFlow: openflow, TLS: databases.TLS(), RunDir: d.runDir, Log: d.log})
+	sw, err := vswitch.New(vswitch.Options{
+		DB: db, Forwarder: packets, OpenFlow: openflow, TLS: databases.TLS(), RunDir: d.runDir, Awaited: d.startup.awaited(), Log: d.log,
+	})
 	if err != nil {
 		return nil, err
 	}

@@ -10,6 +10,9 @@ import (
 )
 
 func init() {
+	root.Version = version()
+	cobra.AddTemplateFunc("versionText", versionText)
+	root.SetVersionTemplate("{{versionText}}")
 	root.AddCommand(&cobra.Command{
 		Use:   "version",
 		Short: "Print the version, and DPDK's",

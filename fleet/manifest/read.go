@@ -1,68 +1,25 @@
 package manifest
 
 import (
-	"bytes"
-	"errors"
-	"fmt"
-	"io"
-	"os"
 	"slices"
+	"strconv"
 	"strings"
 
 	"go.yaml.in/yaml/v3"
 
 	"github.com/dpdkswitchd/dpdkswitchd/internal/sys/spelling"
 	"github.com/dpdkswitchd/dpdkswitchd/ovsdb"
+	"github.com/dpdkswitchd/dpdkswitchd/vswitch"
 )
-
-// MaxSize is the most bytes that a file may have, and that its aliases may expand to.
-const MaxSize = 128 << 20
-
-// Load reads a file, or standard input for "-".
-func Load(path string) (*Row, error) {
-	file := os.Stdin
-	if path != "-" {
-		var err error
-		if file, err = os.Open(path); err != nil {
-			return nil, err
-		}
-		defer file.Close()
-	}
-	text, err := io.ReadAll(io.LimitReader(file, MaxSize+1))
-	if err != nil {
-		return nil, err
-	}
-	return Parse(path, text)
-}
-
-// Parse reads YAML or JSON. Path is only for messages. It checks all but the
-// OpenFlow objects, whose meaning depends on a switch's ports.
-func Parse(path string, text []byte) (*Row, error) {
-	if len(text) > MaxSize {
-		return nil, fmt.Errorf("%s is larger than %d MiB; load that many flows through OpenFlow", path, MaxSize>>20)
-	}
-	var document, second yaml.Node
-	decoder := yaml.NewDecoder(bytes.NewReader(text))
-	err := decoder.Decode(&document)
-	switch {
-	case errors.Is(err, io.EOF):
-		return nil, fmt.Errorf(`%s is empty; to declare a switch with nothing on it, write "bridges: []"`, path)
-	case err != nil:
-		return nil, fmt.Errorf("%s: %w", path, err)
-	case !errors.Is(decoder.Decode(&second), io.EOF):
-		return nil, fmt.Errorf("%s has something after its first YAML document; join them into one", path)
-	}
-	r := &reader{path: path, names: map[[2]string]int{}}
-	root := r.row(SwitchTable, document.Content[0])
-	return root, r.err
-}
 
 // reader keeps the first error, and then reads no further.
 type reader struct {
-	path  string
-	err   error
-	names map[[2]string]int // the line on which each table has each name
-	size  int               // of what has been read, counting each use of an alias
+	*Document
+	values      Values
+	err         error
+	names       map[[2]string]int // the line on which each table has each name
+	size        int               // of what has been read, counting each use of an alias
+	lastComment int               // the offset at which one was last found
 }
 
 func (r *reader) at(n *yaml.Node) Position { return Position{r.path, n.Line} }
@@ -70,6 +27,12 @@ func (r *reader) at(n *yaml.Node) Position { return Position{r.path, n.Line} }
 func (r *reader) fail(n *yaml.Node, format string, args ...any) {
 	if r.err == nil {
 		r.err = r.at(n).Errorf(format, args...)
+	}
+}
+
+func (r *reader) check(n *yaml.Node, err error) {
+	if err != nil {
+		r.fail(n, "%w", err)
 	}
 }
 
@@ -117,36 +80,49 @@ func (r *reader) members(n *yaml.Node, what string) (members []member) {
 	return members
 }
 
-func (r *reader) text(n *yaml.Node, what string) string {
-	if n = r.open(n); n.Kind != yaml.ScalarNode || isNull(n) {
-		r.fail(n, "%s needs a single value; put quotes around one that has punctuation", what)
+func (r *reader) scalar(n *yaml.Node, what string) *yaml.Node {
+	if n = r.open(n); isNull(n) {
+		r.fail(n, `%s has no value; give it one, or write "" for empty text`, what)
+	} else if n.Kind != yaml.ScalarNode {
+		r.fail(n, "%s needs a single value; check the indentation, and put quotes around a value that has punctuation", what)
 	}
-	return n.Value
+	return n
+}
+
+func (r *reader) text(n *yaml.Node, what string) string {
+	return r.expand(r.at(n), r.scalar(n, what).Value)
 }
 
 func (r *reader) newRow(table, name string, n *yaml.Node) *Row {
 	row := NewRow(table, name)
 	row.Position = r.at(n)
-	if name == "" && table != SwitchTable {
-		r.fail(n, "every %s needs a %s", strings.ToLower(table), idColumn(table))
+	if column := NameColumn(table); column == "target" || Named(table) {
+		if name == "" {
+			r.fail(n, "every %s needs a %s", Noun(table), column)
+		}
+		r.unique(row, n)
 	}
-	if line, twice := r.names[[2]string{table, name}]; twice {
-		r.fail(n, "the %s %q is declared twice, first on line %d", strings.ToLower(table), name, line)
-	}
-	r.names[[2]string{table, name}] = n.Line
 	return row
+}
+
+func (r *reader) unique(row *Row, n *yaml.Node) {
+	if line, twice := r.names[[2]string{row.Table, row.Name}]; twice {
+		r.fail(n, "the %s %q is declared twice, first on line %d", Noun(row.Table), row.Name, line)
+	}
+	r.names[[2]string{row.Table, row.Name}] = n.Line
 }
 
 // row reads keys and values, or just a name.
 func (r *reader) row(table string, n *yaml.Node) *Row {
 	var name string
 	var members []member
-	if r.open(n).Kind == yaml.ScalarNode && table != SwitchTable {
-		name = r.text(n, idColumn(table))
+	nameColumn := NameColumn(table)
+	if r.open(n).Kind == yaml.ScalarNode && nameColumn != "" {
+		name = r.text(n, nameColumn)
 	} else {
-		members = r.members(n, "the "+strings.ToLower(table))
+		members = r.members(n, "the "+Noun(table))
 	}
-	if i := slices.IndexFunc(members, func(m member) bool { return m.key == idColumn(table) }); i >= 0 {
+	if i := slices.IndexFunc(members, func(m member) bool { return m.key == nameColumn && m.key != "" }); i >= 0 {
 		name = r.text(members[i].value, members[i].key)
 		members = slices.Delete(members, i, i+1)
 	}
@@ -165,54 +141,125 @@ func (r *reader) row(table string, n *yaml.Node) *Row {
 			r.unknown(m, rows)
 		}
 	}
-	row := rows[len(rows)-1]
-	r.complete(row, n)
-	return row
+	for _, row := range rows {
+		r.complete(row, n)
+	}
+	return rows[len(rows)-1]
 }
 
 // member reports whether the row has such a key.
 func (r *reader) member(row *Row, m member) bool {
-	link := slices.IndexFunc(Links[row.Table], func(l Link) bool { return l.Key == m.key })
+	link := slices.IndexFunc(Links(row.Table), func(l Link) bool { return l.Key == m.key })
 	switch kind := slices.Index(kindKeys, m.key); {
 	case link >= 0:
-		table := Links[row.Table][link].Table
-		for _, n := range r.list(m.value) {
-			row.Children[table] = append(row.Children[table], r.row(table, n))
-		}
+		r.children(row, Links(row.Table)[link], m)
 	case kind >= 0 && row.Table == BridgeTable:
 		row.Objects[Kind(kind)] = r.lines(m)
+	case m.key == defaultFlowKey && row.Table == BridgeTable:
+		row.NoDefaultFlow = !r.boolean(m.value, m.key)
+	case slices.Contains(Extras[row.Table], Extra(m.key)):
+		row.Extras[Extra(m.key)] = r.lines(m)
 	case slices.Contains(settable(row.Table), m.key):
-		row.Values[m.key] = r.value(row, schema().Table(row.Table).Column(m.key), m)
+		row.Values[m.key] = r.value(row, m)
 	default:
 		return false
 	}
 	return true
 }
 
+func (r *reader) children(parent *Row, link Link, m member) {
+	var rows []*Row
+	if link.Shape == Keyed {
+		rows = r.keyed(schema().Table(parent.Table).Column(link.Column).Type.Key, link, m)
+	} else {
+		for _, n := range r.list(m.value) {
+			row := r.row(link.Table, n)
+			if rows = append(rows, row); link.Shape == List && NameColumn(link.Table) == "" {
+				row.Name = IndexName(link.Table, row.Get)
+				r.unique(row, n)
+			}
+		}
+	}
+	if link.Shape == Single && isNull(r.open(m.value)) {
+		r.fail(m.at, "%s has no value; give it keys, or write [] for none", m.key)
+	} else if link.Shape == Single && len(rows) > 1 {
+		r.fail(m.at, "a %s has at most one %s", Noun(parent.Table), m.key)
+	} else if len(rows) > 0 {
+		r.check(m.at, vswitch.CheckColumn(parent.Table, link.Column))
+	}
+	parent.Children[link.Table] = rows
+}
+
+func (r *reader) keyed(key ovsdb.BaseType, link Link, column member) (rows []*Row) {
+	seen := map[string]bool{}
+	for _, m := range r.members(column.value, column.key) {
+		row := r.row(link.Table, m.value)
+		if row.Name = m.key; key.Atomic == ovsdb.Integer {
+			row.Name = strconv.FormatInt(r.integer(m.at, "a key of "+column.key, key), 10)
+		}
+		if seen[row.Name] {
+			r.fail(m.at, "%q is given twice", row.Name)
+		}
+		rows, seen[row.Name] = append(rows, row), true
+	}
+	return rows
+}
+
+// keys lists all that a row of the table may have.
+func keys(table string) []string {
+	all := slices.Clone(settable(table))
+	if column := NameColumn(table); column != "" {
+		all = append(all, column)
+	}
+	for _, link := range Links(table) {
+		all = append(all, link.Key)
+	}
+	for _, extra := range Extras[table] {
+		all = append(all, string(extra))
+	}
+	if table == BridgeTable {
+		all = append(append(all, kindKeys...), defaultFlowKey)
+	}
+	return all
+}
+
 func (r *reader) unknown(m member, rows []*Row) {
 	var valid []string
 	for _, row := range rows {
-		valid = append(append(valid, idColumn(row.Table)), settable(row.Table)...)
-		for _, link := range Links[row.Table] {
-			valid = append(valid, link.Key)
-		}
-		if row.Table == BridgeTable {
-			valid = append(valid, kindKeys...)
-		}
-		if c := schema().Table(row.Table).Column(m.key); c != nil && m.key != "controller" {
-			r.fail(m.at, "a file cannot set %s: the switch writes it, or it refers to other rows", m.key)
+		valid = append(valid, keys(row.Table)...)
+		if c := schema().Table(row.Table).Column(m.key); c != nil && IsStatus(c) {
+			r.fail(m.at, "a file cannot set %s: the switch writes it", m.key)
 		}
 	}
-	r.fail(m.at, "%w", spelling.Unknown(m.key, "a key of the "+strings.ToLower(rows[len(rows)-1].Table), valid))
+	noun := Noun(rows[len(rows)-1].Table)
+	for _, table := range []string{BridgeTable, PortTable, InterfaceTable, SwitchTable} {
+		if slices.Contains(keys(table), m.key) {
+			r.fail(m.at, "%q is a key of the %s, not of the %s; check its indentation", m.key, Noun(table), noun)
+		}
+	}
+	r.check(m.at, spelling.Unknown(m.key, "a key of the "+noun, valid))
 }
 
 // complete adds what every row of the table needs.
 func (r *reader) complete(row *Row, n *yaml.Node) {
+	for _, column := range settable(row.Table) {
+		c := schema().Table(row.Table).Column(column)
+		required := c.Type.Min > 0 && (c.Type.Max > 1 || Referent(row.Table, column) != "")
+		if _, given := row.Values[column]; required && !given {
+			r.fail(n, "every %s needs %q", Noun(row.Table), column)
+		}
+	}
+	if number, request := row.Get(NumberColumn), row.Get(RequestColumn); number.Len()+request.Len() > 1 && !number.Equal(request) {
+		r.fail(n, "%s and %s of %q differ; leave one out", NumberColumn, RequestColumn, row.Name)
+	}
 	if row.Table == PortTable && len(row.Children[InterfaceTable]) == 0 {
 		r.fail(n, "the port %q needs at least one interface", row.Name)
 	}
 	if row.Table != BridgeTable || r.err != nil {
 		return
+	}
+	if strings.ContainsAny(row.Name, `/\`) {
+		r.fail(n, "the name of a bridge becomes that of its socket; use one without a slash")
 	}
 	for _, controller := range row.Children[ControllerTable] {
 		delete(r.names, [2]string{ControllerTable, controller.Name}) // another bridge may have the same one
@@ -220,44 +267,11 @@ func (r *reader) complete(row *Row, n *yaml.Node) {
 	local := slices.IndexFunc(row.Children[PortTable], func(port *Row) bool { return port.Name == row.Name })
 	if local < 0 {
 		local = len(row.Children[PortTable])
-		name := &yaml.Node{Kind: yaml.ScalarNode, Value: row.Name, Line: n.Line}
-		row.Children[PortTable] = append(row.Children[PortTable], r.row(PortTable, name))
+		port := r.newRow(PortTable, row.Name, n)
+		port.Children[InterfaceTable] = []*Row{r.newRow(InterfaceTable, row.Name, n)}
+		row.Children[PortTable] = append(row.Children[PortTable], port)
 	}
 	if device := row.Children[PortTable][local].Children[InterfaceTable][0]; device.Text("type") == "" {
 		device.Values["type"] = ovsdb.Of("internal")
 	}
-}
-
-// lines reads a block of text or a list, with one object on each line that is not blank or a comment.
-func (r *reader) lines(m member) (lines []Line) {
-	for _, item := range r.list(m.value) {
-		text, at := r.text(item, "each of the "+m.key), r.at(item)
-		if item.Style == yaml.LiteralStyle {
-			at.Line++
-		}
-		for line := range strings.Lines(text) {
-			if line = strings.TrimSpace(withoutComment(line)); line != "" {
-				lines = append(lines, Line{at, line})
-			}
-			if item.Style == yaml.LiteralStyle {
-				at.Line++
-			}
-		}
-	}
-	return lines
-}
-
-func withoutComment(line string) string {
-	quoted := false
-	for i := 0; i < len(line); i++ {
-		switch {
-		case line[i] == '\\':
-			i++
-		case line[i] == '"':
-			quoted = !quoted
-		case line[i] == '#' && !quoted:
-			return line[:i]
-		}
-	}
-	return line
 }

@@ -1,6 +1,8 @@
 package manifest
 
 import (
+	"fmt"
+	"math"
 	"slices"
 	"strconv"
 	"strings"
@@ -13,77 +15,107 @@ import (
 )
 
 // value reads a column. Whatever a scalar looks like, the column's type says what it is, so 0x6 can be text.
-func (r *reader) value(row *Row, c *ovsdb.Column, m member) (d ovsdb.Datum) {
-	base := c.Type.Key
-	switch {
+func (r *reader) value(row *Row, m member) (d ovsdb.Datum) {
+	c := schema().Table(row.Table).Column(m.key)
+	if m.key == NumberColumn {
+		c = schema().Table(row.Table).Column(RequestColumn)
+	}
+	text := func(base ovsdb.BaseType) func(*yaml.Node) string {
+		return func(n *yaml.Node) string { return r.choice(n, m.key, ovsdb.Keys[string](base.Enum)) }
+	}
+	integer := func(base ovsdb.BaseType) func(*yaml.Node) int64 {
+		return func(n *yaml.Node) int64 { return r.integer(n, m.key, base) }
+	}
+	switch key, value := c.Type.Key, c.Type.Value; {
+	case IsTextMap(c):
+		d = r.settings(row, m)
+	case c.Type.IsMap() && key.Atomic == ovsdb.String:
+		d = pairs(r, m, text(key), integer(value))
+	case c.Type.IsMap() && value.Atomic == ovsdb.String:
+		d = pairs(r, m, integer(key), text(value))
 	case c.Type.IsMap():
-		d = r.pairs(row, m)
-	case base.Atomic == ovsdb.Integer:
-		d = atoms(r, m, func(n *yaml.Node, text string) int64 {
-			i, err := strconv.ParseInt(text, 10, 64)
-			if err != nil || i < base.MinInteger || i > base.MaxInteger {
-				r.fail(n, "%s cannot be %q: it takes %s", m.key, text, c.Type.String())
-			}
-			return i
-		})
-	case base.Atomic == ovsdb.Boolean:
-		d = atoms(r, m, func(n *yaml.Node, text string) bool {
-			return r.choice(n, m.key, text, []string{"true", "false"}) == "true"
-		})
+		d = pairs(r, m, integer(key), integer(value))
+	case isNull(r.open(m.value)):
+		// The empty value of most columns lets more through: no tag is a trunk, and no fail mode is standalone.
+		r.fail(m.at, "%s has no value; give it one, or leave the key out", m.key)
+	case key.Atomic == ovsdb.Integer:
+		d = atoms(r, m, integer(key))
+	case key.Atomic == ovsdb.Boolean:
+		d = atoms(r, m, func(n *yaml.Node) bool { return r.boolean(n, m.key) })
 	default:
-		d = atoms(r, m, func(n *yaml.Node, text string) string { return r.choice(n, m.key, text, ovsdb.Keys[string](base.Enum)) })
+		d = atoms(r, m, text(key))
 	}
-	if d.Len() < c.Type.Min || d.Len() > c.Type.Max {
-		r.fail(m.at, "%s cannot have %d values: it takes %s", m.key, d.Len(), c.Type.String())
-	}
-	if err := vswitch.CheckColumn(row.Table, m.key); err != nil && !d.Equal(Default(c)) {
-		r.fail(m.at, "%w", err)
+	switch {
+	case d.Len() < c.Type.Min:
+		r.fail(m.at, "%s needs a value", m.key)
+	case d.Len() > c.Type.Max:
+		r.fail(m.at, "%s cannot have %d values; it takes at most %d", m.key, d.Len(), c.Type.Max)
+	case !d.Equal(Default(c)):
+		r.check(m.at, vswitch.CheckColumn(row.Table, m.key))
 	}
 	return d
 }
 
-func atoms[T ovsdb.Atom](r *reader, m member, parse func(*yaml.Node, string) T) ovsdb.Datum {
+func atoms[T ovsdb.Atom](r *reader, m member, parse func(*yaml.Node) T) ovsdb.Datum {
 	var all []T
 	for _, n := range r.list(m.value) {
-		all = append(all, parse(n, r.text(n, m.key)))
+		all = append(all, parse(n))
 	}
 	return ovsdb.Of(all...)
 }
 
-// choice returns the one of the words that text is, in any case. If there are none, any text will do.
-func (r *reader) choice(n *yaml.Node, key, text string, words []string) string {
-	if i := slices.IndexFunc(words, func(word string) bool { return strings.EqualFold(word, text) }); i >= 0 {
-		return words[i]
+func pairs[K, V ovsdb.Atom](r *reader, column member, key func(*yaml.Node) K, value func(*yaml.Node) V) ovsdb.Datum {
+	all := map[K]V{}
+	for i, m := range r.members(column.value, column.key) {
+		if all[key(m.at)] = value(m.value); len(all) <= i {
+			r.fail(m.at, "%q is given twice", m.key)
+		}
 	}
-	if len(words) > 0 {
-		r.fail(n, "%w", spelling.Unknown(text, "a value of "+key, words))
+	return ovsdb.MapOf(all)
+}
+
+func (r *reader) integer(n *yaml.Node, key string, base ovsdb.BaseType) int64 {
+	text, span := r.text(n, key), ""
+	i, err := strconv.ParseInt(text, 10, 64)
+	switch {
+	case err == nil && i >= base.MinInteger && i <= base.MaxInteger:
+		return i
+	case base.MaxInteger != math.MaxInt64:
+		span = fmt.Sprintf(" from %d to %d", base.MinInteger, base.MaxInteger)
+	case base.MinInteger != math.MinInt64:
+		span = fmt.Sprint(" of at least ", base.MinInteger)
+	}
+	r.fail(n, "%s cannot be %.60q; use a whole number%s", key, text, span)
+	return 0
+}
+
+func (r *reader) boolean(n *yaml.Node, key string) bool {
+	return r.choice(n, key, []string{"true", "false"}) == "true"
+}
+
+// choice returns the one of the words that a node is, in any case. If there are none, any text will do.
+func (r *reader) choice(n *yaml.Node, key string, words []string) string {
+	const fewEnoughToList = 3
+	text := r.text(n, key)
+	switch i := slices.IndexFunc(words, func(word string) bool { return strings.EqualFold(word, text) }); {
+	case i >= 0:
+		return words[i]
+	case len(words) > fewEnoughToList:
+		r.check(n, spelling.Unknown(text, "a value of "+key, words))
+	case len(words) > 0:
+		r.fail(n, "%s cannot be %.60q; use %s", key, text, strings.Join(words, " or "))
 	}
 	return text
 }
 
-func (r *reader) pairs(row *Row, column member) ovsdb.Datum {
-	pairs := map[string]string{}
+func (r *reader) settings(row *Row, column member) ovsdb.Datum {
+	all := map[string]string{}
 	for _, m := range r.members(column.value, column.key) {
-		pairs[m.key] = r.text(m.value, m.key)
-		if err := vswitch.CheckKey(row.Table, column.key, row.Text("type"), m.key, pairs[m.key]); err != nil {
-			r.fail(m.at, "%w", err)
-		}
+		all[m.key] = r.text(m.value, m.key)
+		r.check(m.at, vswitch.CheckKey(row.Table, column.key, row.Text("type"), m.key, all[m.key]))
 		if strings.HasPrefix(m.key, Bookkeeping) {
 			r.fail(m.at, "keys that begin with %s are reserved", Bookkeeping)
 		}
 	}
-	return ovsdb.MapOf(pairs)
-}
-
-// Default returns the value that a column has until it is set.
-func Default(c *ovsdb.Column) ovsdb.Datum {
-	switch {
-	case c.Type.Min == 0:
-		return ovsdb.Datum{}
-	case c.Type.Key.Atomic == ovsdb.Integer:
-		return ovsdb.Of[int64](0)
-	case c.Type.Key.Atomic == ovsdb.Boolean:
-		return ovsdb.Of(false)
-	}
-	return ovsdb.Of("")
+	return ovsdb.MapOf(all)
 }

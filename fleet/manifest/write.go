@@ -9,27 +9,27 @@ import (
 
 	"go.yaml.in/yaml/v3"
 
+	"github.com/dpdkswitchd/dpdkswitchd/internal/sys/logging"
 	"github.com/dpdkswitchd/dpdkswitchd/ovsdb"
 	"github.com/dpdkswitchd/dpdkswitchd/vswitch"
 )
 
-// FromDatabase returns what a file would say of a row, without its children. It
-// also names each setting that a file cannot hold.
-func FromDatabase(source *ovsdb.Row) (row *Row, omitted []string) {
+// FromDatabase returns what a file would say of a row, without its children. Value reads a
+// column, with names in place of UUIDs. It also names each setting that a file cannot hold.
+func FromDatabase(source *ovsdb.Row, name string, value func(column string) ovsdb.Datum) (row *Row, omitted []string) {
 	table := source.Table().Name
-	row = NewRow(table, source.Text(idColumn(table)))
+	row = NewRow(table, name)
 	omit := func(what any) { omitted = append(omitted, fmt.Sprintf("%s %q: %v", table, row.Name, what)) }
-	columns := settable(table)
 	for _, c := range source.Table().UserColumns() {
-		linked := slices.ContainsFunc(Links[table], func(l Link) bool { return l.Column == c.Name })
 		switch err := vswitch.CheckColumn(table, c.Name); {
-		case source.IsDefault(&c) || linked || !refers(&c) && !slices.Contains(columns, c.Name):
+		case source.IsDefault(&c) || IsStatus(&c) || c.Name == NameColumn(table):
 		case err != nil:
 			omit(err)
-		case refers(&c):
-			omit(c.Name + " refers to other rows")
-		case !c.Type.IsMap():
-			row.Values[c.Name] = source.Get(c.Name)
+		case isLink(table, c.Name):
+		case !slices.Contains(settable(table), c.Name):
+			omit(c.Name + " is not a column that this version knows")
+		case !IsTextMap(&c):
+			row.Values[c.Name] = value(c.Name)
 		default:
 			pairs := source.TextMap(c.Name)
 			for _, key := range slices.Sorted(maps.Keys(pairs)) {
@@ -46,17 +46,44 @@ func FromDatabase(source *ovsdb.Row) (row *Row, omitted []string) {
 			}
 		}
 	}
+	row.keepNumber()
 	return row, omitted
 }
 
-// Write writes a file as YAML.
+// keepNumber leaves an interface the one column that says which number it has. Flows may compute that number.
+func (r *Row) keepNumber() {
+	const local = 0xfffe
+	if n, _ := ovsdb.First[int64](r.Get(NumberColumn)); n <= 0 || n == local || r.Get(NumberColumn).Equal(r.Get(RequestColumn)) {
+		delete(r.Values, NumberColumn)
+	} else {
+		delete(r.Values, RequestColumn)
+	}
+}
+
+// Write writes a file as YAML that has nothing which a terminal would act on.
 func (r *Row) Write(w io.Writer) error {
-	encoder := yaml.NewEncoder(w)
+	var text strings.Builder
+	encoder := yaml.NewEncoder(&text)
 	encoder.SetIndent(2)
-	if err := encoder.Encode(r.node()); err != nil {
+	root := r.node()
+	quoteUnprintable(root)
+	if err := encoder.Encode(root); err != nil {
+		return err
+	} else if err := encoder.Close(); err != nil {
 		return err
 	}
-	return encoder.Close()
+	// The library leaves such as the marks of direction as they are. YAML has Go's escapes.
+	_, err := io.WriteString(w, logging.PrintableLines(text.String()))
+	return err
+}
+
+func quoteUnprintable(n *yaml.Node) {
+	if logging.PrintableLines(n.Value) != n.Value || strings.Contains(n.Value, "\t") {
+		n.Style = yaml.DoubleQuotedStyle
+	}
+	for _, child := range n.Content {
+		quoteUnprintable(child)
+	}
 }
 
 func textNode(text string) *yaml.Node {
@@ -81,61 +108,94 @@ func (r *Row) soleInterface() *Row {
 // implied reports whether the row is a bridge's local port, with nothing special about it.
 func (r *Row) implied(parent *Row) bool {
 	device := r.soleInterface()
-	return device != nil && r.Name == parent.Name && len(r.Values) == 0 && len(device.Values) == 1 && device.Text("type") == "internal"
+	return device != nil && r.Name == parent.Name && len(r.Values) == 0 && len(r.Children) == 1 && len(device.Values) == 1 && device.Text("type") == "internal"
 }
 
 func (r *Row) node() *yaml.Node {
 	n := &yaml.Node{Kind: yaml.MappingNode}
-	if r.Table != SwitchTable {
-		put(n, idColumn(r.Table), textNode(r.Name))
+	if column := NameColumn(r.Table); column != "" {
+		put(n, column, textNode(r.Name))
 	}
 	r.putValues(n)
-	if device := r.soleInterface(); device != nil {
-		device.putValues(n)
-		return n
+	if r.NoDefaultFlow {
+		put(n, defaultFlowKey, &yaml.Node{Kind: yaml.ScalarNode, Value: "false"})
 	}
-	for _, link := range Links[r.Table] {
-		list := &yaml.Node{Kind: yaml.SequenceNode}
-		for _, child := range r.Children[link.Table] {
-			if !child.implied(r) {
-				list.Content = append(list.Content, child.node())
-			}
+	for _, link := range Links(r.Table) {
+		if device := r.soleInterface(); device != nil && link.Table == InterfaceTable {
+			device.putValues(n)
+		} else if children := r.childrenNode(link); children != nil {
+			put(n, link.Key, children)
 		}
-		if len(list.Content) > 0 || r.Table == SwitchTable {
-			put(n, link.Key, list)
-		}
+	}
+	for _, extra := range slices.Sorted(maps.Keys(r.Extras)) {
+		put(n, string(extra), linesNode(r.Extras[extra]))
 	}
 	for _, kind := range slices.Sorted(maps.Keys(r.Objects)) {
-		var block strings.Builder
-		for _, line := range r.Objects[kind] {
-			block.WriteString(line.Text + "\n")
-		}
-		put(n, kindKeys[kind], textNode(block.String()))
+		put(n, kindKeys[kind], linesNode(r.Objects[kind]))
 	}
 	return n
 }
 
+// childrenNode returns nil if there is nothing to say.
+func (r *Row) childrenNode(link Link) *yaml.Node {
+	n := &yaml.Node{Kind: yaml.SequenceNode}
+	for _, child := range r.Children[link.Table] {
+		switch {
+		case link.Shape == Single:
+			return child.node()
+		case link.Shape == Keyed:
+			key := textNode(child.Name)
+			if schema().Table(r.Table).Column(link.Column).Type.Key.Atomic == ovsdb.Integer {
+				key.Tag = "!!int"
+			}
+			n.Kind, n.Content = yaml.MappingNode, append(n.Content, key, child.node())
+		case !child.implied(r):
+			n.Content = append(n.Content, child.node())
+		}
+	}
+	if len(n.Content) == 0 && link.Table != BridgeTable {
+		return nil
+	}
+	return n
+}
+
+func linesNode(lines []Line) *yaml.Node {
+	var block strings.Builder
+	for _, line := range lines {
+		block.WriteString(line.Text + "\n")
+	}
+	return textNode(block.String())
+}
+
 func (r *Row) putValues(n *yaml.Node) {
 	for _, column := range slices.Sorted(maps.Keys(r.Values)) {
-		d, c := r.Values[column], schema().Table(r.Table).Column(column)
-		var plain any
-		switch {
-		case c.Type.IsMap():
-			plain = ovsdb.Pairs[string, string](d)
-		case c.Type.Key.Atomic == ovsdb.Integer:
-			plain = ovsdb.Keys[int64](d)
-		case c.Type.Key.Atomic == ovsdb.Boolean:
-			plain = ovsdb.Keys[bool](d)
-		default:
-			plain = ovsdb.Keys[string](d)
-		}
+		d, t := r.Values[column], &schema().Table(r.Table).Column(column).Type
 		value := new(yaml.Node)
-		_ = value.Encode(plain) // it cannot fail on these types
-		if !c.Type.IsMap() {
-			if value.Style = yaml.FlowStyle; c.Type.Max == 1 && d.Len() == 1 {
+		_ = value.Encode(plain(d, t)) // it cannot fail on these types
+		if !t.IsMap() {
+			if value.Style = yaml.FlowStyle; t.Max == 1 && d.Len() == 1 {
 				value = value.Content[0]
 			}
 		}
 		put(n, column, value)
 	}
+}
+
+// plain returns a datum as a Go map or slice.
+func plain(d ovsdb.Datum, t *ovsdb.Type) any {
+	switch [2]ovsdb.AtomicType{t.Key.Atomic, t.Value.Atomic} {
+	case [2]ovsdb.AtomicType{ovsdb.String, ovsdb.String}:
+		return ovsdb.Pairs[string, string](d)
+	case [2]ovsdb.AtomicType{ovsdb.String, ovsdb.Integer}:
+		return ovsdb.Pairs[string, int64](d)
+	case [2]ovsdb.AtomicType{ovsdb.Integer, ovsdb.String}:
+		return ovsdb.Pairs[int64, string](d)
+	case [2]ovsdb.AtomicType{ovsdb.Integer, ovsdb.Integer}:
+		return ovsdb.Pairs[int64, int64](d)
+	case [2]ovsdb.AtomicType{ovsdb.Integer}:
+		return ovsdb.Keys[int64](d)
+	case [2]ovsdb.AtomicType{ovsdb.Boolean}:
+		return ovsdb.Keys[bool](d)
+	}
+	return ovsdb.Keys[string](d)
 }

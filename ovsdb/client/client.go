@@ -14,6 +14,7 @@ import (
 	"net"
 	"strconv"
 	"sync"
+	"sync/atomic"
 
 	"github.com/go-json-experiment/json"
 
@@ -35,6 +36,7 @@ type Client struct {
 	ctx     context.Context
 	fail    context.CancelCauseFunc
 	running sync.WaitGroup
+	heard   atomic.Bool // something has come since the last probe was due
 
 	mu       sync.Mutex // guards the rest
 	lastID   int64
@@ -107,7 +109,7 @@ func (c *Client) write() error {
 }
 
 func (c *Client) read() error {
-	reader := jsonrpc.NewReader(c.conn, math.MaxInt32)
+	reader := jsonrpc.NewReader(listener{c}, math.MaxInt32)
 	for {
 		m, err := reader.Read()
 		if err == nil {

@@ -16,7 +16,7 @@ const TagRefused = "command refused"
 
 // relayed commands reach nothing but the switch's own state, which such a client may configure anyway.
 var relayed = []string{
-	"version", "switch/show", "switch/busiest-flows", "switch/doctor", "switch/check-interfaces", "ofproto/trace", "ovs/route/show",
+	"version", "switch/show", "switch/busiest-flows", "switch/doctor", "switch/check-interfaces", "switch/trace", "ovs/route/show",
 	"fdb/show", "fdb/add", "fdb/del", "dpctl/dump-conntrack", "dpctl/ct-get-limits", "dpctl/ct-set-limits", "dpctl/ct-del-limits",
 	"dpctl/ct-get-maxconns", "dpctl/ct-set-maxconns", "dpctl/ct-get-tcp-seq-chk", "dpctl/ct-enable-tcp-seq-chk", "dpctl/ct-disable-tcp-seq-chk",
 }
