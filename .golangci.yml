@@ -39,7 +39,7 @@ linters:
             - {pkg: github.com/dpdkswitchd/dpdkswitchd/ovsdb, desc: the forwarder knows nothing of OVSDB}
             - {pkg: github.com/dpdkswitchd/dpdkswitchd/vswitch, desc: the forwarder knows nothing of OVSDB}
         tables:
-          files: ["**/emc/**", "**/dpcls/**", "**/internal/dataplane/conntrack/**", "**/internal/dataplane/vring/**", "**/internal/net/flow/**", "**/internal/net/packet/**"]
+          files: ["**/emc/**", "**/dpcls/**", "${config-path}/resident/**", "**/internal/dataplane/conntrack/**", "**/internal/dataplane/vring/**", "**/internal/net/flow/**", "**/internal/net/packet/**"]
           deny:
             - {pkg: github.com/dpdkswitchd/dpdkswitchd/internal/datapath, desc: tables lie below the datapath}
             - {pkg: github.com/dpdkswitchd/dpdkswitchd/internal/dataplane/dpdk, desc: tables are pure Go}

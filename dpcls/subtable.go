@@ -28,7 +28,7 @@ type Megaflow struct {
 const megaflowWords = int(unsafe.Sizeof(Megaflow{}) / 8)
 
 func (m *Megaflow) block(words int) []uint64 {
-	return (*[megaflowWords + flow.DatapathWords]uint64)(unsafe.Pointer(m))[:megaflowWords+words]
+	return (*[megaflowWords + flow.NumWords]uint64)(unsafe.Pointer(m))[:megaflowWords+words]
 }
 
 func (m *Megaflow) words() []uint64 { return m.block(len(m.subtable.probes))[megaflowWords:] }

@@ -70,7 +70,7 @@ func rowAt(base unsafe.Pointer, offset uintptr) *row { return (*row)(unsafe.Add(
 func (c *Cache) SetMask(memory *Memory, mask *flow.Key) {
 	var probes [maxWords]probe
 	words, bytes := 0, mask.Bytes()
-	for at := 0; at < flow.DatapathWords*8; at++ {
+	for at := 0; at < len(bytes); at++ {
 		if bytes[at] == 0 {
 			continue
 		}
@@ -78,6 +78,7 @@ func (c *Cache) SetMask(memory *Memory, mask *flow.Key) {
 			c.Close(memory)
 			return
 		}
+		at = min(at, len(bytes)-8)
 		probes[words] = probe{keyOffset + uintptr(at), binary.NativeEndian.Uint64(bytes[at:])}
 		words, at = words+1, at+7
 	}

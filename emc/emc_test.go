@@ -61,7 +61,7 @@ func TestHitsAgreeWithAMap(t *testing.T) {
 		rng := rand.New(rand.NewPCG(seed, 0))
 		var mask flow.Key
 		for range 1 + seed/2 {
-			mask.Words()[rng.IntN(flow.DatapathWords)] = rng.Uint64() & rng.Uint64() << (8 * rng.IntN(8))
+			mask.Words()[rng.IntN(flow.NumWords)] = rng.Uint64() & rng.Uint64() << (8 * rng.IntN(8))
 		}
 		r, known, hits := newRig(t, 1<<(16+seed%6), &mask), map[[flow.NumWords]uint64]uint64{}, 0
 		truth := func(pkt *flow.Packet) uint64 {
@@ -78,8 +78,8 @@ func TestHitsAgreeWithAMap(t *testing.T) {
 			r.now += rng.Int64N(quickFill / 8)
 			for _, pkt := range r.packets {
 				pkt.Key = flow.Key{}
-				pkt.Words()[rng.IntN(flow.DatapathWords)] = 1 << rng.IntN(8)
-				pkt.Words()[rng.IntN(flow.DatapathWords)] = ^uint64(0)
+				pkt.Words()[rng.IntN(flow.NumWords)] = 1 << rng.IntN(8)
+				pkt.Words()[rng.IntN(flow.NumWords)] = ^uint64(0)
 			}
 			hits += r.burst(t, truth)
 
@@ -88,7 +88,7 @@ func TestHitsAgreeWithAMap(t *testing.T) {
 			}
 			odd := r.packets[rng.IntN(MaxBurst)]
 			usual := truth(odd)
-			odd.Words()[rng.IntN(flow.DatapathWords)] ^= rng.Uint64()
+			odd.Words()[rng.IntN(flow.NumWords)] ^= rng.Uint64()
 			if got, want := r.Alike(r.packets), truth(odd) == usual && r.stride != 0; got != want {
 				t.Fatalf("seed %d: Alike = %v, want %v", seed, got, want)
 			}

@@ -1,6 +1,10 @@
 package resident
 
-import "math/bits"
+import (
+	"math/bits"
+
+	"github.com/dpdkswitchd/dpdkswitchd/internal/net/flow"
+)
 
 // A search keeps a cell for each clause of each conjunction: the set of the packets that
 // satisfy it. The cells of a conjunction are neighbours, and are empty between searches.
@@ -136,7 +140,7 @@ func (s *Searcher) conjoin(v *version, f family, count int) {
 		for i, order := range orders[:count] {
 			if order != 0 {
 				again, ordinary[i], s.best[i] = append(again, uint8(i)), s.best[i], 0
-				id := &s.columns[wordConjID][i]
+				id := &s.columns[flow.WordConjID][i]
 				*id = *id&^(1<<32-1) | uint64(bits.ReverseBytes32(^uint32(order)))
 			}
 		}

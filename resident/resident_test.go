@@ -182,7 +182,7 @@ func (r *rig) check(s *source, table Address, rules []Rule) {
 	r.Helper()
 	q, tunnel := Query{Table: table, EthType: s.ethType(), HidesPorts: s.IntN(2) == 0}, s.key(0)
 	q.Given.Add(flow.WordTunID, flow.WordTunOpts)
-	q.Given.Add(flow.Word(wordConjID), flow.Word(wordConjID+1))
+	q.Given.Add(flow.WordConjID, flow.WordConjID+1)
 	packets := make([]*flow.Packet, 1+s.IntN(maxBurst))
 	for i := range packets {
 		packets[i] = &flow.Packet{Key: s.key(0)}

@@ -11,8 +11,7 @@ import (
 const (
 	maxBurst = 64
 	// maxWords is a power of two, so that no index needs a check.
-	maxWords   = 128
-	wordConjID = unsafe.Offsetof(flow.Key{}.ConjID) / 8
+	maxWords = 128
 
 	_ uint = maxWords - uint(flow.NumWords)
 	_      = -(unsafe.Offsetof(flow.Key{}.ConjID) % 8) // it begins its word

@@ -16,6 +16,7 @@ const (
 	KindGreet   // repeats the miss of every parked packet, in place of the unread ones; has no body
 	KindExecute // a PacketMessage, for the kernel-port worker
 	KindMeter
+	KindFence  // does nothing, and has no body
 	KindMiss   // followed by the used words of the key
 	KindUpcall // a PacketMessage
 	KindCapture

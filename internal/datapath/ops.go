@@ -35,6 +35,8 @@ const (
 	OpConntrackClear
 	OpCapture
 	OpDrop
+	OpSpill  // SpillOperand
+	OpSearch // Search
 	NumOps
 )
 
@@ -88,6 +90,8 @@ var ops = [NumOps]struct {
 	OpConntrackClear:  {"conntrack_clear", Blind, 0},
 	OpCapture:         {"capture", Blind, 0},
 	OpDrop:            {"drop", Blind, 0},
+	OpSpill:           {"spill", Blind | OwnOperands, 0},
+	OpSearch:          {"search", OwnOperands, unsafe.Offsetof(Search{}.Next) / 8},
 }
 
 // Is reports whether the op has any of the traits.

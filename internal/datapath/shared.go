@@ -7,12 +7,14 @@ import (
 	"unsafe"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/dpdkswitchd/dpdkswitchd/resident"
 )
 
 // Workers are numbered from the first kernel-port worker on.
 const (
 	KernelWorker = 0
-	MaxWorkers   = 128
+	MaxWorkers   = resident.MaxWorkers
 )
 
 // Sizes of the rings and of the room for programs, in words.
@@ -108,16 +110,20 @@ type Files struct {
 // Memory is one process's view of what the two share.
 type Memory struct {
 	*Shared
-	Workers *[MaxWorkers]WorkerShared
-	Files   Files
+	Workers   *[MaxWorkers]WorkerShared
+	Residents *resident.Shared
+	Files     Files
 
 	KernelBell, PollBell, SyncBell Bell
 	mapping                        []byte
+	unmapResidents                 func()
 }
 
 const (
 	workersOffset = (unsafe.Sizeof(Shared{}) + cacheLine - 1) &^ (cacheLine - 1)
 	memorySize    = workersOffset + MaxWorkers*unsafe.Sizeof(WorkerShared{})
+	// Resident tables follow, in a mapping of their own.
+	residentOffset = (memorySize + resident.Alignment - 1) &^ (resident.Alignment - 1)
 )
 
 // NewMemory creates the shared memory. It has no name, so no other user can open it.
@@ -127,7 +133,7 @@ func NewMemory() (*Memory, error) {
 	if files.Memory, err = unix.MemfdCreate("dpdkswitchd", unix.MFD_CLOEXEC); err != nil {
 		return nil, fmt.Errorf("create shared memory: %w", err)
 	}
-	if err := unix.Ftruncate(files.Memory, int64(memorySize)); err != nil {
+	if err := unix.Ftruncate(files.Memory, int64(residentOffset+resident.Size)); err != nil {
 		return nil, fmt.Errorf("size shared memory: %w", err)
 	}
 	for _, fd := range []*int{&files.Kernel, &files.Poll, &files.Sync} {
@@ -148,8 +154,13 @@ func MapMemory(files Files) (*Memory, error) {
 	if err := unix.Madvise(mapping, unix.MADV_DONTDUMP); err != nil {
 		return nil, fmt.Errorf("keep shared memory out of core dumps: %w", err)
 	}
+	residents, unmapResidents, err := resident.Map(files.Memory, int64(residentOffset))
+	if err != nil {
+		return nil, err
+	}
 	shared := (*Shared)(unsafe.Pointer(&mapping[0]))
 	return &Memory{
+		Residents: residents, unmapResidents: unmapResidents,
 		Shared: shared, Workers: (*[MaxWorkers]WorkerShared)(unsafe.Pointer(&mapping[workersOffset])), Files: files, mapping: mapping,
 		KernelBell: Bell{&shared.KernelAsleep, files.Kernel},
 		PollBell:   Bell{&shared.PollAsleep, files.Poll},
@@ -163,6 +174,7 @@ func (f Files) List() []int { return []int{f.Memory, f.Kernel, f.Poll, f.Sync} }
 // Close unmaps the memory and closes its files.
 func (m *Memory) Close() {
 	_ = unix.Munmap(m.mapping) // fails only on a bad range
+	m.unmapResidents()
 	for _, fd := range m.Files.List() {
 		_ = unix.Close(fd) // nothing was written through them
 	}

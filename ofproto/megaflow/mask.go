@@ -59,7 +59,7 @@ func (m *mask) covers(needed *flow.Key) bool {
 		}
 		return true
 	}
-	return has(0, firstRareWord) && (!hasRareWords(needed) || has(firstRareWord, flow.DatapathWords))
+	return has(0, firstRareWord) && (!hasRareWords(needed) || has(firstRareWord, flow.NumWords))
 }
 
 // excess counts the mask's bits that are not needed. A word that is zero in the

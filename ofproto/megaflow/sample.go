@@ -18,19 +18,19 @@ type rareWords []uint64
 
 const firstRareWord = len(datapath.Sample{})
 
-var _ [64 - len(noRareWords)]struct{} // one word holds the bitmap
+const bitmapWords = (len(noRareWords) + 63) / 64
 
-var noRareWords [flow.DatapathWords - firstRareWord]uint64
+var noRareWords [flow.NumWords - firstRareWord]uint64
 
 func hasRareWords(k *flow.Key) bool {
 	return *(*[len(noRareWords)]uint64)(k.Words()[firstRareWord:]) != noRareWords
 }
 
 func rareWordsOf(key *flow.Key) rareWords {
-	words := make(rareWords, 1, 1+len(noRareWords))
-	for w, value := range key.Words()[firstRareWord:flow.DatapathWords] {
+	words := make(rareWords, bitmapWords, bitmapWords+len(noRareWords))
+	for w, value := range key.Words()[firstRareWord:] {
 		if value != 0 {
-			words[0] |= 1 << w
+			words[w/64] |= 1 << (w % 64)
 			words = append(words, value)
 		}
 	}
@@ -42,8 +42,11 @@ func (r rareWords) expand(common *datapath.Sample, key *flow.Key) {
 	if r == nil {
 		return
 	}
-	for present, values := r[0], r[1:]; present != 0; present, values = present&(present-1), values[1:] {
-		key.Words()[firstRareWord+bits.TrailingZeros64(present)] = values[0]
+	values := r[bitmapWords:]
+	for i, present := range r[:bitmapWords] {
+		for ; present != 0; present, values = present&(present-1), values[1:] {
+			key.Words()[firstRareWord+64*i+bits.TrailingZeros64(present)] = values[0]
+		}
 	}
 }
 

@@ -75,6 +75,17 @@ func (f Formatter) action(headers *flow.Key, action datapath.Action) string {
 		return fmt.Sprintf("hash(l4(%d))", a.Basis)
 	case datapath.Recirculate:
 		return fmt.Sprintf("recirc(%#x)", a.ID)
+	case datapath.Search:
+		return fmt.Sprintf("resident(%#x),recirc(%#x)", a.Query.Table, a.Next)
+	case datapath.Spill:
+		var value, mask flow.Key
+		for _, term := range a.Words {
+			value.Words()[term.Word], mask.Words()[term.Word] = term.Value, term.Mask
+			if term.Value == 0 && term.Mask == ^uint64(0) { // there are many of these
+				mask.Words()[term.Word] = 0
+			}
+		}
+		return "keep(" + strings.Join(formatAttributes(headers, &value, &mask), ",") + ")"
 	case datapath.Clone:
 		return "clone(" + f.Actions(headers, a.Actions) + ")"
 	case datapath.CheckLength:

@@ -2,6 +2,7 @@ package probe
 
 import (
 	"bytes"
+	"encoding/binary"
 	"fmt"
 	"math/big"
 	"net"
@@ -11,6 +12,7 @@ import (
 
 	"github.com/dpdkswitchd/dpdkswitchd/internal/datapath"
 	"github.com/dpdkswitchd/dpdkswitchd/internal/net/flow"
+	"github.com/dpdkswitchd/dpdkswitchd/resident"
 )
 
 // attribute is a part of a datapath key, such as ipv4(src=…,dst=…).
@@ -85,6 +87,25 @@ var attributes = []attribute{
 	{"icmp", flow.NeedsICMP, pair("type", "code", flow.FieldICMPType)},
 	{"icmpv6", flow.NeedsICMPv6, pair("type", "code", flow.FieldICMPv6Type)},
 	{"nd", flow.NeedsND, append([]member{field("target", flow.FieldNDTarget)}, pair("sll", "tll", flow.FieldNDSLL)...)},
+	{"pipeline", flow.NeedsNothing, pipelineMembers()},
+}
+
+// pipelineMembers lists what a packet carries once it has searched a resident table.
+func pipelineMembers() []member {
+	part := func(name string, of func(resident.Leaf) uint32) member {
+		return raw(name, func(k *flow.Key) []byte {
+			return binary.BigEndian.AppendUint32(nil, of(resident.Leaf(k.Words()[flow.WordLeaf])))
+		})
+	}
+	members := []member{
+		part("class", func(l resident.Leaf) uint32 { return uint32(l.Class()) }),
+		part("rule", func(l resident.Leaf) uint32 { return uint32(l.Slot()) }),
+		field("metadata", flow.FieldMetadata),
+	}
+	for i := range flow.FieldID(flow.NumRegs) {
+		members = append(members, field((flow.FieldReg0+i).Field().Name, flow.FieldReg0+i))
+	}
+	return members
 }
 
 var exact = func() (k flow.Key) {

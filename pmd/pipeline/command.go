@@ -48,6 +48,7 @@ func (p *Pipeline) apply(kind datapath.Kind, message []uint64) {
 	case datapath.KindAnswer:
 		answer, _ := datapath.Split[datapath.AnswerMessage](message)
 		p.answer(answer)
+	case datapath.KindFence:
 	case datapath.KindGreet:
 		p.greet()
 	case datapath.KindExecute:

@@ -85,6 +85,8 @@ func (p *Pipeline) run(op *datapath.Op, group []*flow.Packet, state progress) (d
 		case datapath.OpUpcall:
 			p.upcall(datapath.Operand[datapath.Upcall](op).Cookie, group)
 			delivered, state.accounted = true, true
+		case datapath.OpSpill:
+			spill(group, operandsOf[datapath.SpillOperand](op, &state))
 		case datapath.OpCapture:
 			p.capture(datapath.Operand[datapath.Capture](op), group)
 		case datapath.OpDrop:
@@ -122,6 +124,8 @@ func (p *Pipeline) consume(op *datapath.Op, group []*flow.Packet, state progress
 		p.outputTruncated(datapath.Operand[datapath.Output](op), group)
 	case datapath.OpRecirculate:
 		p.recirculateEach(group, operandsOf[datapath.Recirculate](op, &state))
+	case datapath.OpSearch:
+		p.searchResident(datapath.Operand[datapath.Search](op), operandsOf[datapath.Search](op, &state), group)
 	case datapath.OpTunnelPop:
 		p.recirculate(p.popTunnel(datapath.Operand[datapath.TunnelPop](op).Type, group), uint32(datapath.TunnelPort), 0)
 	case datapath.OpClone:

@@ -30,7 +30,7 @@ type parking struct {
 	// The serial of the newest megaflow at the last sweep, for each depth of
 	// recirculation. A sweep keeps to one depth: a packet further along its way
 	// must not be passed by one that is released behind it.
-	swept [MaxRecirculations + 1]uint32
+	swept [maxDepth + 1]uint32
 	// Sweeps are followed by a pause in commands, which bounds their share of the time.
 	restUntil int64
 }
@@ -155,8 +155,14 @@ func (p *Pipeline) releaseEarlier(values ...uint64) {
 
 // sweepAll releases every parked packet that has a megaflow, those furthest along first.
 func (p *Pipeline) sweepAll() {
-	for p.depth = MaxRecirculations; p.depth >= 0 && p.parked.count > 0; p.depth-- {
-		p.sweep()
+	var waits [maxDepth + 1]bool
+	for k, n := &p.parked, p.parked.oldest; n < k.next; n++ {
+		waits[k.slot(n).depth] = true
+	}
+	for p.depth = maxDepth; p.depth >= 0 && p.parked.count > 0; p.depth-- {
+		if waits[p.depth] {
+			p.sweep()
+		}
 	}
 	p.depth = 0
 }

@@ -16,6 +16,7 @@ import (
 	"github.com/dpdkswitchd/dpdkswitchd/internal/dataplane/offheap"
 	"github.com/dpdkswitchd/dpdkswitchd/internal/net/flow"
 	"github.com/dpdkswitchd/dpdkswitchd/internal/net/packet"
+	"github.com/dpdkswitchd/dpdkswitchd/resident"
 )
 
 // MaxBurst is the most frames that Receive takes.
@@ -54,6 +55,7 @@ type Pipeline struct {
 	table    *dpcls.Table[cache]
 	caches   emc.Memory
 	holdings *holdings
+	searcher *resident.Searcher
 	serial   uint32 // of the newest megaflow
 
 	commands datapath.Reader
@@ -66,7 +68,7 @@ type Pipeline struct {
 	burst    [MaxBurst]*flow.Packet
 	group    [MaxBurst]*flow.Packet // the burst, to be reordered and filtered in place
 	copies   [MaxBurst]*packet.Buffer
-	depth    int // of recirculation
+	depth    int // see searchDepth
 	kin      kinship
 	outputs  outputs
 	parked   parking
@@ -84,6 +86,7 @@ func New(memory *datapath.Memory, connections *conntrack.Table, number int, io I
 	p := &Pipeline{
 		VLANs: 1, io: io, memory: memory, shared: shared, number: number,
 		holdings: newHoldings(&shared.Records),
+		searcher: resident.NewSearcher(memory.Residents, number),
 		commands: datapath.NewReader(memory.Commands[:], &memory.CommandHead, &shared.CommandTail),
 		misses:   new(datapath.FairWriter),
 		upcalls:  new(datapath.FairWriter),
@@ -132,6 +135,7 @@ func (p *Pipeline) Close() {
 	p.table.Close()
 	p.arena.Close()
 	p.holdings.close()
+	p.searcher.Close()
 	offheap.Free(p.packets)
 	offheap.Free(p.outputs.queues)
 	offheap.Free(p.outputs.bound)

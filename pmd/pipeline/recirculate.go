@@ -22,7 +22,7 @@ func (p *Pipeline) recirculate(group []*flow.Packet, inPort, recircID uint32) {
 
 // descend counts a recirculation, or drops the packets and reports false if it is one too many.
 func (p *Pipeline) descend(group []*flow.Packet) bool {
-	if p.depth == MaxRecirculations {
+	if p.depth%searchDepth == MaxRecirculations {
 		p.drop(datapath.DropRecirculationLimit, group...)
 		return false
 	}

@@ -88,7 +88,7 @@ func (p *Pipeline) takeUp(id datapath.FlowID) {
 		return
 	}
 	if entry := &p.memory.Catalog.Entries[id]; entry.InForce(p.commands.Position()) {
-		var room [flow.DatapathWords]flow.Term
+		var room [flow.NumWords]flow.Term
 		p.index(&datapath.InstallMessage{Origin: entry.Origin(), ID: id, Serial: entry.Serial, Program: entry.Program}, p.memory.AppendMatch(room[:0], entry))
 		p.parked.forgetSweepsSince(entry.Serial)
 		p.holdings.gained = true

@@ -183,7 +183,8 @@ type Key struct {
 	// the tun_metadata fields, placed by the bridge's TLV map.
 	TunOpts [256]byte
 
-	// The rest exists only in the OpenFlow pipeline.
+	// The rest belongs to the OpenFlow pipeline. The forwarder has it only from
+	// the search of a resident table on, and then the last word is WordLeaf.
 
 	TunOptsPresent U64 // bit n: tun_metadata<n> has a value
 	Metadata       U64
@@ -195,7 +196,7 @@ type Key struct {
 // Word is the index of a 64-bit word of a Key.
 type Word uint8
 
-// NumWords counts the words of a Key. The forwarder knows the first DatapathWords.
+// NumWords counts the words of a Key. A packet that arrives has only the first DatapathWords.
 const (
 	NumWords      = int(unsafe.Sizeof(Key{}) / 8)
 	DatapathWords = int(unsafe.Offsetof(Key{}.TunOptsPresent) / 8)
@@ -225,6 +226,10 @@ const (
 	WordTunIPv6   = Word(unsafe.Offsetof(Key{}.TunIPv6Src) / 8)
 	WordTunERSPAN = Word(unsafe.Offsetof(Key{}.TunERSPAN) / 8)
 	WordTunOpts   = Word(unsafe.Offsetof(Key{}.TunOpts) / 8)
+	WordMetadata  = Word(unsafe.Offsetof(Key{}.Metadata) / 8)
+	WordConjID    = Word(unsafe.Offsetof(Key{}.ConjID) / 8)
+	// WordLeaf holds, in the forwarder, what the last search of a resident table found.
+	WordLeaf = WordConjID
 )
 
 // Words views the key as words in the machine's byte order.

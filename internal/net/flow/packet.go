@@ -27,11 +27,14 @@ const (
 	ResidueHeaders                      // the other less common headers
 	ResidueMetadata                     // conntrack's fields, PktMark, DPHash and Priority
 	ResidueTunnel
+	ResidueOptions // with ResidueTunnel: TunOpts, whatever TunOptsLen says
+	// The words behind TunOpts. They are never cleared, as nothing reads one that was not written.
+	ResiduePipeline
 
 	// A parse is likely to overwrite these, so they are cleared after it, if at all.
 	overwritten = ResidueIPv6 | ResidueVLAN
 
-	ResidueAll = ResidueIPv6 | ResidueVLAN | ResidueHeaders | ResidueMetadata | ResidueTunnel
+	ResidueAll = ResidueIPv6 | ResidueVLAN | ResidueHeaders | ResidueMetadata | ResidueTunnel | ResiduePipeline
 )
 
 // Clear zeroes parts of the key.
@@ -52,7 +55,9 @@ func (p *Packet) Clear(parts Residue) {
 		p.clearMetadata()
 	}
 	if parts&ResidueTunnel != 0 {
-		if p.TunOptsLen != 0 {
+		if p.Residue&ResidueOptions != 0 {
+			p.Residue, p.TunOpts = p.Residue&^ResidueOptions, [len(p.TunOpts)]byte{}
+		} else if p.TunOptsLen != 0 {
 			clear(p.TunOpts[:p.TunOptsLen])
 		}
 		*(*[WordTunOpts - WordTunID]uint64)(words[WordTunID:]) = [WordTunOpts - WordTunID]uint64{}
@@ -76,6 +81,8 @@ func (p *Packet) CopyKey(from *Packet) {
 func (p *Packet) Used() []uint64 {
 	end := int(WordIPv6Src)
 	switch {
+	case p.Residue >= ResidueOptions:
+		end = NumWords
 	case p.Residue >= ResidueTunnel:
 		end = int(WordTunOpts) + (int(p.TunOptsLen)+7)/8
 	case p.Residue >= ResidueMetadata:
@@ -118,7 +125,7 @@ func AdmitUnparsed(packets []*Packet, frames []*packet.Buffer, origin uint64) {
 
 // dropMetadata spares a call of Clear for what conntrack leaves.
 func (p *Packet) dropMetadata() {
-	p.Residue &^= ResidueMetadata
+	p.Residue &^= ResidueMetadata | ResiduePipeline
 	if p.clearMetadata(); p.Residue&ResidueTunnel != 0 {
 		p.Clear(ResidueTunnel)
 	}
@@ -131,10 +138,11 @@ func Parse(packets []*Packet, vlans int) { parse(packets, vlans, overwritten|Res
 func parse(packets []*Packet, vlans int, stale Residue) {
 	if len(packets) > 0 && packets[0].Residue&stale&^overwritten != 0 {
 		for _, p := range packets {
-			if p.Residue&stale&^overwritten == ResidueMetadata { // as after conntrack; this spares a call
+			p.Residue &^= stale & ResiduePipeline
+			if left := p.Residue & stale &^ overwritten; left == ResidueMetadata { // as after conntrack; this spares a call
 				p.Residue &^= ResidueMetadata
 				p.clearMetadata()
-			} else {
+			} else if left != 0 {
 				p.Clear(stale &^ overwritten)
 			}
 		}

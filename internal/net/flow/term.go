@@ -11,7 +11,7 @@ type Term struct {
 // stagedWords lists the forwarder's words by stage, without the origin.
 var stagedWords = func() (words []Word) {
 	for stage := range NumStages {
-		for word := range Word(DatapathWords) {
+		for word := range Word(NumWords) {
 			if word.Stage() == stage && word != WordInPort {
 				words = append(words, word)
 			}

@@ -1,0 +1,23 @@
+package forwarder
+
+import (
+	"github.com/dpdkswitchd/dpdkswitchd/internal/datapath"
+	"github.com/dpdkswitchd/dpdkswitchd/resident"
+)
+
+var _ datapath.Residents = (*flows)(nil)
+
+func (f *flows) ResidentMemory() *resident.Shared { return f.session.memory.Residents }
+
+func (f *flows) Workers() int { return len(f.session.memory.UsedWorkers()) }
+
+func (f *flows) Fence() { f.reserve(datapath.KindFence, 0) }
+
+func (f *flows) Effort() (total datapath.Effort) {
+	workers := f.session.memory.UsedWorkers()
+	for i := range workers {
+		c := &workers[i].Counters
+		total = datapath.Effort{Packets: total.Packets + c.Packets, Misses: total.Misses + c.Misses, SubtableVisits: total.SubtableVisits + c.SubtableVisits}
+	}
+	return total
+}
