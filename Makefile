@@ -4,7 +4,7 @@
 SUDO := $(if $(filter 0,$(shell id -u)),,sudo)
 BINARY := bin/dpdkswitchd
 
-.PHONY: build bench package check-install cross fuzz test race chaos lint demo clean
+.PHONY: build bench package check-install check-clients check-releases cross fuzz test race chaos lint demo clean
 
 build:
 	@ci/install-packages build
@@ -17,12 +17,25 @@ package: build
 	packaging/build-deb $(BINARY)
 
 # Each check has a clean Debian root of its own, under systemd. "go" installs the last commit.
-INSTALLS ?= deb go from-ovs
-check-install: package
+# With RELEASE=trixie or sid, the package is built in that release, and checked there.
+AS_ROOT := $(SUDO) env "PATH=$$PATH" "HOME=$$HOME"
+RELEASE ?= bookworm
+INSTALLS ?= deb go from-ovs boot
+check-install:
 	@ci/install-packages install
-	for check in $(INSTALLS); do \
-		$(SUDO) env "PATH=$$PATH" "HOME=$$HOME" ci/install/in-clean-root /src/ci/install/$$check || exit; \
-	done
+	$(if $(filter bookworm,$(RELEASE)),$(MAKE),$(AS_ROOT) ci/in-release $(RELEASE) make) package
+	for check in $(INSTALLS); do $(AS_ROOT) RELEASE=$(RELEASE) ci/install/in-clean-root $$check || exit; done
+
+check-clients:
+	$(MAKE) check-install INSTALLS='mininet neutron'
+
+# The tests, with each release's DPDK, Open vSwitch and OVN.
+RELEASES ?= bookworm trixie sid
+check-releases:
+	@ci/install-packages install
+	for release in $(RELEASES); do \
+		$(AS_ROOT) ci/in-release $$release make test TESTFLAGS="$(TESTFLAGS)" TESTS='$(TESTS)' || failed="$$failed $$release"; \
+	done; [ -z "$$failed" ] || { echo "the tests failed on:$$failed"; exit 1; }
 
 # The packages that need no cgo, and their tests, must compile for arm64 too.
 cross:
@@ -32,9 +45,10 @@ FUZZTIME ?= 10s
 fuzz:
 	ci/fuzz $(FUZZTIME) '$(FUZZ)'
 
+TESTS ?= ./...
 test: build
 	@ci/install-packages demo test
-	go test -count=1 -timeout 12m -exec '$(SUDO) env DPDKSWITCHD=$(abspath $(BINARY))' $(TESTFLAGS) ./...
+	go test -count=1 -timeout 12m -exec '$(SUDO) env DPDKSWITCHD=$(abspath $(BINARY))' $(TESTFLAGS) $(TESTS)
 
 # Under the race detector: the packages that start goroutines, all of which check for leaks,
 # and then the chaos test, with both processes.

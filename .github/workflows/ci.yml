@@ -26,3 +26,30 @@ jobs:
         with:
           name: package
           path: bin/*.deb
+
+  # Debian 12 is the job above. "make check-releases" runs all three on any machine.
+  release:
+    runs-on: ubuntu-latest
+    timeout-minutes: 45
+    strategy:
+      fail-fast: false
+      matrix:
+        release: [trixie, sid]
+    container:
+      image: debian:${{ matrix.release }}
+      options: --privileged --init
+    steps:
+      - run: apt-get update && apt-get install -y --no-install-recommends ca-certificates git make procps
+      - uses: actions/checkout@v4
+        with:
+          fetch-depth: 0
+      - uses: actions/setup-go@v5
+        with:
+          go-version-file: go.mod
+      - run: git config --global --add safe.directory "$GITHUB_WORKSPACE"
+      - run: make package test
+      - run: apt-get install -y --no-install-recommends ./bin/dpdkswitchd_*.deb && dpdkswitchd version
+      - uses: actions/upload-artifact@v4
+        with:
+          name: package-${{ matrix.release }}
+          path: bin/*.deb

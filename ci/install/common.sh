@@ -3,12 +3,16 @@
 set -euo pipefail
 [[ $(systemd-detect-virt --container) == container-other ]] || { echo "run this under ci/install/in-clean-root" >&2; exit 2; }
 
+# A check that exits with this status runs again after a reboot, with the argument "rebooted".
+export REBOOT=75
+
 step() { printf '\n== %s\n' "$1"; }
 fail() { echo "FAILED: $*" >&2; exit 1; }
 
-# eventually COMMAND... retries for a minute, then shows why it fails.
+# eventually COMMAND... retries for $PATIENCE seconds, then shows why it fails.
 eventually() {
-    for _ in {1..600}; do "$@" &>/dev/null && return; sleep 0.1; done
+    local end=$((SECONDS + ${PATIENCE:-60}))
+    while ((SECONDS < end)); do "$@" &>/dev/null && return; sleep 0.1; done
     "$@" || fail "$*"
 }
 
@@ -33,6 +37,13 @@ block_as_documented() {
     [[ $lines ]] || fail "$1 has no line that begins with $2"
     echo "$lines"
     eval "$lines"
+}
+
+# install_switch installs and starts the package, on a host that has Open vSwitch for its tools.
+install_switch() {
+    as_documented install.md 'sudo systemctl mask'
+    apt install --no-install-recommends /src/bin/dpdkswitchd_*.deb
+    as_documented install.md 'sudo systemctl enable'
 }
 
 # unprivileged COMMAND... runs as nobody, and with the host's huge pages out of sight.
