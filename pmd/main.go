@@ -70,7 +70,7 @@ func Main(runDir string, logTo io.Writer) error {
 		case <-ctx.Done():
 			return nil
 		case <-m.stale.signal:
-			m.refreshPorts()
+			m.followDevices()
 		case <-m.kernel.shortcuts.wanted.signal:
 			m.attachShortcuts()
 		case <-tick:
@@ -78,6 +78,7 @@ func Main(runDir string, logTo io.Writer) error {
 				log.Info("stopping, as the forwarder's socket was removed", zap.String("path", socket.Address))
 				return nil
 			}
+			m.followDevices()
 			m.balance()
 			m.collectGarbage()
 		}

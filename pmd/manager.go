@@ -28,9 +28,9 @@ type manager struct {
 	// supplier gets the PMDs the memory for their tables.
 	supplier offheap.Supplier
 
-	stale   *portSet // ports whose devices report a change
-	changed *portSet // ports whose status control has yet to hear of
-	watcher atomic.Pointer[chan struct{}]
+	stale     *portSet // ports whose devices report a change
+	changed   *portSet // ports whose status control has yet to hear of
+	lostLinks *portSet // likewise, of NICs whose link went down
 
 	mu           sync.Mutex // guards the rest
 	settings     datapath.Settings
@@ -42,6 +42,7 @@ type manager struct {
 	measured     int64 // when the loads of the queues last were
 	rebalanced   time.Time
 	kernelBusy   time.Time // when the load of the kernel ports last was more than slight
+	nics         nicSchedule
 	liveHeap     uint64
 	cleanup      bool
 
@@ -55,7 +56,7 @@ func newManager(runDir string, usable []int, log *zap.Logger) (*manager, error) 
 	}
 	m := &manager{
 		fabric: &fabric{memory: memory, connections: conntrack.New(), toKernel: newHandoff(new(spin.Lock)), toPMDs: newHandoff(new(sync.Mutex))},
-		log:    log, runDir: runDir, usable: usable, stale: newPortSet(), changed: newPortSet(),
+		log:    log, runDir: runDir, usable: usable, stale: newPortSet(), changed: newPortSet(), lostLinks: newPortSet(),
 		settings: datapath.DefaultSettings(), ports: map[datapath.PortID]*port{}, handoffQueue: &rxQueue{}, nodes: map[int]int{},
 	}
 	m.kernel, err = startKernelWorker(m.fabric)
@@ -122,6 +123,7 @@ func (m *manager) configure(settings datapath.Settings) error {
 	if err := m.schedule(anew); err != nil {
 		return err
 	}
+	m.tendNICs()
 	return refusal
 }
 
@@ -165,6 +167,7 @@ func heapBytes() uint64 {
 // portSet collects port IDs from any thread, for one that waits on signal.
 type portSet struct {
 	signal chan struct{}
+	waiter atomic.Pointer[chan struct{}]
 	mu     sync.Mutex
 	ids    map[datapath.PortID]struct{}
 }
@@ -188,4 +191,18 @@ func (s *portSet) take() []datapath.PortID {
 	defer s.mu.Unlock()
 	defer clear(s.ids)
 	return slices.Sorted(maps.Keys(s.ids))
+}
+
+// await is take once there is something to take. It returns nothing if another call comes first.
+func (s *portSet) await() []datapath.PortID {
+	superseded := make(chan struct{})
+	if previous := s.waiter.Swap(&superseded); previous != nil {
+		close(*previous)
+	}
+	select {
+	case <-s.signal:
+		return s.take()
+	case <-superseded:
+		return nil
+	}
 }

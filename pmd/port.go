@@ -5,8 +5,6 @@ import (
 	"fmt"
 	"reflect"
 
-	"go.uber.org/zap"
-
 	"github.com/dpdkswitchd/dpdkswitchd/internal/datapath"
 	"github.com/dpdkswitchd/dpdkswitchd/internal/dataplane/spin"
 	"github.com/dpdkswitchd/dpdkswitchd/pmd/device"
@@ -52,7 +50,7 @@ func (m *manager) open(id datapath.PortID, config datapath.PortConfig) (datapath
 		}
 	}
 	if p = m.ports[id]; p == nil {
-		opened, err := device.Open(config, device.Options{RunDir: m.runDir, TxQueues: max(len(m.settings.Cores), 1), Changed: func() { m.stale.add(id) }})
+		opened, err := device.Open(config, m.deviceOptions(id))
 		if err != nil {
 			return datapath.PortStatus{}, err
 		}
@@ -120,19 +118,21 @@ func (m *manager) closePort(p *port, keep bool) error {
 	return errors.Join(err, p.device.Close(keep))
 }
 
+func (m *manager) followDevices() {
+	defer m.lock()()
+	m.refreshPorts()
+	m.tendNICs()
+}
+
 // refreshPorts acts on the changes that devices have reported.
 func (m *manager) refreshPorts() {
-	defer m.lock()()
 	for _, id := range m.stale.take() {
 		p := m.ports[id]
 		if p == nil {
 			continue
 		}
 		before := p.status
-		if err := m.publish(p); err != nil {
-			m.log.Error("cannot follow a change of a port", zap.String("port", p.config.Name), zap.Error(err))
-		}
-		if !reflect.DeepEqual(before, p.status) {
+		if m.republish(p); !reflect.DeepEqual(before, p.status) {
 			m.changed.add(id)
 		}
 	}

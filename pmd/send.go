@@ -19,7 +19,7 @@ func (w *worker) Send(port datapath.PortID, frames []*packet.Buffer, survey pack
 		w.handOff(l, frames)
 		return
 	}
-	if survey.Fits(l.shape.MTU + packet.EthernetLen) {
+	if survey.Fits(l.shape.MTU+packet.EthernetLen) && int(survey.Shortest) >= l.shape.MinFrame {
 		w.transmit(l, frames, survey.Bytes)
 		return
 	}
@@ -35,6 +35,8 @@ func (w *worker) adapt(l *link, b *packet.Buffer) {
 	switch {
 	case b.SegmentLen() > l.shape.MTU+b.LinkHeaderLen():
 		w.dropOne(l.id, b, datapath.DropOverMTU)
+	case b.Len() < l.shape.MinFrame && !b.Pad():
+		w.dropOne(l.id, b, datapath.DropNoTxBuffer)
 	case b.IsLargeSegment() && (!l.shape.Segments || !b.Plain()):
 		if err := b.Cut(w.staging.alloc, w.staging.add); errors.Is(err, packet.ErrNoBuffer) {
 			w.memory.CountDrops(w.shared, l.id, datapath.DropNoTxBuffer, b)

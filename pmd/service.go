@@ -57,6 +57,7 @@ func (s *Service) Open(request datapath.OpenRequest, status *datapath.PortStatus
 // Start lets those of the ports that are open receive.
 func (s *Service) Start(ids []datapath.PortID, _ *datapath.None) (err error) {
 	defer s.m.lock()()
+	s.m.tendNICs() // while those that have yet to start lose nothing by it
 	for _, id := range ids {
 		if p := s.m.ports[id]; p != nil && !p.started {
 			p.started = true
@@ -139,21 +140,14 @@ func (s *Service) ShowCaptures(datapath.None, *datapath.None) error {
 // Watch waits until the status of some ports has changed, and names them. Only
 // the newest call gets any.
 func (s *Service) Watch(_ datapath.None, ids *[]datapath.PortID) error {
-	superseded := make(chan struct{})
-	if previous := s.m.watcher.Swap(&superseded); previous != nil {
-		close(*previous)
-	}
-	select {
-	case <-s.m.changed.signal:
-		*ids = s.m.changed.take()
-	case <-superseded:
-	}
+	*ids = s.m.changed.await()
 	return nil
 }
 
 // Status returns the present status of those of the ports that are open.
 func (s *Service) Status(ids []datapath.PortID, statuses *map[datapath.PortID]datapath.PortStatus) error {
 	defer s.m.lock()()
+	s.m.refreshPorts()
 	for _, id := range ids {
 		if p := s.m.ports[id]; p != nil {
 			(*statuses)[id] = p.status

@@ -45,11 +45,32 @@ type PortConfig struct {
 	RxDescriptors int
 	TxDescriptors int
 	FlowControl   FlowControl
+	TxOffload     OffloadMode
+	PollLink      bool // even if the device has an interrupt for it
+	SteerLACP     bool
+	VFMAC         [6]byte
 
 	SocketPath string // of a vhost-user port
 
 	Affinity        map[int]int // receive queue to core
 	Ingress, Egress Policer
+}
+
+// OffloadMode says when a NIC finishes checksums and cuts large segments.
+type OffloadMode uint8
+
+// With OffloadAuto it does while some port may receive such frames.
+const (
+	OffloadAuto OffloadMode = iota
+	OffloadOn
+	OffloadOff
+)
+
+// Faults are the times that a device has failed, and was restarted or given up.
+type Faults struct {
+	Count uint64
+	Last  string // the cause
+	At    int64  // in Unix seconds
 }
 
 // FlowControl asks for Ethernet pause frames.
@@ -71,7 +92,8 @@ type PortStatus struct {
 	LinkResets uint64
 	Speed      uint64 // bits per second; zero if unknown
 	FullDuplex bool
-	Gone       bool              // the device has vanished; the port must be opened again
+	Gone       bool // the device has vanished; the port must be opened again
+	Faults     Faults
 	Details    map[string]string // for Interface.status
 }
 

@@ -36,6 +36,11 @@ func (a devargs) enables(key string) bool {
 	return len(values) > 0 && strings.Trim(values[0], "0") != ""
 }
 
+// setsUpDriver reports whether there are arguments that take effect only as a device is attached. Others select a port.
+func (a devargs) setsUpDriver() bool {
+	return !strings.Contains(a.name(), "=") && strings.Contains(string(a.without("representor")), ",")
+}
+
 var pciAddress = regexp.MustCompile(`^(?i)([0-9a-f]{4,8}:)?[0-9a-f]{2}:[0-9a-f]{2}\.[0-7]$`)
 
 // pciAddress returns the device's address as sysfs spells it, or "".

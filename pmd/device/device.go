@@ -54,6 +54,7 @@ type Device interface {
 type Shape struct {
 	RxQueues, TxQueues int
 	MTU                int
+	MinFrame           int  // it refuses shorter ones
 	Node               int  // NUMA node; negative if any will do
 	Checksums          bool // it finishes partial checksums
 	Segments           bool // it cuts large segments that are Plain
@@ -66,12 +67,29 @@ type Shape struct {
 
 // Options are given to a device when it is opened.
 type Options struct {
-	// TxQueues is how many transmit queues the PMDs could use without sharing.
-	TxQueues int
+	Needs
+	// MostTxQueues is the most that Needs.TxQueues could become.
+	MostTxQueues int
 	// RunDir is where a device may leave a note for the next forwarder. It may be empty.
 	RunDir string
 	// Changed may be called from any thread when Shape or Status has changed. It does not block.
 	Changed func()
+	// Carrier is told at once, from any thread, when a NIC's link comes or goes. It does not block.
+	Carrier func(up bool)
+	// Without calls f while no worker uses the device. Only Update and Tend call it.
+	Without func(f func())
+}
+
+// Needs are what the rest of the switch asks of a NIC.
+type Needs struct {
+	TxQueues   int  // that the PMDs could use without sharing
+	Unfinished bool // some port may receive partial checksums and large segments in bulk
+}
+
+// Tended is a device that must be restarted when it is sick, and when the needs change.
+type Tended interface {
+	// Tend does what is due, and reports whether that was anything. It stops a healthy device only if it may.
+	Tend(needs Needs, mayDisturb bool) bool
 }
 
 // frameSet has a bit for each frame of a burst.

@@ -88,13 +88,14 @@ func memoryRemedy(onHugePages bool) string {
 type host struct {
 	cores     []int // that the forwarder may run on
 	hugePages bool  // whether it can get leastHugeMemory
+	physical  bool  // its NICs would be given physical addresses
 	pid       int
 }
 
 const leastHugeMemory = 2 * hugepages.Base
 
 func inspectHost() (host, error) {
-	h := host{pid: unix.Getpid()}
+	h := host{pid: unix.Getpid(), physical: needsPhysicalAddresses(string(hugepages.System))}
 	var affinity unix.CPUSet
 	if err := unix.SchedGetaffinity(h.pid, &affinity); err != nil {
 		return h, fmt.Errorf("read the forwarder's cores: %w", err)

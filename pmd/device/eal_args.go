@@ -47,6 +47,7 @@ func planEAL(settings datapath.EALSettings, h host) (*ealPlan, error) {
 		p.planOrdinaryMemory()
 	} else {
 		p.planHugePages(settings, h.pid)
+		p.planPCI(h)
 	}
 	if !p.has("--telemetry") {
 		p.add("--no-telemetry") // its socket would collide with another switch's
@@ -148,5 +149,19 @@ func (p *ealPlan) planHugePages(settings datapath.EALSettings, pid int) {
 	}
 	if settings.SocketLimit != "" && !p.has("--numa-limit") {
 		p.add("--socket-limit", settings.SocketLimit)
+	}
+}
+
+// planPCI keeps EAL from attaching NICs at its start, as each port brings its own arguments.
+func (p *ealPlan) planPCI(h host) {
+	const noNIC = "0000:00:00.0" // a list of allowed devices cannot be empty
+	if p.has("--no-pci", "-b", "--block") {
+		return
+	}
+	if !p.has("--allow") {
+		p.add("-a", noNIC)
+	}
+	if h.physical {
+		p.add("--iova-mode", "pa") // EAL would learn that only from the devices that it attaches
 	}
 }

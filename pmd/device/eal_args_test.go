@@ -14,13 +14,13 @@ func TestEALArguments(t *testing.T) {
 		hugePages bool
 		want      string // the arguments, or part of the error
 	}{
-		{settings{}, true, "--no-telemetry -m 64 --single-file-segments --in-memory --lcores 0@(2,3)"},
+		{settings{}, true, "--no-telemetry -a 0000:00:00.0 -m 64 --single-file-segments --in-memory --lcores 0@(2,3)"},
 		{settings{Extra: "--no-pci --in-memory", LcoreMask: "0x11"}, false,
 			"--no-telemetry --iova-mode va -m 1024 --no-shconf --no-huge --lcores 0@(0,4) --no-pci"},
 		{settings{Extra: `-l1 --socket-mem=5 --vdev "net_null0" --telemetry`, SocketMem: "9"}, true,
-			"--single-file-segments --in-memory -l1 --socket-mem=5 --vdev net_null0 --telemetry"},
+			"-a 0000:00:00.0 --single-file-segments --in-memory -l1 --socket-mem=5 --vdev net_null0 --telemetry"},
 		{settings{HugepageDir: "/huge", SocketMem: "1,2", SocketLimit: "3,4"}, false,
-			"--no-telemetry --socket-limit 3,4 --socket-mem 1,2 --huge-unlink --no-shconf --file-prefix dpdkswitchd7 --huge-dir /huge --lcores 0@(2,3)"},
+			"--no-telemetry -a 0000:00:00.0 --socket-limit 3,4 --socket-mem 1,2 --huge-unlink --no-shconf --file-prefix dpdkswitchd7 --huge-dir /huge --lcores 0@(2,3)"},
 		{settings{Extra: `"`}, true, "close its quotes"},
 		{settings{Extra: "--help"}, true, "asks for help"},
 		{settings{LcoreMask: "zz"}, true, "hexadecimal mask"},

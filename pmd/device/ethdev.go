@@ -9,7 +9,6 @@ import (
 	"sync/atomic"
 	"syscall"
 
-	"github.com/dpdkswitchd/dpdkswitchd/hugepages"
 	"github.com/dpdkswitchd/dpdkswitchd/internal/datapath"
 	"github.com/dpdkswitchd/dpdkswitchd/internal/dataplane/dpdk"
 	"github.com/dpdkswitchd/dpdkswitchd/internal/net/packet"
@@ -17,106 +16,148 @@ import (
 
 // ethdev is a NIC or a virtual device, driven through DPDK's generic interface.
 type ethdev struct {
+	// Workers read these, so they change only within Options.Without.
 	port dpdk.Port
-	// plain says that the driver delivers only contiguous, finished frames.
-	plain bool
-	setup dpdk.PortSetup
+	tx   transmitter
 
-	info   dpdk.PortInfo
-	config datapath.PortConfig
-	replay *replay
-	lease  lease
-	// reopening keeps the device attached across Close, so that a TAP device
-	// keeps its addresses and a NIC is not reset.
-	reopening bool
-	link      linkMonitor
+	rxErrors atomic.Uint64
 
-	rxErrors, txErrors atomic.Uint64
+	config  datapath.PortConfig
+	options Options
+	args    devargs
+	replay  *replay
+
+	attached bool // or else it is gone
+	info     dpdk.PortInfo
+	setup    dpdk.PortSetup
+	lease    lease
+	mac      [6]byte
+	steering bool
+	noSteer  error // why it cannot steer LACP
+
+	monitor monitor
+	history
 }
 
-func openEthdev(config datapath.PortConfig, options Options) (Device, error) {
+func openEthdev(config datapath.PortConfig, options Options) (_ Device, err error) {
 	args, socket := devargs(config.Devargs).withSocketFile(options.RunDir)
 	if err := args.check(); err != nil {
 		return nil, err
 	}
-	replay, err := args.replays()
-	if err != nil {
+	d := &ethdev{config: config, options: options, args: args}
+	if d.replay, err = args.replays(); err != nil {
 		return nil, err
 	}
 	if slices.Contains(args.values("role"), "server") {
 		removeDeadSocket(socket)
 	}
-	port, err := claimPort(config.Name, args)
+	d.monitor.begin(options)
+	if err = d.attach(); err == nil {
+		err = d.start()
+	}
 	if err != nil {
+		_ = d.Close(false) // the first error is the one that helps
 		return nil, err
 	}
-	d := &ethdev{port: port, replay: replay, config: config}
-	if err := d.start(options.TxQueues); err != nil {
-		_ = d.stop() // the first error is the one that helps
-		return nil, err
-	}
-	d.link.start(port, options.Changed)
 	return d, nil
 }
 
-func (d *ethdev) start(txQueues int) (err error) {
+func (d *ethdev) attach() (err error) {
+	if d.port, err = claimPort(d.config.Name, d.args); err != nil {
+		return err
+	}
+	d.attached = true
 	if d.info, err = d.port.Info(); err != nil {
 		return err
 	}
-	if d.setup, err = planSetup(d.config, d.info, txQueues); err != nil {
+	d.monitor.forgetEvents()
+	return d.port.Listen(d.monitor.note)
+}
+
+func (d *ethdev) detach() error {
+	if !d.attached {
+		return nil
+	}
+	d.attached = false
+	d.port.StopListening()
+	return releasePort(d.port, d.args, d.info.Representor)
+}
+
+// plan fits a configuration to the device. A virtual one gets at once all that it may need, as a restart would cut off its peer.
+func (d *ethdev) plan(config datapath.PortConfig) (dpdk.PortSetup, error) {
+	needs := d.options.Needs
+	if isVirtual(d.info) {
+		needs = Needs{TxQueues: d.options.MostTxQueues, Unfinished: true}
+	}
+	config.SteerLACP = config.SteerLACP && d.noSteer == nil
+	return planSetup(config, d.info, needs)
+}
+
+// start runs an attached, stopped device by d.config.
+func (d *ethdev) start() (err error) {
+	const remedy = "%w; check options:n_rxq, n_rxq_desc, n_txq_desc and mtu_request against the driver's guide"
+	if d.setup, err = d.plan(d.config); err != nil {
 		return err
 	}
-	d.plain = d.replay != nil || d.info.Driver == "net_null"
-	const remedy = "%w; check options:n_rxq, n_rxq_desc, n_txq_desc and mtu_request against the driver's guide"
-	if err := d.port.Configure(&d.setup); err != nil {
+	if err := d.port.FitDescriptors(&d.setup); err != nil {
 		return fmt.Errorf(remedy, err)
 	}
 	if d.lease, err = d.leaseBuffers(); err != nil {
 		return err
 	}
-	if err := d.port.Start(d.setup, d.lease.pool); err != nil {
+	d.setup.FastFree = mayFreeFast(d.setup, d.info, d.lease.pool)
+	if err := d.port.Start(d.setup, d.lease.pool); errors.Is(err, syscall.ENOMEM) {
+		return fmt.Errorf("%w; %s", err, memoryRemedy(dpdk.HasHugePages()))
+	} else if err != nil {
 		return fmt.Errorf(remedy, err)
+	}
+	if d.steering = d.config.SteerLACP && d.noSteer == nil; d.steering {
+		if d.noSteer = d.steerLACP(); d.noSteer != nil {
+			eal.log.Warn(fmt.Sprintf("port %q receives LACP with all other frames: %v", d.config.Name, d.noSteer))
+			return cmp.Or(d.stop(), d.start())
+		}
 	}
 	// Devices without a filter have no such switch, and an untrusted virtual
 	// function still works for its own address.
 	if err := d.port.ReceiveAll(); err != nil && !errors.Is(err, syscall.ENOTSUP) {
 		eal.log.Warn(fmt.Sprintf("port %q receives only frames for its own address: %v", d.config.Name, err))
 	}
-	return d.applyLive(d.config, datapath.PortConfig{})
+	if err := d.applyLive(d.config, datapath.PortConfig{}); err != nil {
+		return err
+	}
+	if d.monitor.state().adminDown {
+		_ = d.port.SetLinkUp(false) // the workers keep off it anyway
+	}
+	d.tx = newTransmitter(d.port, d.info, d.setup, d.lease.pool)
+	if isVirtual(d.info) { // whose peer may well stop reading
+		d.monitor.watch(d.port, nil)
+	} else {
+		d.monitor.watch(d.port, d.tx.queues)
+	}
+	return nil
 }
 
-func isVirtual(info dpdk.PortInfo) bool { return info.Bus == "vdev" }
-
-func hasNoRings(info dpdk.PortInfo) bool {
-	return info.Driver == "net_null" || info.Driver == "net_pcap"
+func (d *ethdev) steerLACP() error {
+	if d.setup.RxQueues < 2 {
+		return errors.New("the device has no second receive queue")
+	}
+	return d.port.SteerLACP(d.setup.RxQueues)
 }
 
-// planSetup fits a configuration to a device. Queue counts are wishes, as in
-// Open vSwitch; the status tells what became of them.
-func planSetup(config datapath.PortConfig, info dpdk.PortInfo, txQueues int) (dpdk.PortSetup, error) {
-	const virtualDescriptors, mostDescriptors = 1024, 1 << 15
-	descriptors := hugepages.NICDescriptors
-	if isVirtual(info) {
-		descriptors = virtualDescriptors
+func (d *ethdev) stop() (err error) {
+	d.monitor.pause()
+	if d.steering {
+		d.port.StopSteering(d.setup.RxQueues)
+		d.steering = false
 	}
-	s := dpdk.PortSetup{
-		RxQueues:      min(max(config.RxQueues, 1), info.MaxRxQueues),
-		TxQueues:      min(max(txQueues, 1), info.MaxTxQueues),
-		RxDescriptors: min(cmp.Or(config.RxDescriptors, descriptors), mostDescriptors),
-		TxDescriptors: min(cmp.Or(config.TxDescriptors, descriptors), mostDescriptors),
+	if d.attached {
+		err = d.port.Stop()
 	}
-	// Where queues come in pairs, a transmit queue without its receive queue is
-	// refused (net_tap), or draws frames to a queue that nobody polls.
-	if paired := isVirtual(info) && !hasNoRings(info) || info.Driver == "net_virtio"; paired {
-		s.TxQueues = min(s.RxQueues, info.MaxTxQueues)
+	if d.lease.release != nil {
+		d.lease.release()
+		d.lease = lease{}
 	}
-	// net_tap only pretends: it does the work in software, and not for IPv6 segments.
-	if info.Driver != "net_tap" {
-		s.Checksums, s.Segments = info.Checksums, info.Segments
-	}
-	var err error
-	s.MTU, err = dpdkMTU(config, info.MinMTU, info.MaxMTU)
-	return s, err
+	return err
 }
 
 func (d *ethdev) leaseBuffers() (lease, error) {
@@ -128,7 +169,7 @@ func (d *ethdev) leaseBuffers() (lease, error) {
 	if isVirtual(d.info) {
 		tx = 0
 	}
-	if hasNoRings(d.info) {
+	if driverQuirks[d.info.Driver].noRings {
 		rx = 0
 	}
 	return leaseShared(d.info.Node, d.setup.MTU, rx, tx)
@@ -136,9 +177,11 @@ func (d *ethdev) leaseBuffers() (lease, error) {
 
 // applyLive sets what can change while the device runs.
 func (d *ethdev) applyLive(config, before datapath.PortConfig) error {
-	if config.MAC != before.MAC && config.MAC != [6]byte{} {
-		if err := d.port.SetMAC(config.MAC); err != nil {
-			return fmt.Errorf("%s: %w; choose another address, or remove it", net.HardwareAddr(config.MAC[:]), err)
+	defer func() { d.mac, _ = d.port.MAC() }() // zero if the device is gone
+	// A representor gives its address to its virtual function.
+	if mac := cmp.Or(config.VFMAC, config.MAC); mac != cmp.Or(before.VFMAC, before.MAC) && mac != [6]byte{} {
+		if err := d.port.SetMAC(mac); err != nil {
+			return fmt.Errorf("%s: %w; choose another address, or remove it", net.HardwareAddr(mac[:]), err)
 		}
 	}
 	want := config.FlowControl
@@ -151,11 +194,7 @@ func (d *ethdev) applyLive(config, before datapath.PortConfig) error {
 
 func (d *ethdev) Receive(thread Thread, queue int, into []*packet.Buffer) int {
 	t := thread.(*pmdThread)
-	count := t.Receive(d.port, queue, into)
-	if d.plain {
-		return count
-	}
-	return adopt(t, into[:count], &d.rxErrors)
+	return adopt(t, into[:d.port.Receive(&t.Thread, queue, into)], &d.rxErrors)
 }
 
 // adopt counts the frames that Thread.Adopt had to drop.
@@ -168,57 +207,37 @@ func adopt(t *pmdThread, frames []*packet.Buffer, dropped *atomic.Uint64) int {
 }
 
 func (d *ethdev) Send(thread Thread, queue int, frames []*packet.Buffer) int {
-	t := thread.(*pmdThread)
-	if !d.setup.Checksums {
-		return t.Send(d.port, queue, frames)
-	}
-	taken := 0
-	for i, b := range frames {
-		if !b.Offloaded() || !delegate(b) || t.Prepare(d.port, queue, frames[i:i+1]) == 1 {
-			continue
-		}
-		if taken += t.Send(d.port, queue, frames[taken:i]); taken < i {
-			return taken
-		}
-		t.Free(frames[i : i+1])
-		d.txErrors.Add(1)
-		taken++
-	}
-	return taken + t.Send(d.port, queue, frames[taken:])
-}
-
-// delegate asks a DPDK device to finish a frame. It reports false if that had to be done here.
-func delegate(b *packet.Buffer) bool {
-	request, delegated := b.Delegate()
-	if delegated {
-		dpdk.RequestOffload(b, request)
-	}
-	return delegated
+	return d.tx.send(thread.(*pmdThread), queue, frames)
 }
 
 func (d *ethdev) Shape() Shape {
-	return Shape{
-		RxQueues: d.setup.RxQueues, TxQueues: d.setup.TxQueues, MTU: d.setup.MTU, Node: d.info.Node,
-		Checksums: d.setup.Checksums, Segments: d.setup.Segments, FD: -1,
+	shape := Shape{MTU: d.setup.MTU, Node: d.info.Node, Checksums: d.setup.Checksums, Segments: d.setup.Segments, FD: -1}
+	if d.attached {
+		shape.RxQueues, shape.TxQueues = d.setup.RxQueues, d.setup.TxQueues
 	}
+	if !isVirtual(d.info) {
+		shape.MinFrame = nicMinFrame
+	}
+	return shape
 }
 
 func (d *ethdev) Update(config datapath.PortConfig) (bool, error) {
 	before := d.config
-	if config.Type != before.Type || config.Devargs != before.Devargs {
+	if config.Type != before.Type || config.Devargs != before.Devargs || !d.attached {
 		return false, nil
 	}
-	mtu, err := dpdkMTU(config, d.info.MinMTU, d.info.MaxMTU)
+	wanted, err := d.plan(config)
 	if err != nil {
 		return true, err
 	}
-	if mtu != d.setup.MTU || config.RxQueues != before.RxQueues ||
-		config.RxDescriptors != before.RxDescriptors || config.TxDescriptors != before.TxDescriptors {
-		d.reopening = d.replay == nil
-		return false, nil
+	if present, _ := d.plan(before); wanted != present || config.SteerLACP != before.SteerLACP && d.noSteer == nil {
+		if d.replay != nil || driverQuirks[d.info.Driver].startsOnce { // a replay's file is loaded only once
+			return false, nil
+		}
+		return true, d.reconfigure(config, wanted)
 	}
-	if config.MAC != before.MAC || config.FlowControl != before.FlowControl {
-		if err := d.applyLive(config, before); err != nil {
+	if config.MAC != before.MAC || config.VFMAC != before.VFMAC || config.FlowControl != before.FlowControl {
+		if err := d.monitor.apart(func() error { return d.applyLive(config, before) }); err != nil {
 			return true, err
 		}
 	}
@@ -227,14 +246,6 @@ func (d *ethdev) Update(config datapath.PortConfig) (bool, error) {
 }
 
 func (d *ethdev) Close(bool) error {
-	d.link.stop()
-	return d.stop()
-}
-
-func (d *ethdev) stop() error {
-	err := errors.Join(d.port.Stop(), releasePort(d.port, d.reopening))
-	if d.lease.release != nil {
-		d.lease.release()
-	}
-	return err
+	defer d.monitor.end()
+	return errors.Join(d.stop(), d.detach())
 }

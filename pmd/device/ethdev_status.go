@@ -2,108 +2,94 @@ package device
 
 import (
 	"errors"
+	"maps"
+	"net"
 	"strconv"
-	"sync"
 	"syscall"
-	"time"
 
 	"github.com/dpdkswitchd/dpdkswitchd/internal/datapath"
 	"github.com/dpdkswitchd/dpdkswitchd/internal/dataplane/dpdk"
 )
 
-// linkMonitor polls a port's link, since few drivers have an interrupt for it.
-type linkMonitor struct {
-	port    dpdk.Port
-	changed func()
-	done    chan struct{}
-	polling sync.WaitGroup
-
-	mu        sync.Mutex
-	link      dpdk.Link
-	adminDown bool
-	resets    uint64
-}
-
-func (m *linkMonitor) start(port dpdk.Port, changed func()) {
-	const period = 100 * time.Millisecond
-	m.port, m.changed, m.done, m.link = port, changed, make(chan struct{}), port.Link()
-	m.polling.Go(func() {
-		for ticks := time.Tick(period); ; {
-			select {
-			case <-ticks:
-				m.poll()
-			case <-m.done:
-				return
-			}
-		}
-	})
-}
-
-func (m *linkMonitor) poll() {
-	m.mu.Lock()
-	before := m.link
-	m.link = m.port.Link()
-	m.link.Up = m.link.Up && !m.adminDown
-	if m.link.Up != before.Up {
-		m.resets++
-	}
-	changed := m.link != before
-	m.mu.Unlock()
-	if changed {
-		m.changed()
-	}
-}
-
-func (m *linkMonitor) stop() {
-	close(m.done)
-	m.polling.Wait()
-}
-
 func (d *ethdev) SetAdminUp(up bool) error {
-	if err := d.port.SetLinkUp(up); err != nil && !errors.Is(err, syscall.ENOTSUP) {
-		return err
+	if d.attached {
+		if err := d.monitor.apart(func() error { return d.port.SetLinkUp(up) }); err != nil && !errors.Is(err, syscall.ENOTSUP) {
+			return err
+		}
 	}
-	d.link.mu.Lock()
-	d.link.adminDown = !up
-	d.link.mu.Unlock()
-	d.link.poll()
-	d.link.changed()
+	d.monitor.setAdminDown(!up)
 	return nil
 }
 
 func (d *ethdev) Status() datapath.PortStatus {
-	mac, _ := d.port.MAC() // zero if the device is gone
-	d.link.mu.Lock()
-	defer d.link.mu.Unlock()
-	link := d.link.link
+	link := d.monitor.state()
 	return datapath.PortStatus{
-		MAC: mac, MTU: d.setup.MTU, IfIndex: d.info.IfIndex,
-		AdminUp: !d.link.adminDown, LinkUp: link.Up, LinkResets: d.link.resets,
-		Speed: link.Speed, FullDuplex: link.FullDuplex, Gone: link.Removed,
-		Details: map[string]string{
-			"driver_name":     d.info.Driver,
-			"bus_info":        "bus_name=" + d.info.Bus,
-			"if_descr":        dpdk.Version() + " " + d.info.Driver,
-			"port_no":         strconv.Itoa(int(d.port)),
-			"numa_id":         strconv.Itoa(d.info.Node),
-			"max_rx_queues":   strconv.Itoa(d.info.MaxRxQueues),
-			"max_tx_queues":   strconv.Itoa(d.info.MaxTxQueues),
-			"n_rxq":           strconv.Itoa(d.setup.RxQueues),
-			"n_txq":           strconv.Itoa(d.setup.TxQueues),
-			"n_rxq_desc":      strconv.Itoa(d.setup.RxDescriptors),
-			"n_txq_desc":      strconv.Itoa(d.setup.TxDescriptors),
-			"tx_csum_offload": strconv.FormatBool(d.setup.Checksums),
-			"tx_tso_offload":  strconv.FormatBool(d.setup.Segments),
-		},
+		MAC: d.mac, MTU: d.setup.MTU, IfIndex: d.info.IfIndex,
+		AdminUp: !link.adminDown, LinkUp: link.Up, LinkResets: link.resets,
+		Speed: link.Speed, FullDuplex: link.FullDuplex, Gone: !d.attached, Faults: d.faults, Details: d.details(),
 	}
+}
+
+func (d *ethdev) details() map[string]string {
+	details := map[string]string{
+		"driver_name":        d.info.Driver,
+		"bus_info":           "bus_name=" + d.info.Bus,
+		"if_descr":           dpdk.Version() + " " + d.info.Driver,
+		"port_no":            strconv.Itoa(int(d.port)),
+		"numa_id":            strconv.Itoa(d.info.Node),
+		"max_rx_queues":      strconv.Itoa(d.info.MaxRxQueues),
+		"max_tx_queues":      strconv.Itoa(d.info.MaxTxQueues),
+		"max_mtu":            strconv.Itoa(min(d.info.MaxMTU, maxDPDKMTU)),
+		"n_rxq":              strconv.Itoa(d.setup.RxQueues),
+		"n_txq":              strconv.Itoa(d.setup.TxQueues),
+		"n_rxq_desc":         strconv.Itoa(d.setup.RxDescriptors),
+		"n_txq_desc":         strconv.Itoa(d.setup.TxDescriptors),
+		"rx_csum_offload":    strconv.FormatBool(d.setup.Verdicts),
+		"tx_csum_offload":    strconv.FormatBool(d.setup.Checksums),
+		"tx_tso_offload":     strconv.FormatBool(d.setup.Segments),
+		"tx_fast_free":       strconv.FormatBool(d.setup.FastFree),
+		"lsc_interrupt_mode": strconv.FormatBool(d.setup.LinkEvents),
+		"rx-steering":        "rss",
+	}
+	if d.steering {
+		last := d.setup.RxQueues - 1
+		details["rx-steering"], details["rx_steering_queue"], details["rss_queues"] = "rss+lacp", strconv.Itoa(last), "0"
+		if last > 1 {
+			details["rss_queues"] += "-" + strconv.Itoa(last-1)
+		}
+	} else if d.config.SteerLACP {
+		details["rx-steering"] = "unsupported"
+	}
+	if d.info.Representor {
+		details["dpdk-vf-mac"] = net.HardwareAddr(d.mac[:]).String()
+	}
+	if d.faults.Count > 0 {
+		details["last_fault"] = d.faults.Last
+	}
+	return details
+}
+
+// driverStatistics returns what the driver has counted since the port opened.
+func (d *ethdev) driverStatistics() map[string]uint64 {
+	total := map[string]uint64{}
+	maps.Copy(total, d.earlier)
+	if d.attached && d.monitor.isSound() {
+		_ = d.monitor.apart(func() error { // a device that is gone counts nothing
+			counted, err := d.port.Statistics()
+			for name, count := range counted {
+				total[name] += count
+			}
+			return err
+		})
+	}
+	return total
 }
 
 // Statistics passes on the driver's extended statistics, except under the names
 // of the totals that the workers count.
 func (d *ethdev) Statistics() map[string]uint64 {
-	statistics, _ := d.port.Statistics() // empty if the device is gone
+	statistics := d.driverStatistics()
 	statistics["rx_errors"] += d.rxErrors.Load()
-	statistics["tx_errors"] += d.txErrors.Load()
 	if count, found := statistics["rx_crc_errors"]; found {
 		statistics["rx_crc_err"] = count
 	}

@@ -31,11 +31,9 @@ func TestNetTapKeepsItsDeviceWhenReconfigured(t *testing.T) {
 	before, err := net.InterfaceByName("wire")
 	must(t, err)
 	config.RxQueues, config.MTU = 3, 1400
-	if applied, err := tap.Update(config); applied || err != nil {
+	if applied, err := tap.Update(config); !applied || err != nil {
 		t.Fatalf("Update gave %v, %v", applied, err)
 	}
-	must(t, tap.Close(false))
-	tap = r.open(config)
 	if s := tap.Status(); s.IfIndex != before.Index || !s.LinkUp || tap.Shape().RxQueues != 3 {
 		t.Errorf("reopened with %+v and %+v", s, tap.Shape())
 	}

@@ -121,7 +121,7 @@ func (p *port) Close(keep bool) error {
 
 func (r rig) open(config datapath.PortConfig) *port {
 	r.Helper()
-	d, err := Open(config, Options{TxQueues: 2, RunDir: runDir})
+	d, err := Open(config, Options{MostTxQueues: 2, RunDir: runDir})
 	must(r, err)
 	p := &port{Device: d}
 	r.Cleanup(func() { must(r, p.Close(false)) })

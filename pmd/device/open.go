@@ -20,6 +20,12 @@ func Open(config datapath.PortConfig, options Options) (Device, error) {
 	if options.Changed == nil {
 		options.Changed = func() {}
 	}
+	if options.Carrier == nil {
+		options.Carrier = func(bool) {}
+	}
+	if options.Without == nil {
+		options.Without = func(f func()) { f() }
+	}
 	if config.Type.NeedsDPDK() && !eal.started {
 		return nil, errors.New("DPDK has not started")
 	}

@@ -36,7 +36,8 @@ type family struct {
 
 type sharedPool struct {
 	*dpdk.Pool
-	spare int // buffers not promised to a receive ring
+	leases int
+	spare  int // buffers not promised to a receive ring
 }
 
 // lease is a device's right to fill its rings from a pool.
@@ -92,7 +93,7 @@ func (f *family) withRoom(descriptors int) (*sharedPool, error) {
 	if err != nil {
 		return nil, err
 	}
-	f.members = append(f.members, &sharedPool{pool, count})
+	f.members = append(f.members, &sharedPool{Pool: pool, spare: count})
 	return f.members[len(f.members)-1], nil
 }
 
@@ -147,13 +148,29 @@ func leaseShared(node, mtu, rxDescriptors, nicTxDescriptors int) (lease, error) 
 		return lease{}, err
 	}
 	member.spare -= rxDescriptors
+	member.leases++
 	transitGrew()
 	return lease{member.Pool, func() {
 		pools.Lock()
 		defer pools.Unlock()
 		member.spare += rxDescriptors
+		member.leases--
 		pools.nicTxDescriptors -= nicTxDescriptors
 	}}, nil
+}
+
+// isOnlySource reports whether every frame that is received or copied gets its buffer from the pool.
+func isOnlySource(pool *dpdk.Pool) bool {
+	pools.Lock()
+	defer pools.Unlock()
+	for _, f := range pools.families {
+		for _, member := range f.members {
+			if member.Pool != pool && (member.leases > 0 || member.Pool == f.roomy.Load()) {
+				return false
+			}
+		}
+	}
+	return len(pools.private) == 0
 }
 
 // leasePrivate makes a pool for a device that keeps many buffers of its own size.

@@ -183,7 +183,9 @@ func prepareFor(guest *dpdk.GuestInfo, frames []*packet.Buffer) []*packet.Buffer
 		case b.IsLargeSegment() && !guest.Segments():
 			return frames[:i]
 		case guest.Checksums():
-			delegate(b)
+			if request, delegated := b.Delegate(); delegated {
+				dpdk.RequestOffload(b, request, true)
+			}
 		default:
 			b.FinishChecksum()
 		}

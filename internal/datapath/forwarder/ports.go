@@ -100,9 +100,11 @@ func unlessDied(err error) error {
 
 // restorePorts opens every port in a new forwarder. One that fails is reported as gone.
 func (f *Forwarder) restorePorts() {
-	for _, needsDPDK := range []bool{false, true} { // EAL is slow, and other ports need not wait for it
+	// EAL is slow, and other ports need not wait for it. A NIC's offloads depend on the guests.
+	stageOf := map[datapath.PortType]int{datapath.VhostUser: 1, datapath.VhostUserClient: 1, datapath.DPDK: 2}
+	for stage := range 3 {
 		for _, p := range f.byID[:] {
-			if p == nil || p.config.Type.NeedsDPDK() != needsDPDK {
+			if p == nil || stageOf[p.config.Type] != stage {
 				continue
 			}
 			status, err := f.open(p.id, p.config)
@@ -216,14 +218,17 @@ func (f *Forwarder) relayChanges(s *session) {
 		if s.await("Watch", false, &ids) != nil {
 			return
 		}
-		// Reading the status under the mutex orders it with what OpenPort returns.
-		unlock := f.lock()
-		var statuses map[datapath.PortID]datapath.PortStatus
-		if s.call("Status", ids, &statuses) == nil {
-			for id, status := range statuses {
-				f.report(id, status)
-			}
+		f.reportStatus(s, ids)
+	}
+}
+
+// reportStatus reads it under the mutex, which orders it with what OpenPort returns.
+func (f *Forwarder) reportStatus(s *session, ids []datapath.PortID) {
+	defer f.lock()()
+	var statuses map[datapath.PortID]datapath.PortStatus
+	if s.call("Status", ids, &statuses) == nil {
+		for id, status := range statuses {
+			f.report(id, status)
 		}
-		unlock()
 	}
 }

@@ -1,5 +1,3 @@
-#include <rte_malloc.h>
-
 #include "shim.h"
 
 static void free_external(void *memory, void *unused) { rte_free(memory); }
@@ -11,7 +9,9 @@ static bool attach_external(struct rte_mbuf *mbuf, uint32_t length) {
 	uint16_t size = RTE_MIN(length + 2 * RTE_PKTMBUF_HEADROOM, (uint32_t)UINT16_MAX);
 	size_t info_at = RTE_ALIGN_CEIL((size_t)size, sizeof(void *));
 	struct rte_mbuf_ext_shared_info *info;
-	char *memory = rte_malloc(NULL, info_at + sizeof *info, RTE_CACHE_LINE_SIZE);
+	// Where devices use physical addresses, a frame must not cross from one page to the next.
+	unsigned alignment = rte_eal_iova_mode() == RTE_IOVA_PA ? rte_align32pow2(size) : RTE_CACHE_LINE_SIZE;
+	char *memory = rte_malloc(NULL, info_at + sizeof *info, alignment);
 	if (!memory)
 		return false;
 	info = (void *)(memory + info_at);
@@ -63,6 +63,41 @@ BURST_FUNC(burst_linearize) {
 	}
 	rte_pktmbuf_free(chain);
 	mbufs[0] = whole;
+	return 0;
+}
+
+// Every NIC takes this much in one descriptor. A piece that ends at a multiple of it lies within one huge page.
+enum { PIECE = 8192 };
+
+// Unlike rte_mem_virt2iova, this makes no system call.
+static rte_iova_t device_address(const char *within) {
+	if (rte_eal_iova_mode() == RTE_IOVA_VA)
+		return (uintptr_t)within;
+	const struct rte_memseg *page = rte_mem_virt2memseg(within, NULL);
+	return page->iova + (within - (const char *)page->addr);
+}
+
+// Makes mbufs[1] a chain of at most b buffers, or NULL: a copy of the first a bytes
+// of mbufs[0], whose memory is external, and then pieces that share the rest.
+BURST_FUNC(burst_chain) {
+	struct rte_mbuf *whole = mbufs[0], *head = alloc(whole->pool, a), *last = head;
+	if (!(mbufs[1] = head))
+		return 0;
+	memcpy(rte_pktmbuf_mtod(head, char *), rte_pktmbuf_mtod(whole, char *), a);
+	while (head->pkt_len < whole->pkt_len) {
+		if (head->nb_segs == b || !(last = last->next = rte_pktmbuf_alloc(whole->pool))) {
+			rte_pktmbuf_free(head);
+			mbufs[1] = NULL;
+			return 0;
+		}
+		rte_pktmbuf_attach(last, whole);
+		last->data_off += head->pkt_len;
+		char *from = rte_pktmbuf_mtod(last, char *);
+		last->pkt_len = last->data_len = RTE_MIN(whole->pkt_len - head->pkt_len, (uint32_t)(PIECE - (uintptr_t)from % PIECE));
+		rte_mbuf_iova_set(last, device_address(from) - last->data_off);
+		head->pkt_len += last->data_len;
+		head->nb_segs++;
+	}
 	return 0;
 }
 

@@ -10,7 +10,7 @@ package dpdk
 
 /*
 #cgo pkg-config: --fragment-filter=ILl libdpdk
-#cgo CFLAGS: -O3 -D_GNU_SOURCE -include rte_config.h
+#cgo CFLAGS: -O3 -D_GNU_SOURCE -DALLOW_EXPERIMENTAL_API -include rte_config.h
 #cgo amd64 CFLAGS: -march=corei7
 #cgo LDFLAGS: -Wl,--as-needed
 #include "shim.h"

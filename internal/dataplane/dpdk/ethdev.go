@@ -3,109 +3,68 @@ package dpdk
 // #include "shim.h"
 import "C"
 
-import (
-	"fmt"
-	"strings"
-	"syscall"
-)
-
 // Port is an Ethernet device.
 type Port uint16
 
 // MaxPorts is how many Ethernet devices this DPDK can hold.
 const MaxPorts = C.RTE_MAX_ETHPORTS
 
-// CountPorts returns how many Ethernet devices exist.
-func CountPorts() (count int) {
-	control(func() { count = int(C.rte_eth_dev_count_total()) })
-	return count
-}
-
-// FindPort returns the port that devargs describe, if it has been probed.
-func FindPort(devargs string) (port Port, found bool) {
-	err := attempt("find the port", func() C.int {
-		// A virtual device's arguments are no filter, but would be taken for one.
-		name, args, _ := strings.Cut(devargs, ",")
-		if !strings.Contains(args, "representor") && C.rte_eth_dev_get_port_by_name(cString(name), (*C.uint16_t)(&port)) == 0 {
-			return 0
-		}
-		result := C.shim_find_port(cString(devargs))
-		port = Port(result)
-		return result
-	})
-	return port, err == nil
-}
-
-// Probe attaches a device, and returns its port.
-func Probe(devargs string) (Port, error) {
-	err := attempt("attach the device", func() C.int {
-		if result := C.rte_dev_probe(cString(devargs)); result != -1 && result != -C.EFAULT {
-			return result
-		}
-		return unknownFailure // those two stand for anything
-	})
-	if err != nil {
-		return 0, err
-	}
-	port, found := FindPort(devargs)
-	if !found {
-		return 0, fmt.Errorf("the device has no such Ethernet port: %w", syscall.ENODEV)
-	}
-	return port, nil
-}
-
-// Detach closes a stopped port, and removes its device if that has no other.
-func (p Port) Detach() error {
-	return attempt("detach the device", func() C.int {
-		var info C.struct_rte_eth_dev_info
-		if result := C.rte_eth_dev_info_get(C.uint16_t(p), &info); result < 0 {
-			return result
-		}
-		shared := C.shim_has_sibling(C.uint16_t(p), info.device) != 0
-		if result := C.rte_eth_dev_close(C.uint16_t(p)); result < 0 || shared {
-			return result
-		}
-		return C.rte_dev_remove(info.device)
-	})
-}
-
 // PortInfo is what a port can do.
 type PortInfo struct {
-	Bus                      string
-	Driver                   string
+	Bus, Driver              string
+	Device, Arguments        string // as it was attached
 	Node                     int
 	IfIndex                  int
 	MaxRxQueues, MaxTxQueues int
 	MinMTU, MaxMTU           int
-	Checksums, Segments      bool
+	MaxChain                 int // the most buffers in a large segment
+	Representor              bool
+	Features
+}
+
+// Features are what a port can do for the switch, or is asked to.
+type Features struct {
+	Checksums, Segments bool // of TCP and UDP, on the way out
+	IPChecksums         bool // of large segments
+	FastFree            bool // it takes every frame to lie in an ordinary buffer of one pool
+	Verdicts            bool // on the checksums of received frames
+	LinkEvents          bool
 }
 
 const (
 	checksumOffloads = C.RTE_ETH_TX_OFFLOAD_TCP_CKSUM | C.RTE_ETH_TX_OFFLOAD_UDP_CKSUM
-	segmentOffloads  = checksumOffloads | C.RTE_ETH_TX_OFFLOAD_TCP_TSO
+	segmentOffloads  = checksumOffloads | C.RTE_ETH_TX_OFFLOAD_TCP_TSO | C.RTE_ETH_TX_OFFLOAD_MULTI_SEGS
+	verdictOffloads  = C.RTE_ETH_RX_OFFLOAD_IPV4_CKSUM | C.RTE_ETH_RX_OFFLOAD_TCP_CKSUM | C.RTE_ETH_RX_OFFLOAD_UDP_CKSUM
 )
 
 // Info describes the port.
-func (p Port) Info() (PortInfo, error) {
-	var (
-		info C.struct_rte_eth_dev_info
-		node C.int
-	)
-	err := attempt("describe the device", func() C.int {
-		node = C.rte_eth_dev_socket_id(C.uint16_t(p))
-		return C.rte_eth_dev_info_get(C.uint16_t(p), &info)
+func (p Port) Info() (described PortInfo, err error) {
+	err = attempt("describe the device", func() C.int {
+		var info C.struct_rte_eth_dev_info
+		result := C.rte_eth_dev_info_get(C.uint16_t(p), &info)
+		if result == 0 {
+			described = describe(&info, max(int(C.rte_eth_dev_socket_id(C.uint16_t(p))), AnyNode))
+		}
+		return result
 	})
-	if err != nil {
-		return PortInfo{}, err
-	}
+	return described, err
+}
+
+func describe(info *C.struct_rte_eth_dev_info, node int) PortInfo {
+	sends := func(offloads C.uint64_t) bool { return info.tx_offload_capa&offloads == offloads }
 	return PortInfo{
-		Bus:    C.GoString(C.rte_bus_name(C.rte_dev_bus(info.device))),
-		Driver: C.GoString(info.driver_name), Node: max(int(node), AnyNode), IfIndex: int(info.if_index),
+		Bus: C.GoString(C.rte_bus_name(C.rte_dev_bus(info.device))), Driver: C.GoString(info.driver_name),
+		Device: C.GoString(C.rte_dev_name(info.device)), Arguments: C.GoString(C.shim_arguments(info.device)),
+		Node: node, IfIndex: int(info.if_index),
 		MaxRxQueues: int(info.max_rx_queues), MaxTxQueues: int(info.max_tx_queues),
 		MinMTU: int(info.min_mtu), MaxMTU: min(int(info.max_mtu), int(info.max_rx_pktlen)-C.RTE_ETHER_HDR_LEN-C.RTE_ETHER_CRC_LEN),
-		Checksums: info.tx_offload_capa&checksumOffloads == checksumOffloads,
-		Segments:  info.tx_offload_capa&segmentOffloads == segmentOffloads,
-	}, nil
+		MaxChain: int(info.tx_desc_lim.nb_seg_max), Representor: *info.dev_flags&C.RTE_ETH_DEV_REPRESENTOR != 0,
+		Features: Features{
+			Checksums: sends(checksumOffloads), Segments: sends(segmentOffloads),
+			IPChecksums: sends(C.RTE_ETH_TX_OFFLOAD_IPV4_CKSUM), FastFree: sends(C.RTE_ETH_TX_OFFLOAD_MBUF_FAST_FREE),
+			Verdicts: info.rx_offload_capa&verdictOffloads == verdictOffloads, LinkEvents: *info.dev_flags&C.RTE_ETH_DEV_INTR_LSC != 0,
+		},
+	}
 }
 
 // PortSetup is how a port is to run.
@@ -113,37 +72,12 @@ type PortSetup struct {
 	RxQueues, TxQueues           int
 	RxDescriptors, TxDescriptors int
 	MTU                          int
-	Checksums, Segments          bool
+	Features
 }
 
-// Configure sets up a stopped port, and fits the descriptor counts to its limits.
-func (p Port) Configure(s *PortSetup) error {
-	return attempt("configure the device", func() C.int {
-		var (
-			info C.struct_rte_eth_dev_info
-			conf C.struct_rte_eth_conf
-		)
-		if result := C.rte_eth_dev_info_get(C.uint16_t(p), &info); result < 0 {
-			return result
-		}
-		conf.rxmode.mtu = C.uint32_t(s.MTU)
-		if types := info.flow_type_rss_offloads & (C.RTE_ETH_RSS_IP | C.RTE_ETH_RSS_TCP | C.RTE_ETH_RSS_UDP); types != 0 && s.RxQueues > 1 {
-			conf.rxmode.mq_mode = C.RTE_ETH_MQ_RX_RSS
-			conf.rx_adv_conf.rss_conf.rss_hf = types
-		}
-		if s.Checksums {
-			conf.txmode.offloads |= checksumOffloads
-		}
-		if s.Segments {
-			conf.txmode.offloads |= segmentOffloads | info.tx_offload_capa&C.RTE_ETH_TX_OFFLOAD_IPV4_CKSUM
-		}
-		if result := C.rte_eth_dev_configure(C.uint16_t(p), C.uint16_t(s.RxQueues), C.uint16_t(s.TxQueues), &conf); result < 0 {
-			return result
-		}
-		// Some drivers act only on this call; those that lack it have read rxmode.
-		if result := C.rte_eth_dev_set_mtu(C.uint16_t(p), C.uint16_t(s.MTU)); result < 0 && result != -C.ENOTSUP {
-			return result
-		}
+// FitDescriptors fits the descriptor counts to the port's limits.
+func (p Port) FitDescriptors(s *PortSetup) error {
+	return attempt("size the device's rings", func() C.int {
 		rx, tx := C.uint16_t(s.RxDescriptors), C.uint16_t(s.TxDescriptors)
 		result := C.rte_eth_dev_adjust_nb_rx_tx_desc(C.uint16_t(p), &rx, &tx)
 		s.RxDescriptors, s.TxDescriptors = int(rx), int(tx)
@@ -151,10 +85,38 @@ func (p Port) Configure(s *PortSetup) error {
 	})
 }
 
-// Start makes the queues of a configured port, and starts it.
+func (s *PortSetup) configuration(info *C.struct_rte_eth_dev_info) (conf C.struct_rte_eth_conf) {
+	when := func(wanted bool, offloads C.uint64_t) C.uint64_t {
+		if wanted {
+			return offloads
+		}
+		return 0
+	}
+	conf.rxmode.mtu, conf.rxmode.offloads = C.uint32_t(s.MTU), when(s.Verdicts, verdictOffloads)
+	conf.txmode.offloads = when(s.Checksums, checksumOffloads) | when(s.Segments, segmentOffloads) |
+		when(s.IPChecksums, C.RTE_ETH_TX_OFFLOAD_IPV4_CKSUM) | when(s.FastFree, C.RTE_ETH_TX_OFFLOAD_MBUF_FAST_FREE)
+	if types := info.flow_type_rss_offloads & (C.RTE_ETH_RSS_IP | C.RTE_ETH_RSS_TCP | C.RTE_ETH_RSS_UDP); types != 0 && s.RxQueues > 1 {
+		conf.rxmode.mq_mode = C.RTE_ETH_MQ_RX_RSS
+		conf.rx_adv_conf.rss_conf.rss_hf = types
+	}
+	if s.LinkEvents {
+		C.shim_want_link_events(&conf)
+	}
+	return conf
+}
+
+// Start configures a stopped port, makes its queues, and starts it.
 func (p Port) Start(s PortSetup, pool *Pool) error {
 	return attempt("start the device", func() C.int {
 		id := C.uint16_t(p)
+		var info C.struct_rte_eth_dev_info
+		if result := C.rte_eth_dev_info_get(id, &info); result < 0 {
+			return result
+		}
+		conf := s.configuration(&info)
+		if result := C.rte_eth_dev_configure(id, C.uint16_t(s.RxQueues), C.uint16_t(s.TxQueues), &conf); result < 0 {
+			return result
+		}
 		node := C.uint(C.rte_eth_dev_socket_id(id))
 		for queue := range C.uint16_t(s.TxQueues) {
 			if result := C.rte_eth_tx_queue_setup(id, queue, C.uint16_t(s.TxDescriptors), node, nil); result < 0 {
@@ -166,6 +128,10 @@ func (p Port) Start(s PortSetup, pool *Pool) error {
 				return result
 			}
 		}
+		// Some drivers act only on this call. virtio checks it against the buffers of its queues, so it follows those.
+		if result := C.rte_eth_dev_set_mtu(id, C.uint16_t(s.MTU)); result < 0 && result != -C.ENOTSUP {
+			return result
+		}
 		return C.rte_eth_dev_start(id)
 	})
 }
@@ -173,6 +139,16 @@ func (p Port) Start(s PortSetup, pool *Pool) error {
 // Stop stops the port, which no thread may be polling.
 func (p Port) Stop() error {
 	return attempt("stop the device", func() C.int { return C.rte_eth_dev_stop(C.uint16_t(p)) })
+}
+
+// SteerLACP gives the last of a running port's receive queues the frames of the slow protocols, and no others.
+func (p Port) SteerLACP(queues int) error {
+	return attempt("steer LACP to a queue of its own", func() C.int { return C.shim_steer_lacp(C.uint16_t(p), C.uint16_t(queues-1)) })
+}
+
+// StopSteering undoes SteerLACP, for a port that will have that many receive queues.
+func (p Port) StopSteering(queues int) {
+	control(func() { C.shim_stop_steering(C.uint16_t(p), C.uint16_t(queues)) })
 }
 
 // ReceiveAll makes the port promiscuous, as far as it can be.

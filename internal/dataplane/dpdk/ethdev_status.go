@@ -12,14 +12,12 @@ type Link struct {
 	Removed        bool   // the device has been unplugged
 }
 
-// Link reads the port's link without waiting for it to settle.
-func (p Port) Link() (link Link) {
-	control(func() {
-		var read C.struct_shim_link
-		link.Removed = C.shim_link(C.uint16_t(p), &read) == -C.ENODEV || C.rte_eth_dev_is_removed(C.uint16_t(p)) != 0
-		link.Up, link.FullDuplex, link.Speed = bool(read.up), bool(read.full_duplex), uint64(read.mbps)*1e6
-	})
-	return link
+// Link reads the port's link without waiting for it to settle. It runs on the caller's thread, so
+// it waits for no other port; the caller must keep it apart from this port's control calls.
+func (p Port) Link() Link {
+	var read C.struct_shim_link
+	removed := C.shim_link(C.uint16_t(p), &read) == -C.ENODEV || C.rte_eth_dev_is_removed(C.uint16_t(p)) != 0
+	return Link{Up: bool(read.up), FullDuplex: bool(read.full_duplex), Speed: uint64(read.mbps) * 1e6, Removed: removed}
 }
 
 // MAC returns the port's address.

@@ -62,7 +62,7 @@ func (t *Thread) throughLibrary(r *guestRing, move ccall.Func, frames []*packet.
 	epoch := atomic.LoadUint32(r.epoch)
 	moved := t.call(move, frames, r.id, pool)
 	if moved > 0 && epoch != r.examined && epoch%2 == 0 && r.enter(epoch) {
-		r.examined, r.direct = epoch, t.stack.Call(t.describeRing, unsafe.Pointer(&r.Ring), 0, r.id, 0) != 0
+		r.examined, r.direct = epoch, t.stack.Call(t.describeRing, unsafe.Pointer(&r.Ring), 0, r.id, vring.KnownFeatures) != 0
 		r.leave()
 	}
 	return moved

@@ -15,36 +15,33 @@ const (
 	rxLarge      = C.RTE_MBUF_F_RX_LRO
 )
 
-func isChain(b *packet.Buffer) bool {
-	return *(*uint16)(unsafe.Add(unsafe.Pointer(b), C.AT_NB_SEGS)) != 1
+func chainLen(b *packet.Buffer) uint16 {
+	return *(*uint16)(unsafe.Add(unsafe.Pointer(b), C.AT_NB_SEGS))
 }
 
 // Adopt turns what a driver delivered into what package packet promises: one
 // run of bytes, with unfinished work recorded as a packet.Offload. It frees the
 // frames for which that is impossible, and returns how many remain, in order.
 func (t *Thread) Adopt(frames []*packet.Buffer) int {
-	for first, b := range frames {
-		if !needsAdoption(b) {
-			continue
-		}
-		kept := first
-		for i := first; i < len(frames); i++ {
-			if t.adopt(frames[i : i+1]) {
-				frames[kept] = frames[i]
-				kept++
-			}
-		}
-		return kept
+	flags, lengths := uint64(0), uint16(1)
+	for _, b := range frames {
+		flags, lengths = flags|b.Flags, lengths|chainLen(b)
 	}
-	return len(frames)
-}
-
-func needsAdoption(b *packet.Buffer) bool {
-	return b.Flags&(txFlags|rxLarge) != 0 || b.Flags&rxUnfinished == rxUnfinished || isChain(b)
+	if flags&(txFlags|rxLarge) == 0 && flags&rxUnfinished != rxUnfinished && lengths == 1 {
+		return len(frames)
+	}
+	kept := 0
+	for i := range frames {
+		if t.adopt(frames[i : i+1]) {
+			frames[kept] = frames[i]
+			kept++
+		}
+	}
+	return kept
 }
 
 func (t *Thread) adopt(one []*packet.Buffer) bool {
-	if isChain(one[0]) {
+	if chainLen(one[0]) != 1 {
 		if t.call(t.linearize, one, 0, 0); one[0] == nil {
 			return false
 		}
@@ -63,8 +60,52 @@ func (t *Thread) adopt(one []*packet.Buffer) bool {
 	return true
 }
 
-// RequestOffload asks the output device to finish a frame.
-func RequestOffload(b *packet.Buffer, r packet.Request) {
+// IsExternal reports whether a frame was too long for its pool, and has memory of its own.
+func IsExternal(b *packet.Buffer) bool { return b.Flags&C.RTE_MBUF_F_EXTERNAL != 0 }
+
+// Chain returns an external frame as a NIC takes it, in at most that many buffers, or nil: a copy of
+// its headers, and then short pieces that share its payload. The frame itself stays the caller's.
+func (t *Thread) Chain(b *packet.Buffer, headersLen, most int) *packet.Buffer {
+	pair := [2]*packet.Buffer{b}
+	t.call(t.chain, pair[:], uintptr(headersLen), uintptr(most))
+	return pair[1]
+}
+
+// Outgoing is a frame as a driver sees it.
+type Outgoing struct {
+	Pieces     [][]byte
+	Request    packet.Request // with no Proto if it asks for nothing
+	IPChecksum bool
+}
+
+// Inspect describes a frame that is ready for a driver.
+func Inspect(b *packet.Buffer) (o Outgoing) {
+	field := func(offset, bits int) int { return int(b.TxOffload >> offset & (1<<bits - 1)) }
+	if proto, asks := map[uint64]uint8{C.RTE_MBUF_F_TX_TCP_CKSUM: packet.ProtoTCP, C.RTE_MBUF_F_TX_UDP_CKSUM: packet.ProtoUDP}[b.Flags&C.RTE_MBUF_F_TX_L4_MASK]; asks {
+		r := packet.Request{Proto: proto, IPv6: b.Flags&C.RTE_MBUF_F_TX_IPV6 != 0, L3: field(C.RTE_MBUF_L2_LEN_OFS, C.RTE_MBUF_L2_LEN_BITS)}
+		r.L4 = r.L3 + field(C.RTE_MBUF_L3_LEN_OFS, C.RTE_MBUF_L3_LEN_BITS)
+		if r.Payload = r.L4 + field(C.RTE_MBUF_L4_LEN_OFS, C.RTE_MBUF_L4_LEN_BITS); b.Flags&C.RTE_MBUF_F_TX_TCP_SEG != 0 {
+			r.SegmentSize = field(C.RTE_MBUF_TSO_SEGSZ_OFS, C.RTE_MBUF_TSO_SEGSZ_BITS)
+		}
+		o.Request, o.IPChecksum = r, b.Flags&C.RTE_MBUF_F_TX_IP_CKSUM != 0
+	}
+	for ; b != nil; b = *(**packet.Buffer)(unsafe.Add(unsafe.Pointer(b), C.AT_NEXT)) {
+		o.Pieces = append(o.Pieces, unsafe.Slice((*byte)(b.Data()), *(*uint16)(unsafe.Add(unsafe.Pointer(b), C.AT_DATA_LEN))))
+	}
+	return o
+}
+
+// WithdrawOffload undoes RequestOffload.
+func WithdrawOffload(b *packet.Buffer, r packet.Request) {
+	if b.Flags&C.RTE_MBUF_F_TX_IP_CKSUM != 0 {
+		(*packet.IPv4)(b.Bytes()[r.L3:]).Checksum().Set(packet.Sum(0).AddBytes(b.Bytes()[r.L3:r.L4]))
+	}
+	b.Flags &^= txFlags
+}
+
+// RequestOffload asks the output device to finish a frame. One that cannot do the IP
+// checksum of a whole frame is not asked for that of a large segment's pieces either.
+func RequestOffload(b *packet.Buffer, r packet.Request, ipChecksums bool) {
 	flags := uint64(C.RTE_MBUF_F_TX_UDP_CKSUM)
 	if r.Proto == packet.ProtoTCP {
 		flags = C.RTE_MBUF_F_TX_TCP_CKSUM
@@ -76,7 +117,7 @@ func RequestOffload(b *packet.Buffer, r packet.Request) {
 	}
 	if r.SegmentSize != 0 {
 		flags |= C.RTE_MBUF_F_TX_TCP_SEG
-		if !r.IPv6 {
+		if !r.IPv6 && ipChecksums {
 			flags |= C.RTE_MBUF_F_TX_IP_CKSUM
 			*(*packet.IPv4)(b.Bytes()[r.L3:]).Checksum() = packet.Checksum{}
 		}

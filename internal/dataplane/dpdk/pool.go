@@ -46,3 +46,6 @@ func (p *Pool) InUse() int { return int(C.rte_mempool_in_use_count(p.pool)) }
 
 // Close frees the pool, of which no buffer may be in use.
 func (p *Pool) Close() { control(func() { C.rte_mempool_free(p.pool) }) }
+
+// Holds reports whether a frame lies in one of the pool's own buffers.
+func (p *Pool) Holds(b *packet.Buffer) bool { return b.Pool == p.address() && !IsExternal(b) }

@@ -1,6 +1,8 @@
 #include <stdio.h>
 #include <sys/socket.h>
 
+#include <rte_devargs.h>
+#include <rte_flow.h>
 #include <rte_mbuf_dyn.h>
 #include <rte_mbuf_pool_ops.h>
 
@@ -73,12 +75,73 @@ int shim_find_port(const char *devargs) {
 	return -ENODEV;
 }
 
-int shim_has_sibling(uint16_t port, const struct rte_device *device) {
-	uint16_t other;
-	RTE_ETH_FOREACH_DEV_OF(other, device)
-		if (other != port)
-			return 1;
-	return 0;
+const char *shim_arguments(const struct rte_device *device) {
+	const struct rte_devargs *devargs = rte_dev_devargs(device);
+	return devargs ? devargs->args : NULL;
+}
+
+// struct rte_device, which only drivers are shown. Its accessors vouch for this layout before it is written.
+struct device_layout {
+	void *list[2];
+	const char *name, *bus_info;
+	const void *driver, *bus;
+	int numa_node;
+	const void *devargs;
+};
+
+int shim_set_node(const char *address, int node) {
+	// The bus lists only devices that some arguments name.
+	struct rte_devargs *devargs = calloc(1, sizeof *devargs);
+	if (!devargs || rte_devargs_parse(devargs, address) < 0 || rte_devargs_insert(&devargs) < 0) {
+		free(devargs);
+		return -EINVAL;
+	}
+	rte_bus_scan();
+	struct rte_dev_iterator iterator;
+	struct rte_device *device;
+	RTE_DEV_FOREACH(device, "bus=pci", &iterator) {
+		struct device_layout *layout = (void *)device;
+		if (strcmp(rte_dev_name(device), address) != 0)
+			continue;
+		if (layout->name != rte_dev_name(device) || layout->bus != rte_dev_bus(device) ||
+		    layout->numa_node != rte_dev_numa_node(device) || layout->devargs != rte_dev_devargs(device))
+			return -ENOTSUP;
+		layout->numa_node = node;
+		return 0;
+	}
+	return -ENODEV;
+}
+
+void shim_want_link_events(struct rte_eth_conf *conf) { conf->intr_conf.lsc = 1; }
+
+// Has RSS use just the first queues.
+static int spread_over(uint16_t port, uint16_t queues) {
+	struct rte_eth_dev_info info;
+	if (rte_eth_dev_info_get(port, &info) < 0 || info.reta_size == 0)
+		return -ENOTSUP;
+	struct rte_eth_rss_reta_entry64 table[info.reta_size / RTE_ETH_RETA_GROUP_SIZE + 1];
+	memset(table, 0, sizeof table);
+	for (unsigned i = 0; i < info.reta_size; i++) {
+		table[i / RTE_ETH_RETA_GROUP_SIZE].mask |= 1ULL << i % RTE_ETH_RETA_GROUP_SIZE;
+		table[i / RTE_ETH_RETA_GROUP_SIZE].reta[i % RTE_ETH_RETA_GROUP_SIZE] = i % queues;
+	}
+	return rte_eth_dev_rss_reta_update(port, table, info.reta_size);
+}
+
+int shim_steer_lacp(uint16_t port, uint16_t queue) {
+	const struct rte_flow_item_eth slow = {.hdr.ether_type = RTE_BE16(RTE_ETHER_TYPE_SLOW)}, type = {.hdr.ether_type = 0xffff};
+	const struct rte_flow_item pattern[] = {{.type = RTE_FLOW_ITEM_TYPE_ETH, .spec = &slow, .mask = &type}, {.type = RTE_FLOW_ITEM_TYPE_END}};
+	const struct rte_flow_action actions[] = {{RTE_FLOW_ACTION_TYPE_QUEUE, &(struct rte_flow_action_queue){queue}}, {RTE_FLOW_ACTION_TYPE_END}};
+	struct rte_flow_error error;
+	if (!rte_flow_create(port, &(struct rte_flow_attr){.ingress = 1}, pattern, actions, &error))
+		return rte_errno > 0 ? -rte_errno : -ENOTSUP;
+	return spread_over(port, queue);
+}
+
+void shim_stop_steering(uint16_t port, uint16_t queues) {
+	struct rte_flow_error error;
+	rte_flow_flush(port, &error);
+	spread_over(port, queues); // some drivers keep the table across a restart
 }
 
 int shim_link(uint16_t port, struct shim_link *out) {

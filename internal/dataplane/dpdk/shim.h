@@ -13,6 +13,7 @@
 #include <rte_ethdev.h>
 #include <rte_lcore.h>
 #include <rte_log.h>
+#include <rte_malloc.h>
 #include <rte_mbuf.h>
 #include <rte_version.h>
 #include <rte_vhost.h>
@@ -24,6 +25,8 @@ enum {
 	AT_REFCNT = offsetof(struct rte_mbuf, refcnt),
 	AT_NB_SEGS = offsetof(struct rte_mbuf, nb_segs),
 	AT_OL_FLAGS = offsetof(struct rte_mbuf, ol_flags),
+	AT_PACKET_TYPE = offsetof(struct rte_mbuf, packet_type),
+	AT_NEXT = offsetof(struct rte_mbuf, next),
 	AT_PKT_LEN = offsetof(struct rte_mbuf, pkt_len),
 	AT_DATA_LEN = offsetof(struct rte_mbuf, data_len),
 	AT_HASH = offsetof(struct rte_mbuf, hash),
@@ -37,7 +40,16 @@ void shim_log_to(int socket);
 int shim_reserve_offload(size_t offset, size_t size, unsigned bit);
 struct rte_mempool *shim_pool_create(const char *name, unsigned count, unsigned cache, uint16_t room, int node);
 int shim_find_port(const char *devargs);
-int shim_has_sibling(uint16_t port, const struct rte_device *device);
+const char *shim_arguments(const struct rte_device *device);
+int shim_set_node(const char *address, int node);
+void shim_want_link_events(struct rte_eth_conf *conf);
+int shim_steer_lacp(uint16_t port, uint16_t queue);
+void shim_stop_steering(uint16_t port, uint16_t queues);
+
+enum { EVENT_LINK = 1, EVENT_RESET = 2, EVENT_REMOVED = 4, EVENT_RECOVERING = 8, EVENT_RECOVERED = 16 };
+int shim_follow_events(int eventfd);
+void shim_begin_events(uint16_t port, const char *device);
+unsigned shim_take_events(uint16_t port);
 
 struct shim_link {
 	uint32_t mbps;
@@ -77,6 +89,7 @@ BURST_FUNC(burst_alloc);
 BURST_FUNC(burst_alloc_many);
 BURST_FUNC(burst_free);
 BURST_FUNC(burst_linearize);
+BURST_FUNC(burst_chain);
 BURST_FUNC(burst_receive);
 BURST_FUNC(burst_prepare);
 BURST_FUNC(burst_send);

@@ -19,8 +19,8 @@ type Thread struct {
 	node  int
 
 	// Naming a C function costs a lookup, so it is done once.
-	alloc, allocMany, free, linearize, receive, prepare, send ccall.Func
-	dequeue, enqueue, describeRing, settleRing                ccall.Func
+	alloc, allocMany, free, linearize, chain, receive, prepare, send ccall.Func
+	dequeue, enqueue, describeRing, settleRing                       ccall.Func
 
 	burst vring.Burst
 }
@@ -38,7 +38,7 @@ func RegisterThread() (*Thread, error) {
 	return &Thread{
 		stack: stack, node: int(int32(C.rte_socket_id())),
 		alloc: ccall.Func(C.burst_alloc), allocMany: ccall.Func(C.burst_alloc_many),
-		free: ccall.Func(C.burst_free), linearize: ccall.Func(C.burst_linearize),
+		free: ccall.Func(C.burst_free), linearize: ccall.Func(C.burst_linearize), chain: ccall.Func(C.burst_chain),
 		receive: ccall.Func(C.burst_receive), prepare: ccall.Func(C.burst_prepare), send: ccall.Func(C.burst_send),
 		dequeue: ccall.Func(C.burst_dequeue), enqueue: ccall.Func(C.burst_enqueue),
 		describeRing: ccall.Func(C.burst_describe_ring), settleRing: ccall.Func(C.burst_settle_ring),
@@ -75,17 +75,17 @@ func (t *Thread) AllocMany(pool *Pool, into []*packet.Buffer) bool {
 func (t *Thread) Free(buffers []*packet.Buffer) { t.call(t.free, buffers, 0, 0) }
 
 // Receive polls a port's queue. The frames are as the driver made them: see Adopt.
-func (t *Thread) Receive(port Port, queue int, into []*packet.Buffer) int {
-	return t.call(t.receive, into, uintptr(port), uintptr(queue))
+func (p Port) Receive(t *Thread, queue int, into []*packet.Buffer) int {
+	return t.call(t.receive, into, uintptr(p), uintptr(queue))
 }
 
 // Prepare lets the driver adjust frames that ask for offloads. It returns how
 // many came before the first that the driver refuses.
-func (t *Thread) Prepare(port Port, queue int, frames []*packet.Buffer) int {
-	return t.call(t.prepare, frames, uintptr(port), uintptr(queue))
+func (p Port) Prepare(t *Thread, queue int, frames []*packet.Buffer) int {
+	return t.call(t.prepare, frames, uintptr(p), uintptr(queue))
 }
 
 // Send gives frames to a port's queue, and returns how many it took.
-func (t *Thread) Send(port Port, queue int, frames []*packet.Buffer) int {
-	return t.call(t.send, frames, uintptr(port), uintptr(queue))
+func (p Port) Send(t *Thread, queue int, frames []*packet.Buffer) int {
+	return t.call(t.send, frames, uintptr(p), uintptr(queue))
 }

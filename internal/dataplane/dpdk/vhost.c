@@ -83,16 +83,14 @@ BURST_FUNC(burst_enqueue) {
 }
 
 // Fills the shim_ring that mbufs points at. It reports false for a ring that only
-// the library can serve: a packed or legacy one, one behind an IOMMU, or one whose
-// writes are logged for a migration.
+// the library can serve: a legacy one, or one with a feature that is not among b.
 BURST_FUNC(burst_describe_ring) {
 	const uint64_t needed = 1ULL << VIRTIO_F_VERSION_1;
-	const uint64_t excluded = 1ULL << VIRTIO_F_RING_PACKED | 1ULL << VIRTIO_F_IOMMU_PLATFORM | 1ULL << VHOST_F_LOG_ALL;
 	uint64_t features;
 	struct rte_vhost_vring vring;
 	struct rte_vhost_memory *memory;
 	uint16_t available, used;
-	if (rte_vhost_get_negotiated_features(a >> 16, &features) < 0 || (features & (needed | excluded)) != needed ||
+	if (rte_vhost_get_negotiated_features(a >> 16, &features) < 0 || (features & (needed | ~b)) != needed ||
 	    rte_vhost_get_vhost_vring(a >> 16, (uint16_t)a, &vring) < 0 || !rte_is_power_of_2(vring.size) ||
 	    (uintptr_t)vring.desc % 8 != 0 || ((uintptr_t)vring.avail | (uintptr_t)vring.used) % 4 != 0 ||
 	    rte_vhost_get_vring_base(a >> 16, (uint16_t)a, &available, &used) < 0 || available != used || used != vring.used->idx ||

@@ -5,11 +5,8 @@ import "C"
 
 import (
 	"fmt"
-	"os"
 	"sync"
 	"syscall"
-
-	"golang.org/x/sys/unix"
 )
 
 // MaxQueuePairs is the most that a guest can have.
@@ -60,26 +57,17 @@ var vhost = struct {
 }{sockets: make(map[string]*VhostSocket), running: make(map[C.int]*VhostSocket)}
 
 // followRings publishes the changes that the shim notes, for as long as the process lasts.
-var followRings = sync.OnceValue(func() error {
-	bell, err := unix.Eventfd(0, unix.EFD_NONBLOCK|unix.EFD_CLOEXEC)
-	if err != nil {
-		return fmt.Errorf("make an eventfd: %w", err)
-	}
-	C.shim_ring_bell = C.int(bell)
-	go func() {
-		file, rung := os.NewFile(uintptr(bell), "vhost rings"), make([]byte, 8)
-		for {
-			_, _ = file.Read(rung) // it is never closed
-			vhost.Lock()
-			for vid, s := range vhost.running {
-				if C.shim_rings_changed(vid) {
-					s.publish(vid)
-				}
+var followRings = sync.OnceValue(func() (err error) {
+	C.shim_ring_bell, err = onBell("vhost rings", func() {
+		vhost.Lock()
+		defer vhost.Unlock()
+		for vid, s := range vhost.running {
+			if C.shim_rings_changed(vid) {
+				s.publish(vid)
 			}
-			vhost.Unlock()
 		}
-	}()
-	return nil
+	})
+	return err
 })
 
 // OpenVhost listens on a socket or, as a client, keeps trying to connect to it.

@@ -24,6 +24,19 @@ import (
 // MaxBurst is the most frames that one call moves.
 const MaxBurst = 64
 
+// KnownFeatures are the feature bits (virtio 1.2, sections 5.1.3 and 6) under which a Ring is right.
+// With any other, such as packed rings, an IOMMU, a longer header or a migration's log, it must not be used.
+const KnownFeatures = offloadFeatures | controlFeatures | ringFeatures
+
+const (
+	// Checksums, segmentation and merged buffers: a Ring stops at a frame that uses one.
+	offloadFeatures = 1<<0 | 1<<1 | 1<<6 | 1<<7 | 1<<8 | 1<<9 | 1<<10 | 1<<11 | 1<<12 | 1<<13 | 1<<14 | 1<<15
+	// The MTU, MAC, status, control queue and its commands, several queues, and vhost-user's own negotiation.
+	controlFeatures = 1<<2 | 1<<3 | 1<<5 | 1<<16 | 1<<17 | 1<<18 | 1<<19 | 1<<20 | 1<<21 | 1<<22 | 1<<23 | 1<<30
+	// NOTIFY_ON_EMPTY and EVENT_IDX, which are the caller's; ANY_LAYOUT and INDIRECT_DESC; VERSION_1; IN_ORDER.
+	ringFeatures = 1<<24 | 1<<29 | 1<<27 | 1<<28 | 1<<32 | 1<<35
+)
+
 // MaxRegions is how many regions of a guest's memory a Ring knows.
 const MaxRegions = 8
 

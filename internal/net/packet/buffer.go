@@ -13,22 +13,22 @@ const Headroom = 128
 // Buffer has the layout of DPDK's rte_mbuf, so that drivers and Go code work on
 // the same memory. Buffers of kernel devices have it too, with no pool.
 type Buffer struct {
-	base     unsafe.Pointer
-	_        uint64
-	start    uint16
-	refs     uint16
-	segments uint16
-	_        uint16
-	Flags    uint64 // ol_flags
-	_        uint32
-	frameLen uint32
-	dataLen  uint16
-	_        uint16
-	RSSHash  uint32
-	Layers   Layers // in the half of the hash union that RSS leaves free
-	_        uint16
-	size     uint16
-	Pool     uintptr
+	base       unsafe.Pointer
+	_          uint64
+	start      uint16
+	refs       uint16
+	segments   uint16
+	_          uint16
+	Flags      uint64 // ol_flags
+	PacketType uint32
+	frameLen   uint32
+	dataLen    uint16
+	_          uint16
+	RSSHash    uint32
+	Layers     Layers // in the half of the hash union that RSS leaves free
+	_          uint16
+	size       uint16
+	Pool       uintptr
 
 	_         uintptr
 	TxOffload uint64

@@ -23,8 +23,11 @@ const (
 // in a buffer from alloc. b is unchanged. If alloc returns nil, the frames
 // emitted until then are valid.
 func (b *Buffer) Cut(alloc func(length int) *Buffer, emit func(*Buffer)) error {
+	if !b.Offloaded() {
+		return ErrCutShort
+	}
 	r, ok := b.request()
-	if !ok || !b.Offloaded() {
+	if !ok {
 		return ErrCutShort
 	}
 	headers, payload := b.Bytes()[:r.Payload], b.Bytes()[r.Payload:]

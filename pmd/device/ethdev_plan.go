@@ -1,0 +1,88 @@
+package device
+
+import (
+	"cmp"
+	"errors"
+	"math/bits"
+
+	"github.com/dpdkswitchd/dpdkswitchd/hugepages"
+	"github.com/dpdkswitchd/dpdkswitchd/internal/datapath"
+	"github.com/dpdkswitchd/dpdkswitchd/internal/dataplane/dpdk"
+)
+
+// quirks are what a driver's source says, and its description of a device does not.
+type quirks struct {
+	// Its queues come in pairs. A transmit queue without its receive queue is
+	// refused, or draws frames to a queue that nobody polls.
+	paired bool
+	// It receives only on a power of two of queues.
+	powerOfTwo bool
+	// It keeps no buffers in its receive queues.
+	noRings bool
+	// It does its offloads in software, and not for IPv6 segments.
+	feignsOffloads bool
+	// Asked for verdicts, it takes frames with unfinished checksums instead.
+	noVerdicts bool
+	// It cannot start again once it has stopped.
+	startsOnce bool
+	// Its watchdog is one of DPDK's timers.
+	timers bool
+}
+
+var driverQuirks = map[string]quirks{
+	"net_af_packet":   {paired: true, startsOnce: true},
+	"net_af_xdp":      {paired: true},
+	"net_ena":         {timers: true},
+	"net_memif":       {paired: true},
+	"net_null":        {noRings: true},
+	"net_pcap":        {noRings: true},
+	"net_ring":        {paired: true},
+	"net_tap":         {paired: true, feignsOffloads: true},
+	"net_vhost":       {paired: true},
+	"net_virtio":      {paired: true, noVerdicts: true},
+	"net_virtio_user": {paired: true},
+	"net_vmxnet3":     {powerOfTwo: true},
+}
+
+// isVirtual reports whether a device is software, which reads frames where they lie.
+func isVirtual(info dpdk.PortInfo) bool { return info.Bus == "vdev" }
+
+// planSetup fits a configuration to a device. Queue counts are wishes, as in
+// Open vSwitch; the status tells what became of them.
+func planSetup(config datapath.PortConfig, info dpdk.PortInfo, needs Needs) (s dpdk.PortSetup, err error) {
+	const virtualDescriptors, mostDescriptors = 1024, 1 << 15
+	quirks, descriptors := driverQuirks[info.Driver], hugepages.NICDescriptors
+	if isVirtual(info) {
+		descriptors = virtualDescriptors
+	}
+	s.RxDescriptors = min(cmp.Or(config.RxDescriptors, descriptors), mostDescriptors)
+	s.TxDescriptors = min(cmp.Or(config.TxDescriptors, descriptors), mostDescriptors)
+
+	if s.RxQueues = max(config.RxQueues, 1); config.SteerLACP {
+		s.RxQueues++
+	}
+	if s.RxQueues = min(s.RxQueues, info.MaxRxQueues); quirks.powerOfTwo && s.RxQueues > 0 {
+		s.RxQueues = 1 << (bits.Len(uint(s.RxQueues)) - 1)
+	}
+	if s.TxQueues = min(max(needs.TxQueues, 1), info.MaxTxQueues); quirks.paired {
+		s.TxQueues = min(s.RxQueues, info.MaxTxQueues)
+	}
+
+	// Any transmit offload costs most drivers their vector path.
+	if !quirks.feignsOffloads && (config.TxOffload == datapath.OffloadOn || config.TxOffload == datapath.OffloadAuto && needs.Unfinished) {
+		s.Checksums, s.Segments, s.IPChecksums = info.Checksums, info.Segments, info.Segments && info.IPChecksums
+	}
+	if !isVirtual(info) {
+		s.Verdicts, s.LinkEvents = info.Verdicts && !quirks.noVerdicts, info.LinkEvents && !config.PollLink
+	}
+	if config.VFMAC != [6]byte{} && !info.Representor {
+		return s, errors.New("the device is no representor of a virtual function; remove options:dpdk-vf-mac, or set the mac column instead")
+	}
+	s.MTU, err = dpdkMTU(config, info.MinMTU, info.MaxMTU)
+	return s, err
+}
+
+// mayFreeFast reports whether nearly every frame will lie in an ordinary buffer of the device's own pool.
+func mayFreeFast(s dpdk.PortSetup, info dpdk.PortInfo, pool *dpdk.Pool) bool {
+	return info.FastFree && !isVirtual(info) && !s.Checksums && pool.FrameRoom == StandardFrame && isOnlySource(pool)
+}
