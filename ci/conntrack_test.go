@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"net"
 	"net/netip"
+	"regexp"
 	"slices"
 	"strings"
 	"syscall"
@@ -245,4 +246,85 @@ func TestBothCopiesOfAFragmentedDatagramPassOneZone(t *testing.T) {
 	}
 	one.Expect(fragmentOf(true), fragmentOf(false))
 	other.Expect(fragmentOf(true), fragmentOf(false))
+}
+
+func TestConnectionsAreFlushedByMarkAndLabel(t *testing.T) {
+	s := dummyBridge(t)
+	// expectMarks makes the connections anew for the next flush.
+	expectMarks := func(want string) {
+		t.Helper()
+		var marks []string
+		for _, found := range regexp.MustCompile(`mark=(\d)`).FindAllStringSubmatch(s.Appctl("dpctl/dump-conntrack"), -1) {
+			marks = append(marks, found[1])
+		}
+		if slices.Sort(marks); strings.Join(marks, "") != want {
+			t.Fatalf("the marks %v are left, want %s", marks, want)
+		}
+		for n := 1; n <= 4; n++ {
+			s.Ofctl("packet-out", "br0", fmt.Sprintf("in_port=local packet=%x actions=ct(commit,zone=%d,exec(set_field:%d->ct_mark,set_field:0x%[3]d0000000000000000000000000000009->ct_label))",
+				harness.UDP{SrcPort: n}.Frame(), n%2, n))
+		}
+	}
+	expectMarks("")
+	for args, left := range map[string]string{
+		"mark=3": "124", "mark=0x2/0x2": "14", "zone=1 mark=2/2": "124", "labels=9": "1234", "labels=9/0xff": "",
+		"labels=0x40000000000000000000000000000009": "123", "mark=1/1 ct_nw_proto=17,ct_tp_src=3": "124",
+		"mark=4 ct_nw_src=10.0.0.1,ct_nw_dst=10.0.0.2,ct_nw_proto=17,ct_tp_src=2,ct_tp_dst=2000": "1234",
+	} {
+		s.Appctl(strings.Fields("dpctl/flush-conntrack " + args)...)
+		expectMarks(left)
+	}
+	for _, bad := range []string{"mark=", "mark=0x100000000", "mark=1/x", "labels=-1"} {
+		if _, err := s.TryAppctl("dpctl/flush-conntrack", bad); err == nil || !strings.Contains(err.Error(), "VALUE/MASK") {
+			t.Errorf("%s gives %v", bad, err)
+		}
+	}
+	const ofExperimenter, ctFlush = 4, "00002320 00000020 0000000000000000"
+	p := dialOpenFlow(s, "br0.mgmt")
+	for properties, left := range map[string]string{
+		"00030008 00000003": "124", "00040008 00000002 00030008 00000002": "14",
+		"00050014 20000000000000000000000000000009 00000000":                                                    "134",
+		"00050014 10000000000000000000000000000000 00000000 00060014 10000000000000000000000000000000 00000000": "24",
+	} {
+		p.send(ofExperimenter, ctFlush+properties)
+		p.barrier()
+		expectMarks(left)
+	}
+}
+
+func TestTheDatabaseLimitsZones(t *testing.T) {
+	s := dummyBridge(t)
+	expectLimits := func(want ...string) {
+		t.Helper()
+		if got := strings.Split(s.Appctl("dpctl/ct-get-limits"), "\n"); !slices.Equal(got, want) {
+			t.Fatalf("the limits are %q, want %q", got, want)
+		}
+	}
+	s.Appctl("dpctl/ct-set-limits", "default=9", "zone=1,limit=8")
+	// Older releases of ovs-vsctl do not know these columns.
+	transact := func(operations string) {
+		s.Run("ovsdb-client", "transact", `["Open_vSwitch",`+operations+`]`)
+		s.Vsctl("set", "Open_vSwitch", ".", "external_ids:last="+fmt.Sprint(len(operations))) // waits for it
+	}
+	transact(`{"op":"insert","table":"CT_Zone","uuid-name":"one","row":{"limit":1}},
+		{"op":"insert","table":"CT_Zone","uuid-name":"two","row":{"limit":0}},
+		{"op":"insert","table":"Datapath","uuid-name":"d","row":{"ct_zone_default_limit":2,"ct_zones":["map",[[1,["named-uuid","one"]],[2,["named-uuid","two"]]]]}},
+		{"op":"update","table":"Open_vSwitch","where":[],"row":{"datapaths":["map",[["netdev",["named-uuid","d"]]]]}}`)
+	for n := range 9 {
+		s.Ofctl("packet-out", "br0", fmt.Sprintf("in_port=local packet=%x actions=ct(commit,zone=%d)", harness.UDP{SrcPort: 1 + n}.Frame(), 1+n%3))
+	}
+	s.Appctl("dpctl/ct-set-limits", "zone=3,limit=5")
+	crashBothAndRestart(s)
+	expectLimits("default limit=2", "zone=1,limit=1,count=1", "zone=2,limit=0,count=3", "zone=3,limit=5,count=2")
+	for _, command := range []string{"ct-set-limits default=1", "ct-set-limits zone=2,limit=1", "ct-del-limits default", "ct-del-limits zone=3,1"} {
+		if _, err := s.TryAppctl(strings.Fields("dpctl/" + command)...); err == nil || !strings.Contains(err.Error(), "the database sets") {
+			t.Errorf("%s gives %v", command, err)
+		}
+	}
+	transact(`{"op":"update","table":"CT_Zone","where":[["limit","==",1]],"row":{"limit":4}}`)
+	expectLimits("default limit=2", "zone=1,limit=4,count=1", "zone=2,limit=0,count=3", "zone=3,limit=5,count=2")
+	s.Vsctl("clear", "Open_vSwitch", ".", "datapaths")
+	expectLimits("default limit=9", "zone=1,limit=8,count=1", "zone=3,limit=5,count=2")
+	s.Appctl("dpctl/ct-del-limits", "default", "zone=3")
+	expectLimits("default limit=0", "zone=1,limit=8,count=1")
 }

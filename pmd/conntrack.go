@@ -8,13 +8,6 @@ import (
 	"github.com/dpdkswitchd/dpdkswitchd/internal/dataplane/offheap"
 )
 
-// expires reports whether it falls to this worker to free what has timed out.
-// The kernel-port worker leaves that to the PMDs if there are any: it can lose
-// its core at any moment, and should then not hold a lock that they need.
-func (w *worker) expires() bool {
-	return w.pipeline.ExpiryDue() && (w.polls() || w.pmdCount.Load() == 0)
-}
-
 // ConfigureConntrack replaces the connection table's settings.
 func (s *Service) ConfigureConntrack(settings conntrack.Settings, _ *datapath.None) error {
 	return s.m.connections.Configure(settings)

@@ -23,7 +23,7 @@ type kernelWorker struct {
 	helpers   []*kernelWorker // of the first: the others
 }
 
-// longestWait bounds the kernel-port worker's sleep, as it keeps the connection table's clock.
+// longestWait bounds the kernel-port worker's sleep, as nothing wakes it when fragments time out.
 const longestWait = conntrack.TickInterval
 
 func newKernelWorker(f *fabric, number int, bell datapath.Bell) (*kernelWorker, error) {
@@ -76,9 +76,6 @@ func (w *kernelWorker) run() {
 	for !w.stopping {
 		ready := events[:w.wait(events)]
 		w.shared.Counters.IdleNanos += w.tick()
-		if w == w.first {
-			w.pipeline.KeepTime()
-		}
 		w.collect()
 		if w.attend() {
 			for _, helper := range w.helpers {
@@ -107,7 +104,7 @@ func (w *kernelWorker) wait(events []unix.EpollEvent) int {
 	w.bell.Arm()
 	defer w.bell.Disarm()
 	timeout := longestWait
-	if w.request.Load() != nil || w.pipeline.CommandsWait() || w == w.first && w.toKernel.reader.Ready() || w.expires() {
+	if w.request.Load() != nil || w.pipeline.CommandsWait() || w == w.first && w.toKernel.reader.Ready() || w.pipeline.ExpiryDue() {
 		timeout = 0
 	} else if len(w.shortcuts.used) > 0 {
 		timeout = collectEvery

@@ -27,6 +27,7 @@ import (
 
 	"github.com/dpdkswitchd/dpdkswitchd/internal/datapath"
 	"github.com/dpdkswitchd/dpdkswitchd/internal/sys/logging"
+	"github.com/dpdkswitchd/dpdkswitchd/internal/sys/memfile"
 	"github.com/dpdkswitchd/dpdkswitchd/internal/sys/stream"
 )
 
@@ -76,7 +77,7 @@ func Main(runDir string, logTo io.Writer) error {
 		case <-tick:
 			if unix.Access(socket.Address, unix.F_OK) == unix.ENOENT {
 				log.Info("stopping, as the forwarder's socket was removed", zap.String("path", socket.Address))
-				return nil
+				return memfile.Remove(m.storeFile)
 			}
 			m.followDevices()
 			m.balance()

@@ -23,8 +23,10 @@ type manager struct {
 	*fabric
 	log    *zap.Logger
 	runDir string
-	usable []int // the cores that a PMD could be pinned to
-	kernel *kernelWorker
+	// storeFile is where the connections really lie, which need not be in runDir.
+	storeFile string
+	usable    []int // the cores that a PMD could be pinned to
+	kernel    *kernelWorker
 	// supplier gets the PMDs the memory for their tables.
 	supplier offheap.Supplier
 
@@ -59,6 +61,7 @@ func newManager(runDir string, usable []int, log *zap.Logger) (*manager, error) 
 		log:    log, runDir: runDir, usable: usable, stale: newPortSet(), changed: newPortSet(), lostLinks: newPortSet(),
 		settings: datapath.DefaultSettings(), ports: map[datapath.PortID]*port{}, handoffQueue: &rxQueue{}, nodes: map[int]int{},
 	}
+	m.keepConnections()
 	m.kernel, err = startKernelWorker(m.fabric)
 	return m, err
 }

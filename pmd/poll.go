@@ -80,6 +80,7 @@ func (m *manager) startPMD(number int, core core) (*pmd, error) {
 		w.enlist()
 	})
 	w.pipeline.GrowBy(&m.supplier)
+	w.pipeline.Pin()
 	w.configure(&m.settings)
 	ready := make(chan error)
 	go w.run(ready)
@@ -103,8 +104,6 @@ func (w *pmd) run(ready chan<- error) {
 		return
 	}
 	defer w.retire()
-	w.pmdCount.Add(1)
-	defer w.pmdCount.Add(-1)
 	holdProcessor()
 	defer releaseProcessor()
 

@@ -19,7 +19,6 @@ type fabric struct {
 	connections      *conntrack.Table
 	links            [datapath.MaxPorts]atomic.Pointer[link]
 	toKernel, toPMDs *handoff
-	pmdCount         atomic.Int32
 }
 
 // worker is the part that a PMD and a kernel-port worker have in common. Only
@@ -112,7 +111,7 @@ func (w *worker) attend() (busy bool) {
 		w.pipeline.ApplyCommands()
 		busy = true
 	}
-	if w.expires() {
+	if w.pipeline.ExpiryDue() {
 		w.pipeline.Expire()
 		busy = true
 	}

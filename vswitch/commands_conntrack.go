@@ -22,7 +22,7 @@ type trackerCommands struct{ *forwarder.Forwarder }
 func (c trackerCommands) register(registry *unixctl.Registry) {
 	for _, command := range []unixctl.Command{
 		{Name: "dump-conntrack", Usage: "[-m] [-s] [dp] [zone=N]", MaxArgs: 4, Run: c.dump, JSON: c.list},
-		{Name: "flush-conntrack", Usage: "[dp] [zone=N] [ct-orig-tuple] [ct-reply-tuple]", MaxArgs: 4, Run: c.flush},
+		{Name: "flush-conntrack", Usage: "[dp] [zone=N] [mark=X[/M]] [labels=Y[/N]] [ct-orig-tuple] [ct-reply-tuple]", MaxArgs: 6, Run: c.flush},
 		{Name: "ct-stats-show", Usage: "[-m] [dp] [zone=N]", MaxArgs: 3, Report: c.showStatistics},
 		{Name: "ct-bkts", Usage: "[dp] [gt=N]", MaxArgs: 2, Run: c.showBuckets},
 		{Name: "ct-get-nconns", Usage: "[dp]", MaxArgs: 1, Report: c.count},
@@ -33,7 +33,7 @@ func (c trackerCommands) register(registry *unixctl.Registry) {
 		{Name: "ct-disable-tcp-seq-chk", Usage: "[dp]", MaxArgs: 1, Run: c.setSequenceCheck(false)},
 		{Name: "ct-get-limits", Usage: "[dp] [zone=N1[,N2]...]", MaxArgs: 2, Report: c.getLimits},
 		{Name: "ct-set-limits", Usage: "[dp] [default=L] [zone=N,limit=L]...", MinArgs: 1, MaxArgs: unixctl.Unlimited, Run: c.setLimits},
-		{Name: "ct-del-limits", Usage: "[dp] zone=N1[,N2]...", MinArgs: 1, MaxArgs: 2, Run: c.deleteLimits},
+		{Name: "ct-del-limits", Usage: "[dp] [default] [zone=N1[,N2]...]", MinArgs: 1, MaxArgs: 3, Run: c.deleteLimits},
 		{Name: "ipf-get-status", Usage: "[-m] [dp]", MaxArgs: 2, Report: c.showReassembly},
 		{Name: "ipf-set-enabled", Usage: "[dp] v4|v6", MinArgs: 1, MaxArgs: 2, Run: c.setReassembly(true)},
 		{Name: "ipf-set-disabled", Usage: "[dp] v4|v6", MinArgs: 1, MaxArgs: 2, Run: c.setReassembly(false)},
@@ -139,6 +139,12 @@ func (c trackerCommands) list(args []string) (any, error) {
 
 func (c trackerCommands) flush(args []string) (string, error) {
 	filter, err := takeZone(&args)
+	if text, given := takeValue(&args, "mark"); given {
+		err = cmp.Or(err, filter.ParseMark(text))
+	}
+	if text, given := takeValue(&args, "labels"); given {
+		err = cmp.Or(err, filter.ParseLabel(text))
+	}
 	if err != nil {
 		return "", err
 	}

@@ -2,6 +2,7 @@ package vswitch
 
 import (
 	"cmp"
+	"errors"
 	"fmt"
 	"maps"
 	"slices"
@@ -42,20 +43,21 @@ func (c trackerCommands) getLimits(args []string) (fmt.Stringer, error) {
 		return nil, err
 	}
 	settings := c.ConntrackSettings()
+	fallback, limits := settings.Limits()
 	if zones == nil {
-		zones = slices.Sorted(maps.Keys(settings.ZoneLimits))
+		zones = slices.Sorted(maps.Keys(limits))
 	}
 	counts, err := c.ZoneCounts(zones)
 	var listed []zoneLimit
 	for i, count := range counts {
-		limit, own := settings.ZoneLimits[zones[i]]
+		limit, own := limits[zones[i]]
 		if !own {
-			limit = settings.DefaultZoneLimit
+			limit = fallback
 		}
 		listed = append(listed, zoneLimit{zones[i], limit, count})
 	}
-	text := unixctl.List(fmt.Sprintf("default limit=%d\n", settings.DefaultZoneLimit), listed).String()
-	return unixctl.Reply(text, map[string]any{"Default": settings.DefaultZoneLimit, "Zones": listed}), err
+	text := unixctl.List(fmt.Sprintf("default limit=%d\n", fallback), listed).String()
+	return unixctl.Reply(text, map[string]any{"Default": fallback, "Zones": listed}), err
 }
 
 func (c trackerCommands) setLimits(args []string) (string, error) {
@@ -79,6 +81,9 @@ func (c trackerCommands) setLimits(args []string) (string, error) {
 		}
 		limits[zone] = limit
 	}
+	if err := c.refuseDatabaseLimits(hasFallback, slices.Sorted(maps.Keys(limits))); err != nil {
+		return "", err
+	}
 	return "", c.ConfigureConntrack(func(s *conntrack.Settings) {
 		if maps.Copy(s.ZoneLimits, limits); hasFallback {
 			s.DefaultZoneLimit = fallback
@@ -87,13 +92,34 @@ func (c trackerCommands) setLimits(args []string) (string, error) {
 }
 
 func (c trackerCommands) deleteLimits(args []string) (string, error) {
+	fallback := takeFlag(&args, "default")
 	zones, err := parseZones(args)
-	if err = cmp.Or(err, exactly(1, args)); err != nil {
+	if !fallback {
+		err = cmp.Or(err, exactly(1, args))
+	}
+	if err = cmp.Or(err, c.refuseDatabaseLimits(fallback, zones)); err != nil {
 		return "", err
 	}
 	return "", c.ConfigureConntrack(func(s *conntrack.Settings) {
+		if fallback {
+			s.DefaultZoneLimit = 0
+		}
 		for _, zone := range zones {
 			delete(s.ZoneLimits, zone)
 		}
 	})
+}
+
+// refuseDatabaseLimits refuses a change to limits that the database sets, as it would have no effect.
+func (c trackerCommands) refuseDatabaseLimits(fallback bool, zones []uint16) error {
+	database := c.ConntrackSettings().Database
+	if fallback && database.HasDefault {
+		return errors.New("the database sets the default limit; change Datapath.ct_zone_default_limit instead")
+	}
+	for _, zone := range zones {
+		if _, set := database.Zones[zone]; set {
+			return fmt.Errorf("the database sets the limit of zone %d; change CT_Zone.limit instead", zone)
+		}
+	}
+	return nil
 }

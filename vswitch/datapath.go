@@ -42,28 +42,40 @@ func (s *Switch) followDatapaths(changes []ovsdb.Change) {
 	if !due {
 		return
 	}
-	if policies := s.timeoutPolicies(); !reflect.DeepEqual(policies, s.Forwarder.ConntrackSettings().Policies) {
-		s.logFailure("cannot set timeout policies", s.Forwarder.ConfigureConntrack(func(settings *conntrack.Settings) { settings.Policies = policies }))
+	policies, limits := s.zoneSettings()
+	if now := s.Forwarder.ConntrackSettings(); !reflect.DeepEqual(policies, now.Policies) || !limits.Equal(now.Database) {
+		s.logFailure("cannot set the timeouts and limits of zones", s.Forwarder.ConfigureConntrack(func(settings *conntrack.Settings) {
+			settings.Policies, settings.Database = policies, limits
+		}))
 	}
 }
 
-// timeoutPolicies gathers the zones of every datapath type, as one datapath
+// zoneSettings gathers the zones of every datapath type, as one datapath
 // serves them all. Where they disagree, netdev wins.
-func (s *Switch) timeoutPolicies() map[uint16]conntrack.Policy {
-	policies := map[uint16]conntrack.Policy{}
+func (s *Switch) zoneSettings() (map[uint16]conntrack.Policy, conntrack.DatabaseLimits) {
+	policies, limits := map[uint16]conntrack.Policy{}, conntrack.DatabaseLimits{Zones: map[uint16]uint32{}}
 	datapaths := ovsdb.Pairs[string, ovsdb.UUID](s.snapshot.root.Get("datapaths"))
 	for _, kind := range append(slices.Sorted(maps.Keys(datapaths)), "netdev") {
-		for zone, id := range ovsdb.Pairs[int64, ovsdb.UUID](s.snapshot.rows[datapaths[kind]].Get("ct_zones")) {
+		datapath := s.snapshot.rows[datapaths[kind]]
+		if limit, set := datapath.Int("ct_zone_default_limit"); set {
+			limits.Default, limits.HasDefault = uint32(limit), true
+		}
+		for zone, id := range ovsdb.Pairs[int64, ovsdb.UUID](datapath.Get("ct_zones")) {
+			if limit, set := s.snapshot.rows[id].Int("limit"); set {
+				limits.Zones[uint16(zone)] = uint32(limit)
+			}
 			policy := conntrack.Policy{}
 			for name, seconds := range ovsdb.Pairs[string, int64](s.snapshot.follow(s.snapshot.rows[id], "timeout_policy").Get("timeouts")) {
 				if timeout, known := conntrack.ParseTimeout(name); known {
 					policy[timeout] = uint32(seconds)
 				}
 			}
-			policies[uint16(zone)] = policy
+			if len(policy) > 0 {
+				policies[uint16(zone)] = policy
+			}
 		}
 	}
-	return policies
+	return policies, limits
 }
 
 // ConntrackFlusher returns the function that serves a controller's request to forget connections.
@@ -77,7 +89,9 @@ func ConntrackFlusher(f *forwarder.Forwarder) func(*openflow.CTFlush) error {
 		}
 	}
 	return func(m *openflow.CTFlush) error {
-		filter := conntrack.Filter{Zone: m.Zone, InZone: m.HasZone, Proto: m.Proto, Original: tuple(m.Orig), Reply: tuple(m.Reply)}
-		return f.FlushConnections(filter)
+		return f.FlushConnections(conntrack.Filter{
+			Zone: m.Zone, InZone: m.HasZone, Proto: m.Proto, Original: tuple(m.Orig), Reply: tuple(m.Reply),
+			Mark: m.Mark, MarkMask: m.MarkMask, Label: m.Label, LabelMask: m.LabelMask,
+		})
 	}
 }

@@ -106,8 +106,6 @@ var missingFeatures = map[string]map[string]string{
 	controllerTable:             {"local_ip": "in-band control", "local_netmask": "in-band control", "local_gateway": "in-band control"},
 	"Flow_Sample_Collector_Set": {"ipfix": "IPFIX", "local_group_id": "local sampling"},
 	// These, and local_group_id, are in the schemas of later releases of Open vSwitch.
-	zoneTable:     {"limit": "a zone limit other than that of dpctl/ct-set-limits"},
-	datapathTable: {"ct_zone_default_limit": "a zone limit other than that of dpctl/ct-set-limits"},
 }
 
 // missingPrefixes names the missing features whose keys share a prefix.

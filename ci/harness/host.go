@@ -21,6 +21,9 @@ import (
 	"time"
 
 	"github.com/vishvananda/netns"
+
+	"github.com/dpdkswitchd/dpdkswitchd/internal/datapath"
+	"github.com/dpdkswitchd/dpdkswitchd/internal/sys/memfile"
 )
 
 // Patience is how long anything may take. It is generous because a test that
@@ -93,6 +96,7 @@ func (h *Host) remove() {
 	for _, pid := range h.Pids() {
 		_ = syscall.Kill(pid, syscall.SIGKILL) // it may have ended since it was listed
 	}
+	_ = memfile.Remove(datapath.ConnectionStore(h.Dir)) // which a switch that was killed leaves outside Dir
 	if _, err := h.output("", "ip", "netns", "del", h.Name); err != nil {
 		h.T.Error(err)
 	}

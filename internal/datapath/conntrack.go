@@ -1,6 +1,7 @@
 package datapath
 
 import (
+	"path/filepath"
 	"unsafe"
 
 	"github.com/dpdkswitchd/dpdkswitchd/internal/dataplane/conntrack"
@@ -13,6 +14,9 @@ import (
 type Conntrack struct{ conntrack.Request }
 
 func (a Conntrack) compile(c *compiler) { emit(c, OpConntrack, a.Request) }
+
+// ConnectionStore returns the file in which the connections of a run directory outlast its forwarder.
+func ConnectionStore(runDir string) string { return filepath.Join(runDir, "connections") }
 
 // DumpRequest asks for a page of connections.
 type DumpRequest struct {

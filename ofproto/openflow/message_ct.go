@@ -1,6 +1,10 @@
 package openflow
 
-import "net/netip"
+import (
+	"bytes"
+	"math"
+	"net/netip"
+)
 
 // CTTuple selects connections by one direction. A zero member selects any.
 type CTTuple struct {
@@ -18,6 +22,9 @@ type CTFlush struct {
 	Zone        uint16
 	Proto       uint8 // 0 for any
 	Orig, Reply CTTuple
+
+	Mark, MarkMask   uint32
+	Label, LabelMask [16]byte
 }
 
 // The properties of NXT_CT_FLUSH.
@@ -25,6 +32,10 @@ const (
 	flushOrig = iota
 	flushReply
 	flushZone
+	flushMark
+	flushMarkMask
+	flushLabel
+	flushLabelMask
 )
 
 // The properties of a tuple.
@@ -49,6 +60,7 @@ func init() {
 func decodeCTFlush(r *request) Message {
 	m := &CTFlush{Proto: r.u8()}
 	r.zero(7, ErrMustBeZero)
+	var given [flushLabelMask + 1]bool
 	for kind := range r.properties() {
 		switch kind {
 		case flushOrig:
@@ -57,10 +69,25 @@ func decodeCTFlush(r *request) Message {
 			m.Reply.decode(r)
 		case flushZone:
 			m.HasZone, m.Zone = true, r.u16()
+		case flushMark:
+			given[flushMark], m.Mark = true, r.u32()
+		case flushMarkMask:
+			given[flushMarkMask], m.MarkMask = true, r.u32()
+		case flushLabel:
+			given[flushLabel], m.Label = true, [16]byte(r.take(16))
+		case flushLabelMask:
+			given[flushLabelMask], m.LabelMask = true, [16]byte(r.take(16))
 		default:
 			r.unknownProperty(kind)
 		}
 		r.skipCountedPadding()
+	}
+	// A value without a mask must match whole.
+	if given[flushMark] && !given[flushMarkMask] {
+		m.MarkMask = math.MaxUint32
+	}
+	if given[flushLabel] && !given[flushLabelMask] {
+		m.LabelMask = [16]byte(bytes.Repeat([]byte{0xff}, 16))
 	}
 	return m
 }

@@ -2,7 +2,6 @@ package pipeline
 
 import (
 	"math/bits"
-	"time"
 
 	"github.com/dpdkswitchd/dpdkswitchd/internal/datapath"
 	"github.com/dpdkswitchd/dpdkswitchd/internal/dataplane/conntrack"
@@ -13,8 +12,7 @@ import (
 type tracking struct {
 	table    *conntrack.Table
 	worker   *conntrack.Worker
-	requests [MaxBurst]*conntrack.Request // scratch
-	nextTick int64
+	requests [MaxBurst]*conntrack.Request        // scratch
 	borrow   func(zone uint16, pkt *flow.Packet) // set only in a Rehearsal, whose groups have one packet
 }
 
@@ -101,27 +99,16 @@ func (p *Pipeline) runOnFragments(op *datapath.Op, last *flow.Packet, whole *con
 	}
 }
 
-// KeepTime moves the clock of the connection table on. One worker must call it
-// at least every conntrack.TickInterval.
-func (p *Pipeline) KeepTime() {
-	if t := &p.tracking; p.now >= t.nextTick {
-		const interval = int64(conntrack.TickInterval)
-		t.nextTick = p.now - p.now%interval + interval
-		t.table.Advance(time.Duration(p.now))
-	}
-}
+// Pin says that the worker has a core of its own.
+func (p *Pipeline) Pin() { p.tracking.worker.Pin() }
 
-// ExpiryDue reports whether connections or fragments wait for Expire.
-func (p *Pipeline) ExpiryDue() bool { return p.tracking.table.SweepDue() || p.tracking.table.ReapDue() }
+// ExpiryDue reports whether fragments wait for Expire.
+func (p *Pipeline) ExpiryDue() bool { return p.tracking.worker.ReapDue() }
 
-// Expire frees a few connections and fragments that have timed out.
+// Expire drops a few fragments whose datagrams were given up.
 func (p *Pipeline) Expire() {
-	table := p.tracking.table
-	table.Sweep()
-	if table.ReapDue() {
-		var room [MaxBurst]uint32
-		for _, port := range table.ReapFragments(room[:]) {
-			p.shared.Ports[port%datapath.MaxPorts].Drops[datapath.DropReassembly]++
-		}
+	var room [MaxBurst]uint32
+	for _, port := range p.tracking.worker.ReapFragments(room[:]) {
+		p.shared.Ports[port%datapath.MaxPorts].Drops[datapath.DropReassembly]++
 	}
 }

@@ -18,6 +18,7 @@ import (
 
 	"github.com/dpdkswitchd/dpdkswitchd/internal/datapath"
 	"github.com/dpdkswitchd/dpdkswitchd/internal/sys/logging"
+	"github.com/dpdkswitchd/dpdkswitchd/internal/sys/memfile"
 )
 
 // Options say how to start a forwarder.
@@ -56,11 +57,17 @@ func Start(options Options) (*Forwarder, error) {
 	s, err := meet(options.RunDir)
 	adopted := err == nil
 	if !adopted {
-		if errors.Is(err, errOtherProtocol) {
+		other, replacing := errors.AsType[otherVersion](err)
+		if replacing {
 			options.Log.Info("replacing a forwarder of another version")
 		}
 		if s, err = spawn(options); err != nil {
 			return nil, err
+		}
+		if other.conntrack != nil {
+			if err := s.call("ConfigureConntrack", *other.conntrack, nil); err != nil {
+				return nil, err
+			}
 		}
 	}
 	var state datapath.State
@@ -91,12 +98,15 @@ func Start(options Options) (*Forwarder, error) {
 // Flows returns the forwarder as the slow path uses it.
 func (f *Forwarder) Flows() datapath.Flows { return f.flows }
 
-// Stop ends the forwarder. With cleanup, the kernel devices that it made go too.
+// Stop ends the forwarder, and its connections. With cleanup, the kernel devices that it made go too.
 func (f *Forwarder) Stop(cleanup bool) {
 	defer f.lock()()
 	if !f.isStopped() {
 		close(f.stopped)
 		f.current.Load().stop(cleanup)
+		if err := memfile.Remove(datapath.ConnectionStore(f.options.RunDir)); err != nil {
+			f.options.Log.Warn("cannot remove the stored connections", zap.Error(err))
+		}
 	}
 }
 

@@ -16,16 +16,19 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/dpdkswitchd/dpdkswitchd/internal/datapath"
+	"github.com/dpdkswitchd/dpdkswitchd/internal/dataplane/conntrack"
 	"github.com/dpdkswitchd/dpdkswitchd/internal/sys/stream"
 )
 
 // patience is how long a forwarder may take to start, answer or stop before it is killed.
 const patience = 60 * time.Second
 
-var (
-	errOtherProtocol = errors.New("the forwarder is of another version")
-	errDied          = errors.New("the forwarder died")
-)
+var errDied = errors.New("the forwarder died")
+
+// otherVersion is the error of meeting a forwarder that speaks another protocol.
+type otherVersion struct{ conntrack *conntrack.Settings }
+
+func (otherVersion) Error() string { return "the forwarder is of another version" }
 
 // session is the connection to one forwarder process. Its memory stays mapped
 // for as long as the session is reachable.
@@ -56,7 +59,7 @@ func spawn(options Options) (*session, error) {
 		if err == nil {
 			return s, nil
 		}
-		if errors.Is(err, errOtherProtocol) || time.Now().After(deadline) {
+		if _, other := errors.AsType[otherVersion](err); other || time.Now().After(deadline) {
 			return nil, errors.Join(err, cmd.Process.Kill())
 		}
 		select {
@@ -83,12 +86,17 @@ func meet(runDir string) (*session, error) {
 		for _, fd := range fds {
 			unix.Close(fd)
 		}
-		if conn.Close(); err != nil {
+		defer conn.Close()
+		if err != nil {
 			return nil, err
+		}
+		var other otherVersion
+		if isFirstRelease(greeting.Protocol) {
+			other.conntrack = s.firstReleaseSettings()
 		}
 		_ = s.process.Signal(unix.SIGTERM) // it may be gone already
 		s.awaitExit()
-		return nil, errOtherProtocol
+		return nil, other
 	}
 	if s.memory, err = datapath.MapMemory(datapath.Files{Memory: fds[0], Kernel: fds[1], Poll: fds[2], Sync: fds[3]}); err != nil {
 		return nil, err

@@ -2,7 +2,6 @@ package conntrack
 
 import (
 	"encoding/binary"
-	"sync/atomic"
 	"unsafe"
 
 	"github.com/dpdkswitchd/dpdkswitchd/internal/dataplane/prefetch"
@@ -23,11 +22,11 @@ func isIPv6(p *flow.Packet) bool { return binary.LittleEndian.Uint16(p.EthType[:
 func (w *Worker) prefetch(packets []*flow.Packet) {
 	t := w.table
 	hashes, offsets := w.hashes[:len(packets)], w.shortcut.guesses[:len(packets)]
-	pages, connections := unsafe.Pointer(&t.index.pages[0]), unsafe.Pointer(&t.connections[0])
+	level, connections := t.index.level(t.index.oldest.Load()), unsafe.Pointer(&t.connections[0])
 
-	t.index.locate(hashes, offsets)
-	prefetch.Lines(pages, offsets)
-	guess(pages, hashes, offsets)
+	level.locate(hashes, offsets)
+	prefetch.Lines(unsafe.Pointer(&level[0]), offsets)
+	level.guess(hashes, offsets)
 	prefetch.Lines(connections, offsets)
 	if packets[0].IPProto == packet.ProtoTCP || packets[len(packets)-1].IPProto == packet.ProtoTCP {
 		prefetch.Lines(unsafe.Pointer(&t.streams[0]), offsets)
@@ -41,7 +40,7 @@ func (w *Worker) prefetch(packets []*flow.Packet) {
 // so that one offset serves for all.
 const lineSize = 64
 
-var _ = [...][lineSize]byte{[unsafe.Sizeof(connection{})]byte{}, [unsafe.Sizeof(stream{})]byte{}, [unsafe.Sizeof(addresses6{})]byte{}}
+var _ = [...][lineSize]byte{[unsafe.Sizeof(connection{})]byte{}, [unsafe.Sizeof(stream{})]byte{}, [unsafe.Sizeof(addresses6{})]byte{}, [unsafe.Sizeof(bucket{})]byte{}}
 
 func (s *secret) hashPackets(zone uint16, packets []*flow.Packet, hashes []uint32) {
 	hashes = hashes[:len(packets)]
@@ -67,27 +66,27 @@ func (s *secret) hashEach(requests []*Request, packets []*flow.Packet, hashes []
 }
 
 // locate stores the offset of each hash's bucket.
-func (x *index) locate(hashes []uint32, offsets []uintptr) {
-	directory, mask := (*[1 << maxDepth]uint32)(x.directory), x.mask.Load()&(1<<maxDepth-1)
+func (l level) locate(hashes []uint32, offsets []uintptr) {
 	offsets = offsets[:len(hashes)]
 	for i, hash := range hashes {
-		offsets[i] = (uintptr(directory[hash>>bucketBits&mask])*bucketsPerPage + uintptr(hash%bucketsPerPage)) * unsafe.Sizeof(bucket{})
+		offsets[i] = l.offsetOf(hash)
 	}
 }
 
 // guess replaces the offset of each bucket by that of the first connection with
 // the same hash, or of slot zero, which matches no packet.
-func guess(pages unsafe.Pointer, hashes []uint32, offsets []uintptr) {
+func (l level) guess(hashes []uint32, offsets []uintptr) {
+	buckets, wrap := unsafe.Pointer(unsafe.SliceData(l)), uintptr(len(l))*lineSize-1
 	offsets = offsets[:len(hashes)]
 	for i, hash := range hashes {
 		at := offsets[i]
 		offsets[i] = 0
 	probe:
-		for range bucketsPerPage {
-			b := (*bucket)(unsafe.Add(pages, at))
-			tags := atomic.LoadUint64(&b.tags)
+		for range maxProbes {
+			b := (*bucket)(unsafe.Add(buckets, at))
+			tags := b.tags.Load()
 			for matches := matching(tags, tagOf(hash)); matches != 0; matches &= matches - 1 {
-				if e := b.entries[firstMatch(matches)]; e.hash() == hash {
+				if e := entry(b.entries[firstMatch(matches)].Load()); e.hash() == hash {
 					offsets[i] = uintptr(e.slot()) * lineSize
 					break probe
 				}
@@ -95,8 +94,7 @@ func guess(pages unsafe.Pointer, hashes []uint32, offsets []uintptr) {
 			if tags < oneOverflow {
 				break
 			}
-			const pageSize = unsafe.Sizeof(page{})
-			at = at&^(pageSize-1) | (at+unsafe.Sizeof(bucket{}))%pageSize
+			at = (at + lineSize) & wrap
 		}
 	}
 }

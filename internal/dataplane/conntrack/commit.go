@@ -1,7 +1,5 @@
 package conntrack
 
-import "github.com/dpdkswitchd/dpdkswitchd/internal/net/packet"
-
 // commitment is how an attempt to create a connection ends.
 type commitment uint8
 
@@ -10,61 +8,60 @@ const (
 	refused                  // a limit is reached
 	clashed                  // its replies could not be told from another connection's
 	misconfigured            // the NAT range is of the other address family
-	overtaken                // another worker created it first
+	overtaken                // another worker took one of its tuples first
 )
 
 // commit creates the packet's connection.
 func (v *visit) commit() commitment {
-	v.writer.lock()
+	if !v.worker.admit(v.request.Zone) {
+		return refused
+	}
 	result := v.create()
-	v.writer.unlock()
+	if result == committed {
+		v.worker.counters.Created++
+	} else {
+		v.dismiss(v.request.Zone)
+	}
 	return result
 }
 
 func (v *visit) create() commitment {
-	if v.occupant(&v.tuple, v.now) != 0 {
-		return overtaken
-	}
-	if !v.admit(v.request.Zone) {
-		return refused
-	}
 	back, expectation := v.tuple.reversed(), v.findExpectation()
 	if result := v.chooseReply(&back, expectation); result != committed {
 		return result
 	}
-	s := v.allocate()
+	s := v.worker.allocate()
 	if s == 0 {
-		v.counters.TableFull++
+		v.worker.counters.TableFull++
 		return refused
 	}
 	c := &v.connections[s]
 	v.storeTuple(s, original, &v.tuple)
 	v.storeTuple(s, reply, &back)
-	c.seen = v.now
-	c.status = (unanswered | translation(&v.tuple, &back)).withHelper(v.helper()).withTimeout(v.open(s), unsettled)
+	c.seen, c.status = v.now, v.open(s, (unanswered|translation(&v.tuple, &back)).withHelper(v.helper()))
 	if expectation != 0 {
-		v.inherit(c, expectation)
+		v.inherit(s, expectation)
 	}
 	c.annotate(v.request)
-	v.publish(s, v.class)
 	v.slot, v.direction, v.again = s, original, false
-	return committed
+	return v.worker.add(s, v.class, expectation, v.now)
 }
 
 // open starts the state machine of the packet's protocol.
-func (v *visit) open(s slot) Timeout {
+func (v *visit) open(s slot, first status) status {
 	switch {
-	case v.class.proto() == packet.ProtoTCP:
-		v.streams[s].open(v.segment)
-		return v.streams[s].timeout()
-	case v.class.proto() == packet.ProtoSCTP:
+	case v.class.isTCP():
+		conversation := conversation{stream: &v.streams[s]}
+		conversation.open(v.segment)
+		return first.withTCP(conversation.phase)
+	case v.class.isSCTP():
 		*v.association(s) = association{}
 		v.association(s).admit(v.segment, original, false)
-		return sctpOpening
+		return first.withTimeout(sctpOpening, unsettled)
 	case v.class.isICMP():
-		return ICMPFirst
+		return first.withTimeout(ICMPFirst, unsettled)
 	}
-	return UDPFirst
+	return first.withTimeout(UDPFirst, unsettled)
 }
 
 // chooseReply settles the tuple that replies will have, which starts as the packet's reverse.
@@ -86,12 +83,20 @@ func (v *visit) chooseReply(back *tuple, expectation slot) commitment {
 		}
 	case v.unused(back):
 		return committed
+	case !v.unused(&v.tuple): // by another worker, since the packet was looked up
+		return overtaken
 	default:
-		v.counters.Clashes++
+		v.worker.counters.Clashes++
 		return clashed
 	}
-	v.counters.NATFull++
+	if !v.unused(&v.tuple) {
+		return overtaken
+	}
+	v.worker.counters.NATFull++
 	return refused
 }
 
-func (v *visit) unused(back *tuple) bool { return v.occupant(back, v.now) == 0 }
+func (v *visit) unused(t *tuple) bool {
+	s, _ := v.worker.occupant(t, v.now)
+	return s == 0
+}

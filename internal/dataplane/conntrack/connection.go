@@ -3,6 +3,7 @@ package conntrack
 import (
 	"encoding/binary"
 	"sync/atomic"
+	"unsafe"
 
 	"github.com/dpdkswitchd/dpdkswitchd/internal/net/flow"
 )
@@ -17,26 +18,38 @@ type connection struct {
 	// Fixed once the connection is in the index, and indexed by direction.
 	addrs [2]uint64 // see secret.brief
 	ports [2]uint32 // see tuple.wirePorts
-	// A slot outside the index, with the tuple of the connection that announced this one.
-	parent slot
 
-	live uint32 // its class, or zero once it is removed; atomic
-	seen tick   // its last valid packet; any worker may store it
-
-	guard  spinLock // held to write what follows
+	// Each of these words changes by compare-and-swap.
 	status status
-	mark   uint32
 	label  [2]uint64
+	mark   uint32
+	live   uint32 // its class, or zero once it is removed
+
+	seen tick // its last valid packet; any worker may store it
+	next slot // in a list of slots that are retired or free
 }
 
-func (c *connection) class() class { return class(atomic.LoadUint32(&c.live)) }
+func (c *connection) class() class       { return class(atomic.LoadUint32(&c.live)) }
+func (c *connection) loadStatus() status { return status(atomic.LoadUint64((*uint64)(&c.status))) }
+
+// swapStatus reports false if another worker has changed the status meanwhile.
+func (c *connection) swapStatus(old, next status) bool {
+	return next == old || atomic.CompareAndSwapUint64((*uint64)(&c.status), uint64(old), uint64(next))
+}
 
 // addresses6 holds the addresses of an IPv6 connection, by direction and end.
-type addresses6 [2][2]address
+type addresses6 = [2][2]address
+
+// parent holds the original tuple of the connection that announced a related or expected one.
+type parent struct {
+	tuple
+	_ [lineSize - unsafe.Sizeof(tuple{})]byte
+}
 
 // status packs what a packet needs to know of its connection, so that one load
-// gives a consistent view: a byte of ct_state for each direction, the timeout, and flags.
-type status uint32
+// gives a consistent view: a byte of ct_state for each direction, the timeout, flags,
+// and the phase of TCP.
+type status uint64
 
 const (
 	// A direction has settled when its plain packets no longer change the status.
@@ -46,6 +59,7 @@ const (
 
 	helperShift  = 26
 	timeoutShift = 16
+	phaseShift   = 32
 
 	translated = flow.CTSrcNAT | flow.CTDstNAT
 	// unanswered is the status of a connection that has seen one direction.
@@ -55,11 +69,29 @@ const (
 
 func (s status) state(d direction) uint8 { return uint8(s >> (d & 1 * 8)) }
 func (s status) timeout() Timeout        { return Timeout(s >> timeoutShift) }
-func (s status) helper() Helper          { return Helper(s >> helperShift) }
+func (s status) helper() Helper          { return Helper(s >> helperShift & 3) }
 func (s status) answered() bool          { return s&flow.CTEstablished != 0 }
 func (s status) withAnswer() status      { return s&^flow.CTNew | flow.CTEstablished }
 
 func (s status) withHelper(h Helper) status { return s&^settledBoth | status(h)<<helperShift }
+
+// onTrial reports whether the destination is translated and has yet to answer. Only an
+// answer keeps such a connection, or a client that keeps trying would never leave a dead backend.
+func (s status) onTrial() bool { return s&(flow.CTEstablished|flow.CTDstNAT) == flow.CTDstNAT }
+
+func (s status) phase() phase {
+	return phase{[2]TCPState{TCPState(s >> phaseShift), TCPState(s >> (phaseShift + 8))}, phaseFlags(s >> (phaseShift + 16))}
+}
+
+func (s status) withPhase(p phase) status {
+	return s&(1<<phaseShift-1) | (status(p.states[original])|status(p.states[reply])<<8|status(p.flags)<<16)<<phaseShift
+}
+
+// withTCP sets the phase, and all that follows from it.
+func (s status) withTCP(p phase) status {
+	timeout := p.timeout()
+	return s.withPhase(p).withTimeout(timeout, when(timeout == TCPEstablished && p.flags&unsettling == 0, settledBoth))
+}
 
 // withTimeout also says which directions have settled. With a helper none does,
 // because each packet must be read.
@@ -88,15 +120,17 @@ func translation(forward, back *tuple) (s status) {
 	return s
 }
 
-// annotate stores the masked mark and label of a request.
+// annotate stores the masked mark and label of a request, a word at a time.
 func (c *connection) annotate(r *Request) {
-	mark := c.mark&^r.MarkMask | r.Mark&r.MarkMask
-	label := c.label
-	for i := range label {
-		mask := binary.LittleEndian.Uint64(r.LabelMask[8*i:])
-		label[i] = label[i]&^mask | binary.LittleEndian.Uint64(r.Label[8*i:])&mask
+	for old := c.mark; (old^r.Mark)&r.MarkMask != 0; old = atomic.LoadUint32(&c.mark) {
+		atomic.CompareAndSwapUint32(&c.mark, old, old&^r.MarkMask|r.Mark&r.MarkMask)
 	}
-	c.mark, c.label = mark, label
+	for i := range c.label {
+		value, mask := binary.LittleEndian.Uint64(r.Label[8*i:]), binary.LittleEndian.Uint64(r.LabelMask[8*i:])
+		for old := c.label[i]; (old^value)&mask != 0; old = atomic.LoadUint64(&c.label[i]) {
+			atomic.CompareAndSwapUint64(&c.label[i], old, old&^mask|value&mask)
+		}
+	}
 }
 
 // bears reports whether annotate would change nothing.
@@ -106,17 +140,6 @@ func (c *connection) bears(r *Request) bool {
 }
 
 func (r *Request) annotates() bool { return r.MarkMask != 0 || r.LabelMask != [16]byte{} }
-
-// annotations reads the mark and the label as they were at one moment.
-func (c *connection) annotations() (mark uint32, label [2]uint64) {
-	for spins := 1; ; spins++ {
-		turn := c.guard.turns.Load()
-		if mark, label = c.mark, c.label; c.guard.stable(turn) {
-			return mark, label
-		}
-		relax(spins)
-	}
-}
 
 // loadTuple reads one tuple of the connection in a slot, whose class is known.
 func (t *Table) loadTuple(into *tuple, s slot, d direction, of class) {

@@ -3,8 +3,6 @@ package conntrack
 import (
 	"encoding/binary"
 	"net/netip"
-
-	"github.com/dpdkswitchd/dpdkswitchd/internal/net/packet"
 )
 
 // Entry describes a connection. It holds no pointers, so a list of them can
@@ -44,13 +42,12 @@ func (e *Entry) IsICMP() bool { return classOf(0, e.Proto, e.IPv6).isICMP() }
 
 func (t *Table) describe(e *Entry, s slot, of class, now tick) {
 	c := &t.connections[s]
-	mark, label := c.annotations()
 	*e = Entry{
-		Mark: mark, Zone: of.zone(), Proto: of.proto(), IPv6: of.ipv6(), Helper: c.status.helper(),
+		Mark: c.mark, Zone: of.zone(), Proto: of.proto(), IPv6: of.ipv6(), Helper: c.status.helper(),
 		SecondsLeft: uint32(max(t.remaining(c, of.zone(), now), 0) / ticksPerSecond),
 	}
-	binary.LittleEndian.PutUint64(e.Label[:], label[0])
-	binary.LittleEndian.PutUint64(e.Label[8:], label[1])
+	binary.LittleEndian.PutUint64(e.Label[:], c.label[0])
+	binary.LittleEndian.PutUint64(e.Label[8:], c.label[1])
 	var forward, back tuple
 	t.loadTuple(&forward, s, original, of)
 	t.loadTuple(&back, s, reply, of)
@@ -63,9 +60,9 @@ func (t *Table) describe(e *Entry, s slot, of class, now tick) {
 	}
 	e.Original.SrcPort, e.Original.DstPort = forward.port[src], forward.port[dst]
 	e.Reply.SrcPort, e.Reply.DstPort = back.port[src], back.port[dst]
-	if of.proto() == packet.ProtoTCP {
+	if of.isTCP() {
 		for d, from := range t.streams[s].senders {
-			e.TCP[d] = TCPEnd{State: from.state, Scales: from.offered, Scale: from.scale}
+			e.TCP[d] = TCPEnd{State: c.status.phase().states[d], Scales: from.offered, Scale: from.scale}
 		}
 	}
 }
@@ -76,6 +73,9 @@ type Filter struct {
 	InZone          bool
 	Proto           uint8 // zero for any
 	Original, Reply TupleFilter
+	// The masked bits of a connection's mark and label must equal these.
+	Mark, MarkMask   uint32
+	Label, LabelMask [16]byte
 }
 
 // TupleFilter selects by one direction. Invalid addresses and zero ports select any.
@@ -113,11 +113,12 @@ func (t *Table) walk(f *Filter, from Cursor, visit func(slot, class, *Entry) boo
 		return 0
 	}
 	t.manager.enter()
+	defer t.manager.returnSlots()
 	defer t.manager.leave()
-	now, top, e := tick(t.now.Load()), slot(t.slots.top.Load()), &t.walked
-	s := slot(from)
+	now, top, e := tick(t.now.Load()), slot(t.pool.top.Load()), &t.walked
+	s, annotations := slot(from), Request{Mark: f.Mark, MarkMask: f.MarkMask, Label: f.Label, LabelMask: f.LabelMask}
 	for end := min(s+walkSlots, top); s < end; s++ {
-		if of := t.connections[s].class(); of != 0 && f.admits(of) {
+		if of := t.connections[s].class(); of.published() && f.admits(of) && t.connections[s].bears(&annotations) {
 			t.describe(e, s, of, now)
 			if f.Original.matches(e, &e.Original) && f.Reply.matches(e, &e.Reply) && !visit(s, of, e) {
 				return Cursor(s)
@@ -146,19 +147,22 @@ func (t *Table) Dump(f *Filter, from Cursor, room []Entry) (entries []Entry, nex
 	return entries, next
 }
 
-// Flush removes the selected connections. A whole original tuple selects the
+// Flush removes the selected connections. A whole original tuple, alone, selects the
 // connection that has it in either direction, in zone 0 unless another is given.
 func (t *Table) Flush(f *Filter) {
 	if key, ok := f.wholeTuple(); ok {
-		t.writer.lock()
-		defer t.writer.unlock()
+		t.management.Lock()
+		defer t.management.Unlock()
+		t.manager.enter()
 		if s, _ := t.find(&key); s != 0 {
-			t.remove(s)
+			t.manager.remove(s, key.class)
 		}
+		t.manager.leave()
+		t.manager.returnSlots()
 		return
 	}
-	evict := func(s slot, _ class, _ *Entry) bool {
-		t.evict(s)
+	evict := func(s slot, of class, _ *Entry) bool {
+		t.manager.remove(s, of)
 		return true
 	}
 	for next := t.walk(f, 0, evict); next != 0; {
@@ -172,7 +176,7 @@ func (f *Filter) wholeTuple() (t tuple, ok bool) {
 	t.port, t.class = [2]uint16{o.SrcPort, o.DstPort}, classOf(f.Zone, f.Proto, o.Src.Is6())
 	copy(t.addr[src][:], o.Src.AsSlice())
 	copy(t.addr[dst][:], o.Dst.AsSlice())
-	return t, t.class.hasPorts() && f.Reply == TupleFilter{} &&
+	return t, t.class.hasPorts() && f.Reply == TupleFilter{} && f.MarkMask == 0 && f.LabelMask == [16]byte{} &&
 		o.Src.IsValid() && o.Src.BitLen() == o.Dst.BitLen() && o.SrcPort != 0 && o.DstPort != 0
 }
 
@@ -187,16 +191,21 @@ type Assembly struct {
 	HasFirst, HasLast bool
 }
 
-// Assemblies fills room with the waiting datagrams, oldest first.
+// Assemblies fills room with the waiting datagrams. It takes no lock that a PMD might
+// need, so a datagram that comes or goes meanwhile may disturb the list.
+//
+//go:norace
 func (t *Table) Assemblies(room []Assembly) []Assembly {
-	s, list := &t.fragments, room[:0]
-	s.lock.lock()
-	defer s.lock.unlock()
-	for a := s.oldest; a != nil && len(list) < len(room); a = a.newer {
-		list = append(list, Assembly{
-			Src: a.addr[src], Dst: a.addr[dst], ID: a.id, RecircID: a.recircID, Fragments: uint32(a.pieces),
-			Zone: a.class.zone(), Proto: a.class.proto(), IPv6: a.class.ipv6(), HasFirst: a.first.offset == 0, HasLast: a.total != 0,
-		})
+	list := room[:0]
+	for _, s := range []*fragmentStore{&t.unpinnedFragments, &t.pinnedFragments} {
+		for a := s.oldest; a != nil && len(list) < len(room); a = a.newer {
+			if first := a.first; first != nil {
+				list = append(list, Assembly{
+					Src: a.addr[src], Dst: a.addr[dst], ID: a.id, RecircID: a.recircID, Fragments: uint32(a.pieces),
+					Zone: a.class.zone(), Proto: a.class.proto(), IPv6: a.class.ipv6(), HasFirst: first.offset == 0, HasLast: a.total != 0,
+				})
+			}
+		}
 	}
 	return list
 }

@@ -4,8 +4,10 @@ import (
 	"encoding/binary"
 	"math"
 	"sync/atomic"
+	"unsafe"
 
 	"github.com/dpdkswitchd/dpdkswitchd/internal/dataplane/offheap"
+	"github.com/dpdkswitchd/dpdkswitchd/internal/dataplane/spin"
 	"github.com/dpdkswitchd/dpdkswitchd/internal/net/flow"
 	"github.com/dpdkswitchd/dpdkswitchd/internal/net/packet"
 )
@@ -27,8 +29,8 @@ const (
 // fragmentStore holds copies of fragments until their datagrams are whole, so
 // that no port's buffers are tied up.
 type fragmentStore struct {
-	lock     spinLock // guards everything but the atomics
-	settings FragmentSettings
+	lock     spin.Lock // guards everything but the atomics
+	used     atomic.Bool
 	counters [2]FragmentCounters // IPv4, then IPv6
 
 	fragments     []fragment
@@ -98,6 +100,34 @@ func (s *fragmentStore) free() {
 	offheap.Free(s.chains)
 }
 
+// faultIn gives pages, enough for common frames, to the fragments that a limit
+// allows. It returns how many have them.
+func (s *fragmentStore) faultIn(done, limit int) int {
+	const commonFrame = 2048
+	if done == 0 {
+		offheap.FaultIn(s.assemblies)
+		offheap.FaultIn(s.chains)
+	}
+	for ; done < limit+maxPieces; done++ {
+		offheap.FaultIn(offheap.Bytes(&s.fragments[done])[:unsafe.Offsetof(fragment{}.frame)+commonFrame])
+	}
+	return done
+}
+
+// addTo reads the counts without the lock, which a thread that may lose its core must not take.
+//
+//go:norace
+func (s *fragmentStore) addTo(status *Status) {
+	status.HeldFragments += s.held
+	for i := range s.counters {
+		to, c := &status.Fragments[i], &s.counters[i]
+		*to = FragmentCounters{
+			to.Accepted + c.Accepted, to.Completed + c.Completed, to.Expired + c.Expired,
+			to.TooSmall + c.TooSmall, to.Overlapped + c.Overlapped, to.Purged + c.Purged,
+		}
+	}
+}
+
 func family(c class) int {
 	if c.ipv6() {
 		return 1
@@ -139,9 +169,9 @@ func locateFragment(p *flow.Packet, zone uint16) (id datagramID, e extent, ok bo
 
 // add stores a copy of a fragment. If that completes its datagram, it also returns
 // all the fragments, which the caller gives back to recycle. The caller holds the lock.
-func (s *fragmentStore) add(p *flow.Packet, id *datagramID, hash uint32, e *extent, now tick) (Fate, *fragment) {
-	settings, counters := &s.settings.Families[family(id.class)], &s.counters[family(id.class)]
-	limit := int(s.settings.MaxFragments)
+func (s *fragmentStore) add(all *FragmentSettings, p *flow.Packet, id *datagramID, hash uint32, e *extent, now tick) (Fate, *fragment) {
+	settings, counters := &all.Families[family(id.class)], &s.counters[family(id.class)]
+	limit := int(all.MaxFragments)
 	switch {
 	case settings.Disabled || limit == 0:
 		return Invalid, nil
@@ -219,6 +249,7 @@ func (s *fragmentStore) newFragment() (f *fragment) {
 	} else if s.fresh.fragments < len(s.fragments) {
 		f = &s.fragments[s.fresh.fragments]
 		s.fresh.fragments++
+		s.used.Store(true)
 	}
 	return f
 }
@@ -307,20 +338,38 @@ func (s *fragmentStore) unlock(now tick) {
 	default:
 		s.deadline.Store(0)
 	}
-	s.lock.unlock()
+	s.lock.Unlock()
+}
+
+func (s *fragmentStore) due(now tick) bool {
+	deadline := s.deadline.Load()
+	return deadline != 0 && now.since(tick(deadline-1)) >= 0
+}
+
+// overdue returns the store that has something to give up, if any: the worker's
+// own, or that of the PMDs once none is left.
+func (w *Worker) overdue() *fragmentStore {
+	t := w.table
+	switch now := tick(t.now.Load()); {
+	case w.fragments.due(now):
+		return w.fragments
+	case t.pinned.Load() == 0 && t.pinnedFragments.due(now):
+		return &t.pinnedFragments
+	}
+	return nil
 }
 
 // ReapDue reports whether ReapFragments has work.
-func (t *Table) ReapDue() bool {
-	deadline := t.fragments.deadline.Load()
-	return deadline != 0 && tick(t.now.Load()).since(tick(deadline-1)) >= 0
-}
+func (w *Worker) ReapDue() bool { return w.overdue() != nil }
 
 // ReapFragments discards some fragments whose datagrams have timed out or were
 // given up, and returns the input port of each, in the room that the caller gives.
-func (t *Table) ReapFragments(room []uint32) []uint32 {
-	s, now, ports := &t.fragments, tick(t.now.Load()), room[:0]
-	s.lock.lock()
+func (w *Worker) ReapFragments(room []uint32) []uint32 {
+	s, now, ports := w.overdue(), tick(w.table.now.Load()), room[:0]
+	if s == nil {
+		return ports
+	}
+	s.lock.Lock()
 	for len(ports) < len(room) {
 		if s.lost == nil {
 			if s.oldest == nil || now.since(s.oldest.started) < fragmentTicks {

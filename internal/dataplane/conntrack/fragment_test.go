@@ -94,7 +94,7 @@ func TestBadFragments(t *testing.T) {
 		r.reassemble(commit, piece(p.udp(long[:1000]), 8, 9999), Invalid) // a second end
 		r.reassemble(commit, piece(whole, 0, 1601), Invalid)
 		r.reassemble(commit, piece(p.tcp("S", 1, 0, long), 0, 8), Invalid)
-		if lost := r.ReapFragments(make([]uint32, 9)); len(lost) != 2 || r.ReapDue() {
+		if lost := r.worker.ReapFragments(make([]uint32, 9)); len(lost) != 2 || r.worker.ReapDue() {
 			r.Fatalf("%d fragments were given up", len(lost))
 		}
 
@@ -114,13 +114,13 @@ func TestFragmentStoreIsBounded(t *testing.T) {
 	}
 	r.reassemble(Request{Zone: 99}, piece(whole, 0, 400), Invalid)
 	r.reassemble(Request{Zone: 29}, piece(whole, 1600, 9999), Tracked)
-	if lost := r.ReapFragments(make([]uint32, 99)); len(lost) != 21 || len(r.Assemblies(make([]Assembly, 99))) != 8 {
+	if lost := r.worker.ReapFragments(make([]uint32, 99)); len(lost) != 21 || len(r.Assemblies(make([]Assembly, 99))) != 8 {
 		t.Fatalf("%d fragments were given up", len(lost))
 	}
-	if r.wait(14 * time.Second); r.ReapDue() {
+	if r.wait(14 * time.Second); r.worker.ReapDue() {
 		t.Fatal("fragments expire early")
 	}
-	if r.wait(time.Second); !r.ReapDue() || len(r.ReapFragments(make([]uint32, 99))) != 8 {
+	if r.wait(time.Second); !r.worker.ReapDue() || len(r.worker.ReapFragments(make([]uint32, 99))) != 8 {
 		t.Fatal("fragments do not expire")
 	}
 	want := FragmentCounters{Accepted: 31, Completed: 2, Expired: 8, TooSmall: 1, Purged: 21}

@@ -50,14 +50,12 @@ func (v *visit) helpFTP() bool {
 	if text != nil && !v.splice(tcpSegment(v.segment).headerLen()+a.start, a.end-a.start, text) {
 		return false
 	}
-	c, s := &v.connections[v.slot], &v.streams[v.slot]
-	c.guard.lock()
+	s := &v.streams[v.slot]
 	if text != nil && growth != 0 {
 		s.shifts[v.direction].grow(tcpSegment(v.segment).seq(), growth)
+		v.worker.storeAgain(v.slot, v.class)
 	}
-	renumbered := s.renumber(v.segment, v.direction)
-	c.guard.unlock()
-	if renumbered || text != nil {
+	if s.renumber(v.segment, v.direction) || text != nil {
 		v.seal(tcpChecksumAt)
 	}
 	return true
@@ -67,11 +65,7 @@ func (v *visit) helpFTP() bool {
 // peer must dial. Hosts that share a public address may announce the same one.
 func (v *visit) expectData(port uint16, shared bool) (public uint16) {
 	s := &v.streams[v.slot]
-	v.writer.lock()
-	defer v.writer.unlock()
-	if v.announced(s.expectation) {
-		v.remove(s.expectation)
-	}
+	v.cancelExpectation(s.expectation)
 	public = port
 	for range portAttempts {
 		if s.expectation = v.expect(public, port); s.expectation != 0 || !shared {

@@ -2,6 +2,7 @@ package conntrack
 
 import (
 	"encoding/binary"
+	"sync/atomic"
 
 	"github.com/dpdkswitchd/dpdkswitchd/internal/net/packet"
 )
@@ -16,13 +17,13 @@ func (h Helper) String() string {
 	return ""
 }
 
+func (h Helper) suits(of class) bool {
+	return h == FTP && of.proto() == packet.ProtoTCP || h == TFTP && of.proto() == packet.ProtoUDP
+}
+
 // helper returns the helper that the request asks for, if it suits the packet.
 func (v *visit) helper() Helper {
-	h, proto := v.request.Helper, v.class.proto()
-	if v.request.Commit && (h == FTP && proto == packet.ProtoTCP || h == TFTP && proto == packet.ProtoUDP) {
-		return h
-	}
-	return 0
+	return when(v.request.Commit && v.request.Helper.suits(v.class), v.request.Helper)
 }
 
 // help reads the payload for announcements, and reports false if it needs a
@@ -37,9 +38,7 @@ func (v *visit) help(h Helper) bool {
 		if opcode := binary.BigEndian.Uint16(payload); opcode == readRequest || opcode == writeRequest {
 			var back tuple
 			v.loadTuple(&back, v.slot, reply, v.class)
-			v.writer.lock()
 			v.expect(back.port[dst], v.tuple.port[src])
-			v.writer.unlock()
 		}
 	}
 	return true
@@ -64,63 +63,49 @@ func (v *visit) findExpectation() slot {
 
 // expect awaits a connection from the packet's receiver to its sender, who
 // listens on port and is seen there on the public one. It returns zero if
-// another connection awaits the same. The caller holds the writer's lock.
+// another connection awaits the same.
 func (v *visit) expect(public, port uint16) slot {
 	var awaitedTuple, back tuple
 	v.loadTuple(&awaitedTuple, v.slot, v.direction.other(), v.class|classExpected)
 	v.loadTuple(&back, v.slot, v.direction, v.class|classExpected)
 	awaitedTuple.port, back.port = [2]uint16{0, public}, [2]uint16{port, 0}
-	if s := v.occupant(&awaitedTuple, v.now); s != 0 {
-		if !v.announced(s) {
-			return 0
-		}
-		v.remove(s)
+	if s, _ := v.worker.occupant(&awaitedTuple, v.now); s != 0 && !v.cancelExpectation(s) {
+		return 0
 	}
-	s := v.allocate()
+	s := v.worker.allocate()
 	if s == 0 {
 		return 0
 	}
-	c := &v.connections[s]
-	if c.parent = v.copyTuple(v.slot); c.parent == 0 {
-		v.slots.retire(s)
-		return 0
-	}
+	c, announcer := &v.connections[s], &v.connections[v.slot]
+	v.loadTuple(&v.parents[s].tuple, v.slot, original, v.class)
 	v.storeTuple(s, original, &awaitedTuple)
 	v.storeTuple(s, reply, &back)
-	c.seen, c.status = v.now, translation(&awaitedTuple, &back).withTimeout(awaited, unsettled)
-	c.mark, c.label = v.connections[v.slot].annotations()
-	v.publish(s, awaitedTuple.class)
+	c.seen, c.status = v.now, (related|translation(&awaitedTuple, &back)).withTimeout(awaited, unsettled)
+	c.mark, c.label = announcer.mark, announcer.label
+	v.expectations.Add(1)
+	if v.worker.add(s, awaitedTuple.class, 0, v.now) != committed {
+		v.expectations.Add(-1)
+		return 0
+	}
 	return s
 }
 
-// announced reports whether a slot holds an expectation that the packet's connection made.
-func (v *visit) announced(s slot) bool {
-	if v.connections[s].class() != v.class|classExpected {
+// cancelExpectation reports whether a slot holds an expectation that the packet's connection made, and then removes it.
+func (v *visit) cancelExpectation(s slot) bool {
+	var own tuple
+	v.loadTuple(&own, v.slot, original, v.class)
+	if v.connections[s].class() != v.class|classExpected || v.parents[s].tuple != own {
 		return false
 	}
-	var parent, own tuple
-	v.loadTuple(&parent, v.connections[s].parent, original, v.class)
-	v.loadTuple(&own, v.slot, original, v.class)
-	return parent == own
-}
-
-// copyTuple returns a new slot with the original tuple of another, or zero.
-func (v *visit) copyTuple(from slot) slot {
-	s := v.allocate()
-	if s != 0 {
-		var first tuple
-		v.loadTuple(&first, from, original, v.class)
-		v.storeTuple(s, original, &first)
-	}
-	return s
+	v.worker.remove(s, v.class|classExpected)
+	return true
 }
 
 // inherit makes a new connection the one that an expectation awaited.
-func (v *visit) inherit(c *connection, expectation slot) {
-	e := &v.connections[expectation]
-	c.parent, c.mark, c.label = v.copyTuple(e.parent), e.mark, e.label
+func (v *visit) inherit(s, expectation slot) {
+	c, e := &v.connections[s], &v.connections[expectation]
+	v.parents[s], c.mark, c.label = v.parents[expectation], e.mark, e.label
 	c.status |= related
-	v.remove(expectation)
 }
 
 // shift records how much a helper has lengthened one direction of a TCP stream.
@@ -145,15 +130,19 @@ func (s *shift) undo(ack uint32) uint32 {
 }
 
 // grow records that the segment at seq changed length. A retransmission counts once.
+// After each of its stores, undo is still right for all that was sent before.
 func (s *shift) grow(seq uint32, by int) {
 	if *s == (shift{}) || after(seq, s.at) {
-		*s = shift{at: seq, before: s.since, since: s.since + int32(by)}
+		atomic.StoreInt32(&s.before, s.since)
+		atomic.StoreUint32(&s.at, seq)
+		atomic.StoreInt32(&s.since, s.since+int32(by))
 	}
 }
 
 // renumber applies the shifts to a segment, and reports whether there are any.
+// A SYN belongs to a new stream.
 func (s *stream) renumber(segment tcpSegment, d direction) bool {
-	if s.shifts == [2]shift{} {
+	if s.shifts == [2]shift{} || segment.control() == tcpSYN {
 		return false
 	}
 	binary.BigEndian.PutUint32(segment[4:], s.shifts[d].apply(segment.seq()))

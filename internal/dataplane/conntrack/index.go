@@ -7,43 +7,42 @@ import (
 	"github.com/dpdkswitchd/dpdkswitchd/internal/dataplane/offheap"
 )
 
-// index maps hashes to slots, by extendible hashing: a directory picks a page
-// of buckets, and a page that fills splits in two. One writer at a time may
-// change it while any number read.
+// index maps hashes to slots. Any number of threads may search and change it at once.
 //
-// From its low end, a hash gives the bucket, the place in the directory, and the tag.
+// It is a series of levels, each a hash table twice as large as the last, of which
+// normally one is in use. To grow, it begins the next: entries are then added to
+// the newest level, and sought and removed in all, oldest first, while the keeper
+// copies the oldest forward.
+//
+// The low bits of a hash give the bucket, and its top byte the tag.
 type index struct {
-	pages     []page
-	directory []uint32
-	mask      atomic.Uint32 // of the part of the directory that is in use
-	splitting spinLock      // a search that overlaps a split may miss, and must be repeated
-
-	_     [64]byte // what follows is the writer's alone
-	infos []pageInfo
-	used  uint32
+	buckets        []bucket      // level n lies from 1<<n on
+	oldest, newest atomic.Uint32 // of the levels in use
 }
 
 const (
-	bucketBits     = 6
-	bucketsPerPage = 1 << bucketBits
-	bucketEntries  = 7
-	pageEntries    = bucketsPerPage * 9 / 2 // fuller than this, too many buckets overflow
-	maxDepth       = 20
+	firstLevel = 15 // one huge page
+	lastLevel  = 24
+
+	bucketEntries = 7
+	// maxProbes keeps a bucket's count of overflows within its byte. Only a level
+	// that is nearly full has so many full buckets in a row.
+	maxProbes = 16
 )
 
-type page [bucketsPerPage]bucket
-
-type pageInfo struct {
-	entries uint16
-	depth   uint8 // how many bits of the directory index its hashes share
+// levelFor returns the least level that holds so many entries with few overflows.
+func levelFor(entries uint64) uint32 {
+	return uint32(min(max(bits.Len64(2*entries/bucketEntries), firstLevel), lastLevel))
 }
+
+type level []bucket
 
 // bucket is one cache line.
 type bucket struct {
 	// A byte for each entry, zero if it is free. The top byte counts the entries
-	// that found this bucket full and lie further on in the page.
-	tags    uint64
-	entries [bucketEntries]entry
+	// that found this bucket full and lie further on.
+	tags    atomic.Uint64
+	entries [bucketEntries]atomic.Uint64
 }
 
 const (
@@ -69,125 +68,109 @@ func matching(tags, tag uint64) uint64 {
 func firstMatch(matches uint64) int { return bits.TrailingZeros64(matches) >> 3 }
 
 func (x *index) init() {
-	x.pages = offheap.MakeDense[page](1 << maxDepth)
-	x.infos = offheap.Make[pageInfo](1 << maxDepth)
-	x.directory = offheap.Make[uint32](1 << maxDepth)
-	x.used = 1
+	x.buckets = offheap.MakeDense[bucket](2 << lastLevel)
+	x.oldest.Store(firstLevel)
+	x.newest.Store(firstLevel)
 }
 
-func (x *index) free() {
-	offheap.Free(x.pages)
-	offheap.Free(x.infos)
-	offheap.Free(x.directory)
-}
+func (x *index) level(n uint32) level { return x.buckets[1<<(n&31) : 2<<(n&31)] }
 
-func (x *index) pageOf(hash uint32) uint32 {
-	return atomic.LoadUint32(&x.directory[hash>>bucketBits&x.mask.Load()])
-}
+// probe returns the bucket that a hash tries at a step.
+func (l level) probe(hash, step uint32) *bucket { return &l[int(hash+step)&(len(l)-1)] }
+
+// offsetOf returns where in the level a hash has its first bucket.
+func (l level) offsetOf(hash uint32) uintptr { return uintptr(int(hash)&(len(l)-1)) * lineSize }
 
 // search returns the first slot under hash that accept takes, or zero.
 func (x *index) search(hash uint32, accept func(slot) bool) slot {
-	for spins := 1; ; spins++ {
-		turn := x.splitting.turns.Load()
-		if s := x.pages[x.pageOf(hash)].search(hash, accept); s != 0 || x.splitting.stable(turn) {
-			return s
-		}
-		relax(spins)
-	}
-}
-
-func (p *page) search(hash uint32, accept func(slot) bool) slot {
-	for step := range uint32(bucketsPerPage) {
-		b := &p[(hash+step)%bucketsPerPage]
-		tags := atomic.LoadUint64(&b.tags)
-		for matches := matching(tags, tagOf(hash)); matches != 0; matches &= matches - 1 {
-			if e := b.entries[firstMatch(matches)]; e.hash() == hash && accept(e.slot()) {
-				return e.slot()
+	for n := x.oldest.Load(); n <= x.newest.Load(); n++ {
+		for step, l := uint32(0), x.level(n); step < maxProbes; step++ {
+			b := l.probe(hash, step)
+			tags := b.tags.Load()
+			for matches := matching(tags, tagOf(hash)); matches != 0; matches &= matches - 1 {
+				if e := entry(b.entries[firstMatch(matches)].Load()); e.hash() == hash && accept(e.slot()) {
+					return e.slot()
+				}
 			}
-		}
-		if tags < oneOverflow {
-			break
+			if tags < oneOverflow {
+				break
+			}
 		}
 	}
 	return 0
 }
 
-func (x *index) insert(hash uint32, s slot) {
-	number := x.pageOf(hash)
-	for x.infos[number].entries >= pageEntries && x.infos[number].depth < maxDepth {
-		x.split(number, hash)
-		number = x.pageOf(hash)
-	}
-	b, tags := x.pages[number].place(entryOf(hash, s))
-	atomic.StoreUint64(&b.tags, tags)
-	x.infos[number].entries++
-}
-
-// place stores an entry, and returns the tags that will show it in its bucket.
-func (p *page) place(e entry) (*bucket, uint64) {
-	for at := e.hash(); ; at++ {
-		b := &p[at%bucketsPerPage]
-		if free := matching(b.tags, 0); free != 0 {
-			i := firstMatch(free)
-			b.entries[i] = e
-			return b, b.tags | tagOf(e.hash())<<(8*i)
+// insert reports false if even the last level has no room.
+func (x *index) insert(e entry) bool {
+	for {
+		n := x.newest.Load()
+		if x.level(n).insert(e) {
+			return true
 		}
-		b.tags += oneOverflow
+		if n == lastLevel {
+			return false
+		}
+		x.newest.CompareAndSwap(n, n+1) // the keeper is late
 	}
 }
 
-func (x *index) remove(hash uint32, s slot) {
-	number := x.pageOf(hash)
-	x.infos[number].entries--
-	for at := hash; ; at++ {
-		b := &x.pages[number][at%bucketsPerPage]
-		for i := range b.entries {
-			if b.entries[i] == entryOf(hash, s) {
-				b.tags &^= 0xff << (8 * i)
-				b.entries[i] = 0
+func (l level) insert(e entry) bool {
+	for step := range uint32(maxProbes) {
+		b := l.probe(e.hash(), step)
+		for tags := b.tags.Load(); matching(tags, 0) != 0; tags = b.tags.Load() {
+			if i := firstMatch(matching(tags, 0)); b.tags.CompareAndSwap(tags, tags|tagOf(e.hash())<<(8*i)) {
+				b.entries[i].Store(uint64(e))
+				return true
+			}
+		}
+		b.tags.Add(oneOverflow)
+	}
+	l.uncount(e.hash(), maxProbes)
+	return false
+}
+
+// uncount takes back the overflows of an entry that passed so many buckets.
+func (l level) uncount(hash, passed uint32) {
+	for step := range passed {
+		l.probe(hash, step).tags.Add(^uint64(oneOverflow - 1))
+	}
+}
+
+// remove ignores an entry that is not there.
+func (x *index) remove(e entry) {
+	for n := x.oldest.Load(); n <= x.newest.Load(); n++ {
+		x.level(n).remove(e)
+	}
+}
+
+func (l level) remove(e entry) {
+	tag := tagOf(e.hash())
+	for step := range uint32(maxProbes) {
+		b := l.probe(e.hash(), step)
+		tags := b.tags.Load()
+		for matches := matching(tags, tag); matches != 0; matches &= matches - 1 {
+			if i := firstMatch(matches); b.entries[i].CompareAndSwap(uint64(e), 0) {
+				b.tags.Add(-(tag << (8 * i)))
+				l.uncount(e.hash(), step)
 				return
 			}
 		}
-		b.tags -= oneOverflow
+		if tags < oneOverflow {
+			return
+		}
 	}
 }
 
-// split moves half of the entries of the page that holds hash to a new page.
-func (x *index) split(number, hash uint32) {
-	bit := uint32(1) << x.infos[number].depth
-	if size := x.mask.Load() + 1; bit == size {
-		copy(x.directory[size:], x.directory[:size])
-		x.mask.Store(2*size - 1)
-	}
-	var halves [2]page
-	depth := x.infos[number].depth
-	infos := [2]pageInfo{{depth: depth + 1}, {depth: depth + 1}}
-	for i := range x.pages[number] {
-		for _, e := range &x.pages[number][i].entries {
-			if e != 0 {
-				half := e.hash() >> bucketBits >> depth & 1
-				b, tags := halves[half].place(e)
-				b.tags = tags
-				infos[half].entries++
+// copyForward enters in the newest level what some buckets of the oldest hold.
+// Nobody may still be adding to those.
+func (x *index) copyForward(buckets []bucket) {
+	for b := range buckets {
+		for i := range buckets[b].entries {
+			place := &buckets[b].entries[i]
+			// Whoever removed it meanwhile may have looked for the copy too early.
+			if e := place.Load(); e != 0 && x.insert(entry(e)) && place.Load() != e {
+				x.remove(entry(e))
 			}
 		}
 	}
-	sibling := x.used
-	x.used++
-	x.pages[sibling], x.infos[sibling] = halves[1], infos[1]
-
-	x.splitting.lock()
-	for at := hash>>bucketBits&(bit-1) | bit; at <= x.mask.Load(); at += 2 * bit {
-		atomic.StoreUint32(&x.directory[at], sibling)
-	}
-	// Word by word, so that no reader sees half of an entry.
-	for i := range halves[0] {
-		from, to := &halves[0][i], &x.pages[number][i]
-		to.tags = from.tags
-		for j, e := range &from.entries {
-			to.entries[j] = e
-		}
-	}
-	x.infos[number] = infos[0]
-	x.splitting.unlock()
 }

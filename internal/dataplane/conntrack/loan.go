@@ -2,8 +2,8 @@ package conntrack
 
 import (
 	"errors"
-	"unsafe"
 
+	"github.com/dpdkswitchd/dpdkswitchd/internal/dataplane/offheap"
 	"github.com/dpdkswitchd/dpdkswitchd/internal/net/flow"
 )
 
@@ -18,34 +18,29 @@ type loan struct {
 	full          bool
 	checkSequence bool
 	// The packet's own connection, that of its reverse, and an expectation.
-	items [3]struct{ own, parent lines }
+	items [3]lines
 }
 
 // lines is all that a table holds in one slot.
 type lines struct {
 	slot slot
-	data [3][lineSize]byte
+	data [4][lineSize]byte
 }
 
-func (t *Table) linesOf(s slot) [3]*[lineSize]byte {
-	line := func(p unsafe.Pointer) *[lineSize]byte { return (*[lineSize]byte)(p) }
-	return [3]*[lineSize]byte{line(unsafe.Pointer(&t.connections[s])), line(unsafe.Pointer(&t.streams[s])), line(unsafe.Pointer(&t.addresses6[s]))}
+func (t *Table) linesOf(s slot) [4][]byte {
+	return [4][]byte{offheap.Bytes(&t.connections[s]), offheap.Bytes(&t.streams[s]), offheap.Bytes(&t.addresses6[s]), offheap.Bytes(&t.parents[s])}
 }
-
-func (l *loan) bytes() []byte { return unsafe.Slice((*byte)(unsafe.Pointer(l)), unsafe.Sizeof(*l)) }
 
 // Lend returns what a Replica needs to track an IP packet in a zone.
 func (t *Table) Lend(zone uint16, ip []byte, ipv6 bool) []byte {
 	t.management.Lock()
 	defer t.management.Unlock()
 	z := &t.zones[zone]
-	l := &loan{secret: t.secret, timeouts: z.timeouts, now: tick(t.now.Load()), checkSequence: t.checkSequence.Load()}
-	t.writer.lock()
-	l.full = t.counters.Connections >= t.limit || t.limitOf(z) != 0 && z.count >= t.limitOf(z)
-	t.writer.unlock()
+	l := &loan{secret: t.secret, timeouts: t.policies[zone], now: tick(t.now.Load()), checkSequence: t.checkSequence.Load()}
+	l.full = t.count.Load() >= t.limit.Load() || z.count.Load() >= t.limitOf(z)
 	v := &visit{Table: t, request: &Request{Zone: zone}, key: new(flow.Key), now: l.now}
 	if !v.read(ip, ipv6) {
-		return l.bytes()
+		return offheap.Bytes(l)
 	}
 	t.manager.enter()
 	defer t.manager.leave()
@@ -54,16 +49,16 @@ func (t *Table) Lend(zone uint16, ip []byte, ipv6 bool) []byte {
 	reverse, _ := t.findLive(&back, v.now)
 	for i, s := range [...]slot{own, reverse, v.findExpectation()} {
 		if s != 0 {
-			l.items[i].own, l.items[i].parent = t.copyOut(s), t.copyOut(t.connections[s].parent)
+			l.items[i] = t.copyOut(s)
 		}
 	}
-	return l.bytes()
+	return offheap.Bytes(l)
 }
 
 func (t *Table) copyOut(s slot) lines {
 	copied := lines{slot: s}
 	for i, line := range t.linesOf(s) {
-		copied.data[i] = *line
+		copy(copied.data[i][:], line)
 	}
 	return copied
 }
@@ -86,38 +81,34 @@ func (r *Replica) Borrowed() bool { return len(r.borrowed) > 0 }
 // Borrow takes in a loan for a zone. Connections that it has had before keep what happened to them here.
 func (r *Replica) Borrow(zone uint16, lent []byte) error {
 	l := new(loan)
-	if copy(l.bytes(), lent) != len(l.bytes()) {
+	if copy(offheap.Bytes(l), lent) != len(offheap.Bytes(l)) {
 		return errors.New("the forwarder's copy of a connection is cut short")
 	}
-	r.secret, r.zones[zone].timeouts, r.limit = l.secret, l.timeouts, maxSlots
-	if l.full {
-		r.limit = 0
-	}
+	r.secret, r.policies[zone] = l.secret, l.timeouts
+	r.zones[zone].ownPolicy.Store(true)
+	r.limit.Store(when[uint32](!l.full, maxSlots))
 	r.now.Store(uint32(l.now))
 	r.checkSequence.Store(l.checkSequence && !r.SkipSequenceCheck)
 	for i := range l.items {
-		item := &l.items[i]
-		if item.own.slot == 0 || r.borrowed[item.own.slot] {
-			continue
-		}
-		r.borrowed[item.own.slot] = true
-		s := r.copyIn(&item.own)
-		c := &r.connections[s]
-		if c.parent = r.copyIn(&item.parent); c.class() != 0 { // or it ended while it was being copied
-			r.publish(s, c.class())
+		if item := &l.items[i]; item.slot != 0 && !r.borrowed[item.slot] {
+			r.borrowed[item.slot] = true
+			r.copyIn(item, l.now)
 		}
 	}
 	return nil
 }
 
-func (r *Replica) copyIn(from *lines) slot {
-	if from.slot == 0 {
-		return 0
-	}
-	s := r.allocate()
+func (r *Replica) copyIn(from *lines, now tick) {
+	s := r.manager.allocate()
 	for i, line := range r.linesOf(s) {
-		*line = from.data[i]
+		copy(line, from.data[i][:])
 	}
-	r.connections[s].guard = spinLock{}
-	return s
+	switch of := r.connections[s].class(); {
+	case !of.published() || r.manager.add(s, of, 0, now) != committed: // it ended while it was being copied
+	case of.expected():
+		r.expectations.Add(1)
+	default:
+		r.count.Add(1)
+		r.zones[of.zone()].count.Add(1)
+	}
 }

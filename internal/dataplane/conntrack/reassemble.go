@@ -36,10 +36,10 @@ func (f *Fragments) Next() []byte {
 
 // Release gives the frames back to the table.
 func (w *Worker) Release(f Fragments) {
-	if s := &w.table.fragments; f.first != nil {
-		s.lock.lock()
+	if s := w.fragments; f.first != nil {
+		s.lock.Lock()
 		prepend(&s.freeFragments, f.first)
-		s.lock.unlock()
+		s.lock.Unlock()
 	}
 }
 
@@ -52,9 +52,9 @@ func (w *Worker) Reassemble(r *Request, p *flow.Packet) (Fate, Fragments) {
 	id, e, ok := locateFragment(p, r.Zone)
 	if ok {
 		hash := t.secret.hash(t.secret.brief6(&id.addr[src], &id.addr[dst])^uint64(id.id), id.recircID, id.class)
-		t.fragments.lock.lock()
-		fate, first = t.fragments.add(p, &id, hash, &e, now)
-		t.fragments.unlock(now)
+		w.fragments.lock.Lock()
+		fate, first = w.fragments.add(t.fragmentSettings.Load(), p, &id, hash, &e, now)
+		w.fragments.unlock(now)
 	}
 	if fate != Tracked {
 		markInvalid(&p.Key, r.Zone)
@@ -66,7 +66,7 @@ func (w *Worker) Reassemble(r *Request, p *flow.Packet) (Fate, Fragments) {
 		return fate, Fragments{first, first}
 	}
 	w.enter()
-	v.request, v.now, v.key, v.buffer = r, now, &p.Key, nil
+	v.request, v.now, v.key, v.buffer, v.screened = r, now, &p.Key, nil, false
 	fate = v.track(whole, id.class.ipv6())
 	w.leave()
 	for f := first; f != nil; f = f.next {

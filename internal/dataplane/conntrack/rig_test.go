@@ -163,8 +163,8 @@ func (r *rig) translates(request Request, frame []byte, state string, want []byt
 
 func (r *rig) wait(d time.Duration) {
 	r.elapsed += d
-	for r.Advance(r.elapsed); r.SweepDue(); {
-		r.Sweep()
+	if err := r.Tend(r.elapsed); err != nil {
+		r.Fatal(err)
 	}
 }
 
@@ -194,12 +194,16 @@ func (site) path(from netip.Addr, fromPort uint16, to netip.Addr, toPort uint16)
 	return path{netip.AddrPortFrom(from, fromPort), netip.AddrPortFrom(to, toPort)}
 }
 
-func inBothFamilies(t *testing.T, test func(r *rig, s site)) {
+var siteIPv4, siteIPv6 = siteOf("10.0.0.1", "10.0.0.2", "192.0.2.1", "198.51.100.200", "203.0.113.1"),
+	siteOf("fc00::1", "fc00::2", "2001:db8::1", "2001:db8:aaaa::200", "2001:db8:b::1")
+
+func siteOf(client, neighbor, server, public, router string) site {
 	a := netip.MustParseAddr
-	for name, s := range map[string]site{
-		"IPv4": {a("10.0.0.1"), a("10.0.0.2"), a("192.0.2.1"), a("198.51.100.200"), a("203.0.113.1")},
-		"IPv6": {a("fc00::1"), a("fc00::2"), a("2001:db8::1"), a("2001:db8:aaaa::200"), a("2001:db8:b::1")},
-	} {
+	return site{a(client), a(neighbor), a(server), a(public), a(router)}
+}
+
+func inBothFamilies(t *testing.T, test func(r *rig, s site)) {
+	for name, s := range map[string]site{"IPv4": siteIPv4, "IPv6": siteIPv6} {
 		t.Run(name, func(t *testing.T) { test(newRig(t), s) })
 	}
 }

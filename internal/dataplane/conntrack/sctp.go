@@ -106,18 +106,21 @@ func (a *association) admit(s sctpSegment, d direction, answered bool) bool {
 	return true
 }
 
-// stepSCTP is step for an association.
-func (v *visit) stepSCTP(c *connection) outcome {
-	segment, result := sctpSegment(v.segment), rejected
-	c.guard.lock()
-	if s := c.status; v.association(v.slot).admit(segment, v.direction, s.answered()) {
-		if v.direction == reply {
-			s = s.withAnswer()
+func (v *visit) stepSCTP(s status) (status, outcome) {
+	segment, a, result := sctpSegment(v.segment), v.association(v.slot), accepted
+	if segment.chunk() == chunkInit {
+		if result = retried; s.timeout() == sctpClosed {
+			return s, reopened
 		}
-		c.status, result = s.withTimeout(segment.timeout(s), unsettled), accepted
 	}
-	c.guard.unlock()
-	return result
+	before := *a
+	if !a.admit(segment, v.direction, s.answered()) {
+		return s, rejected
+	}
+	if *a != before {
+		v.worker.storeAgain(v.slot, v.class)
+	}
+	return s.withTimeout(segment.timeout(s), unsettled), result
 }
 
 // timeout tells the state of an association after the packet.

@@ -11,10 +11,35 @@ type Settings struct {
 	// A limit of zero is none. DefaultZoneLimit holds for each zone that has no other.
 	DefaultZoneLimit uint32
 	ZoneLimits       map[uint16]uint32
+	// Database holds the limits that the database sets, which go before those.
+	Database DatabaseLimits
 	// Policies give some zones other timeouts, in seconds.
 	Policies          map[uint16]Policy
 	SkipSequenceCheck bool
 	Fragments         FragmentSettings
+}
+
+// DatabaseLimits are limits of zones. Zero is none.
+type DatabaseLimits struct {
+	Default    uint32
+	HasDefault bool
+	Zones      map[uint16]uint32
+}
+
+// Equal reports whether both set the same.
+func (l DatabaseLimits) Equal(other DatabaseLimits) bool {
+	return l.Default == other.Default && l.HasDefault == other.HasDefault && maps.Equal(l.Zones, other.Zones)
+}
+
+// Limits returns the limits that are in force: the default, and those of the zones that have another.
+func (s *Settings) Limits() (fallback uint32, zones map[uint16]uint32) {
+	fallback, zones = s.DefaultZoneLimit, map[uint16]uint32{}
+	if s.Database.HasDefault {
+		fallback = s.Database.Default
+	}
+	maps.Copy(zones, s.ZoneLimits)
+	maps.Copy(zones, s.Database.Zones)
+	return fallback, zones
 }
 
 // Policy overrides some timeouts. Zero stands for the default.
@@ -41,7 +66,7 @@ func DefaultSettings() Settings {
 	}
 }
 
-// Clone returns settings whose maps can be changed. Policies are shared.
+// Clone returns settings whose maps can be changed. Each policy, and the database's limits, are shared.
 func (s Settings) Clone() Settings {
 	limits, policies := map[uint16]uint32{}, map[uint16]Policy{}
 	maps.Copy(limits, s.ZoneLimits)
@@ -72,6 +97,7 @@ func (t *Table) Configure(s Settings) error {
 	t.management.Lock()
 	defer t.management.Unlock()
 	t.apply(s.Clone())
+	t.storeSettings()
 	return nil
 }
 
@@ -83,27 +109,26 @@ func (t *Table) Settings() Settings {
 }
 
 func (t *Table) apply(s Settings) {
-	t.writer.lock()
-	t.limit, t.zoneMax = s.MaxConnections, s.DefaultZoneLimit
-	t.writer.unlock()
-	t.checkSequence.Store(!s.SkipSequenceCheck)
-	t.fragments.lock.lock()
-	t.fragments.settings = s.Fragments
-	t.fragments.lock.unlock()
-
-	for _, limits := range []map[uint16]uint32{t.settings.ZoneLimits, s.ZoneLimits} {
-		for number := range limits {
-			limit, own := s.ZoneLimits[number]
-			t.writer.lock()
-			t.zones[number].limit, t.zones[number].ownLimit = limit, own
-			t.writer.unlock()
-		}
+	_, before := t.settings.Limits()
+	fallback, limits := s.Limits()
+	for number, limit := range limits {
+		t.zones[number].limit.Store(limit)
+		t.zones[number].ownLimit.Store(true)
 	}
+	t.limit.Store(s.MaxConnections)
+	t.zoneLimit.Store(fallback)
+	for number := range before {
+		_, own := limits[number]
+		t.zones[number].ownLimit.Store(own)
+	}
+	t.checkSequence.Store(!s.SkipSequenceCheck)
+	t.fragmentSettings.Store(&s.Fragments)
 	for _, policies := range []map[uint16]Policy{t.settings.Policies, s.Policies} {
 		for number := range policies {
 			for which := range NumTimeouts {
-				t.zones[number].timeouts[which] = ticksOf(s.Policies[number][which])
+				t.policies[number][which] = ticksOf(s.Policies[number][which])
 			}
+			t.zones[number].ownPolicy.Store(len(s.Policies[number]) > 0)
 		}
 	}
 	t.settings = s
@@ -111,25 +136,24 @@ func (t *Table) apply(s Settings) {
 
 // Status is a table's totals at one moment.
 type Status struct {
+	Connections uint32
 	Counters
 	HeldFragments int
 	Fragments     [2]FragmentCounters // IPv4, then IPv6
 }
 
-// Status reads the totals.
-func (t *Table) Status() (s Status) {
-	t.writer.lock()
-	s.Counters = t.counters
-	t.writer.unlock()
-	t.fragments.lock.lock()
-	s.HeldFragments, s.Fragments = t.fragments.held, t.fragments.counters
-	t.fragments.lock.unlock()
+// Status reads the totals, without stopping any worker.
+func (t *Table) Status() Status {
+	t.management.Lock()
+	defer t.management.Unlock()
+	s := Status{Connections: t.count.Load(), Counters: t.earlier}
+	for _, w := range *t.workers.Load() {
+		s.add(&w.counters)
+	}
+	t.unpinnedFragments.addTo(&s)
+	t.pinnedFragments.addTo(&s)
 	return s
 }
 
 // ZoneCount returns the number of connections in a zone.
-func (t *Table) ZoneCount(zone uint16) uint32 {
-	t.writer.lock()
-	defer t.writer.unlock()
-	return t.zones[zone].count
-}
+func (t *Table) ZoneCount(zone uint16) uint32 { return t.zones[zone].count.Load() }

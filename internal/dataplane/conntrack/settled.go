@@ -28,19 +28,19 @@ func (h *plainHeaders) segment() []byte {
 
 const udpLengthAt, udpChecksumAt = 4, 6
 
-// screen points each packet that is not plain and intact at slot zero.
-func screen(packets []*flow.Packet, offsets []uintptr) {
+// screen points each packet that is not plain and intact at slot zero, and returns the set of those.
+func screen(packets []*flow.Packet, offsets []uintptr) (suspect uint64) {
 	offsets = offsets[:len(packets)]
 	for i, p := range packets {
 		b := p.Buf
 		if b.Layers.L4-b.Layers.L3 != packet.IPv4Len || p.IPFrag&flow.FragAny|p.CTState[1]&translated != 0 {
-			offsets[i] = 0
+			offsets[i], suspect = 0, suspect|1<<(i%MaxBurst)
 			continue
 		}
 		h := headersOf(b)
 		length := h.segmentLen()
 		if p.IPProto == packet.ProtoUDP && binary.BigEndian.Uint16(h[packet.IPv4Len+udpLengthAt:]) != length {
-			offsets[i] = 0
+			offsets[i], suspect = 0, suspect|1<<(i%MaxBurst)
 		}
 		if verified(b, &p.Key) {
 			continue
@@ -49,7 +49,7 @@ func screen(packets []*flow.Packet, offsets []uintptr) {
 		header, carry := bits.Add64(binary.LittleEndian.Uint64(h[:]), addrs, 0)
 		header, carry = bits.Add64(header, uint64(binary.LittleEndian.Uint32(h[8:])), carry)
 		if header, _ = bits.Add64(header, 0, carry); !isChecksummed(header) {
-			offsets[i] = 0
+			offsets[i], suspect = 0, suspect|1<<(i%MaxBurst)
 		}
 		// In a ones' complement sum, a shift by 8 swaps the bytes of a number.
 		sum := packet.Sum(addrs).Add((uint64(p.IPProto) + uint64(length)) << 8)
@@ -59,9 +59,10 @@ func screen(packets []*flow.Packet, offsets []uintptr) {
 			sum = addShort(sum, unsafe.Pointer(&h[packet.IPv4Len]), uintptr(length))
 		}
 		if !isChecksummed(uint64(sum)) && (p.IPProto != packet.ProtoUDP || binary.LittleEndian.Uint16(h[packet.IPv4Len+udpChecksumAt:]) != 0) {
-			offsets[i] = 0
+			offsets[i], suspect = 0, suspect|1<<(i%MaxBurst)
 		}
 	}
+	return suspect
 }
 
 // isChecksummed is Sum.Valid for a sum that is not zero: whether 0xffff divides it.
@@ -119,7 +120,6 @@ func (s *shortcut) trackSettled(packets []*flow.Packet, i int) int {
 		if words[flow.WordIPv4] != c.addrs[original] {
 			d = reply
 		}
-		turn := c.guard.turns.Load()
 		if c.class() != s.class|class(p.IPProto)<<16 || !c.status.allowsShortCut(d) ||
 			c.addrs[d&1] != words[flow.WordIPv4] || c.ports[d&1] != uint32(words[flow.WordL4]) || s.annotation != nil && !c.bears(s.annotation) {
 			break
@@ -130,9 +130,6 @@ func (s *shortcut) trackSettled(packets []*flow.Packet, i int) int {
 		state := c.status.state(d) & s.states
 		word := s.zoneWord | uint64(state)<<8 | bits.ReverseBytes64(uint64(c.mark))
 		*(*[2]uint64)(words[flow.WordCTLabel:]) = c.label
-		if !c.guard.stable(turn) {
-			break
-		}
 		p.Residue |= flow.ResidueMetadata
 		words[flow.WordCT] = word
 		words[flow.WordCTTuple], words[flow.WordCTTuple+1] = uint64(p.IPProto)|uint64(c.ports[original])<<32, c.addrs[original]
@@ -145,20 +142,20 @@ func (s *shortcut) trackSettled(packets []*flow.Packet, i int) int {
 
 // refresh checks and records the time, and TCP's windows.
 func (s *shortcut) refresh(proto uint8, segment tcpSegment, c *connection, d direction) bool {
-	t := s.table
+	t, offset := s.table, uintptr(unsafe.Pointer(c))-uintptr(s.connections)
 	if t.timedOut(c, s.class.zone(), s.now) {
 		return false
 	}
 	if proto == packet.ProtoTCP {
-		stream := (*stream)(unsafe.Add(unsafe.Pointer(unsafe.SliceData(t.streams)), uintptr(unsafe.Pointer(c))-uintptr(s.connections)))
+		stream := (*stream)(unsafe.Add(unsafe.Pointer(unsafe.SliceData(t.streams)), offset))
 		if segment.control() != tcpACK || !segment.headerFits() || !stream.carry(segment, d, t.checkSequence.Load()) {
 			return false
 		}
 	} else if proto != packet.ProtoUDP {
 		return false
 	}
-	if c.seen != s.now {
-		c.seen = s.now
+	if c.seen != s.now && !c.status.onTrial() {
+		t.touch(slot(offset/lineSize), s.now)
 	}
 	return true
 }

@@ -33,8 +33,7 @@ func (s *shortcut) trackSettled6(p *flow.Packet, offset uintptr) bool {
 		return false
 	}
 	state := c.status.state(d) & s.states
-	mark, label := c.annotations()
-	words[flow.WordCT], *(*[2]uint64)(words[flow.WordCTLabel:]) = stateWord(state, s.class.zone(), mark), label
+	words[flow.WordCT], *(*[2]uint64)(words[flow.WordCTLabel:]) = stateWord(state, s.class.zone(), c.mark), c.label
 	words[flow.WordCTTuple] = uint64(p.IPProto) | uint64(c.ports[original])<<32
 	p.CTIPv6Src, p.CTIPv6Dst = addrs[original][src], addrs[original][dst]
 	if state&translated != 0 {

@@ -1,6 +1,7 @@
 package conntrack
 
 import (
+	"context"
 	"encoding/binary"
 	"math/rand/v2"
 	"os"
@@ -18,27 +19,30 @@ import (
 func TestIndexAgreesWithMap(t *testing.T) {
 	for seed := range uint64(5) {
 		rng := rand.New(rand.NewPCG(seed, 0))
-		var x index
-		x.init()
-		hashes := map[slot]uint32{}
+		table := newRig(t).Table
+		x, hashes := &table.index, map[slot]uint32{}
 		for step := range 60_000 {
 			s := slot(1 + rng.IntN(20_000))
 			hash, present := hashes[s]
 			if !present {
-				hash = rng.Uint32() &^ (uint32(seed) * 0x01010101) // some seeds crowd buckets and tags
+				hash = rng.Uint32() &^ (uint32(seed) * 0x3f001f00 & 0xff007f00) // some seeds crowd buckets and tags
 			}
 			if got := x.search(hash, func(found slot) bool { return found == s }); (got == s) != present {
 				t.Fatalf("seed %d, step %d: search gives %d, present is %v", seed, step, got, present)
 			}
 			if present {
-				x.remove(hash, s)
+				x.remove(entryOf(hash, s))
 				delete(hashes, s)
-			} else {
-				x.insert(hash, s)
+			} else if x.insert(entryOf(hash, s)) {
 				hashes[s] = hash
 			}
+			switch step % 25_000 {
+			case 10_000:
+				x.newest.Add(1)
+			case 20_000:
+				table.growIndex(0)
+			}
 		}
-		x.free()
 	}
 }
 
@@ -127,7 +131,7 @@ func TestSlotsAreReused(t *testing.T) {
 		r.worker.Track(&commit, c.burst(n))
 		r.wait(61 * time.Second)
 	}
-	if top := r.slots.top.Load(); top > 200 || r.Status().Created != 32_000 {
+	if top := r.pool.top.Load(); top > 4*batchSlots || r.Status().Created != 32_000 {
 		t.Fatalf("%d slots were used for %+v", top, r.Status())
 	}
 }
@@ -195,6 +199,11 @@ func BenchmarkFill(b *testing.B) {
 				before, start, table, c := residentBytes(b), time.Now(), New(), newCrowd(test.frame, true)
 				r := rig{Table: table, TB: b, worker: table.NewWorker()}
 				r.change(func(s *Settings) { s.MaxConnections = count })
+				ctx, stop := context.WithCancel(b.Context())
+				var keeper sync.WaitGroup
+				table.setClock(Clock())
+				r.worker.Pin()
+				keeper.Go(func() { table.Keep(ctx, func(err error) { b.Error(err) }) })
 				var longest time.Duration
 				for n, last := 0, time.Now(); n < count; n += 32 {
 					burst := c.burst(n)
@@ -206,6 +215,8 @@ func BenchmarkFill(b *testing.B) {
 				b.ReportMetric(float64(table.Status().Connections)/time.Since(start).Seconds(), "connections/s")
 				b.ReportMetric(float64(residentBytes(b)-before)/float64(table.Status().Connections), "B/connection")
 				b.ReportMetric(float64(longest.Microseconds()), "µs/longest-burst")
+				stop()
+				keeper.Wait()
 				table.Close()
 			}
 		})

@@ -1,77 +1,13 @@
 package conntrack
 
-import (
-	"encoding/binary"
-
-	"github.com/dpdkswitchd/dpdkswitchd/internal/net/packet"
-)
-
-// tcpSegment views a TCP header and its payload.
-type tcpSegment []byte
-
-const (
-	tcpFIN = 1 << iota
-	tcpSYN
-	tcpRST
-	_
-	tcpACK
-	tcpControl = tcpFIN | tcpSYN | tcpRST | tcpACK
-
-	tcpChecksumAt = 16
-	optionScale   = 3
-	optionSACK    = 5
-	maxScale      = 14
-)
-
-func (s tcpSegment) seq() uint32     { return binary.BigEndian.Uint32(s[4:]) }
-func (s tcpSegment) ack() uint32     { return binary.BigEndian.Uint32(s[8:]) }
-func (s tcpSegment) headerLen() int  { return int(s[12]>>4) * 4 }
-func (s tcpSegment) control() uint8  { return s[13] & tcpControl }
-func (s tcpSegment) window() uint32  { return uint32(binary.BigEndian.Uint16(s[14:])) }
-func (s tcpSegment) payload() []byte { return s[s.headerLen():] }
-
-func (s tcpSegment) headerFits() bool {
-	return s.headerLen() >= packet.TCPLen && s.headerLen() <= len(s)
-}
-
-// end returns the sequence number behind the segment. SYN and FIN take one each.
-func (s tcpSegment) end() uint32 {
-	return s.seq() + uint32(len(s)-s.headerLen()) + uint32(s[13]&tcpFIN) + uint32(s[13]&tcpSYN)/tcpSYN
-}
-
-// option returns the value of the first option of a kind, or nil.
-func (s tcpSegment) option(kind uint8) []byte {
-	const endOfList, noOperation = 0, 1
-	for rest := s[packet.TCPLen:s.headerLen()]; len(rest) >= 2 && rest[0] != endOfList; {
-		length := int(rest[1])
-		switch {
-		case rest[0] == noOperation:
-			length = 1
-		case length < 2 || length > len(rest):
-			return nil
-		case rest[0] == kind:
-			return rest[2:length]
-		}
-		rest = rest[length:]
-	}
-	return nil
-}
-
-// sensible reports whether a TCP could have sent these flags.
-func (s tcpSegment) sensible() bool {
-	switch s.control() {
-	case tcpSYN, tcpSYN | tcpACK, tcpACK, tcpFIN | tcpACK, tcpRST, tcpRST | tcpACK:
-		return true
-	}
-	return false
-}
-
 func after(a, b uint32) bool { return int32(a-b) > 0 }
+
+func near(a, b, span uint32) bool { return !after(a, b+span) && !after(b-span, a) }
 
 // TCPState says how far one end of a TCP connection has come.
 type TCPState uint8
 
-// The states, in order.
+// The states, in order. The store holds their numbers.
 const (
 	Silent      TCPState = iota
 	SynSent              // it has sent something
@@ -81,31 +17,64 @@ const (
 	Reset                // either end has sent a reset
 )
 
-// sender is what the packets of one direction have shown. Once the connection
-// has settled, they store the first three fields without a lock: one worker
-// normally sees a whole direction, and a lost update is made good by the next packet.
-type sender struct {
-	end       uint32 // behind the last byte that it sent
-	granted   uint32 // behind the last byte that it lets its peer send
-	maxWindow uint32
-	scale     uint8
-	offered   bool // its SYN offered window scaling
-	state     TCPState
-	granting  bool // it has acknowledged something, so granted has a value
+// phase is how far a TCP connection has come. It is a part of the status, so it changes in one step.
+type phase struct {
+	states [2]TCPState
+	flags  phaseFlags
 }
 
-// stream is the TCP state of a connection. It fills one cache line.
+type phaseFlags uint8
+
+const (
+	midstream  phaseFlags = 1 << iota // the handshake was not seen
+	crossed                           // both ends sent a bare SYN
+	unsure                            // the windows are unknown, until the two ends are seen to agree
+	challenged                        // the client has sent a SYN, which may begin another connection
+	doubted                           // and another, with nothing in between
+
+	unsettling = unsure | challenged | doubted
+)
+
+// sender is what the packets of one direction have shown. They store it without a
+// lock: one worker normally sees a whole direction, and a lost update counts as a
+// packet that was not seen.
+type sender struct {
+	end       uint32 // behind the last byte that it is known to have sent
+	granted   uint32 // behind the last byte that it lets its peer send
+	maxWindow uint32
+	scaling
+	granting bool // it has acknowledged something, so granted has a value
+	// For the client while it is challenged: one more than the scale that its SYN offered, or zero.
+	nextScale uint8
+}
+
+type scaling struct {
+	scale   uint8
+	offered bool // its SYN offered window scaling
+}
+
+func scalingOf(syn tcpSegment) scaling {
+	if scale := syn.option(optionScale); len(scale) == 1 {
+		return scaling{min(scale[0], maxScale), true}
+	}
+	return scaling{}
+}
+
+// stream is the TCP state of a connection, but for its phase. It fills one cache line.
 type stream struct {
 	senders     [2]sender
 	shifts      [2]shift
-	expectation slot // the last that its helper made, which may be gone
-	midstream   bool // the handshake was not seen
-	crossed     bool // both ends sent a bare SYN
+	expectation slot   // the last that its helper made, which may be gone
+	challenge   uint32 // behind the client's latest SYN
 }
 
-// ackSlack is how far an acknowledgement may lag even behind a small window,
-// and how far a segment may stray while a connection opens or closes.
-const ackSlack = 66000
+const (
+	// ackSlack is how far an acknowledgement may lag even behind a small window,
+	// and how far a segment may stray while a connection opens or closes.
+	ackSlack = 66000
+	// unseenWindow stands for the windows that an end offered before it was seen. Linux's go up to 6 MiB.
+	unseenWindow = 8 << 20
+)
 
 // inWindow applies the bounds of Guido van Rooij's stateful TCP filtering: data
 // lies between what may still need sending again and what the receiver has
@@ -129,7 +98,7 @@ func (from *sender) record(end, ack, window uint32) {
 	}
 }
 
-// carry checks and records a plain segment of a settled connection.
+// carry checks and records a plain segment of a settled connection. What it refuses, update may yet accept.
 func (s *stream) carry(segment tcpSegment, d direction, check bool) bool {
 	from, to := &s.senders[d&1], &s.senders[d.other()&1]
 	seq, ack := segment.seq(), segment.ack()
@@ -141,56 +110,57 @@ func (s *stream) carry(segment tcpSegment, d direction, check bool) bool {
 	return true
 }
 
-// open starts a stream with its first segment.
-func (s *stream) open(segment tcpSegment) {
-	*s = stream{midstream: segment.control()&tcpSYN == 0}
-	s.introduce(segment, original)
-	s.advance(segment, original, segment.ack())
+// conversation is a stream and a copy of its phase, for the time of one segment.
+type conversation struct {
+	*stream
+	phase
+}
+
+// open starts a conversation with its first segment.
+func (c *conversation) open(segment tcpSegment) {
+	*c.stream, c.phase = stream{}, phase{flags: when(segment.control()&tcpSYN == 0, midstream|unsure)}
+	c.introduce(segment, original)
+	c.advance(segment, original, segment.ack())
 }
 
 // introduce takes the first segment of a direction.
-func (s *stream) introduce(segment tcpSegment, d direction) {
-	from, to := &s.senders[d], &s.senders[d.other()]
-	*from = sender{end: segment.end(), maxWindow: max(segment.window(), 1), state: SynSent}
-	if s.midstream || segment.control()&tcpSYN == 0 {
+func (c *conversation) introduce(segment tcpSegment, d direction) {
+	from, to := &c.senders[d], &c.senders[d.other()]
+	*from, c.states[d] = sender{end: segment.end(), maxWindow: max(segment.window(), 1)}, SynSent
+	if c.flags&midstream != 0 || segment.control()&tcpSYN == 0 {
 		from.scale = maxScale // unknown, so assume the most
 		return
 	}
-	if scale := segment.option(optionScale); len(scale) == 1 {
-		from.scale, from.offered = min(scale[0], maxScale), true
-	}
-	if to.state != Silent && (!from.offered || !to.offered) {
+	if from.scaling = scalingOf(segment); c.states[d.other()] != Silent && (!from.offered || !to.offered) {
 		from.scale, to.scale = 0, 0
 	}
 }
 
-// outcome is what a packet means for its connection.
-type outcome uint8
+// answers reports whether ack could answer a SYN, which may have had data, that ended there.
+func answers(ack, end uint32) bool { return !after(ack, end) && !after(end-ackSlack, ack) }
 
-const (
-	accepted outcome = iota
-	ignored          // it passes, but proves nothing
-	rejected
-	reopened // it starts a new connection with the same tuple
-)
-
-// update checks and records any segment. The caller holds the connection's lock.
-func (s *stream) update(segment tcpSegment, d direction, check bool) outcome {
-	from, to := &s.senders[d], &s.senders[d.other()]
-	control, ack := segment.control(), s.shifts[d.other()].undo(segment.ack())
+// update checks and records any segment.
+func (c *conversation) update(segment tcpSegment, d direction, check bool) outcome {
+	to, own, peers := &c.senders[d.other()], c.states[d], c.states[d.other()]
+	control, ack := segment.control(), c.shifts[d.other()].undo(segment.ack())
 	if control&tcpACK == 0 || control&tcpRST != 0 && ack == 0 {
 		ack = to.end // it acknowledges nothing
 	}
+	check = check && c.flags&unsure == 0
 	switch {
-	case control == tcpSYN && from.state >= Closing && to.state >= Closing:
+	case control == tcpSYN && own >= Closing && peers >= Closing:
 		return reopened
-	case to.state == Silent:
-		if control == tcpSYN { // the client may have started again
-			s.open(segment)
-			return accepted
-		}
-	case from.state == Silent:
-		if check && !s.midstream && (after(ack, to.end) || after(to.end-ackSlack, ack)) {
+	case control == tcpSYN && d == original:
+		c.retry(segment)
+		return retried
+	case control == tcpSYN && (c.flags&midstream != 0 || own != Silent && (c.flags&unsure != 0 || check && !c.plausible(segment, d, ack))):
+		return contested
+	case control == tcpSYN|tcpACK && d == reply && c.flags&challenged != 0 && answers(segment.ack(), c.challenge):
+		ack = segment.ack()
+		c.restart(segment)
+	case peers == Silent:
+	case own == Silent:
+		if check && !answers(ack, to.end) {
 			// A server that still has an older connection answers a SYN with its
 			// own numbers, and needs the reset that this draws from the client.
 			if control == tcpACK {
@@ -198,40 +168,63 @@ func (s *stream) update(segment tcpSegment, d direction, check bool) outcome {
 			}
 			return rejected
 		}
-		s.crossed = control == tcpSYN
-		s.introduce(segment, d)
-	case control == tcpSYN|tcpACK && from.state == SynSent && ack == to.end:
-		s.introduce(segment, d) // a server that kept no state answers each SYN anew
-	case check && !s.plausible(segment, d, ack):
-		// A client that has restarted may use its old port. The server's answer to
-		// its SYN draws the reset that ends the old connection (RFC 9293, 3.5.1).
-		if control == tcpSYN && d == original {
-			return ignored
-		}
+		c.flags |= when(control == tcpSYN, crossed)
+		c.introduce(segment, d)
+	case control == tcpSYN|tcpACK && own == SynSent && ack == to.end:
+		c.introduce(segment, d) // a server that kept no state answers each SYN anew
+	case check && !c.plausible(segment, d, ack):
 		return rejected
 	}
-	s.advance(segment, d, ack)
+	c.flags &^= challenged | doubted
+	c.advance(segment, d, ack)
 	return accepted
 }
 
-func (s *stream) plausible(segment tcpSegment, d direction, ack uint32) bool {
-	from, to := &s.senders[d], s.senders[d.other()]
+// retry takes a further SYN of the client, which may have restarted and used its old
+// port. Anyone could have sent it, so the server decides: it accepts a new
+// connection, or it answers for the old one (RFC 9293, 3.5.1).
+func (c *conversation) retry(syn tcpSegment) {
+	if c.states[reply] == Silent {
+		c.open(syn)
+		return
+	}
+	offer := scalingOf(syn)
+	c.challenge, c.senders[original].nextScale = syn.end(), when(offer.offered, offer.scale+1)
+	c.flags |= challenged | when(c.flags&challenged != 0, doubted)
+}
+
+// restart begins anew, with the SYN that challenged the connection and the server's answer.
+func (c *conversation) restart(answer tcpSegment) {
+	client := sender{end: c.challenge, maxWindow: 1}
+	if next := c.senders[original].nextScale; next != 0 {
+		client.scaling = scaling{next - 1, true}
+	}
+	*c.stream, c.phase = stream{senders: [2]sender{original: client}}, phase{states: [2]TCPState{original: SynSent}}
+	c.introduce(answer, reply)
+}
+
+func (c *conversation) plausible(segment tcpSegment, d direction, ack uint32) bool {
+	from, to := &c.senders[d], c.senders[d.other()]
 	if !to.granting {
 		to.granted = from.end + to.maxWindow
 	}
+	// Not every segment need have passed here, so an end may acknowledge whatever it allowed.
+	if from.granting && after(ack, to.end) && !after(ack, from.granted) {
+		to.end = ack
+	}
 	var slack uint32
-	if segment.control()&tcpRST == 0 && (from.state != Established || to.state != Established) {
+	if segment.control()&tcpRST == 0 && c.states != [2]TCPState{Established, Established} {
 		slack = ackSlack
 	}
 	return inWindow(from, &to, segment.seq(), segment.end(), ack, slack)
 }
 
 // advance records an accepted segment, and moves both ends on.
-func (s *stream) advance(segment tcpSegment, d direction, ack uint32) {
-	from, to := &s.senders[d], &s.senders[d.other()]
+func (c *conversation) advance(segment tcpSegment, d direction, ack uint32) {
+	from, to, own, peers := &c.senders[d], &c.senders[d.other()], &c.states[d], &c.states[d.other()]
 	control, window := segment.control(), segment.window()
 	if control&tcpRST != 0 {
-		from.state, to.state = Reset, Reset
+		*own, *peers = Reset, Reset
 		return
 	}
 	if control&tcpACK == 0 {
@@ -240,24 +233,35 @@ func (s *stream) advance(segment tcpSegment, d direction, ack uint32) {
 	if control&tcpSYN == 0 {
 		window <<= from.scale
 	}
-	if !from.granting {
+	if !from.granting || c.flags&unsure != 0 {
 		from.granted, from.granting = ack, true
 	}
-	from.record(segment.end(), ack, window)
-	if control&tcpFIN != 0 {
-		from.state = max(from.state, Closing)
+	if c.flags&unsure != 0 {
+		from.end, from.maxWindow = segment.end(), max(from.maxWindow, window, unseenWindow)
+		if to.granting && near(ack, to.end, from.maxWindow) && near(segment.seq(), to.granted, to.maxWindow+unseenWindow) {
+			c.flags &^= unsure
+			*own = max(*own, when(control&tcpSYN == 0, Established))
+		}
 	}
-	if to.state == SynSent || to.state == Closing && !after(to.end, ack) {
-		to.state++
+	from.record(segment.end(), ack, window)
+	if after(ack, to.end) {
+		to.end = ack
+	}
+	if control&tcpFIN != 0 {
+		*own = max(*own, Closing)
+	}
+	if *peers == SynSent || *peers == Closing && !after(to.end, ack) {
+		*peers++
 	}
 }
 
 // timeout names the state of the whole connection.
-func (s *stream) timeout() Timeout {
-	a, b := s.senders[original].state, s.senders[reply].state
-	switch behind, ahead := min(a, b), max(a, b); {
+func (p phase) timeout() Timeout {
+	switch behind, ahead := min(p.states[original], p.states[reply]), max(p.states[original], p.states[reply]); {
 	case ahead == Reset:
 		return TCPClose
+	case p.flags&doubted != 0 && behind >= Established:
+		return TCPSynSent
 	case behind == FinWait2:
 		return TCPTimeWait
 	case behind == Closing:
@@ -268,11 +272,11 @@ func (s *stream) timeout() Timeout {
 		return TCPFinWait
 	case behind == Established:
 		return TCPEstablished
-	case s.midstream:
+	case p.flags&midstream != 0:
 		return TCPUnacknowledged
 	case behind == Silent:
 		return TCPSynSent
-	case s.crossed:
+	case p.flags&crossed != 0:
 		return TCPSynSent2
 	}
 	return TCPSynRecv

@@ -1,9 +1,12 @@
 package conntrack
 
 import (
+	"bytes"
+	"encoding/binary"
 	"encoding/hex"
 	"errors"
 	"fmt"
+	"math/big"
 	"net/netip"
 	"strconv"
 	"strings"
@@ -173,6 +176,32 @@ func (f *Filter) ParseTuples(forward, back string) error {
 		case (t.HasID || t.HasType || t.HasCode) && !icmp:
 			return errors.New("ICMP's fields need its protocol; add ct_nw_proto=1 or 58")
 		}
+	}
+	return nil
+}
+
+// ParseMark reads a mark as VALUE[/MASK].
+func (f *Filter) ParseMark(text string) error {
+	var value, mask [4]byte
+	err := parseMasked("mark", text, value[:], mask[:])
+	f.Mark, f.MarkMask = binary.BigEndian.Uint32(value[:]), binary.BigEndian.Uint32(mask[:])
+	return err
+}
+
+// ParseLabel reads a label as VALUE[/MASK].
+func (f *Filter) ParseLabel(text string) error {
+	return parseMasked("labels", text, f.Label[:], f.LabelMask[:])
+}
+
+func parseMasked(name, text string, value, mask []byte) error {
+	parts := strings.SplitN(text, "/", 2)
+	copy(mask, bytes.Repeat([]byte{0xff}, len(mask)))
+	for i, into := range [][]byte{value, mask}[:len(parts)] {
+		n, ok := new(big.Int).SetString(parts[i], 0)
+		if !ok || n.Sign() < 0 || n.BitLen() > 8*len(into) {
+			return fmt.Errorf("%s: %q is no number of up to %d bits; write VALUE or VALUE/MASK", name, parts[i], 8*len(into))
+		}
+		n.FillBytes(into)
 	}
 	return nil
 }

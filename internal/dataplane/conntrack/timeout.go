@@ -1,11 +1,12 @@
 package conntrack
 
 import (
+	"cmp"
 	"math"
 	"time"
 )
 
-// TickInterval is the resolution of timeouts, and how often to call Table.Advance.
+// TickInterval is the resolution of timeouts.
 const TickInterval = time.Second / ticksPerSecond
 
 const ticksPerSecond = 4
@@ -15,6 +16,8 @@ type tick uint32
 
 func (t tick) since(earlier tick) int32 { return int32(t - earlier) }
 
+func (t tick) second() uint32 { return uint32(t / ticksPerSecond) }
+
 func ticksOf(seconds uint32) tick {
 	return tick(min(uint64(seconds)*ticksPerSecond, math.MaxInt32))
 }
@@ -22,7 +25,7 @@ func ticksOf(seconds uint32) tick {
 // Timeout names a state of a connection, in which it may be idle for a set time.
 type Timeout uint8
 
-// The timeouts. Each has a row in timeouts.
+// The timeouts. Each has a row in timeouts. The store holds their numbers, so a new one goes last.
 const (
 	TCPSynSent Timeout = iota
 	TCPSynSent2
@@ -85,70 +88,13 @@ func ParseTimeout(name string) (Timeout, bool) {
 // remaining returns the ticks that a connection has left, negative once it has timed out.
 func (t *Table) remaining(c *connection, zone uint16, now tick) int64 {
 	which := c.status.timeout()
-	allowed := t.zones[zone].timeouts[which]
-	if allowed == 0 {
-		allowed = tick(timeouts[which].seconds * ticksPerSecond)
+	allowed := tick(timeouts[which].seconds * ticksPerSecond)
+	if t.zones[zone].ownPolicy.Load() {
+		allowed = cmp.Or(t.policies[zone][which], allowed)
 	}
 	return int64(allowed) - int64(now.since(c.seen))
 }
 
 func (t *Table) timedOut(c *connection, zone uint16, now tick) bool {
 	return c.seen != now && t.remaining(c, zone, now) < 0
-}
-
-// expire removes a connection if it has timed out. The caller holds the writer's lock.
-func (t *Table) expire(s slot, now tick) bool {
-	c := &t.connections[s]
-	of := c.class()
-	if of == 0 || !t.timedOut(c, of.zone(), now) {
-		return false
-	}
-	if !of.expected() {
-		t.counters.Expired++
-	}
-	t.remove(s)
-	return true
-}
-
-// The pace of expiry. Lookups ignore a connection from the moment that it times
-// out, so this decides only how soon its memory, and its share of a limit, is free.
-const (
-	sweepTicks   = 8 * ticksPerSecond // for one pass over a large table
-	sweepAtLeast = 1 << 14            // slots in a tick
-	sweepSlots   = 128                // in one call
-	sweepRemoves = 16
-)
-
-// Advance sets the clock to the time since the table was made, and makes a part
-// of the table due for Sweep.
-func (t *Table) Advance(elapsed time.Duration) {
-	t.now.Store(uint32(elapsed / TickInterval))
-	used := t.slots.top.Load() - 1
-	t.unswept.Store(int32(min(used, max(used/sweepTicks, sweepAtLeast))))
-}
-
-// SweepDue reports whether Sweep has work.
-func (t *Table) SweepDue() bool { return t.unswept.Load() > 0 }
-
-// Sweep frees some connections that have timed out, in a few microseconds at most.
-func (t *Table) Sweep() {
-	if !t.sweeping.tryLock() {
-		return
-	}
-	now, top := tick(t.now.Load()), slot(t.slots.top.Load())
-	var looked, removed int32
-	for due := min(t.unswept.Load(), sweepSlots); looked < due && removed < sweepRemoves; looked++ {
-		if t.sweepNext++; t.sweepNext >= top {
-			t.sweepNext = 1
-		}
-		c := &t.connections[t.sweepNext]
-		if of := c.class(); of != 0 && t.timedOut(c, of.zone(), now) {
-			t.writer.lock()
-			t.expire(t.sweepNext, now) // looks again, now that the slot cannot change hands
-			t.writer.unlock()
-			removed++
-		}
-	}
-	t.unswept.Add(-looked)
-	t.sweeping.unlock()
 }

@@ -17,10 +17,11 @@ type visit struct {
 	now     tick
 
 	datagram
-	buffer *packet.Buffer // nil for a datagram that was reassembled
-	quoted datagram       // by a complaint
-	tuple  tuple          // for a complaint, the reverse of the quoted packet's
-	role   role
+	buffer   *packet.Buffer // nil for a datagram that was reassembled
+	screened bool           // its checksums are known to be right
+	quoted   datagram       // by a complaint
+	tuple    tuple          // for a complaint, the reverse of the quoted packet's
+	role     role
 
 	slot      slot
 	direction direction
@@ -40,7 +41,10 @@ func (v *visit) track(ip []byte, ipv6 bool) Fate {
 			case rejected:
 				return v.invalid()
 			case reopened:
-				v.evict(v.slot)
+				v.worker.remove(v.slot, v.tuple.class)
+			case contested:
+				v.reportUncommitted()
+				return Tracked
 			default:
 				return v.finish()
 			}
@@ -71,7 +75,7 @@ func (v *visit) read(ip []byte, ipv6 bool) bool {
 	if !v.parse(ip, v.request.Zone, ipv6) || !v.wellFormed() {
 		return false
 	}
-	if (v.buffer == nil || !verified(v.buffer, v.key)) && !v.intact() {
+	if !v.screened && (v.buffer == nil || !verified(v.buffer, v.key)) && !v.intact() {
 		return false
 	}
 	if v.role = v.readTuple(&v.tuple); v.role != complaint {
@@ -103,12 +107,12 @@ func (v *visit) lookUp() {
 	v.again = false
 	if v.key.CTState.Get()&translated != 0 && v.key.CTZone.Get() == v.request.Zone {
 		back := v.tuple.reversed()
-		if s, d := v.findLive(&back, v.now); s != 0 {
+		if s, d := v.worker.occupant(&back, v.now); s != 0 {
 			v.slot, v.direction, v.again = s, d.other(), true
 			return
 		}
 	}
-	v.slot, v.direction = v.findLive(&v.tuple, v.now)
+	v.slot, v.direction = v.worker.occupant(&v.tuple, v.now)
 }
 
 // mayOpen reports whether the packet can be the first of a connection.
@@ -119,10 +123,21 @@ func (v *visit) mayOpen() bool {
 	return v.role == either || v.role == query
 }
 
+// outcome is what a packet means for its connection.
+type outcome uint8
+
+const (
+	accepted outcome = iota
+	retried          // it passes, but only an answer would show that the connection lives
+	ignored          // it passes, and changes nothing
+	rejected
+	reopened  // it starts a new connection with the same tuple
+	contested // it would start one the other way, which ends this one only if it is committed
+)
+
 // follow moves an existing connection on by the packet.
 func (v *visit) follow() outcome {
 	c, r := &v.connections[v.slot], v.request
-	result := accepted
 	switch {
 	case v.role == complaint:
 	case r.Commit && r.Force && v.direction == reply:
@@ -130,67 +145,73 @@ func (v *visit) follow() outcome {
 	case v.role == query && v.direction == reply, v.role == answer && v.direction == original:
 		return rejected
 	case !v.again:
-		if result = v.step(c); result != accepted {
+		switch result := v.step(c); {
+		case result == contested && c.status&translated != 0:
+			return rejected
+		case result == contested && r.Commit:
+			return reopened
+		case result > retried:
 			return result
 		}
-		if c.seen != v.now {
-			c.seen = v.now
-		}
 	}
-	if wantsHelper := v.helper() != 0 && c.status.helper() == 0; wantsHelper || !c.bears(r) {
-		c.guard.lock()
+	if h := v.helper(); h != 0 && c.status.helper() == 0 || !c.bears(r) {
 		c.annotate(r)
-		if wantsHelper {
-			c.status = c.status.withHelper(v.helper())
+		for old := c.loadStatus(); h != 0 && old.helper() == 0; old = c.loadStatus() {
+			c.swapStatus(old, old.withHelper(h))
 		}
-		c.guard.unlock()
+		v.worker.storeAgain(v.slot, v.tuple.class)
 	}
-	return result
+	return accepted
 }
 
-// step runs the state machine of the packet's protocol.
+// step runs the state machine of the packet's protocol, and notes the time.
 func (v *visit) step(c *connection) outcome {
-	proto, before := v.class.proto(), c.status
-	if proto == packet.ProtoSCTP {
-		return v.stepSCTP(c)
-	}
-	if proto != packet.ProtoTCP {
-		if v.nextStatus(before) != before {
-			c.guard.lock()
-			c.status = v.nextStatus(c.status)
-			c.guard.unlock()
-		}
-		return accepted
-	}
-	s, segment, check := &v.streams[v.slot], tcpSegment(v.segment), v.checkSequence.Load()
-	if before&settledBoth != 0 && segment.control() == tcpACK {
-		if s.carry(segment, v.direction, check) {
-			return accepted
-		}
-		return rejected
-	}
-	c.guard.lock()
-	result := s.update(segment, v.direction, check)
-	if result == accepted {
-		status, timeout := c.status, s.timeout()
+	for {
+		before := c.loadStatus()
+		next, result := before, accepted
 		if v.direction == reply {
-			status = status.withAnswer()
+			next = next.withAnswer()
 		}
-		settled := unsettled
-		if timeout == TCPEstablished {
-			settled = settledBoth
+		switch {
+		case v.class.isTCP():
+			next, result = v.stepTCP(next)
+		case v.class.isSCTP():
+			next, result = v.stepSCTP(next)
+		default:
+			next = v.nextStatus(next)
 		}
-		c.status = status.withTimeout(timeout, settled)
+		if result > retried {
+			return result
+		}
+		// The time goes first, lest the keeper apply a shorter timeout to the old one.
+		if c.seen != v.now && (next.timeout() != before.timeout() || result == accepted && !next.onTrial()) {
+			v.touch(v.slot, v.now)
+		}
+		if !c.swapStatus(before, next) {
+			continue
+		}
+		if next != before {
+			v.storeState(v.slot, v.class)
+		}
+		return result
 	}
-	c.guard.unlock()
-	return result
+}
+
+func (v *visit) stepTCP(s status) (status, outcome) {
+	conversation, segment, check := conversation{&v.streams[v.slot], s.phase()}, tcpSegment(v.segment), v.checkSequence.Load()
+	if s&settledBoth != 0 && segment.control() == tcpACK && conversation.carry(segment, v.direction, check) {
+		return s, accepted
+	}
+	shifted := conversation.shifts != [2]shift{}
+	result := conversation.update(segment, v.direction, check)
+	if shifted && conversation.shifts == [2]shift{} {
+		v.worker.storeAgain(v.slot, v.class)
+	}
+	return s.withTCP(conversation.phase), result
 }
 
 // nextStatus is the state machine of every protocol but TCP and SCTP.
 func (v *visit) nextStatus(s status) status {
-	if v.direction == reply {
-		s = s.withAnswer()
-	}
 	switch {
 	case v.class.isICMP() && s.answered():
 		return s.withTimeout(ICMPReply, unsettled)
@@ -247,13 +268,13 @@ func (v *visit) reportUncommitted() {
 
 // report describes a connection in the key. A related one shows its parent's tuple.
 func (v *visit) report(state uint8, c *connection, s slot) {
-	if c.parent != 0 {
-		s = c.parent
-	}
 	var first tuple
-	v.loadTuple(&first, s, original, v.tuple.class)
-	mark, label := c.annotations()
-	describe(v.key, state, mark, label, &first)
+	if c.status&related != 0 {
+		first = v.parents[s].tuple
+	} else {
+		v.loadTuple(&first, s, original, v.tuple.class)
+	}
+	describe(v.key, state, c.mark, c.label, &first)
 }
 
 func describe(k *flow.Key, state uint8, mark uint32, label [2]uint64, first *tuple) {

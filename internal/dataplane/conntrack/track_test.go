@@ -111,24 +111,24 @@ func TestTCP(t *testing.T) {
 		steps   []step
 		timeout Timeout
 	}{
-		"handshake":            {opening, TCPEstablished},
-		"repeated SYN":         {[]step{opening[0], opening[0], {false, "S", 1 << 30, 0, "new"}}, TCPSynSent},
-		"lost SYN-ACK":         {[]step{opening[0], opening[1], {false, "S", 100, 0, "est"}, opening[1], opening[2]}, TCPEstablished},
-		"second SYN cookie":    {[]step{opening[0], opening[1], {true, "SA", 1 << 30, 101, "est|rpl"}, {false, "A", 101, 1<<30 + 1, "est"}}, TCPEstablished},
-		"wrong SYN-ACK":        {[]step{opening[0], {true, "SA", 500, 102, "inv"}, {true, "RA", 0, 9999, "inv"}}, TCPSynSent},
-		"refused":              {[]step{opening[0], {true, "RA", 0, 101, "est|rpl"}, opening[0]}, TCPSynSent},
-		"stale server":         {[]step{opening[0], {true, "A", 7, 1 << 30, "est|rpl"}, {false, "R", 1 << 30, 0, "new"}}, TCPClose},
-		"simultaneous open":    {[]step{opening[0], {true, "S", 500, 0, "est|rpl"}}, TCPSynSent2},
-		"midstream":            {[]step{{false, "A", 101, 501, "new"}, {true, "A", 501, 101, "est|rpl"}, {false, "A", 900000, 501, "est"}}, TCPEstablished},
-		"impossible flags":     {then(step{false, "SF", 101, 0, "inv"}, step{false, "", 101, 0, "inv"}, step{false, "F", 101, 0, "inv"}), TCPEstablished},
-		"beyond the window":    {then(step{false, "A", 1101, 501, "est"}, step{false, "A", 1102, 501, "inv"}), TCPEstablished},
-		"behind the window":    {then(step{false, "A", 100, 501, "est"}, step{false, "A", 1<<32 - 2000, 501, "inv"}), TCPEstablished},
-		"acknowledges unsent":  {then(step{true, "A", 501, 102, "inv"}), TCPEstablished},
-		"blind reset":          {then(step{false, "R", 50000, 0, "inv"}, step{false, "S", 1 << 30, 0, "est"}), TCPEstablished},
-		"reset":                {then(step{true, "R", 501, 0, "est|rpl"}), TCPClose},
-		"half closed":          {then(step{false, "FA", 101, 501, "est"}, step{true, "A", 501, 102, "est|rpl"}), TCPCloseWait},
-		"closed":               {then(step{false, "FA", 101, 501, "est"}, step{true, "FA", 501, 102, "est|rpl"}, step{false, "A", 102, 502, "est"}), TCPTimeWait},
-		"reopened by the peer": {then(step{false, "R", 101, 0, "est"}, step{true, "S", 9, 0, "new"}, step{false, "SA", 7, 10, "est|rpl"}), TCPSynRecv},
+		"handshake":             {opening, TCPEstablished},
+		"repeated SYN":          {[]step{opening[0], opening[0], {false, "S", 1 << 30, 0, "new"}}, TCPSynSent},
+		"lost SYN-ACK":          {[]step{opening[0], opening[1], {false, "S", 100, 0, "est"}, opening[1], opening[2]}, TCPEstablished},
+		"second SYN cookie":     {[]step{opening[0], opening[1], {true, "SA", 1 << 30, 101, "est|rpl"}, {false, "A", 101, 1<<30 + 1, "est"}}, TCPEstablished},
+		"wrong SYN-ACK":         {[]step{opening[0], {true, "SA", 500, 102, "inv"}, {true, "RA", 0, 9999, "inv"}}, TCPSynSent},
+		"refused":               {[]step{opening[0], {true, "RA", 0, 101, "est|rpl"}, opening[0]}, TCPSynSent},
+		"stale server":          {[]step{opening[0], {true, "A", 7, 1 << 30, "est|rpl"}, {false, "R", 1 << 30, 0, "new"}}, TCPClose},
+		"simultaneous open":     {[]step{opening[0], {true, "S", 500, 0, "est|rpl"}}, TCPSynSent2},
+		"midstream":             {[]step{{false, "A", 101, 501, "new"}, {true, "A", 501, 101, "est|rpl"}, {false, "A", 900000, 501, "est"}}, TCPEstablished},
+		"impossible flags":      {then(step{false, "SF", 101, 0, "inv"}, step{false, "", 101, 0, "inv"}, step{false, "F", 101, 0, "inv"}), TCPEstablished},
+		"beyond the window":     {then(step{false, "A", 1101, 501, "est"}, step{false, "A", 1102, 501, "inv"}), TCPEstablished},
+		"behind the window":     {then(step{false, "A", 100, 501, "est"}, step{false, "A", 1<<32 - 2000, 501, "inv"}), TCPEstablished},
+		"acknowledges too much": {then(step{true, "A", 501, 1102, "inv"}), TCPEstablished},
+		"blind reset":           {then(step{false, "R", 50000, 0, "inv"}, step{false, "S", 1 << 30, 0, "est"}), TCPEstablished},
+		"reset":                 {then(step{true, "R", 501, 0, "est|rpl"}), TCPClose},
+		"half closed":           {then(step{false, "FA", 101, 501, "est"}, step{true, "A", 501, 102, "est|rpl"}), TCPCloseWait},
+		"closed":                {then(step{false, "FA", 101, 501, "est"}, step{true, "FA", 501, 102, "est|rpl"}, step{false, "A", 102, 502, "est"}), TCPTimeWait},
+		"reopened by the peer":  {then(step{false, "R", 101, 0, "est"}, step{true, "S", 9, 0, "new"}, step{false, "SA", 7, 10, "est|rpl"}), TCPSynRecv},
 		"scaled": {[]step{{false, "SW", 100, 0, "new"}, {true, "SAW", 500, 101, "est|rpl"}, opening[2],
 			{true, "A", 128501, 101, "est|rpl"}, {true, "A", 128502, 101, "inv"}}, TCPEstablished},
 		"scale not agreed": {[]step{{false, "SW", 100, 0, "new"}, opening[1], opening[2], {true, "A", 1502, 101, "inv"}}, TCPEstablished},
@@ -175,7 +175,7 @@ func TestIdleConnectionsEnd(t *testing.T) {
 		t.Fatalf("status is %+v", got)
 	}
 	// A connection is over when its time is, whether or not it has been swept.
-	r.Advance(r.elapsed + 31*time.Second)
+	r.setClock(r.elapsed + 31*time.Second)
 	r.expect(look, p.back().udp(filler), "new")
 	r.expect(commit, p.back().udp(filler), "new")
 	if got := r.Status(); got.Connections != 1 || got.Expired != 2 {
@@ -291,7 +291,7 @@ func FuzzTrack(f *testing.F) {
 			t.Fatalf("state is %#x", state)
 		}
 		r.wait(time.Second)
-		r.ReapFragments(make([]uint32, 8))
+		r.worker.ReapFragments(make([]uint32, 8))
 	})
 }
 
@@ -303,7 +303,7 @@ func TestARestartedClientCanUseItsOldPort(t *testing.T) {
 		r.expect(look, p.tcp("A", 101, 501, ""), "est")
 
 		const again = 1 << 30
-		r.expect(look, p.back().tcp("S", again, 0, ""), "inv")
+		r.expect(look, p.back().tcp("S", again, 0, ""), "new") // for the flows to judge
 		r.expect(look, p.tcp("S", again, 0, ""), "est")
 		r.expect(look, p.tcp("A", again+1, 501, ""), "inv") // the SYN has moved no window
 		r.expect(look, p.back().tcp("A", 501, 101, ""), "est|rpl")

@@ -31,6 +31,7 @@ const (
 	classIPv4     class = 1 << 24
 	classIPv6     class = 1 << 25
 	classExpected class = 1 << 26 // not a connection yet, but one that a helper awaits
+	classPending  class = 1 << 27 // see propose
 )
 
 func classOf(zone uint16, proto uint8, ipv6 bool) class {
@@ -40,10 +41,15 @@ func classOf(zone uint16, proto uint8, ipv6 bool) class {
 	return class(zone) | class(proto)<<16 | classIPv4
 }
 
-func (c class) zone() uint16   { return uint16(c) }
-func (c class) proto() uint8   { return uint8(c >> 16) }
-func (c class) ipv6() bool     { return c&classIPv6 != 0 }
-func (c class) expected() bool { return c&classExpected != 0 }
+func (c class) zone() uint16    { return uint16(c) }
+func (c class) proto() uint8    { return uint8(c >> 16) }
+func (c class) ipv6() bool      { return c&classIPv6 != 0 }
+func (c class) expected() bool  { return c&classExpected != 0 }
+func (c class) published() bool { return c != 0 && c&classPending == 0 }
+
+// An expectation has no state of its protocol.
+func (c class) isTCP() bool  { return c&(classExpected|0xff<<16) == packet.ProtoTCP<<16 }
+func (c class) isSCTP() bool { return c&(classExpected|0xff<<16) == packet.ProtoSCTP<<16 }
 
 func (c class) hasPorts() bool {
 	return c.proto() == packet.ProtoTCP || c.proto() == packet.ProtoUDP || c.proto() == packet.ProtoSCTP

@@ -18,40 +18,56 @@ const MaxBurst = 64
 type Worker struct {
 	table   *Table
 	entered atomic.Uint64 // the epoch in which the present call began; zero between calls
-	random  rand.PCG
+	_       [lineSize]byte
+
+	slots     ownSlots
+	counters  Counters
+	random    rand.PCG
+	fragments *fragmentStore
 
 	hashes   [MaxBurst]uint32
+	suspect  uint64 // the packets of the burst that did not pass the screen
 	shortcut shortcut
 	visit    visit
+	images   [2]image
 	text     [maxAnnouncement]byte
 	whole    []byte // a reassembled datagram
 }
 
 // NewWorker returns a handle for one more thread.
 func (t *Table) NewWorker() *Worker {
-	w := &Worker{table: t, random: *rand.NewPCG(rand.Uint64(), rand.Uint64()), whole: offheap.Make[byte](maxDatagram)}
+	w := &Worker{table: t, random: *rand.NewPCG(rand.Uint64(), rand.Uint64()), fragments: &t.unpinnedFragments, whole: offheap.Make[byte](maxDatagram)}
 	w.visit.Table, w.visit.worker = t, w
 	w.shortcut.table, w.shortcut.connections = t, unsafe.Pointer(&t.connections[0])
-	t.editWorkers(func(workers []*Worker) []*Worker { return append(workers, w) })
+	t.management.Lock()
+	defer t.management.Unlock()
+	t.workers.Store(new(append(slices.Clone(*t.workers.Load()), w)))
 	return w
+}
+
+// Pin says, before its first packet, that the worker has a core of its own. It then
+// shares no lock with one that has not, and finds memory ready for its first connections.
+func (w *Worker) Pin() {
+	t := w.table
+	w.fragments = &t.pinnedFragments
+	offheap.FaultIn(w.whole)
+	t.pinned.Add(1)
+	t.keeper.Lock()
+	defer t.keeper.Unlock()
+	t.prepare()
 }
 
 // Close gives the handle up.
 func (w *Worker) Close() {
-	w.table.editWorkers(func(workers []*Worker) []*Worker {
-		return slices.DeleteFunc(workers, func(other *Worker) bool { return other == w })
-	})
+	t := w.table
+	if w.returnSlots(); w.fragments == &t.pinnedFragments {
+		t.pinned.Add(-1)
+	}
 	offheap.Free(w.whole)
-}
-
-// editWorkers works on a copy, as nobody may allocate while holding the spin lock.
-func (t *Table) editWorkers(edit func([]*Worker) []*Worker) {
 	t.management.Lock()
 	defer t.management.Unlock()
-	workers := edit(slices.Clone(t.workers))
-	t.writer.lock()
-	t.workers = workers
-	t.writer.unlock()
+	t.earlier.add(&w.counters)
+	t.workers.Store(new(slices.DeleteFunc(slices.Clone(*t.workers.Load()), func(other *Worker) bool { return other == w })))
 }
 
 func (w *Worker) enter() { w.entered.Store(w.table.epoch.Load()) }
@@ -100,7 +116,7 @@ func (w *Worker) begin(packets []*flow.Packet) {
 	w.shortcut.now = w.visit.now
 	w.prefetch(packets)
 	w.shortcut.offsets = w.shortcut.guesses
-	screen(packets, w.shortcut.offsets[:])
+	w.suspect = screen(packets, w.shortcut.offsets[:])
 }
 
 // trackRun serves the packets from index first on, which share a request.
@@ -124,6 +140,7 @@ func (w *Worker) trackRun(r *Request, packets []*flow.Packet, first int, verdict
 		default:
 			v := &w.visit
 			v.request, v.key, v.buffer = r, &p.Key, p.Buf
+			v.screened = w.suspect>>i&1 == 0 && (p.IPProto == packet.ProtoTCP || p.IPProto == packet.ProtoUDP)
 			switch v.track(p.Buf.Bytes()[p.Buf.Layers.L3:], ethType == packet.EthIPv6) {
 			case Full:
 				verdicts.Full |= 1 << i

@@ -38,11 +38,22 @@ func Bytes[T any](value *T) []byte {
 }
 
 // FaultIn gives memory its pages now, without changing it, so that its first use takes no fault.
-func FaultIn[T any](s []T) {
+func FaultIn[T any](s []T) { _ = Provide(s) } // only advice
+
+// Provide is FaultIn for a file's pages, whose use would be fatal if it fails.
+func Provide[T any](s []T) error {
 	start := uintptr(unsafe.Pointer(unsafe.SliceData(s)))
 	end := start + uintptr(len(s))*unsafe.Sizeof(s[0])
 	start &^= uintptr(unix.Getpagesize() - 1)
-	_, _, _ = unix.Syscall(unix.SYS_MADVISE, start, end-start, unix.MADV_POPULATE_WRITE) // only advice
+	if _, _, errno := unix.Syscall(unix.SYS_MADVISE, start, end-start, unix.MADV_POPULATE_WRITE); errno != 0 {
+		return errno
+	}
+	return nil
+}
+
+// Discard gives whole pages back to the kernel. They read as zero afterwards.
+func Discard[T any](s []T) {
+	_, _, _ = unix.Syscall(unix.SYS_MADVISE, uintptr(unsafe.Pointer(&s[0])), uintptr(len(s))*unsafe.Sizeof(s[0]), unix.MADV_DONTNEED) // fails only on a bad range
 }
 
 // MakeDense is Make for a table that is read all over: a large one is put on
