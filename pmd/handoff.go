@@ -30,6 +30,7 @@ type handedFrame struct {
 	port    datapath.PortID
 	length  uint32
 	offload packet.Offload
+	queue   uint16
 }
 
 // newHandoff takes the lock that suits its writers: PMDs spin, but a kernel-port worker may lose its core.
@@ -53,7 +54,7 @@ func (w *worker) handOff(l *link, frames []*packet.Buffer) {
 			continue
 		}
 		header, rest := datapath.Split[handedFrame](message)
-		*header = handedFrame{l.id, uint32(b.Len()), b.Offload()}
+		*header = handedFrame{l.id, uint32(b.Len()), b.Offload(), b.Queue}
 		copy(datapath.AsBytes(rest), b.Bytes())
 	}
 	h.writer.Publish()
@@ -85,6 +86,7 @@ func (w *worker) takeOver(h *handoff) bool {
 		}
 		copy(b.Bytes(), datapath.AsBytes(rest))
 		b.SetOffload(header.offload)
+		b.Queue = header.queue
 		frames = append(frames, b)
 	}
 	h.reader.Done()

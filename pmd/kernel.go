@@ -106,6 +106,8 @@ func (w *kernelWorker) wait(events []unix.EpollEvent) int {
 	timeout := longestWait
 	if w.request.Load() != nil || w.pipeline.CommandsWait() || w == w.first && w.toKernel.reader.Ready() || w.pipeline.ExpiryDue() {
 		timeout = 0
+	} else if len(w.backlogs.ports) > 0 {
+		timeout = w.untilRelease()
 	} else if len(w.shortcuts.used) > 0 {
 		timeout = collectEvery
 	}

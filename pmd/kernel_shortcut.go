@@ -65,7 +65,7 @@ func (s *shortcuts) start(table *shortcut.Table) {
 
 // plain reports whether a link is a system port that does nothing to its frames but apply its MTU.
 func (l *link) plain() bool {
-	return l != nil && l.shape.IfIndex != 0 && l.up && l.ingress == nil && l.egress == nil
+	return l != nil && l.shape.IfIndex != 0 && l.up && l.ingress == nil && l.egress == nil && l.queues == nil && !l.shape.Queues
 }
 
 // keeps reports whether short cuts over an old plain link are right for l too.

@@ -20,8 +20,9 @@ type port struct {
 	server *kernelWorker // of any other
 	usage  usage
 	// Until control knows a port, its frames are left waiting in the device.
-	started  bool
-	shortcut portShortcut
+	started     bool
+	shortcut    portShortcut
+	queueCounts []datapath.QueueCounters // of the egress queues that it had before
 }
 
 // link is what workers know of a port. It never changes: the manager publishes another.
@@ -33,6 +34,7 @@ type link struct {
 	server          *kernelWorker
 	usage           *usage
 	ingress, egress *policer
+	queues          *egressQueues
 	shortcut        portShortcut
 	// One for each transmit queue that a PMD can use. Later links of the device share them.
 	txLocks *[datapath.MaxWorkers]spin.Lock
@@ -95,7 +97,10 @@ func (m *manager) publish(p *port) error {
 	if p.status.Gone || !p.started {
 		l.shape.FD, l.shape.RxQueues = -1, 0
 	}
-	m.replaceLink(p, l)
+	l.queues = old.queues.with(p.config.Queueing, l)
+	if m.replaceLink(p, l); old.queues != nil && old.queues != l.queues {
+		m.retireQueues(p, old.queues)
+	}
 	if !l.polled {
 		return p.server.watch(p.id, old.shape.FD, l.shape.FD)
 	}
@@ -109,7 +114,11 @@ func (m *manager) publish(p *port) error {
 func (m *manager) closePort(p *port, keep bool) error {
 	delete(m.ports, p.id)
 	var err error
-	if l := m.replaceLink(p, nil); l != nil && !l.polled {
+	l := m.replaceLink(p, nil)
+	if l != nil && l.queues != nil {
+		m.retireQueues(p, l.queues)
+	}
+	if l != nil && !l.polled {
 		err = p.server.watch(p.id, l.shape.FD, -1)
 	} else {
 		err = m.schedule(false)

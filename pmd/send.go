@@ -38,7 +38,8 @@ func (w *worker) adapt(l *link, b *packet.Buffer) {
 	case b.Len() < l.shape.MinFrame && !b.Pad():
 		w.dropOne(l.id, b, datapath.DropNoTxBuffer)
 	case b.IsLargeSegment() && (!l.shape.Segments || !b.Plain()):
-		if err := b.Cut(w.staging.alloc, w.staging.add); errors.Is(err, packet.ErrNoBuffer) {
+		w.staging.queue = b.Queue
+		if err := b.Cut(w.staging.alloc, w.staging.addPiece); errors.Is(err, packet.ErrNoBuffer) {
 			w.memory.CountDrops(w.shared, l.id, datapath.DropNoTxBuffer, b)
 		} else if err != nil {
 			w.memory.CountDrops(w.shared, l.id, datapath.DropBadOffload, b)
@@ -60,6 +61,9 @@ type staging struct {
 	alloc  func(int) *packet.Buffer
 	add    func(*packet.Buffer)
 	flush  func()
+	// addPiece is add for a piece of a large segment, which had that queue.
+	addPiece func(*packet.Buffer)
+	queue    uint16
 }
 
 func (s *staging) bind(w *worker) {
@@ -68,6 +72,10 @@ func (s *staging) bind(w *worker) {
 	s.flush = func() {
 		w.transmit(s.link, s.frames, measure(s.frames).Bytes)
 		s.frames = s.frames[:0]
+	}
+	s.addPiece = func(b *packet.Buffer) {
+		b.Queue = s.queue
+		s.add(b)
 	}
 	s.add = func(b *packet.Buffer) {
 		if s.frames = append(s.frames, b); len(s.frames) == cap(s.frames) {
@@ -82,6 +90,15 @@ func (w *worker) transmit(l *link, frames []*packet.Buffer, bytes uint64) {
 		frames = w.police(l.egress, l, frames, datapath.DropEgressPolicer)
 		bytes = measure(frames).Bytes
 	}
+	if l.queues != nil {
+		w.enqueue(l, frames, bytes)
+	} else {
+		w.deliver(l, w.lane, frames, bytes)
+	}
+}
+
+// deliver is transmit for frames that have passed the port's limits. A PMD sends them on the transmit queue of a lane.
+func (w *worker) deliver(l *link, lane int, frames []*packet.Buffer, bytes uint64) {
 	if len(frames) == 0 {
 		return
 	}
@@ -90,7 +107,7 @@ func (w *worker) transmit(l *link, frames []*packet.Buffer, bytes uint64) {
 	}
 	var sent int
 	if l.polled {
-		queue := int(uint32(w.lane) % uint32(l.shape.TxQueues))
+		queue := int(uint32(lane) % uint32(l.shape.TxQueues))
 		l.txLocks[queue].Lock()
 		sent = l.Send(w.Thread, queue, frames)
 		l.txLocks[queue].Unlock()

@@ -38,6 +38,7 @@ type worker struct {
 	received [device.MaxBurst]*packet.Buffer
 	single   [1]*packet.Buffer
 	staging  staging
+	backlogs backlogs
 
 	request  atomic.Pointer[func()]
 	stopping bool
@@ -52,6 +53,7 @@ func monotonic() int64 { return int64(time.Since(epoch)) }
 func (w *worker) init(f *fabric, number int) {
 	w.fabric, w.number, w.shared, w.stopped = f, number, &f.memory.Workers[number], make(chan struct{})
 	w.staging.bind(w)
+	w.backlogs.ports = make([]datapath.PortID, 0, datapath.MaxPorts)
 }
 
 // enlist makes control wait for the worker's reading of commands.
@@ -115,7 +117,7 @@ func (w *worker) attend() (busy bool) {
 		w.pipeline.Expire()
 		busy = true
 	}
-	return busy
+	return len(w.backlogs.ports) > 0 && w.release() || busy
 }
 
 func (w *worker) stop() {

@@ -29,6 +29,7 @@ const (
 	DropNoPort
 	DropOverMTU
 	DropEgressPolicer
+	DropEgressQueue
 	DropTxQueueFull
 	DropBadOffload
 	DropNoTxBuffer
@@ -63,6 +64,7 @@ var dropReasons = [NumDropReasons]struct {
 	DropNoPort:             {name: "no_port", meaning: "its output port is gone or down", egress: true},
 	DropOverMTU:            {name: "over_mtu", meaning: "it is longer than the output port's MTU", egress: true},
 	DropEgressPolicer:      {name: "egress_policer", meaning: "it exceeded the port's egress rate", egress: true},
+	DropEgressQueue:        {name: "egress_queue", meaning: "its egress queue was over its rate, and full or too far behind", egress: true},
 	DropTxQueueFull:        {name: "tx_queue_full", meaning: "the output port did not take it", egress: true},
 	DropBadOffload:         {name: "bad_offload", meaning: "its checksum or segmentation request does not fit its headers", egress: true},
 	DropNoTxBuffer:         {name: "no_tx_buffer", meaning: "no buffer was free to bring it to the output port, or to cut it", egress: true},

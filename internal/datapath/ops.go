@@ -16,6 +16,7 @@ const (
 	OpRewrite         // Rewrite
 	OpSet             // SetOperand
 	OpSetTCI          // TCIOperand
+	OpSetQueue
 	OpPushVLAN
 	OpPopVLAN
 	OpPushMPLS // PushMPLSOperand
@@ -48,7 +49,7 @@ type OpTraits uint8
 const (
 	// Blind ops need no keys.
 	Blind OpTraits = 1 << iota
-	// TagEdit ops change only the front of a frame, so a program's header can run them.
+	// TagEdit ops change only the front of a frame or its buffer, so a program's header can run them.
 	TagEdit
 	// ReadsThroughTags ops must find the headers behind any number of pushed VLAN tags.
 	ReadsThroughTags
@@ -71,6 +72,7 @@ var ops = [NumOps]struct {
 	OpRewrite:         {"rewrite", ReadsThroughTags | OwnOperands, 0},
 	OpSet:             {"set", ReadsThroughTags | OwnOperands, unsafe.Offsetof(SetOperand{}.Value) / 8},
 	OpSetTCI:          {"set_tci", Blind | TagEdit | OwnOperands, 0},
+	OpSetQueue:        {"set_queue", Blind | TagEdit | OwnOperands, 0},
 	OpPushVLAN:        {"push_vlan", Blind | TagEdit | OwnOperands, 0},
 	OpPopVLAN:         {"pop_vlan", Blind | TagEdit, 0},
 	OpPushMPLS:        {"push_mpls", Blind | TagEdit | OwnOperands, 0},

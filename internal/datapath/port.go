@@ -54,6 +54,7 @@ type PortConfig struct {
 
 	Affinity        map[int]int // receive queue to core
 	Ingress, Egress Policer
+	Queueing        Queueing
 }
 
 // OffloadMode says when a NIC finishes checksums and cuts large segments.

@@ -25,6 +25,7 @@ type system struct {
 	fence      fence.Fence
 	unfenced   error       // why the host's stack can still send on the device
 	pushesTags atomic.Bool // the fence does
+	queues     kernelQueues
 }
 
 // auxMessage is the control message that comes with each frame.
@@ -58,7 +59,10 @@ func openSystem(config datapath.PortConfig, options Options) (Device, error) {
 	if err = bindPacketSocket(fd, attrs.Index); err != nil {
 		err = fmt.Errorf("attach to %s: %w", config.Name, err)
 	} else if err = d.attach(attrs, withoutMAC(config)); err == nil {
-		if err = d.raiseFence(); err != nil {
+		if err = d.setQueues(config.Queueing); err == nil {
+			err = d.raiseFence()
+		}
+		if err != nil {
 			unwatchLink(&d.netdev)
 		}
 	}
@@ -169,7 +173,9 @@ func (d *system) Send(thread Thread, _ int, frames []*packet.Buffer) int {
 	var refused frameSet
 	for next, closed := 0, false; next < len(frames); {
 		sent, errno := 0, unix.EAGAIN
-		if !closed {
+		if !closed && d.queues.active.Load() {
+			sent, errno = d.transferQueued(t.outbox[next:], frames[next:])
+		} else if !closed {
 			sent, errno = d.transfer(unix.SYS_SENDMMSG, t.outbox[next:len(frames)])
 		}
 		if errno != 0 {
@@ -191,6 +197,7 @@ func (d *system) Status() datapath.PortStatus {
 
 func (d *system) Shape() Shape {
 	shape := d.netdev.Shape()
+	shape.Queues = d.queues.active.Load()
 	if !d.bigTCP.Load() {
 		shape.IfIndex = d.index
 	}
@@ -220,7 +227,10 @@ func (d *system) Update(config datapath.PortConfig) (bool, error) {
 	if config.Type != datapath.System {
 		return false, nil
 	}
-	return true, d.configure(withoutMAC(config))
+	if err := d.configure(withoutMAC(config)); err != nil {
+		return true, err
+	}
+	return true, d.setQueues(config.Queueing)
 }
 
 func (d *system) Close(keep bool) error {
@@ -230,5 +240,5 @@ func (d *system) Close(keep bool) error {
 	if keep {
 		return nil
 	}
-	return d.fence.Lower()
+	return errors.Join(d.setQueues(datapath.Queueing{}), d.fence.Lower())
 }

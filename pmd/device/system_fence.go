@@ -10,6 +10,7 @@ import (
 
 	"github.com/dpdkswitchd/dpdkswitchd/internal/net/packet"
 	"github.com/dpdkswitchd/dpdkswitchd/pmd/fence"
+	"github.com/dpdkswitchd/dpdkswitchd/pmd/qos"
 )
 
 // raiseFence fails if the device's frames would reach the host's stack.
@@ -38,11 +39,17 @@ func (d *system) mendFence() {
 // ReleaseUnused gives the host back each device that an earlier forwarder of the run
 // directory had as a system port, and that is no port now.
 func ReleaseUnused(runDir string) error {
-	return fence.OwnerOf(runDir).LowerAll(func(ifIndex int) bool {
+	owner := fence.OwnerOf(runDir)
+	var err error
+	lowered := owner.LowerAll(func(ifIndex int) (used bool) {
 		links.Lock()
 		defer links.Unlock()
-		return links.byIndex[ifIndex] != nil
+		if used = links.byIndex[ifIndex] != nil; !used && (fence.Fence{Owner: owner, IfIndex: ifIndex}).Stands() {
+			err = errors.Join(err, qos.Kernel{IfIndex: ifIndex}.Clear())
+		}
+		return used
 	})
+	return errors.Join(err, lowered)
 }
 
 // markMessage is the control message that gives one frame a mark.

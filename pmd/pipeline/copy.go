@@ -58,7 +58,7 @@ func (p *Pipeline) copyBuffers(group []*flow.Packet) []*packet.Buffer {
 		twin := buffers[i]
 		twin.SetLen(b.Len())
 		copy(twin.Bytes(), b.Bytes())
-		if twin.Layers = b.Layers; b.Offloaded() {
+		if twin.Layers, twin.Queue = b.Layers, b.Queue; b.Offloaded() {
 			twin.SetOffload(b.Offload())
 		}
 	}

@@ -101,6 +101,7 @@ func (p *Pipeline) outputTruncated(to *datapath.Output, group []*flow.Packet) {
 		case pkt.Buf.IsLargeSegment():
 			frames := p.cut(pkt)
 			for _, b := range frames {
+				b.Queue = pkt.Buf.Queue
 				send(b)
 			}
 			p.pieces.release(frames)

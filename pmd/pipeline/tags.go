@@ -17,6 +17,8 @@ func editTag(op *datapath.Op, b *packet.Buffer) bool {
 	case datapath.OpSetTCI:
 		tci := datapath.Operand[datapath.TCIOperand](op)
 		b.SetTCI(tci.Value, tci.Mask)
+	case datapath.OpSetQueue:
+		b.Queue = uint16(datapath.Operand[datapath.SetQueue](op).Queue)
 	case datapath.OpPushMPLS:
 		label := datapath.Operand[datapath.PushMPLSOperand](op)
 		return b.PushMPLS(uint16(label.EthType), label.Entry)

@@ -11,6 +11,9 @@ type PortSet [datapath.MaxPorts / 64]uint64
 // Add adds a port.
 func (s *PortSet) Add(port datapath.PortID) { s[port%datapath.MaxPorts/64] |= 1 << (port % 64) }
 
+// Remove removes a port.
+func (s *PortSet) Remove(port datapath.PortID) { s[port%datapath.MaxPorts/64] &^= 1 << (port % 64) }
+
 // Has reports whether a port is in the set.
 func (s *PortSet) Has(port datapath.PortID) bool {
 	return s[port%datapath.MaxPorts/64]>>(port%64)&1 != 0

@@ -23,12 +23,13 @@ type Buffer struct {
 	PacketType uint32
 	frameLen   uint32
 	dataLen    uint16
-	_          uint16
-	RSSHash    uint32
-	Layers     Layers // in the half of the hash union that RSS leaves free
-	_          uint16
-	size       uint16
-	Pool       uintptr
+	// Queue is junk unless the frame is bound for a port with egress queues. It lies in vlan_tci, which no offload of ours reads.
+	Queue   uint16
+	RSSHash uint32
+	Layers  Layers // in the half of the hash union that RSS leaves free
+	_       uint16
+	size    uint16
+	Pool    uintptr
 
 	_         uintptr
 	TxOffload uint64
