@@ -1,7 +1,8 @@
 // Package bfd runs Bidirectional Forwarding Detection (RFC 5880 and 5881) in
 // asynchronous mode, without echo or authentication.
 //
-// A Session is driven only by the times and frames that it is given, and takes no locks.
+// A Session is driven only by the times and frames that it is given, takes no locks and
+// allocates nothing. A frame that it sends is valid until its next call.
 package bfd
 
 import (
@@ -53,6 +54,14 @@ func DefaultConfig() Config {
 	}
 }
 
+// Sample returns a frame like those that a session sends, or with arriving set, like those of its far end.
+func (c Config) Sample(mac flow.MAC, arriving bool) []byte {
+	if arriving {
+		c.Src, c.Dst, c.DstMAC = c.Dst, c.Src, cmp.Or(c.RemoteDstMAC, c.DstMAC)
+	}
+	return New(c, time.Time{}).frame(0, mac)
+}
+
 // Override forces a session's verdict.
 type Override uint8
 
@@ -81,6 +90,8 @@ type Session struct {
 
 	forwarding bool
 	flaps      uint64
+
+	out [packet.EthernetLen + packet.IPv4Len + packet.UDPLen + controlLen]byte
 }
 
 // New returns a session that is down.
@@ -131,11 +142,11 @@ func (s *Session) enter(state State, why Diagnostic) {
 // Receive takes a frame that was sent to UDPPort on the session's interface. Call Run next.
 func (s *Session) Receive(frame []byte, now time.Time) {
 	var key flow.Key
-	b := packet.NewBuffer(frame)
-	if b.Layers = key.Extract(frame, flow.MaxVLANs); b.Layers.L4 == 0 || key.IPProto != packet.ProtoUDP || key.IPTTL != ttl {
+	layers := key.Extract(frame, flow.MaxVLANs)
+	if layers.L4 == 0 || key.IPProto != packet.ProtoUDP || key.IPTTL != ttl {
 		return
 	}
-	remote, ok := parse(b.Segment()[packet.UDPLen:])
+	remote, ok := parse(frame[layers.L4+packet.UDPLen:])
 	if !ok || remote.yours != 0 && remote.yours != s.local.mine {
 		return
 	}
@@ -155,8 +166,8 @@ func (s *Session) Receive(frame []byte, now time.Time) {
 	}
 }
 
-// WatchesData reports whether the session needs Credit.
-func (s *Session) WatchesData() bool { return s.config.ForwardingIfRx || s.config.DecayMinRx > 0 }
+// WatchesData reports whether a session needs Credit.
+func (c *Config) WatchesData() bool { return c.ForwardingIfRx || c.DecayMinRx > 0 }
 
 // Credit notes that packets other than BFD's have arrived on the interface.
 func (s *Session) Credit(_, _ uint64, now time.Time) { s.lastData, s.idleSince = now, now }
@@ -224,7 +235,7 @@ func (s *Session) diagnostic() Diagnostic {
 func (s *Session) frame(f flags, mac flow.MAC) []byte {
 	c := s.local
 	c.flags, c.yours, c.diagnostic = f, s.remote.mine, s.diagnostic()
-	var udp []byte
+	udp := make([]byte, 0, packet.UDPLen+controlLen)
 	for _, field := range []uint16{s.sourcePort, UDPPort, packet.UDPLen + controlLen, 0} {
 		udp = binary.BigEndian.AppendUint16(udp, field)
 	}
@@ -232,7 +243,7 @@ func (s *Session) frame(f flags, mac flow.MAC) []byte {
 		SrcMAC: cmp.Or(s.config.SrcMAC, mac), DstMAC: s.config.DstMAC, Src: s.config.Src, Dst: s.config.Dst,
 		Proto: packet.ProtoUDP, TOS: networkTOS, TTL: ttl,
 	}
-	return headers.Frame(c.append(udp))
+	return headers.AppendFrame(s.out[:0], c.append(udp))
 }
 
 func (s *Session) verdict(now time.Time) bool {

@@ -1,7 +1,8 @@
 // Package lacp negotiates link aggregation (IEEE 802.1AX) for the members of one port.
 //
 // The attached members all lead to one aggregate of one partner. A Group is driven
-// only by the times and frames that it is given, and takes no locks.
+// only by the times and frames that it is given, takes no locks, and allocates only
+// when it is configured. A frame that it sends is valid until its next call.
 package lacp
 
 import (
@@ -79,9 +80,17 @@ type Member struct {
 	echoed    Info // what the partner last said of this member
 	attached  bool
 
+	noted heard // as of the last attach
+
 	told   Info // the actor of the last PDU
 	mustTx bool
 	sent   [burst]time.Time // the latest first
+}
+
+// heard is what Saved has of a member.
+type heard struct {
+	freshness       freshness
+	partner, echoed Info
 }
 
 // Current reports whether the member has recent word from its partner.
@@ -93,6 +102,8 @@ type Group struct {
 	members []*Member
 	key     uint16
 	status  Status
+	changed bool
+	out     [frameLength]byte
 }
 
 // Configure sets the settings and the members. Call Run next.
@@ -164,7 +175,7 @@ func (m *Member) suspect(now time.Time) {
 // Receive takes a slow-protocols frame from a member's link, and returns any
 // frame to send back at once. Call Run next.
 func (g *Group) Receive(m *Member, frame []byte, now time.Time) []byte {
-	if response := answerMarker(frame, m.mac); response != nil {
+	if response := answerMarker(g.out[:0], frame, m.mac); response != nil {
 		m.Stats.Markers++
 		return response
 	}
@@ -216,7 +227,7 @@ func (g *Group) Run(now time.Time, send func(m *Member, frame []byte)) {
 			copy(m.sent[1:], m.sent[:])
 			m.sent[0] = now
 			m.Stats.Sent++
-			send(m, encode(m.mac, actor, m.partner))
+			send(m, appendPDU(g.out[:0], m.mac, actor, m.partner))
 		}
 	}
 }
@@ -260,7 +271,16 @@ func (g *Group) attach() {
 	}
 	for _, m := range g.members {
 		m.attached = m == lead || g.hasPartner(m) && g.aggregates(m, lead)
+		if now := (heard{m.freshness, m.partner, m.echoed}); now != m.noted {
+			m.noted, g.changed = now, true
+		}
 	}
+}
+
+// TakeChanged reports, once, that Status or Save may give something new.
+func (g *Group) TakeChanged() (changed bool) {
+	changed, g.changed = g.changed, false
+	return changed
 }
 
 // hasPartner is false too for a link that leads back into this same port.

@@ -119,7 +119,7 @@ func TestALoopIsNoPartner(t *testing.T) {
 }
 
 func FuzzReceive(f *testing.F) {
-	frame := encode(flow.MAC{2}, Info{Identity: Identity{Key: 1}, State: activity}, Info{})
+	frame := appendPDU(nil, flow.MAC{2}, Info{Identity: Identity{Key: 1}, State: activity}, Info{})
 	f.Add(frame)
 	f.Add(append([]byte{14: subtypeMarker, markerTypeAt: markerRequest}, frame[markerTypeAt+1:]...))
 	f.Fuzz(func(t *testing.T, frame []byte) {
@@ -148,7 +148,7 @@ func TestStrayPDUsLeaveAWorkingLinkAlone(t *testing.T) {
 			n.join(a.members[1], b.members[1])
 			for range 50 {
 				stray := Info{Identity{SystemPriority: 1, System: flow.MAC{4}, Key: 5, Port: 1}, state}
-				a.Receive(a.members[0], encode(flow.MAC{4}, stray, a.actor(a.members[0])), n.now)
+				a.Receive(a.members[0], appendPDU(nil, flow.MAC{4}, stray, a.actor(a.members[0])), n.now)
 				n.run(100 * time.Millisecond)
 				expect(t, a, "negotiated false true")
 			}
@@ -159,7 +159,7 @@ func TestStrayPDUsLeaveAWorkingLinkAlone(t *testing.T) {
 func TestAPartnerThatIsNeverReadyMakesWay(t *testing.T) {
 	n := newNetwork()
 	a, b := n.add(Config{Active: true}), n.add(Config{})
-	a.Receive(a.members[0], encode(flow.MAC{4}, Info{Identity{SystemPriority: 1, System: flow.MAC{4}, Port: 1}, activity | aggregation}, Info{}), n.now)
+	a.Receive(a.members[0], appendPDU(nil, flow.MAC{4}, Info{Identity{SystemPriority: 1, System: flow.MAC{4}, Port: 1}, activity | aggregation}, Info{}), n.now)
 	n.join(a.members[1], b.members[1])
 	n.run(2 * time.Second)
 	expect(t, a, "negotiated false true")

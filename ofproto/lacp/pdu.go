@@ -1,7 +1,6 @@
 package lacp
 
 import (
-	"bytes"
 	"encoding/binary"
 	"strings"
 
@@ -50,26 +49,6 @@ type Info struct {
 	State    State `journal:"2"`
 }
 
-type tlv struct {
-	Type, Length uint8
-	Info
-	_ [3]byte
-}
-
-type header struct {
-	Dst, Src         flow.MAC
-	EthType          uint16
-	Subtype, Version uint8
-}
-
-// pdu is a whole LACP frame.
-type pdu struct {
-	Header                         header
-	Actor, Partner                 tlv
-	CollectorType, CollectorLength uint8
-	_                              [66]byte
-}
-
 const (
 	subtypeLACP   = 1
 	subtypeMarker = 2
@@ -83,33 +62,43 @@ const (
 
 var slowProtocols = flow.MAC{0x01, 0x80, 0xc2, 0x00, 0x00, 0x02}
 
-func encode(source flow.MAC, actor, partner Info) []byte {
-	frame, _ := binary.Append(nil, binary.BigEndian, pdu{
-		Header:        header{slowProtocols, source, packet.EthSlow, subtypeLACP, 1},
-		Actor:         tlv{Type: 1, Length: infoLength, Info: actor},
-		Partner:       tlv{Type: 2, Length: infoLength, Info: partner},
-		CollectorType: 3, CollectorLength: 16,
-	})
-	return frame
+// Sample returns a frame like those that members send.
+func Sample(source flow.MAC) []byte { return appendPDU(nil, source, Info{}, Info{}) }
+
+func appendPDU(b []byte, source flow.MAC, actor, partner Info) []byte {
+	const version, collector, collectorLength = 1, 3, 16
+	b = append(packet.AppendEthernet(b, slowProtocols, source, packet.EthSlow), subtypeLACP, version)
+	b = append(partner.appendTLV(actor.appendTLV(b, 1), 2), collector, collectorLength)
+	return append(b, make([]byte, frameLength-len(b))...)
+}
+
+func (i *Info) appendTLV(b []byte, kind uint8) []byte {
+	be := binary.BigEndian
+	b = append(be.AppendUint16(append(b, kind, infoLength), i.SystemPriority), i.System[:]...)
+	return append(be.AppendUint16(be.AppendUint16(be.AppendUint16(b, i.Key), i.PortPriority), i.Port), uint8(i.State), 0, 0, 0)
+}
+
+func readTLV(b []byte) Info {
+	be := binary.BigEndian
+	return Info{Identity{be.Uint16(b[2:]), flow.MAC(b[4:]), be.Uint16(b[10:]), be.Uint16(b[12:]), be.Uint16(b[14:])}, State(b[16])}
 }
 
 // decode leaves the version and the types unchecked, as the standard asks.
 func decode(frame []byte) (actor, partner Info, ok bool) {
-	var p pdu
-	_, err := binary.Decode(frame, binary.BigEndian, &p)
-	ok = err == nil && p.Header.EthType == packet.EthSlow && p.Header.Subtype == subtypeLACP &&
-		p.Actor.Length == infoLength && p.Partner.Length == infoLength
-	return p.Actor.Info, p.Partner.Info, ok
+	const actorAt, partnerAt = packet.EthernetLen + 2, packet.EthernetLen + 2 + infoLength
+	if len(frame) < frameLength || binary.BigEndian.Uint16(frame[packet.EthernetLen-2:]) != packet.EthSlow ||
+		frame[packet.EthernetLen] != subtypeLACP || frame[actorAt+1] != infoLength || frame[partnerAt+1] != infoLength {
+		return actor, partner, false
+	}
+	return readTLV(frame[actorAt:]), readTLV(frame[partnerAt:]), true
 }
 
-// answerMarker returns the response to a marker request, or nil for any other frame.
-func answerMarker(frame []byte, source flow.MAC) []byte {
+// answerMarker appends the response to a marker request. It returns nil for any other frame.
+func answerMarker(b, frame []byte, source flow.MAC) []byte {
 	if len(frame) < frameLength || frame[packet.EthernetLen] != subtypeMarker || frame[markerTypeAt] != markerRequest {
 		return nil
 	}
-	response := bytes.Clone(frame[:frameLength])
-	copy(response, slowProtocols[:])
-	copy(response[len(slowProtocols):], source[:])
-	response[markerTypeAt] = markerResponse
-	return response
+	b = append(packet.AppendEthernet(b, slowProtocols, source, packet.EthSlow), frame[packet.EthernetLen:frameLength]...)
+	b[markerTypeAt] = markerResponse
+	return b
 }

@@ -70,7 +70,7 @@ func (x *translation) intercept(port *Port) bool {
 		x.note("taken by BFD")
 		x.trap(TrapBFD, port, 0)
 	default:
-		if port.BFD != nil && port.BFD.WatchesData() {
+		if port.BFD != nil && port.BFD.Config().WatchesData() {
 			x.effect(port.BFD)
 		}
 		return false

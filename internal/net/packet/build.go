@@ -15,7 +15,8 @@ const (
 // Broadcast is the Ethernet address of every station.
 var Broadcast = [6]byte{0xff, 0xff, 0xff, 0xff, 0xff, 0xff}
 
-func appendEthernet(b []byte, dst, src [6]byte, ethType uint16) []byte {
+// AppendEthernet appends an Ethernet header.
+func AppendEthernet(b []byte, dst, src [6]byte, ethType uint16) []byte {
 	return binary.BigEndian.AppendUint16(append(append(b, dst[:]...), src[:]...), ethType)
 }
 
@@ -29,12 +30,16 @@ type IPHeaders struct {
 
 // Frame returns the headers, with their lengths and checksum, followed by payload.
 func (h *IPHeaders) Frame(payload []byte) []byte {
-	b := make([]byte, 0, EthernetLen+IPv6Len+len(payload))
+	return h.AppendFrame(make([]byte, 0, EthernetLen+IPv6Len+len(payload)), payload)
+}
+
+// AppendFrame appends what Frame returns.
+func (h *IPHeaders) AppendFrame(b, payload []byte) []byte {
 	if h.Dst.Is6() {
 		ip := IPv6{0: 6<<4 | h.TOS>>4, 1: h.TOS << 4, 6: h.Proto, 7: h.TTL}
 		ip.SetPayloadLen(len(payload))
 		*ip.Src(), *ip.Dst() = h.Src.As16(), h.Dst.As16()
-		return append(append(appendEthernet(b, h.DstMAC, h.SrcMAC, EthIPv6), ip[:]...), payload...)
+		return append(append(AppendEthernet(b, h.DstMAC, h.SrcMAC, EthIPv6), ip[:]...), payload...)
 	}
 	ip := IPv4{0: 4<<4 | IPv4Len/4, 1: h.TOS, 8: h.TTL, 9: h.Proto}
 	if h.DontFragment {
@@ -43,7 +48,7 @@ func (h *IPHeaders) Frame(payload []byte) []byte {
 	ip.SetTotalLen(IPv4Len + len(payload))
 	*ip.Src(), *ip.Dst() = h.Src.As4(), h.Dst.As4()
 	ip.Checksum().Set(Sum(0).AddBytes(ip[:]))
-	return append(append(appendEthernet(b, h.DstMAC, h.SrcMAC, EthIPv4), ip[:]...), payload...)
+	return append(append(AppendEthernet(b, h.DstMAC, h.SrcMAC, EthIPv4), ip[:]...), payload...)
 }
 
 // ARPFrame returns a broadcast ARP or reverse ARP request.
@@ -52,6 +57,6 @@ func ARPFrame(op uint8, senderMAC [6]byte, sender, target [4]byte) []byte {
 	if op == ARPReverseRequest {
 		ethType, targetMAC = EthRARP, senderMAC
 	}
-	b := append(appendEthernet(nil, Broadcast, senderMAC, ethType), 0, 1, EthIPv4>>8, 0, 6, 4, 0, op)
+	b := append(AppendEthernet(nil, Broadcast, senderMAC, ethType), 0, 1, EthIPv4>>8, 0, 6, 4, 0, op)
 	return append(append(append(append(b, senderMAC[:]...), sender[:]...), targetMAC[:]...), target[:]...)
 }
