@@ -144,7 +144,7 @@ func (w *kernelWorker) offer(in *link, b *packet.Buffer, key shortcut.Key, bulk 
 		return
 	}
 	port, ok := program.Exit.Port()
-	if !ok || program.Edits&datapath.EditTags != 0 {
+	if !ok || program.Edits&datapath.EditTags != 0 || program.Variant() != 0 {
 		return
 	}
 	out := w.links[port].Load()

@@ -28,21 +28,36 @@ type compiler struct {
 	// The writes in a row so far, as far as these can tell them. They commute with all other writes.
 	rewrite Rewrite
 	tci     TCIOperand
+	// Unless it is forPicked packets, the program leaves their samples out.
+	forPicked, leftOut bool
 }
 
 // Compiler compiles one list of actions after another, in the same memory.
-type Compiler struct{ compiler }
+type Compiler struct {
+	compiler
+	variant compiler
+}
 
 // Compile returns the program for actions, which is valid until the next call.
 func (c *Compiler) Compile(actions []Action) ([]uint64, error) {
-	c.code, c.err = appendWords(c.code[:0], &Program{Rewrite: noRewrite}), nil
-	c.rewrite = noRewrite
-	c.list(actions)
+	if c.program(actions); c.leftOut && c.err == nil {
+		c.variant.forPicked = true
+		c.variant.program(actions)
+		c.code = append(c.code, make([]uint64, -len(c.code)&(variantAlignment-1))...)
+		ProgramOf(c.code).variant = uint16(len(c.code) / variantAlignment)
+		c.code = append(c.code, c.variant.code...)
+	}
 	if len(c.code)*8 > MaxProgramBytes {
 		c.err = fmt.Errorf("%w: they compile to more than %d bytes", ErrTooManyActions, MaxProgramBytes)
 	}
-	summarize(c.code)
 	return c.code, c.err
+}
+
+func (c *compiler) program(actions []Action) {
+	c.code, c.err = appendWords(c.code[:0], &Program{Rewrite: noRewrite}), nil
+	c.rewrite, c.leftOut = noRewrite, false
+	c.list(actions)
+	summarize(c.code)
 }
 
 // appendWords appends the memory of a value that holds no pointers.
@@ -90,6 +105,10 @@ func (c *compiler) list(actions []Action) {
 func (c *compiler) writes(actions []Action) []Action {
 	first := len(c.code) == WordsOf[Program](1)
 	for ; len(actions) > 0; actions = actions[1:] {
+		if isPicked(actions[0]) && !c.forPicked {
+			c.leftOut = true
+			continue
+		}
 		set, isSet := actions[0].(Set)
 		if _, isDec := actions[0].(DecTTL); !isSet && !isDec {
 			break

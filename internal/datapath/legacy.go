@@ -2,6 +2,7 @@ package datapath
 
 import (
 	"iter"
+	"unsafe"
 
 	"github.com/dpdkswitchd/dpdkswitchd/internal/net/flow"
 )
@@ -41,6 +42,9 @@ type Megaflow struct {
 
 // Words returns the length of a program.
 func (p *Program) Words() int {
+	if variant := p.Variant(); variant != 0 {
+		return int(variant) + (*Program)(unsafe.Add(unsafe.Pointer(p), variant*8)).Words()
+	}
 	words := WordsOf[Program](1)
 	for op := p.Ops(); ; op = op.Next() {
 		if words += int(op.words); op.Code == OpEnd {

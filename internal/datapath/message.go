@@ -20,6 +20,7 @@ const (
 	KindMiss   // followed by the used words of the key
 	KindUpcall // a PacketMessage
 	KindCapture
+	KindSample
 )
 
 // ProgramRef is the index of a program's first word in Shared.Programs.

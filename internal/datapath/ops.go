@@ -35,6 +35,7 @@ const (
 	OpConntrack
 	OpConntrackClear
 	OpCapture
+	OpSample
 	OpDrop
 	OpSpill  // SpillOperand
 	OpSearch // Search
@@ -91,6 +92,7 @@ var ops = [NumOps]struct {
 	OpConntrack:       {"conntrack", ReadsThroughTags | OwnOperands, 0},
 	OpConntrackClear:  {"conntrack_clear", Blind, 0},
 	OpCapture:         {"capture", Blind, 0},
+	OpSample:          {"sample", Blind | OwnOperands, 0},
 	OpDrop:            {"drop", Blind, 0},
 	OpSpill:           {"spill", Blind | OwnOperands, 0},
 	OpSearch:          {"search", OwnOperands, unsafe.Offsetof(Search{}.Next) / 8},

@@ -17,7 +17,8 @@ import (
 type Program struct {
 	Rewrite Rewrite // comes before the ops
 	Edits   Edits
-	_       [3]byte
+	_       byte
+	variant uint16 // see Variant
 	Exit    Exit
 	// Programs of one Shape have the same ops in the same places, so their packets can be interpreted together.
 	Shape uint64

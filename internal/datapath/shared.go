@@ -31,6 +31,7 @@ type Shared struct {
 	// Control writes these.
 	CommandHead Position
 	Serial      Position // of the newest megaflow
+	SampleRate  Position // workers pick one packet in so many, or none for zero; see SamplePacket
 	Captures    Captures
 	Commands    [commandWords]uint64
 	Programs    [ProgramWords]uint64
@@ -63,6 +64,7 @@ type WorkerShared struct {
 	Misses   [missWords]uint64
 	Upcalls  [upcallWords]uint64
 	Captures [MaxCaptures]CaptureRing
+	Samples  SampleRing
 }
 
 const cacheLine = 64

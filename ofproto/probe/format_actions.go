@@ -100,6 +100,8 @@ func (f Formatter) action(headers *flow.Key, action datapath.Action) string {
 		return "tnl_pop(" + tunnelNames[a.Type] + ")"
 	case datapath.Conntrack:
 		return formatConntrack(&a.Request)
+	case *datapath.SamplePacket:
+		return formatSample(a)
 	case datapath.Capture:
 		return "capture"
 	case datapath.ConntrackClear:
@@ -163,4 +165,16 @@ func formatNAT(n *conntrack.NAT) string {
 	o.add(n.Flags&conntrack.NATHash != 0, "hash")
 	o.add(n.Flags&conntrack.NATRandom != 0, "random")
 	return o.of("nat")
+}
+
+func formatSample(s *datapath.SamplePacket) string {
+	share, exporter := 100/float64(s.OneIn), "ipfix"
+	switch s.Purpose {
+	case datapath.ForSFlow:
+		exporter = "sFlow"
+	case datapath.ForCollectorSet:
+		share = 100 * float64(s.Chance) / datapath.Certain
+		exporter = fmt.Sprintf("flow_sample(collector_set_id=%d,obs_domain_id=%d,obs_point_id=%d)", s.Collector, s.Domain, s.Point)
+	}
+	return fmt.Sprintf("sample(sample=%.3g%%,actions(%s))", share, exporter)
 }

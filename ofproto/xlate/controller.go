@@ -49,6 +49,7 @@ func (x *translation) upcall(frames []frame, in *packetIn) {
 		meter = openflow.MeterController
 	}
 	cookie := uint64(x.save(frames, in).id)
+	x.noteGoesOn()
 	x.onCopy(func() {
 		x.meter(meter)
 		x.emit(datapath.Upcall{Cookie: cookie})

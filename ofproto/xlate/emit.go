@@ -174,7 +174,7 @@ func (x *translation) nested(part func()) (begin int) {
 func affectsRest(action datapath.Action) bool {
 	switch action.(type) {
 	case datapath.Output, datapath.Upcall, datapath.Recirculate, datapath.Clone, datapath.CheckLength,
-		datapath.TunnelPop, datapath.Hash, datapath.Capture:
+		datapath.TunnelPop, datapath.Hash, datapath.Capture, *datapath.SamplePacket:
 		return false
 	}
 	return true

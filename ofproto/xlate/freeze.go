@@ -70,6 +70,7 @@ func (x *translation) runFrames(frames []frame) {
 func (x *translation) recirculate(frames []frame) {
 	x.flushConntrack()
 	id := x.save(frames, nil).id
+	x.noteGoesOn()
 	x.emit(datapath.Recirculate{ID: id})
 	x.note("recirculated with ID %#x", id)
 }

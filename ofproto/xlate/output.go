@@ -79,6 +79,8 @@ func (x *translation) outputAtMost(port *Port, maxLen uint32) {
 	case x.isolated(port):
 		x.note("port %s is protected, as is the input port", port.Name)
 		return
+	}
+	switch x.sampleOutput(port); {
 	case port.Host && maxLen == 0 && port.Config&openflow.PortDown == 0 && x.terminate(port):
 	case port.Device != datapath.NoPort && maxLen == 0:
 		x.emit(port.output)

@@ -71,6 +71,7 @@ type Bridge struct {
 	// Call Changed after changing these.
 	Fragments openflow.FragMode
 	TLV       *flow.TLVMap
+	Sampling  Sampling
 
 	dp               *Datapath
 	seed             uint64 // of its tags

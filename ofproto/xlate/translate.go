@@ -73,8 +73,9 @@ type packetState struct {
 	lowered uint8
 	wire
 	sizing   sizing
-	rewrites int       // by the flows, while the bridge has mirrors
-	wrappers []wrapper // never appended to in place
+	rewrites int                       // by the flows, while the bridge has mirrors
+	wrappers []wrapper                 // never appended to in place
+	arrivals [2]*datapath.SamplePacket // that were taken as it entered this bridge
 
 	stack     *stackEntry
 	actionSet []openflow.Action // as written; never appended to in place
@@ -210,6 +211,7 @@ func (x *translation) receive(port *Port) {
 	x.key.InPort.Set(uint32(port.Number))
 	x.traceBridge()
 	x.capture(port, datapath.Arrives)
+	x.sampleArrival()
 	switch {
 	case port.shut():
 		x.note("port %s is down", port.Name)

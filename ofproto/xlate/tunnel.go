@@ -102,7 +102,7 @@ func (x *translation) encapsulate(port *Port, maxLen uint32) {
 	x.receiveAnew(u.Port)
 }
 
-func (x *translation) findUnderlay(q route.Query) (Underlay, bool) {
+func (x *translation) route(q route.Query) (Underlay, error) {
 	x.dp.memo.Lock()
 	u, err := x.dp.FindUnderlay(q)
 	x.dp.memo.Unlock()
@@ -110,6 +110,11 @@ func (x *translation) findUnderlay(q route.Query) (Underlay, bool) {
 	x.depend(x.dp.Routes.QueryTag(q))
 	x.depend(x.dp.Routes.DeviceTag(u.Device))
 	x.depend(nameTag(u.Device))
+	return u, err
+}
+
+func (x *translation) findUnderlay(q route.Query) (Underlay, bool) {
+	u, err := x.route(q)
 	if err != nil {
 		x.note("%v", err)
 		x.drop(datapath.DropNoRoute)

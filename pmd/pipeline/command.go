@@ -75,5 +75,5 @@ func (p *Pipeline) executeMessage(message []uint64) {
 	}
 	copy(pkt.Buf.Bytes(), frame)
 	flow.Parse(group, p.VLANs)
-	p.execute(group, []datapath.ProgramRef{datapath.ProgramRef(program)})
+	p.resume(group, []datapath.ProgramRef{datapath.ProgramRef(program)})
 }

@@ -66,7 +66,7 @@ func (p *Pipeline) interpret(group []*flow.Packet, programs []datapath.ProgramRe
 func (p *Pipeline) executeAll(value uint64, group []*flow.Packet, state progress) {
 	p.countHits(value, state.measure(group))
 	ref := p.record(value).Program
-	if program := p.memory.Program(ref); program.Edits&datapath.EditHeaders == 0 {
+	if program := p.memory.Program(ref); program.Edits&datapath.EditHeaders == 0 && !p.sampler.picked {
 		p.run(program.Ops(), group, state)
 		return
 	}

@@ -89,6 +89,8 @@ func (p *Pipeline) run(op *datapath.Op, group []*flow.Packet, state progress) (d
 			spill(group, operandsOf[datapath.SpillOperand](op, &state))
 		case datapath.OpCapture:
 			p.capture(datapath.Operand[datapath.Capture](op), group)
+		case datapath.OpSample:
+			p.sample(operandsOf[datapath.SamplePacket](op, &state), group)
 		case datapath.OpDrop:
 			p.drop(datapath.Operand[datapath.Drop](op).Reason, group...)
 			return true

@@ -13,7 +13,9 @@ import (
 //
 // Traffic mixes exits at random, so no loop here branches on one.
 func (p *Pipeline) runHeaders(in datapath.PortID, frames []*packet.Buffer, programs []datapath.ProgramRef) (left burstSet) {
-	programs = programs[:len(frames)]
+	if programs = programs[:len(frames)]; p.sampler.picked {
+		p.useVariants(programs)
+	}
 	code, bound := unsafe.Pointer(&p.memory.Programs), (*[datapath.NumExits]burstSet)(p.outputs.bound)
 	edits := sortByExit(code, programs, bound)
 	if edits&datapath.EditHeaders != 0 {

@@ -131,7 +131,7 @@ func (p *Pipeline) answer(message *datapath.AnswerMessage) {
 		p.takeUp(message.ID)
 		p.shared.Records.Count(p.shared.Records.SlotOf(message.ID), 1, uint64(pkt.Buf.Len()))
 	}
-	p.execute([]*flow.Packet{pkt}, []datapath.ProgramRef{message.Program})
+	p.resume([]*flow.Packet{pkt}, []datapath.ProgramRef{message.Program})
 	p.depth, p.used = 0, used
 }
 
@@ -218,7 +218,7 @@ func (p *Pipeline) releaseMatching(slots []*slot) {
 		}
 	}
 	credit(&p.shared.Records, buffersOf(packets[:matched], new([MaxBurst]*packet.Buffer)), values[:], programs[:])
-	p.execute(packets[:matched], programs[:matched])
+	p.resume(packets[:matched], programs[:matched])
 	p.used = used
 }
 

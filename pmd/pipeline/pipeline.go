@@ -74,6 +74,7 @@ type Pipeline struct {
 	parked   parking
 	pieces   pieces
 	tracking tracking
+	sampler  sampler
 }
 
 // stackSize allows copies of whole bursts, nested deeper than real pipelines do.
@@ -101,6 +102,7 @@ func New(memory *datapath.Memory, connections *conntrack.Table, number int, io I
 	p.table = dpcls.New[cache](&p.arena)
 	p.caches = emc.Memory{Arena: &p.arena, Budget: emc.DefaultBudget, Records: unsafe.Pointer(&shared.Records.Slots)}
 	p.pieces.bind(p)
+	p.sampler.init(&shared.Samples)
 	p.tracking = tracking{table: connections, worker: connections.NewWorker()}
 	for i := range p.burst {
 		p.burst[i] = &p.packets[i]

@@ -17,6 +17,15 @@ func (p *Pipeline) Receive(port datapath.PortID, frames []*packet.Buffer) {
 	counters.Bursts++
 	counters.BurstSizes[bits.Len(uint(len(frames)-1))]++
 
+	if rate := p.memory.SampleRate.Load(); rate == 0 {
+		p.receive(port, frames)
+	} else {
+		p.receivePicking(rate, port, frames)
+	}
+	p.flush()
+}
+
+func (p *Pipeline) receive(port datapath.PortID, frames []*packet.Buffer) {
 	classifier := p.table.Classifier(originOf(port))
 	if classifier != nil && classifier.State.sifts && !p.DisableEMC {
 		frames = p.sift(classifier, port, frames)
@@ -24,7 +33,6 @@ func (p *Pipeline) Receive(port datapath.PortID, frames []*packet.Buffer) {
 	if len(frames) > 0 {
 		p.receiveAny(classifier, port, frames)
 	}
-	p.flush()
 }
 
 func originOf(port datapath.PortID) uint64 { return flow.Origin(uint32(port), 0) }
@@ -70,7 +78,7 @@ func (p *Pipeline) wire(classifier *dpcls.Classifier[cache]) (value uint64, to d
 	}
 	value = classifier.Constant()
 	program := p.memory.Program(p.record(value).Program)
-	if port, ok := program.Exit.Port(); ok && program.Edits == 0 {
+	if port, ok := program.Exit.Port(); ok && program.Edits == 0 && !p.sampler.picked {
 		return value, port
 	}
 	return 0, 0
