@@ -55,9 +55,14 @@ func (d *Decoder) readLayout() (layout []span) {
 	return layout
 }
 
-// relocation says where each byte of a stored key lies in a flow.Key, counting from 1.
-// It has room for as many words as a flow.Word can number.
-type relocation [256][8]uint16
+// relocation says where each word of a stored key lies in a flow.Key. It has room for
+// as many words as a flow.Word can number.
+type relocation [256]struct {
+	bytes [8]uint16 // counting from 1
+	// These bits have stayed together, in this word.
+	kept uint64
+	word flow.Word
+}
 
 func relocate(stored []span) *relocation {
 	r, current := new(relocation), currentLayout()
@@ -69,7 +74,12 @@ func relocate(stored []span) *relocation {
 		// Fields are big-endian, so one that has grown keeps its last bytes.
 		for back := range min(old.end-old.begin, current[i].end-current[i].begin) {
 			at := old.end - 1 - back
-			r[at/8][at%8] = uint16(current[i].end - back)
+			to, word := current[i].end-1-back, &r[at/8]
+			if word.bytes[at%8] = uint16(to + 1); to%8 == at%8 && (word.kept == 0 || word.word == flow.Word(to/8)) {
+				var bits [8]byte
+				bits[at%8] = 0xff
+				word.kept, word.word = word.kept|binary.NativeEndian.Uint64(bits[:]), flow.Word(to/8)
+			}
 		}
 	}
 	return r
@@ -77,18 +87,21 @@ func relocate(stored []span) *relocation {
 
 // MatchWord appends one word of a match.
 func (e *Encoder) MatchWord(word flow.Word, mask, value uint64) {
-	e.Uint(uint64(word))
-	e.Word(mask)
-	e.Word(value)
+	e.b = binary.LittleEndian.AppendUint64(binary.LittleEndian.AppendUint64(binary.AppendUvarint(e.b, uint64(word)), mask), value)
 }
 
 // MatchWord adds to a match what Encoder.MatchWord wrote.
 func (r *Reader) MatchWord(m *flow.Match) {
+	place, maskWord, valueWord := &r.relocation[flow.Word(r.Uint())], r.Word(), r.Word()
+	if maskWord&^place.kept == 0 {
+		m.Mask.Words()[place.word] |= maskWord
+		m.Key.Words()[place.word] |= valueWord
+		return
+	}
 	var mask, value [8]byte
-	word := flow.Word(r.Uint())
-	binary.NativeEndian.PutUint64(mask[:], r.Word())
-	binary.NativeEndian.PutUint64(value[:], r.Word())
-	for i, to := range &r.relocation[word] {
+	binary.NativeEndian.PutUint64(mask[:], maskWord)
+	binary.NativeEndian.PutUint64(value[:], valueWord)
+	for i, to := range &place.bytes {
 		if to != 0 {
 			m.Mask.Bytes()[to-1] |= mask[i]
 			m.Key.Bytes()[to-1] |= value[i]

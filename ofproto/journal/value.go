@@ -32,11 +32,18 @@ type binaryValue interface {
 var (
 	forms sync.Map // of each reflect.Type
 
-	typeNumbers   = map[reflect.Type]uint64{}
-	numberedTypes = map[uint64]reflect.Type{}
+	byType   = map[reflect.Type]*registered{}
+	byNumber = map[uint64]*registered{}
 
 	errUnknown = errors.New("the journal holds what this version does not know")
 )
+
+// registered is a struct to which an interface may point.
+type registered struct {
+	*form
+	number     uint64
+	of, inside reflect.Type
+}
 
 // maxDepth is far beyond any real value, and keeps a bad file off the stack.
 const maxDepth = 1000
@@ -46,7 +53,8 @@ const maxDepth = 1000
 func Register[T any](pointers map[uint64]T) {
 	for number, p := range pointers {
 		t := reflect.TypeOf(p).Elem()
-		typeNumbers[t], numberedTypes[number] = number, t
+		r := &registered{formOf(t), number, t, reflect.TypeFor[T]()}
+		byType[t], byNumber[number] = r, r
 	}
 }
 
@@ -197,19 +205,19 @@ func (m *member) in(v reflect.Value) reflect.Value {
 
 func structForm(t reflect.Type) *form {
 	var members []*member
-	var byNumber [256]*member
+	var numbered [256]*member
 	for field := range t.Fields() {
 		tag := field.Tag.Get("journal")
 		if tag == "-" {
 			continue
 		}
 		number, err := strconv.ParseUint(tag, 10, 8)
-		if err != nil || byNumber[number] != nil {
+		if err != nil || numbered[number] != nil {
 			panic(fmt.Sprintf(`journal: %v.%s needs a tag journal:"N" with a number that the struct has never used`, t, field.Name))
 		}
 		f := formOf(field.Type)
-		byNumber[number] = &member{f, memberKey(number, f.long), field.Index[0]}
-		members = append(members, byNumber[number])
+		numbered[number] = &member{f, memberKey(number, f.long), field.Index[0]}
+		members = append(members, numbered[number])
 	}
 	return &form{true, func(e *Encoder, v reflect.Value) {
 		for _, m := range members {
@@ -221,7 +229,7 @@ func structForm(t reflect.Type) *form {
 	}, func(d *Decoder, v reflect.Value) {
 		for d.More() {
 			key := d.Uint()
-			switch m := byNumber[uint8(key>>1)]; {
+			switch m := numbered[uint8(key>>1)]; {
 			case m != nil && m.key == key:
 				m.get(d, m.in(v))
 			case m != nil:
@@ -237,21 +245,21 @@ func structForm(t reflect.Type) *form {
 
 func writeRegistered(e *Encoder, v reflect.Value) {
 	v = v.Elem().Elem()
-	number, ok := typeNumbers[v.Type()]
-	if !ok {
+	r := byType[v.Type()]
+	if r == nil {
 		panic("journal: register " + v.Type().String())
 	}
-	e.Uint(number)
-	formOf(v.Type()).write(e, v)
+	e.Uint(r.number)
+	r.write(e, v)
 }
 
 func readRegistered(d *Decoder, v reflect.Value) {
-	t := numberedTypes[d.Uint()]
-	if t == nil || !reflect.PointerTo(t).AssignableTo(v.Type()) {
+	r := byNumber[d.Uint()]
+	if r == nil || r.inside != v.Type() {
 		d.Fail(fmt.Errorf("%w: a kind of %v", errUnknown, v.Type()))
 		return
 	}
-	pointer := reflect.New(t)
+	pointer := reflect.New(r.of)
 	v.Set(pointer)
-	formOf(t).read(d, pointer.Elem())
+	r.read(d, pointer.Elem())
 }
