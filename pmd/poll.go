@@ -23,9 +23,9 @@ const (
 // pmd is a worker that polls DPDK queues on a core of its own.
 type pmd struct {
 	worker
-	core, node int
-	queues     []*rxQueue // those that it owns, or is about to
-	isolated   bool       // the manager's
+	node     int
+	queues   []*rxQueue // those that it owns, or is about to
+	isolated bool       // the manager's
 
 	lastRound, windowEnd int64
 	windowGap            uint64 // the longest since the window began
@@ -72,7 +72,7 @@ func (u *usage) measure(elapsed float64) float64 {
 }
 
 func (m *manager) startPMD(number int, core core) (*pmd, error) {
-	w := &pmd{core: core.id, node: core.node}
+	w := &pmd{worker: worker{core: core.id}, node: core.node}
 	w.init(m.fabric, number)
 	w.lane = m.freeLane()
 	m.kernel.do(func() {

@@ -217,7 +217,7 @@ func (m *manager) describeWorkers() []datapath.WorkerStatus {
 		workers = append(workers, datapath.WorkerStatus{Number: w.number, Core: anywhere, Node: anywhere})
 	}
 	for _, w := range m.pmds {
-		status := datapath.WorkerStatus{Number: w.number, Core: w.core, Node: w.node, Isolated: w.isolated, MaxSleep: m.settings.MaxSleep}
+		status := datapath.WorkerStatus{Number: w.number, Core: w.core, Node: w.node, Isolated: w.isolated, MaxSleep: m.settings.SleepOn(w.core)}
 		for _, q := range w.queues {
 			if q.port != datapath.NoPort {
 				status.Queues = append(status.Queues, datapath.QueueStatus{Port: q.port, Queue: q.index, Load: q.load, Packets: q.packets})

@@ -29,6 +29,7 @@ type worker struct {
 	bursts   device.PMDThread // a PMD's Thread
 	bell     *datapath.Bell   // a kernel-port worker's
 	number   int
+	core     int // a PMD's
 	lane     int // a PMD's, which picks its transmit queues
 	shared   *datapath.WorkerShared
 	pipeline *pipeline.Pipeline
@@ -63,7 +64,7 @@ func (w *worker) enlist() {
 }
 
 func (w *worker) configure(settings *datapath.Settings) {
-	w.maxSleep, w.pipeline.VLANs, w.pipeline.DisableEMC = settings.MaxSleep, settings.VLANs, settings.DisableEMC
+	w.maxSleep, w.pipeline.VLANs, w.pipeline.DisableEMC = settings.SleepOn(w.core), settings.VLANs, settings.DisableEMC
 }
 
 func (w *worker) polls() bool { return w.bell == nil }

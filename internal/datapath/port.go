@@ -50,7 +50,8 @@ type PortConfig struct {
 	SteerLACP     bool
 	VFMAC         [6]byte
 
-	SocketPath string // of a vhost-user port
+	SocketPath  string // of a vhost-user port
+	SocketOwner Owner  // of that socket, if the switch listens on it
 
 	Affinity        map[int]int // receive queue to core
 	Ingress, Egress Policer
@@ -72,6 +73,12 @@ type Faults struct {
 	Count uint64
 	Last  string // the cause
 	At    int64  // in Unix seconds
+}
+
+// Owner is who may use a file. What it lacks is the switch's own.
+type Owner struct {
+	User, Group       int
+	HasUser, HasGroup bool
 }
 
 // FlowControl asks for Ethernet pause frames.
@@ -158,8 +165,9 @@ type Settings struct {
 	// StartDPDK starts EAL at once, not with the first port that needs it.
 	StartDPDK bool
 
-	Cores         []int         // of the PMDs; none selects a default
-	MaxSleep      time.Duration // of an idle PMD; zero never sleeps
+	Cores         []int                 // of the PMDs; none selects a default
+	MaxSleep      time.Duration         // of an idle PMD; zero never sleeps
+	CoreSleep     map[int]time.Duration // takes the place of MaxSleep on those cores
 	AutoRebalance bool
 	RebalanceGap  time.Duration // the least time between two automatic rebalances
 	Isolate       bool          // a core with a pinned queue gets no other queues
@@ -183,4 +191,12 @@ type EALSettings struct {
 	HugepageDir   string // dpdk-hugepage-dir
 	VhostIOMMU    bool
 	VhostPostcopy bool
+}
+
+// SleepOn returns the longest sleep of the PMD on a core.
+func (s *Settings) SleepOn(core int) time.Duration {
+	if sleep, own := s.CoreSleep[core]; own {
+		return sleep
+	}
+	return s.MaxSleep
 }

@@ -14,6 +14,8 @@ import (
 	"syscall"
 	"time"
 
+	"golang.org/x/sys/unix"
+
 	"github.com/dpdkswitchd/dpdkswitchd/internal/datapath"
 	"github.com/dpdkswitchd/dpdkswitchd/internal/dataplane/dpdk"
 	"github.com/dpdkswitchd/dpdkswitchd/internal/dataplane/spin"
@@ -39,6 +41,7 @@ type vhost struct {
 	config    datapath.PortConfig
 	mtu       int
 	adminDown bool
+	listening *guestSocket // nil for a client, and until the socket exists
 }
 
 func openVhost(config datapath.PortConfig, options Options) (Device, error) {
@@ -60,6 +63,15 @@ func openVhost(config datapath.PortConfig, options Options) (Device, error) {
 		return nil, fmt.Errorf("another port uses socket %q; give each port a socket of its own", path)
 	case err != nil:
 		return nil, fmt.Errorf("%q: %w; check that the switch may write there, and has fewer than 1024 vhost-user ports", path, err)
+	case client:
+		return d, nil
+	}
+	d.listening = &guestSocket{path: path}
+	if err = unix.Lstat(path, &d.listening.born); err == nil {
+		err = d.listening.give(config.SocketOwner)
+	}
+	if err != nil {
+		return nil, errors.Join(err, d.socket.Close())
 	}
 	return d, nil
 }
@@ -236,6 +248,9 @@ func (d *vhost) Update(config datapath.PortConfig) (bool, error) {
 		return false, nil
 	}
 	mtu, err := dpdkMTU(config, minMTU, maxDPDKMTU)
+	if err == nil && d.listening != nil {
+		err = d.listening.give(config.SocketOwner)
+	}
 	if err != nil {
 		return true, err
 	}
