@@ -4,7 +4,7 @@ import "github.com/dpdkswitchd/dpdkswitchd/internal/datapath"
 
 // carrierChanged may be called from any thread. It takes no lock that a change of a port holds.
 func (m *manager) carrierChanged(id datapath.PortID, up bool) {
-	if !up {
+	if m.kernel.linkHost.setCarrier(id, up); !up {
 		m.lostLinks.add(id)
 	}
 }

@@ -24,9 +24,16 @@ import (
 )
 
 // The test binary is its own forwarder.
+// NoLinks is a link part that runs nothing.
+type NoLinks struct{}
+
+func (NoLinks) Run(context.Context)         {}
+func (l NoLinks) Service() any              { return l }
+func (NoLinks) Watch(_ bool, _ *bool) error { return nil }
+
 func TestMain(m *testing.M) {
 	if len(os.Args) == 3 && os.Args[1] == "forwarder" {
-		if err := pmd.Main(os.Args[2], io.Discard); err != nil {
+		if err := pmd.Main(os.Args[2], io.Discard, func(datapath.LinkHost) datapath.LinkPart { return NoLinks{} }); err != nil {
 			fmt.Fprintln(os.Stderr, err)
 			os.Exit(1)
 		}

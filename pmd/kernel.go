@@ -21,6 +21,7 @@ type kernelWorker struct {
 	shortcuts shortcuts
 	first     *kernelWorker
 	helpers   []*kernelWorker // of the first: the others
+	linkHost  *linkHost       // of the first
 }
 
 // longestWait bounds the kernel-port worker's sleep, as nothing wakes it when fragments time out.
@@ -43,6 +44,9 @@ func newKernelWorker(f *fabric, number int, bell datapath.Bell) (*kernelWorker, 
 func startKernelWorker(f *fabric) (*kernelWorker, error) {
 	w, err := newKernelWorker(f, datapath.KernelWorker, f.memory.KernelBell)
 	if err != nil {
+		return nil, err
+	}
+	if w.linkHost, err = newLinkHost(f.memory); err != nil {
 		return nil, err
 	}
 	w.first, w.pipeline = w, pipeline.New(f.memory, f.connections, w.number, &w.worker)
@@ -77,6 +81,9 @@ func (w *kernelWorker) run() {
 		ready := events[:w.wait(events)]
 		w.shared.Counters.IdleNanos += w.tick()
 		w.collect()
+		if w == w.first && !w.pipeline.NewsWaits() { // a port must be blocked before a neighbour hears so
+			w.forwardFromLinks()
+		}
 		if w.attend() {
 			for _, helper := range w.helpers {
 				helper.bell.Ring() // control rings only for the first
@@ -104,7 +111,7 @@ func (w *kernelWorker) wait(events []unix.EpollEvent) int {
 	w.bell.Arm()
 	defer w.bell.Disarm()
 	timeout := longestWait
-	if w.request.Load() != nil || w.pipeline.CommandsWait() || w == w.first && w.toKernel.reader.Ready() || w.pipeline.ExpiryDue() {
+	if w.request.Load() != nil || w.pipeline.CommandsWait() || w == w.first && (w.toKernel.reader.Ready() || w.linkHost.outgoing.Ready()) || w.pipeline.ExpiryDue() {
 		timeout = 0
 	} else if len(w.backlogs.ports) > 0 {
 		timeout = w.untilRelease()

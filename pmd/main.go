@@ -11,6 +11,7 @@ package pmd
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"io"
 	"math"
@@ -33,7 +34,7 @@ import (
 
 // Main runs the forwarder of a run directory until control or a signal stops it,
 // or its socket is removed, so that no control process could find it again.
-func Main(runDir string, logTo io.Writer) error {
+func Main(runDir string, logTo io.Writer, newLinkPart func(datapath.LinkHost) datapath.LinkPart) error {
 	log, levels := logging.New(logTo)
 	log = log.Named("pmd")
 	cores, err := usableCores()
@@ -41,7 +42,7 @@ func Main(runDir string, logTo io.Writer) error {
 		return err
 	}
 	// Each PMD keeps a P for good, and the collector runs only when the manager asks.
-	runtime.GOMAXPROCS(len(cores) + 3)
+	runtime.GOMAXPROCS(len(cores) + 4)
 	debug.SetGCPercent(-1)
 	debug.SetMemoryLimit(math.MaxInt64) // GOMEMLIMIT would start it, and it would wait for the PMDs for ever
 	// The log is the first control process's, and may lose its reader.
@@ -60,13 +61,15 @@ func Main(runDir string, logTo io.Writer) error {
 		return err
 	}
 	defer listener.Close()
-	server := rpc.NewServer()
-	if err := server.RegisterName("Forwarder", &Service{m: m, levels: levels, stop: stop}); err != nil {
+	server, links := rpc.NewServer(), newLinkPart(m.kernel.linkHost)
+	err = errors.Join(server.RegisterName("Forwarder", &Service{m: m, levels: levels, stop: stop}), server.RegisterName(datapath.LinkService, links.Service()))
+	if err != nil {
 		return fmt.Errorf("offer the forwarder's calls: %w", err)
 	}
+	go runLinks(ctx, links)
 	go serve(listener, server, m)
 
-	for tick := time.Tick(time.Second); ; {
+	for tick, leases := time.Tick(time.Second), time.Tick(leaseGap); ; {
 		select {
 		case <-ctx.Done():
 			return nil
@@ -74,6 +77,8 @@ func Main(runDir string, logTo io.Writer) error {
 			m.followDevices()
 		case <-m.kernel.shortcuts.wanted.signal:
 			m.attachShortcuts()
+		case <-leases:
+			m.endLeases()
 		case <-tick:
 			if unix.Access(socket.Address, unix.F_OK) == unix.ENOENT {
 				log.Info("stopping, as the forwarder's socket was removed", zap.String("path", socket.Address))

@@ -29,6 +29,7 @@ type manager struct {
 	kernel    *kernelWorker
 	// supplier gets the PMDs the memory for their tables.
 	supplier offheap.Supplier
+	pulse    pulse // the main loop's
 
 	stale     *portSet // ports whose devices report a change
 	changed   *portSet // ports whose status control has yet to hear of

@@ -82,6 +82,7 @@ func (m *manager) update(p *port, config datapath.PortConfig) error {
 // publish shows the workers a port's present configuration, shape and state.
 func (m *manager) publish(p *port) error {
 	p.status = p.device.Status()
+	m.kernel.linkHost.setCarrier(p.id, p.status.LinkUp && p.status.AdminUp)
 	old := m.links[p.id].Load()
 	if old == nil {
 		old = &link{shape: device.Shape{FD: -1}}

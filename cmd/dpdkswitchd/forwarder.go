@@ -5,6 +5,7 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/dpdkswitchd/dpdkswitchd/ofproto/link"
 	"github.com/dpdkswitchd/dpdkswitchd/pmd"
 )
 
@@ -14,7 +15,7 @@ func init() {
 		Short:  `Move packets; "run" starts this`,
 		Hidden: true,
 		Args:   cobra.ExactArgs(1),
-		RunE:   func(_ *cobra.Command, args []string) error { return pmd.Main(args[0], os.Stderr) },
+		RunE:   func(_ *cobra.Command, args []string) error { return pmd.Main(args[0], os.Stderr, link.NewEngine) },
 	})
 }
 

@@ -36,10 +36,12 @@ type compiler struct {
 type Compiler struct {
 	compiler
 	variant compiler
+	ways    *Compiler // of a Standby
 }
 
 // Compile returns the program for actions, which is valid until the next call.
 func (c *Compiler) Compile(actions []Action) ([]uint64, error) {
+	actions, standby, standsBy := splitStandby(actions)
 	if c.program(actions); c.leftOut && c.err == nil {
 		c.variant.forPicked = true
 		c.variant.program(actions)
@@ -49,6 +51,9 @@ func (c *Compiler) Compile(actions []Action) ([]uint64, error) {
 	}
 	if len(c.code)*8 > MaxProgramBytes {
 		c.err = fmt.Errorf("%w: they compile to more than %d bytes", ErrTooManyActions, MaxProgramBytes)
+	}
+	if standsBy && c.err == nil {
+		c.appendStandby(standby)
 	}
 	return c.code, c.err
 }

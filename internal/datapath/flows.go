@@ -3,6 +3,7 @@ package datapath
 import (
 	"context"
 	"iter"
+	"time"
 
 	"github.com/dpdkswitchd/dpdkswitchd/internal/net/flow"
 )
@@ -68,6 +69,11 @@ type Flows interface {
 	Actions(id FlowID) []Action
 	// Does reports whether a megaflow has exactly these actions.
 	Does(id FlowID, actions []Action) bool
+
+	// Lease says until when a megaflow holds if Beat is no longer called. Zero is for ever.
+	Lease(id FlowID, until time.Time)
+	// Beat tells the time, and that megaflows are removed when they no longer hold.
+	Beat(now time.Time)
 
 	// Answer lets a parked packet go by a megaflow, which counts it.
 	Answer(ticket Ticket, id FlowID)

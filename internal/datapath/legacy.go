@@ -40,8 +40,8 @@ type Megaflow struct {
 	Key, Mask *flow.Key
 }
 
-// Words returns the length of a program.
-func (p *Program) Words() int {
+// ownWords returns the length of a program, without its Standby.
+func (p *Program) ownWords() int {
 	if variant := p.Variant(); variant != 0 {
 		return int(variant) + (*Program)(unsafe.Add(unsafe.Pointer(p), variant*8)).Words()
 	}

@@ -15,11 +15,11 @@ import (
 // VLAN tags and MPLS labels, and send to one port. The header describes such a
 // program, so that its frames need no keys, and need not be sorted by program.
 type Program struct {
-	Rewrite Rewrite // comes before the ops
-	Edits   Edits
-	_       byte
-	variant uint16 // see Variant
-	Exit    Exit
+	Rewrite  Rewrite // comes before the ops
+	Edits    Edits
+	standsBy bool   // a Standby lies behind the ops
+	variant  uint16 // see Variant
+	Exit     Exit
 	// Programs of one Shape have the same ops in the same places, so their packets can be interpreted together.
 	Shape uint64
 }

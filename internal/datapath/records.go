@@ -12,7 +12,8 @@ type FlowRecord struct {
 	Live    uint32 // Serial while the megaflow matches, else zero
 	Program ProgramRef
 	Serial  atomic.Uint32 // of the megaflow that Counters belong to
-	_       uint32
+	// Installed is Program, unless a Standby of it has been chosen.
+	Installed ProgramRef
 }
 
 // Slot is the index of a record among those of one worker.

@@ -3,6 +3,7 @@ package datapath
 import (
 	"encoding/binary"
 	"fmt"
+	"sync/atomic"
 	"time"
 	"unsafe"
 
@@ -22,6 +23,7 @@ const (
 	commandWords = 1 << 18
 	missWords    = 1 << 17
 	upcallWords  = 1 << 19
+	linkWords    = 1 << 16
 	ProgramWords = 1 << 27
 )
 
@@ -36,6 +38,7 @@ type Shared struct {
 	Commands    [commandWords]uint64
 	Programs    [ProgramWords]uint64
 	Catalog     Catalog
+	Leases      Leases
 	Ledger      Ledger
 
 	// Each is set by the thread that is about to sleep on the bell of that name.
@@ -56,15 +59,17 @@ type WorkerShared struct {
 	OldestParked           Position
 	MissHead, MissTail     Position
 	UpcallHead, UpcallTail Position
+	LinkHead, LinkTail     Position
 	Counters               WorkerCounters
 	_                      [cacheLine - unsafe.Sizeof(WorkerCounters{})%cacheLine]byte
 
-	Records  Records
-	Ports    [MaxPorts]PortCounters
-	Misses   [missWords]uint64
-	Upcalls  [upcallWords]uint64
-	Captures [MaxCaptures]CaptureRing
-	Samples  SampleRing
+	Records    Records
+	Ports      [MaxPorts]PortCounters
+	Misses     [missWords]uint64
+	Upcalls    [upcallWords]uint64
+	LinkFrames [linkWords]uint64 // for the link part
+	Captures   [MaxCaptures]CaptureRing
+	Samples    SampleRing
 }
 
 const cacheLine = 64
@@ -117,8 +122,12 @@ type Memory struct {
 	Files     Files
 
 	KernelBell, PollBell, SyncBell Bell
-	mapping                        []byte
-	unmapResidents                 func()
+	// These are of use only within the forwarder.
+	LinkBell Bell
+	LinkNews atomic.Pointer[LinkNews]
+
+	mapping        []byte
+	unmapResidents func()
 }
 
 const (
@@ -164,6 +173,7 @@ func MapMemory(files Files) (*Memory, error) {
 	return &Memory{
 		Residents: residents, unmapResidents: unmapResidents,
 		Shared: shared, Workers: (*[MaxWorkers]WorkerShared)(unsafe.Pointer(&mapping[workersOffset])), Files: files, mapping: mapping,
+		LinkBell:   NewBell(-1),
 		KernelBell: Bell{&shared.KernelAsleep, files.Kernel},
 		PollBell:   Bell{&shared.PollAsleep, files.Poll},
 		SyncBell:   Bell{&shared.SyncAsleep, files.Sync},

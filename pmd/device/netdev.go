@@ -19,10 +19,11 @@ import (
 // netdev is what system and TAP ports share: a network device of the kernel,
 // which others may change at any time.
 type netdev struct {
-	name    string
-	index   int
-	fd      int
-	changed func()
+	name           string
+	index          int
+	fd             int
+	changed        func()
+	carrierChanged func(up bool) // may be nil
 
 	rxErrors, txErrors atomic.Uint64
 	mtu                atomic.Int64 // as of the last Shape, so that Send judges frames as its caller did

@@ -77,5 +77,8 @@ func (d *netdev) noteCarrier(carrier bool) {
 		d.resets++
 	}
 	d.mu.Unlock()
+	if d.carrierChanged != nil {
+		d.carrierChanged(carrier)
+	}
 	d.changed()
 }

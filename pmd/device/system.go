@@ -55,7 +55,7 @@ func openSystem(config datapath.PortConfig, options Options) (Device, error) {
 	if err != nil {
 		return nil, needsPrivilege(fmt.Errorf("open a packet socket: %w", err))
 	}
-	d := &system{netdev: netdev{fd: fd, changed: options.Changed}, fence: fence.Fence{Owner: fence.OwnerOf(options.RunDir), IfIndex: attrs.Index}}
+	d := &system{netdev: netdev{fd: fd, changed: options.Changed, carrierChanged: options.Carrier}, fence: fence.Fence{Owner: fence.OwnerOf(options.RunDir), IfIndex: attrs.Index}}
 	if err = bindPacketSocket(fd, attrs.Index); err != nil {
 		err = fmt.Errorf("attach to %s: %w", config.Name, err)
 	} else if err = d.attach(attrs, withoutMAC(config)); err == nil {

@@ -9,7 +9,7 @@ import (
 const commandSlice = 64
 
 // CommandsWait reports whether ApplyCommands has anything to do.
-func (p *Pipeline) CommandsWait() bool { return p.commands.Ready() || !p.Warm() }
+func (p *Pipeline) CommandsWait() bool { return p.commands.Ready() || !p.Warm() || p.NewsWaits() }
 
 // ApplyCommands carries out a bounded number of the control process's commands, and
 // takes up or gives up a bounded number of the megaflows whose ports came or went.
@@ -23,6 +23,7 @@ func (p *Pipeline) ApplyCommands() {
 	if !p.Warm() {
 		p.warm()
 	}
+	p.followNews()
 	if p.Applied != nil {
 		p.Applied()
 	}

@@ -116,6 +116,10 @@ func (p *Pipeline) outputTruncated(to *datapath.Output, group []*flow.Packet) {
 
 // upcall sends copies of the packets to control.
 func (p *Pipeline) upcall(cookie uint64, group []*flow.Packet) {
+	if id, ok := datapath.LinkOf(cookie); ok {
+		p.toLink(id, group)
+		return
+	}
 	send := func(pkt *flow.Packet, frame []byte) {
 		message := p.upcalls.Reserve(datapath.KindUpcall, portOf(pkt), datapath.PacketWords(pkt.Used(), frame))
 		if message == nil {

@@ -75,7 +75,7 @@ func (p *Pipeline) index(message *datapath.InstallMessage, terms []flow.Term) {
 		record.Counters = datapath.Counters{}
 		record.Serial.Store(message.Serial)
 	}
-	record.Live, record.Program = message.Serial, message.Program
+	record.Live, record.Installed, record.Program = message.Serial, message.Program, p.memory.Choose(message.Program, p.links.news)
 }
 
 // hold makes sure that a block has its records, and its room among the holdings.

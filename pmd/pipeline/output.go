@@ -86,6 +86,9 @@ func (p *Pipeline) flush() {
 	if p.outputs.garbage.count > 0 {
 		p.freeGarbage()
 	}
+	if p.links.sent {
+		p.flushLinks()
+	}
 	if p.sentUp {
 		p.sentUp = false
 		p.misses.Publish()

@@ -67,6 +67,9 @@ func (p *Pipeline) park(group ...*flow.Packet) {
 	k := &p.parked
 	p.shared.Counters.Misses += uint64(len(group))
 	for _, pkt := range group {
+		if p.links.news != nil && p.standIn(pkt) {
+			continue
+		}
 		port := portOf(pkt) % datapath.MaxPorts
 		if p.Serve(port); !datapath.FairShare(uint64(k.byPort[port]), parkingRoom-(k.next-k.oldest)) || !p.reportMiss(k.next, pkt) {
 			p.drop(datapath.DropMissQueueFull, pkt)
@@ -131,7 +134,7 @@ func (p *Pipeline) answer(message *datapath.AnswerMessage) {
 		p.takeUp(message.ID)
 		p.shared.Records.Count(p.shared.Records.SlotOf(message.ID), 1, uint64(pkt.Buf.Len()))
 	}
-	p.resume([]*flow.Packet{pkt}, []datapath.ProgramRef{message.Program})
+	p.resume([]*flow.Packet{pkt}, []datapath.ProgramRef{p.memory.Choose(message.Program, p.links.news)})
 	p.depth, p.used = 0, used
 }
 

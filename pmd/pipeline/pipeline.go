@@ -74,6 +74,7 @@ type Pipeline struct {
 	parked   parking
 	pieces   pieces
 	tracking tracking
+	links    linking
 	sampler  sampler
 }
 
@@ -97,6 +98,8 @@ func New(memory *datapath.Memory, connections *conntrack.Table, number int, io I
 		parked:   newParking(shared.OldestParked.Load()),
 	}
 	p.misses.Init(shared.Misses[:], &shared.MissHead, &shared.MissTail)
+	p.links.frames = new(datapath.FairWriter)
+	p.links.frames.Init(shared.LinkFrames[:], &shared.LinkHead, &shared.LinkTail)
 	p.upcalls.Init(shared.Upcalls[:], &shared.UpcallHead, &shared.UpcallTail)
 	shared.Records.Slots[0].Live = 1 // so that the value zero, a miss, never passes for a live megaflow
 	p.table = dpcls.New[cache](&p.arena)

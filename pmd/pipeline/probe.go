@@ -17,7 +17,7 @@ func (p *Pipeline) Probe(port datapath.PortID, b *packet.Buffer, mask *flow.Key)
 		return 0, nil
 	}
 	var value [1]uint64
-	if classifier.Lookup(p.admit(port, []*packet.Buffer{b}), value[:]); value[0] == 0 {
+	if classifier.Lookup(p.admit(port, []*packet.Buffer{b}), value[:]); value[0] == 0 || !p.Live(Hit(value[0])) {
 		return 0, nil
 	}
 	*mask = flow.Key{}
@@ -27,8 +27,11 @@ func (p *Pipeline) Probe(port datapath.PortID, b *packet.Buffer, mask *flow.Key)
 	return Hit(value[0]), p.memory.Program(p.record(value[0]).Program)
 }
 
-// Live reports whether the megaflow still matches.
-func (p *Pipeline) Live(megaflow Hit) bool { return p.isLive(uint64(megaflow)) }
+// Live reports whether the megaflow still matches, and does what it was installed to do.
+func (p *Pipeline) Live(megaflow Hit) bool {
+	record := p.record(uint64(megaflow))
+	return p.isLive(uint64(megaflow)) && record.Program == record.Installed
+}
 
 // CountHits counts packets that went by a megaflow without passing through the pipeline.
 func (p *Pipeline) CountHits(megaflow Hit, hits datapath.Counters) {

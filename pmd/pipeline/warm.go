@@ -75,7 +75,9 @@ func (p *Pipeline) warm() {
 		case !p.hasRoom():
 			return
 		default:
-			p.takeUp(id)
+			if !p.memory.Leases.HasLapsed(id) {
+				p.takeUp(id)
+			}
 			h.whole[block], h.end, work = id == block.First(), id, work+megaflowCost
 		}
 	}
