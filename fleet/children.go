@@ -131,7 +131,10 @@ func (p *rowPlan) updateChildren(want *manifest.Row, have *ovsdb.Row, link manif
 			return
 		}
 		p.early = append(p.early, relink(have, link, "insert", linked{child.Name, id, nil})...)
-		unlink = append(append(unlink, relink(have, link, "delete", linked{child.Name, id, nil})...), remove...)
+		if link.Column == "" { // such a row keeps the bridge that it names
+			unlink, remove = append(unlink, remove...), nil
+		}
+		unlink, p.undoSweep = append(unlink, relink(have, link, "delete", linked{child.Name, id, nil})...), append(p.undoSweep, remove...)
 		p.flushes = p.flushes || link.Table == manifest.ControllerTable
 	}
 	for _, child := range present {
@@ -191,8 +194,10 @@ func (p *rowPlan) retire(parent *ovsdb.Row, child linked, link manifest.Link, br
 		table := l.row.Table()
 		p.doomed[l.id] = true
 		p.note('-', table.Name, l.name, "")
-		if table.IsRoot {
+		if table.IsRoot && link.Column == "" { // it keeps the bridge that it names
 			operations = append(operations, client.Delete(table.Name, client.Is(l.id)))
+		} else if table.IsRoot {
+			p.sweep = append(p.sweep, client.Delete(table.Name, client.Is(l.id)))
 		}
 		early = early || slices.ContainsFunc(claims(table.Name, l.name, within(link.Table, child.name, bridge), requested{l.row}), func(c string) bool { return p.claims[c] != nil })
 	}
@@ -201,7 +206,7 @@ func (p *rowPlan) retire(parent *ovsdb.Row, child linked, link manifest.Link, br
 		return
 	}
 	p.early = append(p.early, operations...)
-	for _, l := range gone {
+	for _, l := range slices.DeleteFunc(gone, func(l linked) bool { return l.row.Table().IsRoot }) {
 		values := client.Row{}
 		for _, c := range l.row.Table().UserColumns() {
 			if !c.Ephemeral && !l.row.IsDefault(&c) {

@@ -281,7 +281,10 @@ func (j *job) commit(ctx context.Context) error {
 	}
 	if err == nil {
 		operations, _ := j.ledgerEdits(true)
-		if err = j.transact(ctx, slices.Concat(operations, j.setHolds(j.lastingHold), j.plan.late)); err == nil {
+		err = j.transact(ctx, slices.Concat(operations, j.setHolds(j.lastingHold), j.plan.late))
+	}
+	if err == nil {
+		if err = j.transact(ctx, j.plan.sweep); err == nil {
 			return nil
 		}
 	}
@@ -293,6 +296,9 @@ func (j *job) commit(ctx context.Context) error {
 func (j *job) abort(ctx context.Context) error {
 	j.closeChannels()
 	if err := j.transact(ctx, j.undo); err != nil {
+		return err
+	}
+	if err := j.transact(ctx, j.plan.undoSweep); err != nil {
 		return err
 	}
 	if err := j.restoreNumbers(ctx); err != nil {

@@ -18,6 +18,8 @@ type rowPlan struct {
 	early []client.Operation // before the flows change
 	undo  []client.Operation // reverses early
 	late  []client.Operation // removals, once no flow needs them
+	// A row of a root table outlives its holders, and can be deleted only once they are gone.
+	sweep, undoSweep []client.Operation // after late, and after undo
 
 	changes  []Change
 	doomed   map[ovsdb.UUID]bool // rows that go
