@@ -6,9 +6,11 @@ import (
 	"encoding/binary"
 	"encoding/hex"
 	"fmt"
+	"iter"
 	"net"
 	"path/filepath"
 	"runtime"
+	"slices"
 	"strings"
 	"testing"
 
@@ -21,6 +23,8 @@ import (
 
 // idleForwarder never sees a packet.
 type idleForwarder struct{ datapath.Flows }
+
+func (idleForwarder) Active() iter.Seq[datapath.FlowID] { return slices.Values([]datapath.FlowID(nil)) }
 
 func (idleForwarder) Flush() {}
 func (idleForwarder) Sync()  {}
@@ -60,13 +64,22 @@ func (c *client) close() {
 	c.sw.Close()
 }
 
+// peek returns the next message without discarding it.
+func (c *client) peek() ([]byte, error) {
+	header, err := c.in.Peek(openflow.HeaderLen)
+	if err != nil {
+		return nil, err
+	}
+	return c.in.Peek(openflow.MessageLen(header))
+}
+
 // exchange sends messages and a barrier, and reads up to its reply.
 func (c *client) exchange(messages []byte) {
 	const typeError, typeBarrier = 1, 20
 	_, err := (&net.Buffers{messages, {byte(openflow.V13), typeBarrier, 0, 8, 0, 0, 0, 0}}).WriteTo(c.socket)
 	for done := false; !done && err == nil; {
 		var reply []byte
-		if reply, err = peekMessage(c.in); err == nil {
+		if reply, err = c.peek(); err == nil {
 			if reply[1] == typeError {
 				c.Fatalf("error %x", reply)
 			}

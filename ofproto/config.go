@@ -3,134 +3,54 @@ package ofproto
 import (
 	"time"
 
-	"github.com/dpdkswitchd/dpdkswitchd/internal/datapath"
-	"github.com/dpdkswitchd/dpdkswitchd/internal/sys/stream"
-	"github.com/dpdkswitchd/dpdkswitchd/ofproto/bfd"
-	"github.com/dpdkswitchd/dpdkswitchd/ofproto/tunnel"
+	"github.com/dpdkswitchd/dpdkswitchd/ofproto/bridge"
+	"github.com/dpdkswitchd/dpdkswitchd/ofproto/commands"
+	"github.com/dpdkswitchd/dpdkswitchd/ofproto/session"
+	"github.com/dpdkswitchd/dpdkswitchd/ofproto/slowpath"
+	"github.com/dpdkswitchd/dpdkswitchd/ofproto/trace"
 )
 
-// LocalPort is the OpenFlow number of a bridge's own interface.
-const LocalPort = 0xfffe
-
-// BridgeConfig holds a bridge's settings. The zero value of each field is its default.
+// BridgeConfig holds the members of a bridge.Config and of a session.Config.
 type BridgeConfig struct {
-	DatapathID uint64
-	// Protocols lists the allowed versions as "OpenFlow10" to "OpenFlow15"; empty allows all.
-	Protocols []string
-	// Secure is fail_mode=secure. Otherwise the bridge is a learning switch while it has no controller.
-	Secure bool
-	// NoDefaultFlow leaves emptied tables empty, though the bridge would be a learning switch.
-	NoDefaultFlow bool
-	Controllers   []ControllerConfig
-	Tables        map[uint8]TableConfig
-	Description   Description
-	// BundleIdleTimeout is how long an unfinished bundle may sit unused.
+	DatapathID  uint64
+	Tables      map[uint8]TableConfig
+	Description Description
+
+	Protocols         []string
+	Secure            bool
+	NoDefaultFlow     bool
+	Controllers       []ControllerConfig
 	BundleIdleTimeout time.Duration
 }
 
-// Description is the reply to a description request.
-type Description struct {
-	Manufacturer, Hardware, Software, Serial, Datapath string
-}
-
-// TableConfig holds the settings of one flow table.
-type TableConfig struct {
-	Name string
-	// FlowLimit caps the number of flows, if Limited.
-	FlowLimit int
-	Limited   bool
-	// Evict makes room in a full table instead of refusing the new flow.
-	Evict bool
-	// Groups names the subfields, such as "NXM_OF_IN_PORT[]", among whose values eviction is fair.
-	Groups []string
-	// Prefixes names the address fields whose prefixes are tracked, or is "none".
-	Prefixes []string
-}
-
-// ControllerType says whether a controller's absence triggers the fail mode.
-type ControllerType uint8
-
-const (
-	// ByTarget makes an active target primary and a passive one a service controller.
-	ByTarget ControllerType = iota
-	Primary
-	Service
+// What callers need of the packages below.
+type (
+	Description      = bridge.Description
+	TableConfig      = bridge.TableConfig
+	PortConfig       = bridge.PortConfig
+	PortStatus       = bridge.PortStatus
+	PortCounters     = bridge.PortCounters
+	SwitchingConfig  = bridge.SwitchingConfig
+	SwitchPortConfig = bridge.SwitchPortConfig
+	Member           = bridge.Member
+	TunnelStatus     = bridge.TunnelStatus
+	ControllerConfig = session.ControllerConfig
+	ControllerType   = session.ControllerType
+	TransactionStats = slowpath.TransactionStats
 )
 
-// ControllerConfig holds the settings of one controller.
-type ControllerConfig struct {
-	// Target is "tcp:HOST:PORT", "pssl:PORT", "unix:PATH" and so on.
-	Target string
-	Type   ControllerType
-	// TLS is needed by ssl and pssl targets.
-	TLS        *stream.TLS
-	MaxBackoff time.Duration
-	// InactivityProbe is the silence after which an echo request is sent; negative never sends one.
-	InactivityProbe time.Duration
-	// BarrierTransactions stages the controller's changes until its next barrier.
-	BarrierTransactions bool
-	// NoAsync starts each connection with all asynchronous messages off.
-	NoAsync bool
-	// RateLimit caps packet-ins a second, and BurstLimit those that wait for their turn.
-	RateLimit, BurstLimit int
-	// QueueSize caps the packet-ins that wait for the controller to read them.
-	QueueSize int
-	DSCP      uint8
-}
+// Likewise.
+const (
+	LocalPort     = bridge.LocalPort
+	NoRoute       = bridge.NoRoute
+	NotABridge    = bridge.NotABridge
+	ForeignSource = bridge.ForeignSource
+	Primary       = session.Primary
+	Service       = session.Service
+)
 
-// ControllerStatus holds the status columns of a Controller row.
-type ControllerStatus struct {
-	Connected bool
-	// Role is "other", "master" or "slave".
-	Role   string
-	Status map[string]string
-}
+// Capabilities returns the column of that name for a Datapath row.
+func Capabilities() map[string]string { return commands.Capabilities() }
 
-// PortConfig describes one interface of a bridge.
-type PortConfig struct {
-	Name string
-	// Number is the OpenFlow port number: 1 to 65279, or LocalPort.
-	Number uint16
-	// Device is the forwarder's port behind this one. Patch and tunnel ports have none.
-	Device Device
-	// Held keeps the port from sending and receiving, unseen by controllers.
-	Held bool
-	// Dummy says that Device carries only what tests give it.
-	Dummy bool
-	// Datapath is the forwarder's number for Device.
-	Datapath datapath.PortID
-	// Peer names the other end of a patch port, on any bridge. It need not exist yet.
-	Peer string
-	// Tunnel makes it a tunnel port.
-	Tunnel *tunnel.Config
-	// Host says that the host's IP stack is behind the port, as a device of the same name.
-	Host   bool
-	BFD    *bfd.Config
-	Status PortStatus
-}
-
-// PortStatus is the part of a port's description that its device decides.
-type PortStatus struct {
-	MAC             [6]byte
-	AdminUp, LinkUp bool
-	// Mbps is the link speed, or 0 if unknown.
-	Mbps       uint32
-	FullDuplex bool
-	MTU        int
-}
-
-// Device is what OpenFlow requests need from a port's owner. Its methods are
-// called from any goroutine, without the switch's lock.
-type Device interface {
-	Counters() PortCounters
-	// SetAdminUp serves a port mod.
-	SetAdminUp(up bool) error
-}
-
-// PortCounters holds a port's totals since it was added.
-type PortCounters struct {
-	RxPackets, RxBytes, RxDropped, RxErrors uint64
-	TxPackets, TxBytes, TxDropped, TxErrors uint64
-	RxFrameErrors, RxOverruns, RxCRCErrors  uint64
-	Collisions                              uint64
-}
+// DescribeFrame writes a frame's headers in the syntax of a match.
+func DescribeFrame(frame []byte) string { return trace.DescribeFrame(frame) }

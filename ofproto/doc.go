@@ -1,11 +1,5 @@
-// Package ofproto is the OpenFlow switch: bridges, their ports, and the
-// connections over which controllers program them.
+// Package ofproto is the OpenFlow switch as the rest of the program uses it. It only
+// joins the packages below it, and takes the slow path's lock for each call.
 //
-// One mutex, owned by Switch, guards every bridge, table and cache below this
-// package. Exported methods take it themselves. Nobody writes to a socket or
-// calls a Device while holding it, so a slow peer delays only itself.
-//
-// A change to the tables is a transaction, and only its net difference reaches
-// the megaflow cache. When a barrier is answered or Sync returns, packets see
-// every earlier change.
+// When a barrier is answered or Sync returns, packets see every earlier change.
 package ofproto

@@ -8,6 +8,7 @@ import (
 	"github.com/dpdkswitchd/dpdkswitchd/internal/datapath"
 	"github.com/dpdkswitchd/dpdkswitchd/ofproto/megaflow"
 	"github.com/dpdkswitchd/dpdkswitchd/ofproto/probe"
+	"github.com/dpdkswitchd/dpdkswitchd/ofproto/session"
 )
 
 // Statistics describe the slow path at one moment.
@@ -35,23 +36,25 @@ type ControllerStatistics struct {
 
 // Statistics costs the same whatever the number of flows.
 func (s *Switch) Statistics() Statistics {
-	s.lock()
-	all := Statistics{Cache: s.cache.Stats(), MegaflowLimit: s.cache.Limits().MaxFlows, Restoring: s.restoring}
-	bridges := s.sortedBridges()
-	for _, b := range bridges {
-		all.Bridges = append(all.Bridges, BridgeStatistics{
-			Name: b.name, Flows: b.tables.Len(), Groups: len(b.tables.Groups), Meters: len(b.tables.Meters), Connections: len(b.conns),
-		})
-	}
-	s.unlock()
-	all.Transactions = s.TransactionStats()
-	for i, b := range bridges {
-		statuses := b.ControllerStatus()
+	defer s.lock()()
+	core := s.core
+	all := Statistics{Cache: core.Cache.Stats(), MegaflowLimit: core.Cache.Limits().MaxFlows, Transactions: core.Transactions, Restoring: core.Restoring}
+	for _, b := range core.SortedBridges() {
+		sessions := session.Of(b)
+		stats := BridgeStatistics{Name: b.Name, Flows: b.Tables.Len(), Groups: len(b.Tables.Groups), Meters: len(b.Tables.Meters), Connections: sessions.Connections()}
+		statuses := sessions.ControllerStatus()
 		for _, target := range slices.Sorted(maps.Keys(statuses)) {
-			all.Bridges[i].Controllers = append(all.Bridges[i].Controllers, ControllerStatistics{target, statuses[target].Connected, statuses[target].Role})
+			stats.Controllers = append(stats.Controllers, ControllerStatistics{target, statuses[target].Connected, statuses[target].Role})
 		}
+		all.Bridges = append(all.Bridges, stats)
 	}
 	return all
+}
+
+// Megaflows counts the megaflows.
+func (s *Switch) Megaflows() int {
+	defer s.lock()()
+	return s.core.Cache.Stats().Flows
 }
 
 // BusyFlow describes a megaflow in the syntax of dpctl/dump-flows.
@@ -69,14 +72,13 @@ type FlowWatch struct {
 // BusiestFlows returns the megaflows with the highest rates since the watch last
 // looked: at most n, which must be positive.
 func (s *Switch) BusiestFlows(n int, watch *FlowWatch) (busiest []BusyFlow) {
-	s.lock()
-	defer s.unlock()
+	defer s.lock()()
 	format := probe.Formatter{PortNames: map[datapath.PortID]string{}}
-	for id, port := range s.pipeline.Devices() {
+	for id, port := range s.core.Pipeline.Devices() {
 		format.PortNames[id] = port.Name
 	}
 	now := time.Now()
-	for _, f := range s.cache.Busiest(n, &watch.tally) {
+	for _, f := range s.core.Cache.Busiest(n, &watch.tally) {
 		busiest = append(busiest, BusyFlow{format.Match(f.Key, f.Mask), format.Actions(f.Key, f.Actions), float64(f.Packets) / now.Sub(watch.at).Seconds()})
 	}
 	watch.at = now

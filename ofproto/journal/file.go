@@ -98,6 +98,16 @@ func (f *File) endRecord() {
 	}
 }
 
+// Hold keeps a reader from the records up to Unhold, until Release is given the same
+// number. It then gets all that were held under that number, in their order.
+func (f *File) Hold(number uint64) { f.Begin(kindHold, number) }
+
+// Unhold goes on with records that count where they stand.
+func (f *File) Unhold() { f.Begin(kindUnhold) }
+
+// Release is described at Hold.
+func (f *File) Release(number uint64) { f.Begin(kindRelease, number) }
+
 // Commit makes all that was encoded count. After an error, nothing more does.
 func (f *File) Commit() error {
 	if f.endRecord(); len(f.b) > chunkHeaderLen {

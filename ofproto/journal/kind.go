@@ -25,6 +25,9 @@ const (
 	KindMirror      Kind = 17
 	KindLinks       Kind = 18
 	KindStateID     Kind = 19
+	kindHold        Kind = 20
+	kindUnhold      Kind = 21
+	kindRelease     Kind = 22
 	KindAccounts    Kind = 29
 	kindLayout      Kind = 30
 )

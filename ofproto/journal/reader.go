@@ -7,12 +7,15 @@ import (
 	"hash/crc32"
 	"iter"
 	"os"
+	"slices"
 )
 
 // Reader reads the records of a journal, of this format or an earlier one.
 type Reader struct {
 	Decoder    // of the current record
 	rest       []byte
+	later      [][]byte // what follows rest, the last first
+	held       map[uint64][][]byte
 	relocation *relocation
 	first      bool // the journal has the first format
 }
@@ -30,7 +33,7 @@ func Read(path string) (*Reader, error) {
 }
 
 func parse(data []byte) (*Reader, error) {
-	r := &Reader{relocation: new(relocation)}
+	r := &Reader{relocation: new(relocation), held: map[uint64][][]byte{}}
 	chunks, ours := bytes.CutPrefix(data, header(format))
 	if !ours {
 		if chunks, r.first = bytes.CutPrefix(data, header(firstFormat)); !r.first {
@@ -60,7 +63,7 @@ func parse(data []byte) (*Reader, error) {
 // What is not read of a record is skipped. It ends at the first failure.
 func (r *Reader) Records() iter.Seq[Kind] {
 	return func(yield func(Kind) bool) {
-		for len(r.rest) > 0 && r.err == nil {
+		for r.refill() && r.err == nil {
 			r.b = r.rest
 			kind := Kind(r.Uint())
 			if r.first { // whose records have no length, and end where the reading does
@@ -71,13 +74,43 @@ func (r *Reader) Records() iter.Seq[Kind] {
 				continue
 			}
 			record := r.Bytes()
-			if r.b, r.rest = record, r.b; kind == kindLayout {
+			switch r.b, r.rest = record, r.b; kind {
+			case kindLayout:
 				r.relocation = relocate(r.readLayout())
-			} else if r.err == nil && !yield(kind) {
-				return
+			case kindHold:
+				r.hold(r.Uint())
+			case kindRelease:
+				number := r.Uint()
+				slices.Reverse(r.held[number])
+				r.rest, r.later = nil, append(append(r.later, r.rest), r.held[number]...)
+				delete(r.held, number)
+			default:
+				if r.err == nil && !yield(kind) {
+					return
+				}
 			}
 		}
 	}
+}
+
+func (r *Reader) refill() bool {
+	for len(r.rest) == 0 && len(r.later) > 0 {
+		r.rest, r.later = r.later[len(r.later)-1], r.later[:len(r.later)-1]
+	}
+	return len(r.rest) > 0
+}
+
+// hold sets the records up to the next kindUnhold aside.
+func (r *Reader) hold(number uint64) {
+	for r.b = r.rest; r.Decoder.More(); {
+		length := len(r.rest) - len(r.b)
+		kind := Kind(r.Uint())
+		if r.Bytes(); kind == kindUnhold {
+			r.held[number] = append(r.held[number], r.rest[:length])
+			break
+		}
+	}
+	r.rest = r.b
 }
 
 // More reports whether the record goes on, with members that earlier versions did not write.

@@ -55,6 +55,9 @@ func IsChange(message []byte) bool {
 	return false
 }
 
+// IsEchoRequest reports whether a message is one, in any version.
+func IsEchoRequest(message []byte) bool { return message[1] == kindEchoRequest.message }
+
 // IsError reports whether a message, sound or not, claims to be an error.
 func IsError(message []byte) bool { return message[1] == kindError.message }
 

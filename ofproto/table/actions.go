@@ -69,20 +69,22 @@ func findReferences(list []openflow.Action) *references {
 	return &kept
 }
 
-// CheckActions reports an error if actions name a group, meter or table that does not exist.
-func (s *Set) CheckActions(list []openflow.Action) error { return s.check(findReferences(list)) }
+// CheckActions reports an error if actions name a group, meter or table that a version lacks.
+func (s *Set) CheckActions(list []openflow.Action, v Version) error {
+	return s.check(findReferences(list), v)
+}
 
-func (s *Set) check(refs *references) error {
+func (s *Set) check(refs *references, v Version) error {
 	if refs == nil {
 		return nil
 	}
 	for _, id := range refs.groups {
-		if s.Groups[id] == nil {
+		if s.Group(id, v) == nil {
 			return fmt.Errorf("%w: there is no group %d", openflow.ErrBadOutGroup, id)
 		}
 	}
 	for _, id := range refs.meters {
-		if s.Meters[id] == nil {
+		if s.Meter(id, v) == nil {
 			return fmt.Errorf("%w: there is no meter %d", openflow.ErrInvalidMeter, id)
 		}
 	}

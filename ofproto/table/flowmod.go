@@ -19,7 +19,7 @@ func (t *Txn) FlowMod(m *openflow.FlowMod) error {
 		return nil
 	}
 	actions := t.set.actions.intern(m.Actions)
-	if err := t.set.check(actions.refs); err != nil {
+	if err := t.set.check(actions.refs, t.version); err != nil {
 		return err
 	}
 	if m.Command == openflow.FlowAdd {

@@ -2,6 +2,7 @@ package table
 
 import (
 	"reflect"
+	"slices"
 
 	"github.com/dpdkswitchd/dpdkswitchd/ofproto/journal"
 	"github.com/dpdkswitchd/dpdkswitchd/ofproto/openflow"
@@ -44,22 +45,45 @@ type Journal struct {
 
 // Snapshot writes all of a set, which takes the place of any other of its name.
 func (j *Journal) Snapshot(name string, s *Set) {
+	j.SnapshotRules(name, s)
+	j.SnapshotRest(s)
+}
+
+// SnapshotRules is the long part of Snapshot, which packets may be credited during. It may pause.
+func (j *Journal) SnapshotRules(name string, s *Set) {
 	j.current = s
 	j.Begin(journal.KindSet, s.address())
 	j.Bytes([]byte(name))
 	for i := range journalledTables {
-		t := &s.Tables[i]
-		j.Uint(address(t), t.Lookups, t.Matches)
+		j.Uint(address(&s.Tables[i]), 0, 0)
 	}
+	for r := range s.Select(openflow.AllFlows()) {
+		j.rule(r, false)
+	}
+}
+
+// SnapshotRest ends the snapshot of a set that no transaction has changed since SnapshotRules.
+func (j *Journal) SnapshotRest(s *Set) {
+	j.use(s)
 	for _, m := range s.Meters {
 		j.meter(m)
 	}
 	for _, g := range s.Groups {
 		j.group(g, true)
 	}
-	for r := range s.Select(openflow.AllFlows()) {
-		j.rule(r, true)
+	pause := s.Pause
+	s.Pause = nil // the counters must be those of one moment
+	for i := range s.Tables {
+		if t := &s.Tables[i]; t.Lookups > 0 {
+			j.CountTable(t, t.Lookups, t.Matches)
+		}
 	}
+	for r := range s.Select(openflow.AllFlows()) {
+		if r.Packets > 0 || r.timer != nil {
+			j.CountRule(r, r.Packets, r.Bytes)
+		}
+	}
+	s.Pause = pause
 }
 
 func (j *Journal) use(s *Set) {
@@ -69,19 +93,31 @@ func (j *Journal) use(s *Set) {
 	}
 }
 
-// Change writes what a transaction did.
+// changesPerHold is how many rules are written between two pauses.
+const changesPerHold = 1024
+
+// Change writes what a prepared transaction did. It may pause, and the journal be committed
+// meanwhile: what it has written by then is held back, so that all counts or none.
 func (j *Journal) Change(s *Set, diff *Diff) {
+	held := len(diff.Rules) > changesPerHold && s.Busy()
+	for _, removals := range [...]bool{true, false} {
+		for changes := range slices.Chunk(diff.Rules, changesPerHold) {
+			if held {
+				j.Hold(s.address())
+				j.current = nil
+			}
+			if j.changeRules(s, changes, removals); held {
+				j.Unhold()
+				j.current = nil
+				s.Pause()
+			}
+		}
+	}
+	if held {
+		j.Release(s.address())
+		j.current = nil
+	}
 	j.use(s)
-	for i := range diff.Rules {
-		if change := &diff.Rules[i]; change.Kind == Removed {
-			j.Begin(journal.KindRemoveRule, address(change.Rule))
-		}
-	}
-	for i := range diff.Rules {
-		if change := &diff.Rules[i]; change.Kind != Removed {
-			j.rule(change.Rule, change.Kind == Added)
-		}
-	}
 	for id := range diff.Groups {
 		if g := s.Groups[id]; g != nil {
 			j.group(g, false)
@@ -94,6 +130,19 @@ func (j *Journal) Change(s *Set, diff *Diff) {
 			j.meter(m)
 		} else {
 			j.Begin(journal.KindRemoveMeter, uint64(id))
+		}
+	}
+}
+
+func (j *Journal) changeRules(s *Set, changes []RuleChange, removals bool) {
+	j.use(s)
+	for i := range changes {
+		switch change := &changes[i]; {
+		case removals != (change.Kind == Removed):
+		case removals:
+			j.Begin(journal.KindRemoveRule, address(change.Rule))
+		default:
+			j.rule(change.Rule, change.Kind == Added)
 		}
 	}
 }

@@ -1,0 +1,109 @@
+package bridge
+
+import (
+	"errors"
+	"slices"
+
+	"go.uber.org/zap"
+
+	"github.com/dpdkswitchd/dpdkswitchd/internal/datapath"
+	"github.com/dpdkswitchd/dpdkswitchd/ofproto/openflow"
+	"github.com/dpdkswitchd/dpdkswitchd/ofproto/restart"
+	"github.com/dpdkswitchd/dpdkswitchd/ofproto/table"
+)
+
+// Recover goes on where the last control process stopped, if that left a journal. Until
+// then the switch leaves the forwarder as it is: it takes no misses and sends no frames.
+func (s *Switch) Recover() {
+	await := s.inheritance
+	if await == nil {
+		return
+	}
+	var in *restart.Inheritance
+	s.inheritance = nil
+	s.Unlocked(func() { in = await() })
+	defer s.Open()
+	if s.Recovering = false; in == nil {
+		s.Keeper.StartAfresh()
+		return
+	}
+	s.Keeper.CreditAccounts(in)
+	flows := 0
+	for _, b := range s.Bridges {
+		b.restoreTables(in)
+		flows += b.Tables.Len()
+	}
+	s.inheritMeters()
+	// These may send frames, so the tables come first.
+	s.Keeper.RestoreSections(in, "", s.Log)
+	for _, b := range s.Bridges {
+		// A section that cannot be read stays as it is, for RestoreSections to report.
+		if links, err := amendLinks(in.Sections[b.Name][restart.LinksSection], in.Amendments[b.Name]); err == nil {
+			in.SetSection(b.Name, restart.LinksSection, links)
+		}
+		s.Keeper.RestoreSections(in, b.Name, b.Log)
+		for id := range uint8(table.NumTables) {
+			_ = b.configureTable(id) // Configure has reported what is wrong with the database's part
+		}
+	}
+	s.Keeper.InheritMegaflows(in)
+	// Outdated megaflows have counted on until now.
+	if s.Sync(); s.Keeper.CreditAccounts(in) {
+		for _, b := range s.Bridges {
+			b.takeCounters(in)
+		}
+		s.Keeper.Start()
+	}
+	stats := s.Cache.Stats()
+	s.Log.Info("recovered from the journal", zap.Int("flows", flows), zap.Int("megaflows", stats.Flows), zap.Uint64("replaced", stats.Replaced))
+}
+
+func (b *Bridge) restoreTables(in *restart.Inheritance) {
+	set := in.Sets[b.Name]
+	if set == nil {
+		return
+	}
+	b.Pipeline.Inherit(set)
+	b.Tables = set
+	b.takeCounters(in)
+}
+
+// takeCounters moves what has been credited to the journal's ports and mirrors over to the bridge's.
+func (b *Bridge) takeCounters(in *restart.Inheritance) {
+	move := func(to, from *openflow.Counter) {
+		*to, *from = openflow.Counter{Packets: to.Packets + from.Packets, Bytes: to.Bytes + from.Bytes}, openflow.Counter{}
+	}
+	for _, p := range b.Ports {
+		if saved, ok := in.Ports[[2]string{b.Name, p.Config.Name}]; ok {
+			p.created = saved.Created
+			move((*openflow.Counter)(&p.Pipeline.Rx), saved.Rx)
+			move((*openflow.Counter)(&p.Pipeline.Tx), saved.Tx)
+		}
+	}
+	for _, m := range b.Pipeline.Normal.Mirrors() {
+		if saved := in.Mirrors[[2]string{b.Name, m.ID}]; saved != nil {
+			move((*openflow.Counter)(&m.Copied), saved)
+		}
+	}
+}
+
+// inheritMeters lets the forwarder keep its meters, with their buckets and counters.
+func (s *Switch) inheritMeters() {
+	var used []datapath.MeterID
+	for _, b := range s.Bridges {
+		for _, m := range b.Tables.Meters {
+			config, err := datapathMeter(&m.MeterConfig)
+			if err = errors.Join(err, s.Options.Restartable.InheritMeter(m.Datapath, config)); err != nil {
+				b.Log.Error("cannot recover a meter", zap.Uint32("meter", m.ID), zap.Error(err))
+			}
+			used = append(used, m.Datapath)
+		}
+	}
+	slices.Sort(used)
+	for _, id := range used {
+		for ; s.meterIDs.next < id; s.meterIDs.next++ {
+			s.meterIDs.free = append(s.meterIDs.free, s.meterIDs.next)
+		}
+		s.meterIDs.next = id + 1
+	}
+}
