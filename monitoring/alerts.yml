@@ -31,6 +31,12 @@ groups:
         annotations:
           summary: >-
             {{ $labels.interface }} has no link.
+      - alert: SwitchNICFault
+        expr: increase(dpdkswitchd_interface_faults_total[15m]) > 0
+        labels: {severity: warning}
+        annotations:
+          summary: >-
+            The device of {{ $labels.interface }} has stopped, or was reset or removed. "dpdkswitchd doctor" gives the cause.
       - alert: SwitchPMDSaturated
         expr: rate(dpdkswitchd_pmd_busy_seconds_total[5m]) > 0.95 and on (instance) sum by (instance) (rate(dpdkswitchd_interface_missed_packets_total[5m])) > 0
         for: 10m

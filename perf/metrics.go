@@ -169,6 +169,7 @@ var metrics = []*metric{
 	define(openPorts, "interface_sent_packets_total", "Packets sent.", func(p port) uint64 { return p.TxPackets }),
 	define(openPorts, "interface_sent_bytes_total", "Bytes sent.", func(p port) uint64 { return p.TxBytes }),
 	define(portDrops, "interface_dropped_packets_total", "Packets dropped. A series appears with its first drop.", itself[uint64]),
+	define(ports, "interface_faults_total", "Times that the device stopped, was reset or was removed.", func(p port) uint64 { return p.DeviceFaults }),
 	define(devices, "interface_missed_packets_total", "Packets that the device lost before the switch could take them.", func(p port) uint64 { return p.DeviceDrops }),
 	define(devices, "interface_errors_total", "Receive and transmit errors that the device reports.", func(p port) uint64 { return p.RxErrors + p.TxErrors }),
 	define(queues, "queue_received_packets_total", "Packets taken from a polled receive queue.", func(q Queue) uint64 { return q.Packets }),

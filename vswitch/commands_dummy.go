@@ -64,23 +64,5 @@ func parseFrames(args []string) (frames [][]byte, err error) {
 }
 
 func (s *Switch) setDummyState(args []string) (string, error) {
-	state, err := oneOf("up", "down")(args[len(args)-1])
-	if err != nil {
-		return "", err
-	}
-	if len(args) == 2 {
-		if _, err := s.dummy(args[0]); err != nil {
-			return "", err
-		}
-	}
-	for _, i := range s.devices {
-		if i.device.Type == datapath.Dummy && (len(args) == 1 || i.name == args[0]) {
-			if err := i.handle.SetAdminUp(state == "up"); err != nil {
-				return "", err
-			}
-			i.status.AdminUp, i.status.LinkUp = state == "up", state == "up"
-			s.deviceChanged(i)
-		}
-	}
-	return "OK\n", nil
+	return s.setAdminState(args, "dummy", func(kind datapath.PortType) bool { return kind == datapath.Dummy })
 }

@@ -112,7 +112,8 @@ func (s *Switch) openDevice(i *iface) error {
 	if status.Gone {
 		return errors.New("the device vanished as it was being configured; the port will open when it is back")
 	}
-	i.applied, i.status, i.retryGap = config, status, 0
+	i.applied, i.retryGap = config, 0
+	i.setStatus(status)
 	s.pending.opened = append(s.pending.opened, id)
 	return nil
 }
@@ -130,7 +131,7 @@ func (s *Switch) closeDevice(i *iface) {
 func (s *Switch) takeDeviceChanges() {
 	for id, status := range s.Forwarder.TakeChanges() {
 		if i := s.devices[id]; i != nil {
-			i.status = status
+			i.setStatus(status)
 			s.deviceChanged(i)
 		}
 	}

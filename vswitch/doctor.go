@@ -13,7 +13,6 @@ import (
 	"github.com/go-json-experiment/json/jsontext"
 
 	"github.com/dpdkswitchd/dpdkswitchd/hugepages"
-	"github.com/dpdkswitchd/dpdkswitchd/internal/datapath"
 	"github.com/dpdkswitchd/dpdkswitchd/ofproto"
 	"github.com/dpdkswitchd/dpdkswitchd/ovsdb"
 	"github.com/dpdkswitchd/dpdkswitchd/vswitch/doctor"
@@ -34,7 +33,7 @@ func (s *Switch) examine([]string) (fmt.Stringer, error) {
 	s.snapshot.examineSettings(r)
 	s.examineFlowSources(r)
 	for _, name := range inNaturalOrder(s.interfaces) {
-		if !slices.Contains(explained, name) {
+		if examineNIC(r, s.interfaces[name]); !slices.Contains(explained, name) {
 			s.examineInterface(r, s.interfaces[name])
 		}
 	}
@@ -55,7 +54,7 @@ func (s *Switch) describeHost() (*doctor.Host, error) {
 	}
 	workers, err := s.Forwarder.Workers()
 	for _, w := range workers {
-		if w.Number != datapath.KernelWorker {
+		if w.IsPMD() {
 			host.PMDs = append(host.PMDs, w.Core)
 		}
 	}

@@ -21,6 +21,7 @@ type iface struct {
 	applied datapath.PortConfig // what the device was last asked for
 	refusal error               // why the open device kept its earlier settings
 	status  datapath.PortStatus
+	faults  datapath.Faults // of all the devices that it has had
 	share   share
 
 	ofport     uint16 // zero while it is not in its bridge

@@ -76,10 +76,9 @@ func init() {
 		"pmd-rxq-assign", "pmd-auto-lb-load-threshold", "pmd-auto-lb-improvement-threshold")
 	moot(bridgeConfig, "there is no in-band control", "disable-in-band", "in-band-queue")
 	moot(interfaceOptions, "a full guest queue is never waited for", "tx-retries-max")
-	moot(interfaceOptions, "links are polled", "dpdk-lsc-interrupt")
 
 	unimplemented(switchConfig, "hw-offload", "n-offload-threads", "tc-policy", "offload-rebalance", "enable-statistics")
-	unimplemented(interfaceOptions, "dpdk-vf-mac", "rx-steering", "vhost-max-queue-pairs", "xdp-mode", "use-need-wakeup",
+	unimplemented(interfaceOptions, "vhost-max-queue-pairs", "xdp-mode", "use-need-wakeup",
 		"pcap", "rxq_pcap", "tx_pcap", "stream", "pstream", "ifindex", "numa_id")
 	fixed(interfaceConfig, "tx-steering", "thread")
 	fixed(interfaceConfig, "emc-enable", "true")

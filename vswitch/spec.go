@@ -93,6 +93,7 @@ func (s *snapshot) deviceConfig(spec *interfaceSpec, driver datapath.PortType, r
 		config.RxQueues = keyRxQueues.of(r)
 		config.RxDescriptors, config.TxDescriptors = keyRxDescriptors.of(r), keyTxDescriptors.of(r)
 		config.FlowControl = datapath.FlowControl{Rx: keyRxPause.of(r), Tx: keyTxPause.of(r), Autoneg: keyPauseAutoneg.of(r)}
+		configureNIC(r, &config)
 	case datapath.VhostUserClient:
 		config.SocketPath = keyVhostPath.of(r)
 	case datapath.VhostUser:

@@ -22,8 +22,9 @@ type InterfaceState struct {
 	ofproto.PortCounters
 	// DeviceDrops counts frames that the device lost before a worker could
 	// take them. It is as old as the statistics column.
-	DeviceDrops uint64
-	Drops       Drops
+	DeviceDrops  uint64
+	DeviceFaults uint64
+	Drops        Drops
 }
 
 // Drops counts dropped packets by the name of the reason, leaving out those that never occurred.
@@ -58,7 +59,7 @@ func (s *Switch) State() State {
 	for _, i := range s.interfaces {
 		state := InterfaceState{
 			Name: i.name, Bridge: i.bridge, Type: i.kind, Options: i.row.TextMap("options"), OFPort: i.ofport, Error: errorText(i.failure),
-			LinkUp: i.ofport != 0 && i.status.LinkUp, LinkResets: i.status.LinkResets, MTU: i.status.MTU,
+			LinkUp: i.ofport != 0 && i.status.LinkUp, LinkResets: i.status.LinkResets, MTU: i.status.MTU, DeviceFaults: i.faults.Count,
 		}
 		if i.handle != nil {
 			counted := s.Forwarder.PortCounters(i.handle.id)

@@ -23,6 +23,7 @@ type benchFlags struct {
 	bench.Options
 	list       bool
 	json, html string
+	nics, eal  string
 }
 
 func init() {
@@ -31,8 +32,9 @@ func init() {
 		Use:   "bench [WORKLOAD... | all]",
 		Short: "Measure a private switch, alone or beside OVS-DPDK",
 		Long: "Start a private switch and measure it: with no arguments, on a short standard set of workloads.\n" +
-			"It touches no running switch and no NIC, but keeps two cores busy.",
-		Example: "  dpdkswitchd bench\n  dpdkswitchd bench all --ovs --runs 3 --html report.html",
+			"It touches no running switch and no NIC, but keeps two cores busy.\n" +
+			"With --nic it tries two ports that a cable joins instead: every offload, MTU and queue count, and their rates.",
+		Example: "  dpdkswitchd bench\n  dpdkswitchd bench all --ovs --runs 3 --html report.html\n  dpdkswitchd bench --nic 0000:01:00.0,0000:01:00.1 >report.txt",
 		RunE:    f.run,
 	}
 	flags := cmd.Flags()
@@ -42,6 +44,11 @@ func init() {
 	flags.DurationVar(&f.Window, "window", time.Second, "how long each measurement lasts")
 	flags.StringVar(&f.json, "json", "", "also write the results to this `file` as JSON; - prints them in place of the table")
 	flags.StringVar(&f.html, "html", "", "also write this `file`, one page with plots")
+	flags.StringVar(&f.nics, "nic", "", "try these two `devices`, as A,B, which no running switch may have")
+	flags.StringVar(&f.eal, "eal", "", "with --nic, further EAL `arguments`, as in other_config:dpdk-extra")
+	for _, name := range []string{"list", "ovs", "runs", "html"} {
+		cmd.MarkFlagsMutuallyExclusive("nic", name)
+	}
 	root.AddCommand(cmd)
 }
 
@@ -52,6 +59,16 @@ func (f *benchFlags) run(cmd *cobra.Command, names []string) (err error) {
 	if f.Runs < 1 || f.Window < 10*time.Millisecond || f.Window > time.Minute {
 		return errors.New("--runs must be at least 1, and --window 10ms to 1m")
 	}
+	ctx, stop := signal.NotifyContext(cmd.Context(), syscall.SIGTERM, syscall.SIGINT)
+	defer stop()
+	switch {
+	case f.nics != "" && len(names) > 0:
+		return errors.New("--nic takes no workloads; join its two devices with a comma")
+	case f.nics != "":
+		return f.runNICs(ctx, cmd.OutOrStdout())
+	case f.eal != "":
+		return errors.New("--eal goes only with --nic")
+	}
 	if f.Workloads, err = bench.Select(names...); err != nil {
 		return err
 	}
@@ -59,26 +76,28 @@ func (f *benchFlags) run(cmd *cobra.Command, names []string) (err error) {
 		return err
 	}
 	f.Version, f.Progress = version(), showProgress
-	ctx, stop := signal.NotifyContext(cmd.Context(), syscall.SIGTERM, syscall.SIGINT)
-	defer stop()
 	report, err := bench.Run(ctx, f.Options)
 	if err != nil {
 		return err
 	}
+	err = f.publish(cmd.OutOrStdout(), report, report.WriteTable)
+	for _, failure := range report.Failures() {
+		err = errors.Join(err, errors.New(failure))
+	}
+	return errors.Join(err, writeReport(f.html, report.WriteHTML))
+}
+
+// publish prints a report, and writes it as JSON where --json says.
+func (f *benchFlags) publish(out io.Writer, report any, asText func(io.Writer) error) error {
 	asJSON := func(out io.Writer) error {
 		encoder := json.NewEncoder(out)
 		encoder.SetIndent("", "  ")
 		return encoder.Encode(report)
 	}
 	if f.json == "-" {
-		err = asJSON(cmd.OutOrStdout())
-	} else {
-		err = errors.Join(report.WriteTable(cmd.OutOrStdout()), writeReport(f.json, asJSON))
+		return asJSON(out)
 	}
-	for _, failure := range report.Failures() {
-		err = errors.Join(err, errors.New(failure))
-	}
-	return errors.Join(err, writeReport(f.html, report.WriteHTML))
+	return errors.Join(asText(out), writeReport(f.json, asJSON))
 }
 
 func writeReport(path string, write func(io.Writer) error) error {

@@ -80,6 +80,7 @@ func decapsulate(kind flow.TunnelType, pkt *flow.Packet) bool {
 	}
 	pkt.TunFlags.Set(flags | more)
 	end := int(b.Layers.L4) + len(segment)
+	b.ForgetVerdict()
 	b.SetLen(end)
 	b.Pull(end - len(inner))
 	return true

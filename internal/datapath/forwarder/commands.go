@@ -98,7 +98,7 @@ func (c *commands) sync() {
 		if n, _ := unix.Poll([]unix.PollFd{{Fd: int32(bell.FD), Events: unix.POLLIN}}, checkEvery); n > 0 {
 			bell.Drain()
 		} else if time.Now().After(deadline) {
-			c.session.kill()
+			c.session.kill("a worker read no command for " + patience.String())
 		}
 	}
 }

@@ -173,7 +173,7 @@ func (f *flows) AnswerOnce(ticket datapath.Ticket, actions []datapath.Action) {
 	p, err := f.programs.acquire(actions)
 	if err != nil {
 		if p, err = f.programs.acquire([]datapath.Action{datapath.Drop{Reason: datapath.DropTooManyActions}}); err != nil {
-			f.session.kill() // with no room even for that, the packet would block the queue for good
+			f.session.kill("its room for actions is used up") // with no room even for that, the packet would block the queue for good
 			return
 		}
 	}

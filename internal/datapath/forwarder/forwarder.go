@@ -209,7 +209,11 @@ func (f *Forwarder) revive(dead *session) {
 	if f.current.Load() != dead || f.isStopped() {
 		return
 	}
-	f.options.Log.Error("the forwarder died; starting another", zap.Int("pid", dead.process.Pid))
+	if reason := dead.killedFor.Load(); reason != nil {
+		f.options.Log.Error("killed the forwarder; starting another", zap.Int("pid", dead.process.Pid), zap.String("reason", *reason))
+	} else {
+		f.options.Log.Error("the forwarder died; starting another", zap.Int("pid", dead.process.Pid))
+	}
 	if err := f.replace(); err != nil {
 		f.options.Log.Error("cannot replace the forwarder", zap.Error(err))
 	}

@@ -2,7 +2,6 @@ package forwarder
 
 import (
 	"context"
-	"time"
 
 	"github.com/dpdkswitchd/dpdkswitchd/internal/datapath"
 )
@@ -10,7 +9,7 @@ import (
 // CallLinks calls the forwarder's link part. That waits for no change of a port.
 func (f *Forwarder) CallLinks(method string, argument, reply any) error {
 	s := f.current.Load()
-	defer time.AfterFunc(patience, s.kill).Stop()
+	defer s.killUnless("answer a call about links").Stop()
 	return s.client.Call(datapath.LinkService+"."+method, argument, reply)
 }
 

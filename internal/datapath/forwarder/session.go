@@ -33,12 +33,13 @@ func (otherVersion) Error() string { return "the forwarder is of another version
 // session is the connection to one forwarder process. Its memory stays mapped
 // for as long as the session is reachable.
 type session struct {
-	memory  *datapath.Memory
-	client  *rpc.Client
-	process *os.Process
-	poll    *os.File // the poll bell, for the runtime's poller
-	dead    atomic.Bool
-	exited  chan struct{}
+	memory    *datapath.Memory
+	client    *rpc.Client
+	process   *os.Process
+	poll      *os.File // the poll bell, for the runtime's poller
+	dead      atomic.Bool
+	killedFor atomic.Pointer[string]
+	exited    chan struct{}
 }
 
 // spawn starts a forwarder and meets it.
@@ -154,7 +155,7 @@ func (s *session) follow(pid int) (err error) {
 
 // call makes a remote call. A forwarder that does not answer is killed, and so replaced.
 func (s *session) call(method string, argument, reply any) error {
-	defer time.AfterFunc(patience, s.kill).Stop()
+	defer s.killUnless("answer the call " + method).Stop()
 	return s.await(method, argument, reply)
 }
 
@@ -167,10 +168,19 @@ func (s *session) await(method string, argument, reply any) error {
 	return fmt.Errorf("%w: %w", errDied, err)
 }
 
-func (s *session) kill() { _ = s.process.Kill() } // it may be gone already
+// kill keeps the first reason for the log.
+func (s *session) kill(reason string) {
+	s.killedFor.CompareAndSwap(nil, &reason)
+	_ = s.process.Kill() // it may be gone already
+}
+
+// killUnless kills the forwarder unless the timer is stopped in time.
+func (s *session) killUnless(task string) *time.Timer {
+	return time.AfterFunc(patience, func() { s.kill(fmt.Sprintf("it did not %s within %v", task, patience)) })
+}
 
 func (s *session) awaitExit() {
-	defer time.AfterFunc(patience, s.kill).Stop()
+	defer s.killUnless("end").Stop()
 	<-s.exited
 }
 

@@ -152,7 +152,7 @@ func (w *Worker) trackRun(r *Request, packets []*flow.Packet, first int, verdict
 }
 
 // verified reports whether a packet's checksums need no check: because they are
-// yet to be computed, or because the tracker has accepted the packet before.
+// yet to be computed, a NIC has checked them, or the tracker has accepted the packet before.
 func verified(b *packet.Buffer, k *flow.Key) bool {
-	return b.Offloaded() || k.CTState[1]&(flow.CTTracked|flow.CTInvalid) == flow.CTTracked
+	return b.Offloaded() || b.Vouched() || k.CTState[1]&(flow.CTTracked|flow.CTInvalid) == flow.CTTracked
 }
