@@ -87,11 +87,22 @@ func TestLinuxKeepsAConnectionThatAKeepalivePickedUp(t *testing.T) {
 }
 
 func TestLinuxKeepsAConnectionThatARetransmissionPickedUp(t *testing.T) {
-	s, client, _ := strictFirewall(t)
+	s, client, server := strictFirewall(t)
+	client.IP("route", "change", "10.0.0.0/24", "dev", "eth0", "initcwnd", "200", "congctl", "reno")
+	server.Sysctl("net/ipv4/tcp_rmem", "4096 2000000 6000000")
+	client.Sysctl("net/ipv4/tcp_wmem", "4096 2000000 6000000")
 	conn := dialGreeting(client, "10.0.0.2:80", 0)
-	// The server gets several segments, and the client none of their acknowledgements.
+	sent := patterned(150_000)
+	for range 10 { // which opens the windows
+		if _, err := conn.Write(sent); err != nil {
+			t.Fatal(err)
+		}
+		if _, err := io.ReadFull(conn, sent); err != nil {
+			t.Fatal(err)
+		}
+	}
+	// The server gets many segments, and the client none of their acknowledgements.
 	s.AddFlows("br0", "priority=50000,tcp,in_port=2,actions=drop")
-	sent := patterned(8000)
 	if _, err := conn.Write(sent); err != nil {
 		t.Fatal(err)
 	}

@@ -79,18 +79,13 @@ func (s status) withHelper(h Helper) status { return s&^settledBoth | status(h)<
 // answer keeps such a connection, or a client that keeps trying would never leave a dead backend.
 func (s status) onTrial() bool { return s&(flow.CTEstablished|flow.CTDstNAT) == flow.CTDstNAT }
 
-func (s status) phase() phase {
-	return phase{[2]TCPState{TCPState(s >> phaseShift), TCPState(s >> (phaseShift + 8))}, phaseFlags(s >> (phaseShift + 16))}
-}
-
-func (s status) withPhase(p phase) status {
-	return s&(1<<phaseShift-1) | (status(p.states[original])|status(p.states[reply])<<8|status(p.flags)<<16)<<phaseShift
-}
+func (s status) phase() phase             { return phase(s >> phaseShift) }
+func (s status) withPhase(p phase) status { return s&(1<<phaseShift-1) | status(p)<<phaseShift }
 
 // withTCP sets the phase, and all that follows from it.
 func (s status) withTCP(p phase) status {
 	timeout := p.timeout()
-	return s.withPhase(p).withTimeout(timeout, when(timeout == TCPEstablished && p.flags&unsettling == 0, settledBoth))
+	return s.withPhase(p).withTimeout(timeout, when(timeout == TCPEstablished && !p.is(unsettling), settledBoth))
 }
 
 // withTimeout also says which directions have settled. With a helper none does,

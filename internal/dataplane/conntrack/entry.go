@@ -62,7 +62,7 @@ func (t *Table) describe(e *Entry, s slot, of class, now tick) {
 	e.Reply.SrcPort, e.Reply.DstPort = back.port[src], back.port[dst]
 	if of.isTCP() {
 		for d, from := range t.streams[s].senders {
-			e.TCP[d] = TCPEnd{State: c.status.phase().states[d], Scales: from.offered, Scale: from.scale}
+			e.TCP[d] = TCPEnd{State: c.status.phase().state(direction(d)), Scales: from.offered, Scale: from.scale}
 		}
 	}
 }

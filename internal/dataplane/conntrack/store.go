@@ -282,7 +282,7 @@ func (t *Table) storeWindows(s slot, now tick) {
 	const rest = 2 // seconds, so that its next packet is sure to change the stored time
 	c, st := &t.connections[s], &t.store
 	second := c.seen.second()
-	if status := c.loadStatus(); int32(now.second()-second) < rest || status.timeout() != TCPEstablished || status.phase().flags&unsettling != 0 ||
+	if status := c.loadStatus(); int32(now.second()-second) < rest || status.timeout() != TCPEstablished || status.phase().is(unsettling) ||
 		!st.has(s, partBase) || !st.has(s, partStream) {
 		return
 	}

@@ -155,10 +155,10 @@ func (t *Table) stateOf(s slot, of class) storedState {
 	phase := status.phase()
 	for d := range t.streams[s].senders {
 		from := &t.streams[s].senders[d]
-		state |= (storedState(phase.states[d]) | storedState(from.scale)<<3 | when[storedState](from.offered, 1<<7)) << (storedEndsAt + 8*d)
+		state |= (storedState(phase.state(direction(d))) | storedState(from.scale)<<3 | when[storedState](from.offered, 1<<7)) << (storedEndsAt + 8*d)
 	}
-	return state | when(phase.flags&midstream != 0, storedMidstream) | when(phase.flags&crossed != 0, storedCrossed) |
-		when(phase.flags&doubted != 0, storedDoubted)
+	return state | when(phase.is(midstream), storedMidstream) | when(phase.is(crossed), storedCrossed) |
+		when(phase.is(doubted), storedDoubted)
 }
 
 func when[T ~uint8 | ~uint32 | ~uint64](set bool, flag T) T {
@@ -254,12 +254,12 @@ func (t *Table) decode(s slot, m *image, state storedState) class {
 // decode leaves the windows to be learnt again.
 func (s *stream) decode(state storedState, a *annex) (p phase, possible bool) {
 	*s = stream{}
-	p.flags = unsure | when(state&storedMidstream != 0, midstream) | when(state&storedCrossed != 0, crossed) |
+	p = unsure | when(state&storedMidstream != 0, midstream) | when(state&storedCrossed != 0, crossed) |
 		when(state&storedDoubted != 0, doubted)
 	for d, numbers := range a.numbers {
 		end := uint8(state >> (storedEndsAt + 8*d))
-		p.states[d], s.senders[d].scale, s.senders[d].offered = TCPState(end&7), min(end>>3&15, maxScale), end>>7 != 0
+		p, s.senders[d].scale, s.senders[d].offered = p.with(direction(d), TCPState(end&7)), min(end>>3&15, maxScale), end>>7 != 0
 		s.shifts[d] = shift{at: numbers[0], before: int32(numbers[1]), since: int32(numbers[2])}
 	}
-	return p, max(p.states[original], p.states[reply]) <= Reset
+	return p, max(p.state(original), p.state(reply)) <= Reset
 }

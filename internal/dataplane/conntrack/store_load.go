@@ -267,17 +267,13 @@ func (t *Table) recallWindows(s slot, w *storedWindows) {
 		from.end, from.granted, from.maxWindow, from.granting = end[0], end[1], end[2], true
 	}
 	c := &t.connections[s]
-	phase := c.status.phase()
-	phase.flags &^= unsure
-	c.status = c.status.withTCP(phase)
+	c.status = c.status.withTCP(c.status.phase() &^ unsure)
 }
 
 func (t *Table) forgetWindows(s slot) {
 	senders, c := &t.streams[s].senders, &t.connections[s]
 	senders[original].granting, senders[reply].granting = false, false
-	phase := c.status.phase()
-	phase.flags |= unsure
-	c.status = c.status.withTCP(phase)
+	c.status = c.status.withTCP(c.status.phase() | unsure)
 }
 
 // publishBatch returns how many of the batch had a tuple of another connection.

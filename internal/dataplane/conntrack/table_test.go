@@ -162,6 +162,7 @@ func BenchmarkEstablished(b *testing.B) {
 					r.worker.Track(&test.open, out.burst(n))
 					r.worker.Track(&look, back.burst(n))
 				}
+				r.wait(0)
 				b.ResetTimer()
 				for n := 0; n < b.N; n += 32 {
 					if burst := out.burst(n * 7919 & (count - 1)); test.name != "baseline" {
@@ -220,5 +221,27 @@ func BenchmarkFill(b *testing.B) {
 				table.Close()
 			}
 		})
+	}
+}
+
+// BenchmarkShortTCP is the time of one packet in connections of eight, whose tuples come round again.
+func BenchmarkShortTCP(b *testing.B) {
+	r, _ := newStoredRig(b)
+	r.worker.Pin()
+	out, back := bench4, bench4.back()
+	var life []*crowd
+	for i, frame := range [][]byte{
+		out.tcp("S", 0, 0, ""), back.tcp("SA", 0, 1, ""), out.tcp("A", 1, 1, ""), back.tcp("A", 1, 1, "x"),
+		out.tcp("A", 1, 2, ""), back.tcp("FA", 2, 1, ""), out.tcp("FA", 1, 3, ""), back.tcp("A", 3, 2, ""),
+	} {
+		life = append(life, newCrowd(frame, i%2 == 0))
+	}
+	b.ResetTimer()
+	for n := 0; n < b.N; n += 32 {
+		step := n / 256 % len(life)
+		burst := life[step].burst(n/2048%16*256 + n%256)
+		if r.worker.Track(&look, burst); step == 0 {
+			r.worker.Track(&commit, burst)
+		}
 	}
 }

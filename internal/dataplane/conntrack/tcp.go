@@ -17,23 +17,24 @@ const (
 	Reset                // either end has sent a reset
 )
 
-// phase is how far a TCP connection has come. It is a part of the status, so it changes in one step.
-type phase struct {
-	states [2]TCPState
-	flags  phaseFlags
-}
-
-type phaseFlags uint8
+// phase is how far a TCP connection has come: a byte for the TCPState of each end,
+// and flags. It is a part of the status, so it changes in one step.
+type phase uint32
 
 const (
-	midstream  phaseFlags = 1 << iota // the handshake was not seen
-	crossed                           // both ends sent a bare SYN
-	unsure                            // the windows are unknown, until the two ends are seen to agree
-	challenged                        // the client has sent a SYN, which may begin another connection
-	doubted                           // and another, with nothing in between
+	midstream  phase = 1 << (16 + iota) // the handshake was not seen
+	crossed                             // both ends sent a bare SYN
+	unsure                              // the windows are unknown, until the two ends are seen to agree
+	challenged                          // the client has sent a SYN, which may begin another connection
+	doubted                             // and another, with nothing in between
 
 	unsettling = unsure | challenged | doubted
 )
+
+func (p phase) state(d direction) TCPState { return TCPState(p >> (d & 1 * 8)) }
+func (p phase) is(flags phase) bool        { return p&flags != 0 }
+
+func (p phase) with(d direction, s TCPState) phase { return p&^(0xff<<(d&1*8)) | phase(s)<<(d&1*8) }
 
 // sender is what the packets of one direction have shown. They store it without a
 // lock: one worker normally sees a whole direction, and a lost update counts as a
@@ -118,7 +119,7 @@ type conversation struct {
 
 // open starts a conversation with its first segment.
 func (c *conversation) open(segment tcpSegment) {
-	*c.stream, c.phase = stream{}, phase{flags: when(segment.control()&tcpSYN == 0, midstream|unsure)}
+	*c.stream, c.phase = stream{}, when(segment.control()&tcpSYN == 0, midstream|unsure)
 	c.introduce(segment, original)
 	c.advance(segment, original, segment.ack())
 }
@@ -126,12 +127,12 @@ func (c *conversation) open(segment tcpSegment) {
 // introduce takes the first segment of a direction.
 func (c *conversation) introduce(segment tcpSegment, d direction) {
 	from, to := &c.senders[d], &c.senders[d.other()]
-	*from, c.states[d] = sender{end: segment.end(), maxWindow: max(segment.window(), 1)}, SynSent
-	if c.flags&midstream != 0 || segment.control()&tcpSYN == 0 {
+	*from, c.phase = sender{end: segment.end(), maxWindow: max(segment.window(), 1)}, c.with(d, SynSent)
+	if c.is(midstream) || segment.control()&tcpSYN == 0 {
 		from.scale = maxScale // unknown, so assume the most
 		return
 	}
-	if from.scaling = scalingOf(segment); c.states[d.other()] != Silent && (!from.offered || !to.offered) {
+	if from.scaling = scalingOf(segment); c.state(d.other()) != Silent && (!from.offered || !to.offered) {
 		from.scale, to.scale = 0, 0
 	}
 }
@@ -141,21 +142,21 @@ func answers(ack, end uint32) bool { return !after(ack, end) && !after(end-ackSl
 
 // update checks and records any segment.
 func (c *conversation) update(segment tcpSegment, d direction, check bool) outcome {
-	to, own, peers := &c.senders[d.other()], c.states[d], c.states[d.other()]
+	to, own, peers := &c.senders[d.other()], c.state(d), c.state(d.other())
 	control, ack := segment.control(), c.shifts[d.other()].undo(segment.ack())
 	if control&tcpACK == 0 || control&tcpRST != 0 && ack == 0 {
 		ack = to.end // it acknowledges nothing
 	}
-	check = check && c.flags&unsure == 0
+	check = check && !c.is(unsure)
 	switch {
 	case control == tcpSYN && own >= Closing && peers >= Closing:
 		return reopened
 	case control == tcpSYN && d == original:
 		c.retry(segment)
 		return retried
-	case control == tcpSYN && (c.flags&midstream != 0 || own != Silent && (c.flags&unsure != 0 || check && !c.plausible(segment, d, ack))):
+	case control == tcpSYN && (c.is(midstream) || own != Silent && (c.is(unsure) || check && !c.plausible(segment, d, ack))):
 		return contested
-	case control == tcpSYN|tcpACK && d == reply && c.flags&challenged != 0 && answers(segment.ack(), c.challenge):
+	case control == tcpSYN|tcpACK && d == reply && c.is(challenged) && answers(segment.ack(), c.challenge):
 		ack = segment.ack()
 		c.restart(segment)
 	case peers == Silent:
@@ -168,14 +169,14 @@ func (c *conversation) update(segment tcpSegment, d direction, check bool) outco
 			}
 			return rejected
 		}
-		c.flags |= when(control == tcpSYN, crossed)
+		c.phase |= when(control == tcpSYN, crossed)
 		c.introduce(segment, d)
 	case control == tcpSYN|tcpACK && own == SynSent && ack == to.end:
 		c.introduce(segment, d) // a server that kept no state answers each SYN anew
 	case check && !c.plausible(segment, d, ack):
 		return rejected
 	}
-	c.flags &^= challenged | doubted
+	c.phase &^= challenged | doubted
 	c.advance(segment, d, ack)
 	return accepted
 }
@@ -184,13 +185,13 @@ func (c *conversation) update(segment tcpSegment, d direction, check bool) outco
 // port. Anyone could have sent it, so the server decides: it accepts a new
 // connection, or it answers for the old one (RFC 9293, 3.5.1).
 func (c *conversation) retry(syn tcpSegment) {
-	if c.states[reply] == Silent {
+	if c.state(reply) == Silent {
 		c.open(syn)
 		return
 	}
 	offer := scalingOf(syn)
 	c.challenge, c.senders[original].nextScale = syn.end(), when(offer.offered, offer.scale+1)
-	c.flags |= challenged | when(c.flags&challenged != 0, doubted)
+	c.phase |= challenged | when(c.is(challenged), doubted)
 }
 
 // restart begins anew, with the SYN that challenged the connection and the server's answer.
@@ -199,7 +200,7 @@ func (c *conversation) restart(answer tcpSegment) {
 	if next := c.senders[original].nextScale; next != 0 {
 		client.scaling = scaling{next - 1, true}
 	}
-	*c.stream, c.phase = stream{senders: [2]sender{original: client}}, phase{states: [2]TCPState{original: SynSent}}
+	*c.stream, c.phase = stream{senders: [2]sender{original: client}}, phase(0).with(original, SynSent)
 	c.introduce(answer, reply)
 }
 
@@ -213,7 +214,7 @@ func (c *conversation) plausible(segment tcpSegment, d direction, ack uint32) bo
 		to.end = ack
 	}
 	var slack uint32
-	if segment.control()&tcpRST == 0 && c.states != [2]TCPState{Established, Established} {
+	if segment.control()&tcpRST == 0 && (c.state(original) != Established || c.state(reply) != Established) {
 		slack = ackSlack
 	}
 	return inWindow(from, &to, segment.seq(), segment.end(), ack, slack)
@@ -221,10 +222,10 @@ func (c *conversation) plausible(segment tcpSegment, d direction, ack uint32) bo
 
 // advance records an accepted segment, and moves both ends on.
 func (c *conversation) advance(segment tcpSegment, d direction, ack uint32) {
-	from, to, own, peers := &c.senders[d], &c.senders[d.other()], &c.states[d], &c.states[d.other()]
+	from, to, own, peers := &c.senders[d], &c.senders[d.other()], c.state(d), c.state(d.other())
 	control, window := segment.control(), segment.window()
 	if control&tcpRST != 0 {
-		*own, *peers = Reset, Reset
+		c.phase = c.with(original, Reset).with(reply, Reset)
 		return
 	}
 	if control&tcpACK == 0 {
@@ -233,14 +234,14 @@ func (c *conversation) advance(segment tcpSegment, d direction, ack uint32) {
 	if control&tcpSYN == 0 {
 		window <<= from.scale
 	}
-	if !from.granting || c.flags&unsure != 0 {
+	if !from.granting || c.is(unsure) {
 		from.granted, from.granting = ack, true
 	}
-	if c.flags&unsure != 0 {
+	if c.is(unsure) {
 		from.end, from.maxWindow = segment.end(), max(from.maxWindow, window, unseenWindow)
 		if to.granting && near(ack, to.end, from.maxWindow) && near(segment.seq(), to.granted, to.maxWindow+unseenWindow) {
-			c.flags &^= unsure
-			*own = max(*own, when(control&tcpSYN == 0, Established))
+			c.phase &^= unsure
+			own = max(own, when(control&tcpSYN == 0, Established))
 		}
 	}
 	from.record(segment.end(), ack, window)
@@ -248,19 +249,20 @@ func (c *conversation) advance(segment tcpSegment, d direction, ack uint32) {
 		to.end = ack
 	}
 	if control&tcpFIN != 0 {
-		*own = max(*own, Closing)
+		own = max(own, Closing)
 	}
-	if *peers == SynSent || *peers == Closing && !after(to.end, ack) {
-		*peers++
+	if peers == SynSent || peers == Closing && !after(to.end, ack) {
+		peers++
 	}
+	c.phase = c.with(d, own).with(d.other(), peers)
 }
 
 // timeout names the state of the whole connection.
 func (p phase) timeout() Timeout {
-	switch behind, ahead := min(p.states[original], p.states[reply]), max(p.states[original], p.states[reply]); {
+	switch behind, ahead := min(p.state(original), p.state(reply)), max(p.state(original), p.state(reply)); {
 	case ahead == Reset:
 		return TCPClose
-	case p.flags&doubted != 0 && behind >= Established:
+	case p.is(doubted) && behind >= Established:
 		return TCPSynSent
 	case behind == FinWait2:
 		return TCPTimeWait
@@ -272,11 +274,11 @@ func (p phase) timeout() Timeout {
 		return TCPFinWait
 	case behind == Established:
 		return TCPEstablished
-	case p.flags&midstream != 0:
+	case p.is(midstream):
 		return TCPUnacknowledged
 	case behind == Silent:
 		return TCPSynSent
-	case p.flags&crossed != 0:
+	case p.is(crossed):
 		return TCPSynSent2
 	}
 	return TCPSynRecv

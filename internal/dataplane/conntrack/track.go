@@ -18,7 +18,8 @@ type visit struct {
 
 	datagram
 	buffer   *packet.Buffer // nil for a datagram that was reassembled
-	screened bool           // its checksums are known to be right
+	screened bool           // it is plain IPv4 TCP or UDP, and its checksums are right
+	guess    slot           // at its connection, if it is screened
 	quoted   datagram       // by a complaint
 	tuple    tuple          // for a complaint, the reverse of the quoted packet's
 	role     role
@@ -105,6 +106,14 @@ func (v *visit) sensible() bool {
 
 func (v *visit) lookUp() {
 	v.again = false
+	if c := &v.connections[v.guess]; v.screened && c.class() == v.class {
+		addrs, ports := v.key.Words()[flow.WordIPv4], uint32(v.key.Words()[flow.WordL4])
+		d := when(c.addrs[original] != addrs, reply)
+		if c.addrs[d&1] == addrs && c.ports[d&1] == ports && !v.timedOut(c, v.class.zone(), v.now) {
+			v.slot, v.direction = v.guess, d
+			return
+		}
+	}
 	if v.key.CTState.Get()&translated != 0 && v.key.CTZone.Get() == v.request.Zone {
 		back := v.tuple.reversed()
 		if s, d := v.worker.occupant(&back, v.now); s != 0 {
@@ -202,7 +211,7 @@ func (v *visit) stepTCP(s status) (status, outcome) {
 	if s&settledBoth != 0 && segment.control() == tcpACK && conversation.carry(segment, v.direction, check) {
 		return s, accepted
 	}
-	shifted := conversation.shifts != [2]shift{}
+	shifted := s.helper() == FTP && conversation.shifts != [2]shift{}
 	result := conversation.update(segment, v.direction, check)
 	if shifted && conversation.shifts == [2]shift{} {
 		v.worker.storeAgain(v.slot, v.class)

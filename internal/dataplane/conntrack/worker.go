@@ -141,6 +141,7 @@ func (w *Worker) trackRun(r *Request, packets []*flow.Packet, first int, verdict
 			v := &w.visit
 			v.request, v.key, v.buffer = r, &p.Key, p.Buf
 			v.screened = w.suspect>>i&1 == 0 && (p.IPProto == packet.ProtoTCP || p.IPProto == packet.ProtoUDP)
+			v.guess = slot(w.shortcut.offsets[i%MaxBurst] / lineSize)
 			switch v.track(p.Buf.Bytes()[p.Buf.Layers.L3:], ethType == packet.EthIPv6) {
 			case Full:
 				verdicts.Full |= 1 << i
