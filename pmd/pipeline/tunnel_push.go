@@ -22,7 +22,9 @@ const (
 func (p *Pipeline) pushTunnel(templates operands[datapath.TunnelTemplate], group []*flow.Packet) []*flow.Packet {
 	var hashes [MaxBurst]uint32
 	common := templates.of(group[0])
-	group = p.makeRoom(common, group)
+	if group = p.makeRoom(common, group); len(group) == 0 {
+		return nil
+	}
 	hashConnections(group, hashes[:], 0, false)
 	if common.Len > shortHeader {
 		for _, pkt := range group {
@@ -101,19 +103,28 @@ func (p *Pipeline) makeRoom(t *datapath.TunnelTemplate, group []*flow.Packet) []
 // encapsulate puts the last shortHeader bytes of the outer headers, or all, in
 // front of frames that have room, and fills in all but L4 checksums.
 func encapsulate(templates operands[datapath.TunnelTemplate], group []*flow.Packet, hashes *[MaxBurst]uint32) {
+	common := templates.of(group[0])
+	headerLen, l4, ipv6, overUDP := int(common.Len), int(common.L4), common.IPv6, common.Type.OverUDP()
 	for i, pkt := range group {
 		b, t := pkt.Buf, templates.of(pkt)
-		*(*[shortHeader]byte)(unsafe.Add(b.Data(), -shortHeader)) = *t.Tail()
-		b.Prepend(int(t.Len))
-		l3, l3Len, l4Len := unsafe.Add(b.Data(), packet.EthernetLen), b.Len()-packet.EthernetLen, b.Len()-int(t.L4)
-		if t.IPv6 {
+		inner, length := b.Data(), b.Len()+headerLen
+		// In quarters, as a longer move between two pointers would be a call.
+		to, from := (*[4][shortHeader / 4]byte)(unsafe.Add(inner, -shortHeader)), (*[4][shortHeader / 4]byte)(unsafe.Pointer(t.Tail()))
+		to[0] = from[0]
+		to[1] = from[1]
+		to[2] = from[2]
+		to[3] = from[3]
+		b.Prepend(headerLen)
+		outer := unsafe.Add(inner, -headerLen)
+		l3, l3Len, l4Len := unsafe.Add(outer, packet.EthernetLen), length-packet.EthernetLen, length-l4
+		if ipv6 {
 			(*packet.IPv6)(l3).SetPayloadLen(l4Len)
 		} else {
 			(*packet.IPv4)(l3).SetTotalLen(l3Len)
 			(*packet.IPv4)(l3).Checksum().Set(t.IPSum.AddUint16(uint16(l3Len)))
 		}
-		if t.Type.OverUDP() {
-			udp := (*[packet.UDPLen]byte)(unsafe.Add(b.Data(), t.L4))
+		if overUDP {
+			udp := (*[packet.UDPLen]byte)(unsafe.Add(outer, l4))
 			binary.BigEndian.PutUint16(udp[:], uint16(hashes[i%MaxBurst])|firstDynamicPort)
 			binary.BigEndian.PutUint32(udp[4:], uint32(l4Len)<<16)
 		}

@@ -223,6 +223,7 @@ const (
 	WordCTLabel   = Word(unsafe.Offsetof(Key{}.CTLabel) / 8)
 	WordCTTuple   = Word(unsafe.Offsetof(Key{}.CTProto) / 8)
 	WordTunID     = Word(unsafe.Offsetof(Key{}.TunID) / 8)
+	WordTunIPv4   = Word(unsafe.Offsetof(Key{}.TunIPv4Src) / 8)
 	WordTunIPv6   = Word(unsafe.Offsetof(Key{}.TunIPv6Src) / 8)
 	WordTunERSPAN = Word(unsafe.Offsetof(Key{}.TunERSPAN) / 8)
 	WordTunOpts   = Word(unsafe.Offsetof(Key{}.TunOpts) / 8)

@@ -60,8 +60,13 @@ func (p *Packet) Clear(parts Residue) {
 		} else if p.TunOptsLen != 0 {
 			clear(p.TunOpts[:p.TunOptsLen])
 		}
-		*(*[WordTunOpts - WordTunID]uint64)(words[WordTunID:]) = [WordTunOpts - WordTunID]uint64{}
+		p.clearTunnel()
 	}
+}
+
+// clearTunnel leaves the options.
+func (p *Packet) clearTunnel() {
+	*(*[WordTunOpts - WordTunID]uint64)(p.Words()[WordTunID:]) = [WordTunOpts - WordTunID]uint64{}
 }
 
 func (p *Packet) clearMetadata() {
@@ -142,6 +147,9 @@ func parse(packets []*Packet, vlans int, stale Residue) {
 			if left := p.Residue & stale &^ overwritten; left == ResidueMetadata { // as after conntrack; this spares a call
 				p.Residue &^= ResidueMetadata
 				p.clearMetadata()
+			} else if left == ResidueTunnel && p.TunOptsLen == 0 && p.Residue&ResidueOptions == 0 { // likewise after VXLAN or GRE
+				p.Residue &^= ResidueTunnel
+				p.clearTunnel()
 			} else if left != 0 {
 				p.Clear(stale &^ overwritten)
 			}
