@@ -17,7 +17,7 @@ var (
 )
 
 func configureNIC(r row, config *datapath.PortConfig) {
-	config.PollLink, config.VFMAC, config.SteerLACP = !keyLinkEvents.or(r, true), keyVFMAC.of(r), keyRxSteering.of(r) == "rss+lacp"
+	config.LinkEvents, config.VFMAC, config.SteerLACP = keyLinkEvents.of(r), keyVFMAC.of(r), keyRxSteering.of(r) == "rss+lacp"
 	config.TxOffload = map[string]datapath.OffloadMode{"on": datapath.OffloadOn, "off": datapath.OffloadOff}[keyTxOffload.of(r)]
 }
 

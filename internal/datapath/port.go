@@ -46,7 +46,7 @@ type PortConfig struct {
 	TxDescriptors int
 	FlowControl   FlowControl
 	TxOffload     OffloadMode
-	PollLink      bool // even if the device has an interrupt for it
+	LinkEvents    bool // where the device has an interrupt for them
 	SteerLACP     bool
 	VFMAC         [6]byte
 

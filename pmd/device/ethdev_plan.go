@@ -73,7 +73,7 @@ func planSetup(config datapath.PortConfig, info dpdk.PortInfo, needs Needs) (s d
 		s.Checksums, s.Segments, s.IPChecksums = info.Checksums, info.Segments, info.Segments && info.IPChecksums
 	}
 	if !isVirtual(info) {
-		s.Verdicts, s.LinkEvents = info.Verdicts && !quirks.noVerdicts, info.LinkEvents && !config.PollLink
+		s.Verdicts, s.LinkEvents = info.Verdicts && !quirks.noVerdicts, info.LinkEvents && config.LinkEvents
 	}
 	if config.VFMAC != [6]byte{} && !info.Representor {
 		return s, errors.New("the device is no representor of a virtual function; remove options:dpdk-vf-mac, or set the mac column instead")

@@ -119,7 +119,7 @@ func (h *Host) checkBinding(r *Report, nic NIC) {
 		return target[strings.LastIndex(target, "/")+1:]
 	}
 	_, absent := os.Stat(h.path("bus/pci/devices/%s", nic.Address))
-	driver, isolated := link("driver"), link("iommu_group") != ""
+	driver, isolated := link("driver"), link("iommu_group") != "" && h.read("bus/pci/devices/%s/iommu_group/name", nic.Address) != "vfio-noiommu"
 	bind := "modprobe vfio-pci && " + Command("dpdk-devbind.py", "--bind=vfio-pci", nic.Address)
 	switch {
 	case absent != nil:
