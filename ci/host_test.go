@@ -99,3 +99,51 @@ func TestRefusedSettingsShowInStatus(t *testing.T) {
 		}
 	}
 }
+
+func TestAGuestsUserGetsItsSocketAndNoOther(t *testing.T) {
+	t.Parallel()
+	s := harness.Start(t)
+	s.Run("chmod", "755", ".")
+	s.AddBridge("br0", "datapath_type=dummy")
+	s.AddPort("br0", "early", 1, "type=dpdkvhostuser")
+	opens := func(user, group int, socket string) bool {
+		_, err := s.Try("setpriv", fmt.Sprint("--reuid=", user), fmt.Sprint("--regid=", group), "--clear-groups", "socat", "-u", "/dev/null", "UNIX:"+socket)
+		return err == nil
+	}
+	check := func(when string) {
+		t.Helper()
+		for _, socket := range []string{"early", "late"} {
+			if !opens(65534, 7001, socket) || !opens(7001, 7000, socket) || opens(7001, 7001, socket) {
+				t.Errorf("%s: %s", when, s.Run("stat", "-c", "%n %u:%g %a", socket))
+			}
+		}
+		if opens(65534, 7000, "db.sock") || opens(65534, 7000, "br0.mgmt") {
+			t.Errorf("%s, the guest's user can run the switch", when)
+		}
+	}
+	s.Set("vhost-sock-owner=nobody:7000")
+	s.AddPort("br0", "late", 2, "type=dpdkvhostuser")
+	check("at first")
+	s.Run(harness.Binary(t), "restart")
+	check("after a reload")
+	replaceForwarder(s)
+	check("under a new forwarder")
+
+	s.Set("vhost-sock-owner=no-such-user")
+	expectText(t, s.Get("Open_vSwitch", ".", "statistics:refused_settings"), "vhost-sock-owner")
+	if opens(65534, 7000, "early") {
+		t.Error("the socket was not taken back")
+	}
+}
+
+func TestPMDSleepIsSetByCore(t *testing.T) {
+	t.Parallel()
+	s := harness.Start(t, "pmd-cpu-mask=3", "pmd-sleep-max=300,1:2000")
+	s.AddBridge("br0", "datapath_type=dummy")
+	s.AddDPDK("br0", "p1", 1, "net_null0,no-rx=1", "options:n_rxq=2")
+	expectText(t, s.Appctl("dpif-netdev/pmd-sleep-show"), "Default max sleep:  300 us", "core_id 0:\n  max sleep:  300 us", "core_id 1:\n  max sleep: 2000 us")
+	s.Set("pmd-sleep-max=0:500")
+	expectText(t, s.Appctl("dpif-netdev/pmd-sleep-show"), "core_id 0:\n  max sleep:  500 us", "core_id 1:\n  max sleep:  100 us")
+	s.Set("pmd-sleep-max=1:5,1:6")
+	expectText(t, s.Get("Open_vSwitch", ".", "statistics:refused_settings"), "pmd-sleep-max")
+}

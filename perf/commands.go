@@ -45,6 +45,7 @@ func (m *Monitor) Register(registry *unixctl.Registry) {
 		{Name: "dpif-netdev/pmd-rxq-show", Usage: workerUsage, MaxArgs: 3, Report: m.workerCommand(writeQueues)},
 		{Name: "dpif-netdev/pmd-stats-show", Usage: workerUsage, MaxArgs: 3, Report: m.workerCommand(writeStats)},
 		{Name: "dpif-netdev/pmd-perf-show", Usage: "[-nh] " + workerUsage, MaxArgs: 4, Report: m.showPerformance},
+		{Name: "dpif-netdev/pmd-sleep-show", Usage: workerUsage, MaxArgs: 3, Report: m.showSleep},
 		{Name: "dpif-netdev/pmd-stats-clear", Usage: workerUsage, MaxArgs: 3, Run: m.clearWorkers},
 		{Name: "netdev-dpdk/get-mempool-info", Usage: "[netdev]", MaxArgs: 1, Report: m.showPools},
 		{Name: "qos/show", Usage: "interface", MinArgs: 1, MaxArgs: 1, Report: m.showQoS},

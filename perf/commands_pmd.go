@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"github.com/dpdkswitchd/dpdkswitchd/internal/datapath"
+	"github.com/dpdkswitchd/dpdkswitchd/internal/sys/unixctl"
 	"github.com/dpdkswitchd/dpdkswitchd/vswitch"
 )
 
@@ -83,6 +84,16 @@ func writeQueues(out *text, w *Worker) {
 	for _, q := range w.Queues {
 		out.line("  port: %-16s  queue-id: %2d (enabled)   pmd usage: %2.0f %%", q.Interface, q.Queue, 100*q.Load)
 	}
+}
+
+func (m *Monitor) showSleep(args []string) (fmt.Stringer, error) {
+	workers, err := m.workerCommand(func(out *text, w *Worker) {
+		if w.IsPMD {
+			writeHeading(out, w)
+			out.line("  max sleep: %4.0f us", w.MaxSleepSeconds*1e6)
+		}
+	})(args)
+	return unixctl.Reply(fmt.Sprintf("Default max sleep: %4d us\n%v", m.Switch.PMDSleep().Microseconds(), workers), workers), err
 }
 
 // writeStats keeps the names that exporters parse. Its "cycles" are nanoseconds.

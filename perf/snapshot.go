@@ -47,10 +47,11 @@ type Snapshot struct {
 
 // Worker is a PMD, or the kernel-port worker.
 type Worker struct {
-	Number     int
-	IsPMD      bool
-	Core, Node int // of a PMD
-	Isolated   bool
+	Number          int
+	IsPMD           bool
+	Core, Node      int // of a PMD
+	Isolated        bool
+	MaxSleepSeconds float64
 	datapath.WorkerCounters
 	Queues []Queue
 }
@@ -123,7 +124,10 @@ func (m *Monitor) askForwarder(s *Snapshot) error {
 	}
 	firstPMD := max(slices.IndexFunc(workers, datapath.WorkerStatus.IsPMD), 0)
 	for _, w := range slices.Concat(workers[firstPMD:], workers[:firstPMD]) {
-		worker := Worker{Number: w.Number, IsPMD: w.IsPMD(), Core: w.Core, Node: w.Node, Isolated: w.Isolated, WorkerCounters: w.Counters}
+		worker := Worker{
+			Number: w.Number, IsPMD: w.IsPMD(), Core: w.Core, Node: w.Node, Isolated: w.Isolated,
+			MaxSleepSeconds: w.MaxSleep.Seconds(), WorkerCounters: w.Counters,
+		}
 		for _, q := range w.Queues {
 			if name, known := names[q.Port]; known {
 				worker.Queues = append(worker.Queues, Queue{name, q.Queue, q.Load, q.Packets})

@@ -17,11 +17,12 @@ var (
 	keyLcoreMask      = declare(switchConfig, "dpdk-lcore-mask", anyText)
 	keyHugepageDir    = declare(switchConfig, "dpdk-hugepage-dir", anyText)
 	keyVhostSocketDir = declare(switchConfig, "vhost-sock-dir", localDirectory)
+	keyVhostOwner     = declare(switchConfig, "vhost-sock-owner", socketOwner)
 	keyVhostIOMMU     = declare(switchConfig, "vhost-iommu-support", boolean)
 	keyVhostPostcopy  = declare(switchConfig, "vhost-postcopy-support", boolean)
 	keyPMDMask        = declare(switchConfig, "pmd-cpu-mask", cpuMask)
-	keyPMDSleepMax    = declare(switchConfig, "pmd-sleep-max", between(0, 10_000))
-	keyPMDMaxSleep    = declare(switchConfig, "pmd-maxsleep", between(0, 10_000)) // its name before Open vSwitch 3.2
+	keyPMDSleepMax    = declare(switchConfig, "pmd-sleep-max", sleepLimits)
+	keyPMDMaxSleep    = declare(switchConfig, "pmd-maxsleep", between(0, maxSleepMicroseconds)) // its name before Open vSwitch 3.2
 	keyAutoRebalance  = declare(switchConfig, "pmd-auto-lb", boolean)
 	keyRebalanceGap   = declare(switchConfig, "pmd-auto-lb-rebal-interval", between(0, 20_000))
 	keyIsolate        = declare(switchConfig, "pmd-rxq-isolate", boolean)

@@ -94,7 +94,7 @@ func (p *planner) noteChange(c ovsdb.Change) {
 	switch c.Table() {
 	case switchTable:
 		p.global = p.global || c.Old == nil || c.Touches("other_config")
-		if keyVhostSocketDir.of(c.Old) != keyVhostSocketDir.of(c.New) {
+		if keyVhostSocketDir.of(c.Old) != keyVhostSocketDir.of(c.New) || keyVhostOwner.of(c.Old) != keyVhostOwner.of(c.New) {
 			for _, bridge := range p.followAll(c.New, "bridges") {
 				p.notePorts(bridge)
 			}

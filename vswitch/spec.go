@@ -98,6 +98,7 @@ func (s *snapshot) deviceConfig(spec *interfaceSpec, driver datapath.PortType, r
 		config.SocketPath = keyVhostPath.of(r)
 	case datapath.VhostUser:
 		config.SocketPath = filepath.Join(runDir, keyVhostSocketDir.of(s.root), spec.name)
+		config.SocketOwner = keyVhostOwner.of(s.root)
 	}
 	return config
 }
@@ -166,8 +167,9 @@ func forwarderSettings(root row, presentCores []int) (datapath.Settings, error) 
 		VhostPostcopy: keyVhostPostcopy.of(root),
 	}
 	settings.StartDPDK = keyDPDKInit.or(root, "false") != "false"
-	sleep := keyPMDSleepMax.or(root, keyPMDMaxSleep.or(root, int(settings.MaxSleep.Microseconds())))
-	settings.MaxSleep = time.Duration(sleep) * time.Microsecond
+	settings.MaxSleep = time.Duration(keyPMDMaxSleep.or(root, int(settings.MaxSleep.Microseconds()))) * time.Microsecond
+	settings.CoreSleep = keyPMDSleepMax.of(root)
+	settings.MaxSleep = settings.SleepOn(anyCore)
 	settings.AutoRebalance = keyAutoRebalance.or(root, settings.AutoRebalance)
 	settings.RebalanceGap = cmp.Or(time.Duration(keyRebalanceGap.of(root))*time.Minute, settings.RebalanceGap)
 	settings.Isolate = keyIsolate.or(root, settings.Isolate)
