@@ -2,6 +2,7 @@ package resident
 
 import (
 	"cmp"
+	"math"
 	"math/rand/v2"
 	"slices"
 	"sync/atomic"
@@ -175,13 +176,22 @@ func (t *Table) groupFor(k kind, f family) *group {
 	return t.list[len(t.list)-1]
 }
 
+// Advance does a part of the next Commit, for about so many edits. It reports whether it should be called again.
+func (t *Table) Advance(edits int) (more bool, err error) {
+	defer catch(&err)
+	for _, g := range t.list {
+		edits = t.applyEdits(g, edits)
+	}
+	return edits <= 0, nil
+}
+
 // Commit makes a version with all the edits so far.
 func (t *Table) Commit() (err error) {
 	defer catch(&err)
 	var heads []groupHead
 	t.clauseGroups = 0
 	for _, g := range t.list {
-		if t.commitTries(g); g.records == 0 {
+		if t.applyEdits(g, math.MaxInt); g.records == 0 {
 			continue
 		}
 		g.commit()

@@ -17,50 +17,103 @@ type edit struct {
 	removes bool
 }
 
-// tries holds the edits of a group of prefixes until the commit, which then writes each node once.
+// tries holds the edits of a group of prefixes until they are applied together, which writes each node once.
 type tries struct {
-	pending map[[maxHashed]uint64]*[]edit // by the values under the group's mask
-	lastKey [maxHashed]uint64
-	last    *[]edit
+	pending map[exactMatch]*batch
+	lastKey exactMatch
+	last    *batch
+}
+
+// exactMatch is the values under a group's mask.
+type exactMatch [maxHashed]uint64
+
+// batch is the edits of one trie. A large one is kept by first byte, so that it can be applied in parts.
+type batch struct {
+	few  []edit
+	many *[256][]edit
+}
+
+const fewEdits = 1024
+
+func (b *batch) add(e edit) {
+	switch {
+	case b.many != nil:
+		b.many[e.byteAt(0)] = grow.Append(b.many[e.byteAt(0)], e)
+	case len(b.few) < fewEdits:
+		b.few = append(b.few, e)
+	default:
+		b.many = new([256][]edit)
+		for _, earlier := range append(b.few, e) {
+			b.add(earlier)
+		}
+		b.few = nil
+	}
+}
+
+// take returns about so many of the edits, and reports whether any may be left.
+func (b *batch) take(limit int) (edits []edit, more bool) {
+	if b.many == nil {
+		return b.few, false
+	}
+	for first := range b.many {
+		if len(edits) >= limit {
+			return edits, true
+		}
+		edits, b.many[first] = append(edits, b.many[first]...), nil
+	}
+	return edits, false
 }
 
 // editPrefix notes an edit for the trie of an exact match.
 func (g *group) editPrefix(exact match, e edit) {
-	var key [maxHashed]uint64
+	var key exactMatch
 	for i, term := range g.mask() {
 		key[i] = exact.term(term.Word).Value
 	}
 	if g.last == nil || key != g.lastKey {
 		if g.pending == nil {
-			g.pending = map[[maxHashed]uint64]*[]edit{}
+			g.pending = map[exactMatch]*batch{}
 		}
 		if g.lastKey, g.last = key, g.pending[key]; g.last == nil {
-			g.last = new([]edit)
+			g.last = new(batch)
 			g.pending[key] = g.last
 		}
 	}
-	*g.last = grow.Append(*g.last, e)
+	g.last.add(e)
 }
 
-func (t *Table) commitTries(g *group) {
-	exact := slices.Clone(g.mask())
-	for key, edits := range g.pending {
-		for i := range exact {
-			exact[i].Value = key[i]
+// applyEdits applies about so many of a group's pending edits, and returns what is left of that.
+func (t *Table) applyEdits(g *group, limit int) int {
+	for key, b := range g.pending {
+		if limit <= 0 {
+			return 0
 		}
-		var root ref
-		hash := exact.hash(exact, t.secret)
-		g.remove(hash, func(r *record) bool {
-			if slices.Equal(r.match(), exact) {
-				root = ref(r.leaf)
-			}
-			return root != 0
-		})
-		if root = t.heap.editNode(root, 0, *edits, make([]edit, len(*edits))); root != 0 {
-			g.insert(t.draft.write(Leaf(root), hash, exact, nil))
+		edits, more := b.take(limit)
+		if limit -= len(edits) + 1; !more {
+			delete(g.pending, key)
+			g.last = nil
 		}
+		t.editTrieOf(g, &key, edits)
 	}
-	g.tries = tries{}
+	return limit
+}
+
+func (t *Table) editTrieOf(g *group, key *exactMatch, edits []edit) {
+	exact := slices.Clone(g.mask())
+	for i := range exact {
+		exact[i].Value = key[i]
+	}
+	var root ref
+	hash := exact.hash(exact, t.secret)
+	g.remove(hash, func(r *record) bool {
+		if slices.Equal(r.match(), exact) {
+			root = ref(r.leaf)
+		}
+		return root != 0
+	})
+	if root = t.heap.editNode(root, 0, edits, make([]edit, len(edits))); root != 0 {
+		g.insert(t.draft.write(Leaf(root), hash, exact, nil))
+	}
 }
 
 // span is the values of a node's byte that a prefix covers.

@@ -21,6 +21,7 @@ package classifier
 
 import (
 	"iter"
+	"slices"
 
 	"github.com/dpdkswitchd/dpdkswitchd/internal/net/flow"
 	"github.com/dpdkswitchd/dpdkswitchd/internal/sys/grow"
@@ -130,6 +131,15 @@ func (c *Classifier[R]) Find(value, mask *flow.Key, priority uint16, v Version) 
 // search in footprint. It borrows key.ConjID, which must be zero.
 func (c *Classifier[R]) Lookup(key *flow.Key, v Version, footprint *Footprint) R {
 	return c.ruleOf(c.space.lookup(key, v, footprint))
+}
+
+// Kept lists the rules of all versions, and some zero values.
+func (c *Classifier[R]) Kept() []R { return slices.Clone(c.rules) }
+
+// Tie is lower for the one of two rules with one priority that a lookup would now prefer.
+func (c *Classifier[R]) Tie(rule R) uint32 {
+	t := c.space.subtableOf(rule.entry().shape)
+	return uint32(^t.priorities.highest())<<16 | uint32(uint16(t.order))
 }
 
 // All yields the rules that are not gone. The classifier must not change meanwhile.

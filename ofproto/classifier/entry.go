@@ -82,6 +82,14 @@ func (e *Entry) Mask() []Bits { return e.shape.words }
 // Values returns the masked value of each word of Mask. They must not be changed.
 func (e *Entry) Values() []uint64 { return e.values }
 
+// AppendTerms appends the rule's match.
+func (e *Entry) AppendTerms(terms []flow.Term) []flow.Term {
+	for i, bits := range e.shape.words {
+		terms = append(terms, flow.Term{Word: bits.Word, Mask: bits.Mask, Value: e.values[i]})
+	}
+	return terms
+}
+
 // Within reports whether the rule matches nothing outside the given match.
 func (e *Entry) Within(value, mask *flow.Key) bool {
 	return e.shape.covers(mask) && e.agrees(value, mask)

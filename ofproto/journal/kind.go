@@ -28,6 +28,9 @@ const (
 	kindHold        Kind = 20
 	kindUnhold      Kind = 21
 	kindRelease     Kind = 22
+	KindResident    Kind = 26
+	KindClass       Kind = 27
+	KindSlot        Kind = 28
 	KindAccounts    Kind = 29
 	kindLayout      Kind = 30
 )

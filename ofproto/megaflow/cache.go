@@ -15,6 +15,7 @@ import (
 
 	"github.com/dpdkswitchd/dpdkswitchd/internal/datapath"
 	"github.com/dpdkswitchd/dpdkswitchd/internal/net/flow"
+	"github.com/dpdkswitchd/dpdkswitchd/ofproto/residence"
 	"github.com/dpdkswitchd/dpdkswitchd/ofproto/table"
 	"github.com/dpdkswitchd/dpdkswitchd/ofproto/xlate"
 )
@@ -56,12 +57,13 @@ type Cache struct {
 	// Inbox takes what the forwarder sends up while the cache itself polls it. It passes misses on to Miss.
 	Inbox datapath.Handler
 
-	flows    datapath.Flows
-	pipeline *xlate.Datapath
-	journal  *table.Journal   // may be nil
-	tallies  datapath.Tallies // set with the journal
-	limits   Limits
-	stats    Stats
+	flows     datapath.Flows
+	pipeline  *xlate.Datapath
+	residents *residence.Keeper
+	journal   *table.Journal   // may be nil
+	tallies   datapath.Tallies // set with the journal
+	limits    Limits
+	stats     Stats
 
 	entries    store
 	rare       rareParts
@@ -102,6 +104,8 @@ type Cache struct {
 // New returns an empty cache for a forwarder that has no megaflows.
 func New(flows datapath.Flows, pipeline *xlate.Datapath) *Cache {
 	c := &Cache{Pause: func() {}, flows: flows, pipeline: pipeline, slice: defaultSlice, crew: newCrew(pipeline)}
+	forwarder, _ := flows.(residence.Forwarder)
+	c.residents = residence.New(forwarder, pipeline, host{c})
 	c.SetLimits(Limits{})
 	c.Reset(time.Time{})
 	return c
@@ -131,6 +135,7 @@ func (c *Cache) Stats() Stats {
 
 // Reset forgets every megaflow, but for what it counted, because the forwarder was replaced.
 func (c *Cache) Reset(now time.Time) {
+	c.residents.Reset(now)
 	for e := range c.entries.all() {
 		c.credit(e, now)
 		c.forget(e)

@@ -57,7 +57,7 @@ func (c *Cache) install(m match, t *trail, actions []datapath.Action, replaced d
 		c.releaseTrail(t)
 		return 0
 	}
-	if e := c.enter(id, m, t, now); m.mask.recirculated() {
+	if e := c.enter(id, m, t, now); t.named() {
 		c.nameAccounts(e)
 	}
 	return id
@@ -81,7 +81,7 @@ func (c *Cache) adopt(e *entry, result *xlate.Result) {
 	if t := c.holdTrail(old.mask, result); t != old {
 		c.leave(e)
 		e.trail = t.id
-		if c.join(e); t.mask.recirculated() {
+		if c.join(e); t.named() {
 			c.nameAccounts(e)
 		}
 	}
@@ -92,7 +92,7 @@ func (c *Cache) adopt(e *entry, result *xlate.Result) {
 func (c *Cache) remove(e *entry) {
 	c.flows.Remove(e.id)
 	m := c.trailOf(e).mask
-	if c.noteUnderWay(c.trailOf(e).states); !m.recirculated() {
+	if c.noteUnderWay(c.trailOf(e).states); !c.trailOf(e).named() {
 		c.nameAccounts(e)
 	}
 	c.byMatch.remove(e.hash, e.id)

@@ -7,6 +7,7 @@ import (
 
 	"github.com/dpdkswitchd/dpdkswitchd/internal/datapath"
 	"github.com/dpdkswitchd/dpdkswitchd/ofproto/journal"
+	"github.com/dpdkswitchd/dpdkswitchd/ofproto/residence"
 	"github.com/dpdkswitchd/dpdkswitchd/ofproto/table"
 	"github.com/dpdkswitchd/dpdkswitchd/ofproto/xlate"
 )
@@ -15,15 +16,20 @@ import (
 type Recorded struct {
 	flows    map[datapath.FlowID]recordedFlow
 	stateIDs map[uint64]uint32
+	// Residents reads the records of its own kinds.
+	Residents *residence.Recorded
 }
 
 // NewRecorded returns what an empty journal has.
-func NewRecorded() Recorded { return Recorded{map[datapath.FlowID]recordedFlow{}, map[uint64]uint32{}} }
+func NewRecorded() Recorded {
+	return Recorded{map[datapath.FlowID]recordedFlow{}, map[uint64]uint32{}, new(residence.Recorded)}
+}
 
 type recordedFlow struct {
 	counters datapath.Counters // the part that the journal has credited
 	serial   uint32            // given with the accounts
 	accounts []xlate.Account
+	named    bool // they were given, though there may be none
 }
 
 // Read reads a record of journal.KindRecorded, journal.KindAccounts or journal.KindStateID.
@@ -36,7 +42,7 @@ func (r Recorded) Read(p *table.Replay, kind journal.Kind) {
 	id := datapath.FlowID(p.Uint())
 	f := r.flows[id]
 	if kind == journal.KindAccounts {
-		f.serial, f.accounts = uint32(p.Uint()), xlate.ReadAccounts(p)
+		f.serial, f.accounts, f.named = uint32(p.Uint()), xlate.ReadAccounts(p), true
 	} else if f.counters = (datapath.Counters{Packets: p.Uint(), Bytes: p.Uint()}); f.counters.Packets == 0 {
 		delete(r.flows, id)
 		return
@@ -72,6 +78,7 @@ func (r Recorded) CreditAccounts(p *table.Replay, tallies datapath.Tallies, now 
 // belong in the accounts that the journal names. It stays in recorded, for
 // CreditAccounts after a Sync.
 func (c *Cache) Inherit(megaflows iter.Seq[datapath.Megaflow], recorded Recorded, now time.Time) {
+	c.residents.Inherit(recorded.Residents, now)
 	c.pipeline.InheritIDs(recorded.stateIDs)
 	defer c.pipeline.InheritIDs(nil)
 	var untranslated xlate.Result
@@ -89,8 +96,11 @@ func (c *Cache) Inherit(megaflows iter.Seq[datapath.Megaflow], recorded Recorded
 				return false
 			}
 			result := c.pipeline.Translate(&c.key, now)
+			if result.Searches && !recorded.flows[e.id].named { // the megaflow does not
+				result = c.pipeline.TranslateUncut(&c.key, now)
+			}
 			agrees := c.agrees(e, result)
-			if agrees || recorded.flows[e.id].accounts == nil {
+			if agrees || !recorded.flows[e.id].named {
 				delete(recorded.flows, e.id)
 				c.adopt(e, result)
 				c.credit(e, now)

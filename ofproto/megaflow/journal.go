@@ -14,7 +14,11 @@ import (
 //
 // Two kinds cannot be translated again: one that has been replaced or removed, and
 // one of a recirculation that no other megaflow leads to. So for the retired and the
-// recirculated, the journal names the accounts that their packets count in.
+// recirculated, the journal names the accounts that their packets count in. It does so
+// too for one that ends in a search, as another translation may be cut elsewhere.
+
+// named reports whether the journal names the accounts of the trail's installed megaflows.
+func (t *trail) named() bool { return t.mask.recirculated() || t.searches }
 
 // restAfter is how long a megaflow is idle before its packets are recorded.
 const restAfter = 3 * SweepInterval
@@ -22,6 +26,7 @@ const restAfter = 3 * SweepInterval
 // SetJournal goes on in a journal that has all counters as they are now, or with nil in none.
 func (c *Cache) SetJournal(j *table.Journal, tallies datapath.Tallies) {
 	c.journal, c.tallies, c.journalledIDs = j, tallies, map[uint64]uint32{}
+	c.residents.SetJournal(j)
 	for _, t := range c.trails.byID {
 		if t != nil {
 			c.nameStates(t.states)
@@ -29,7 +34,7 @@ func (c *Cache) SetJournal(j *table.Journal, tallies datapath.Tallies) {
 	}
 	for e := range c.entries.all() {
 		e.recorded = datapath.Counters{}
-		if c.setRecorded(e, e.counted); e.retired || c.trailOf(e).mask.recirculated() {
+		if c.setRecorded(e, e.counted); e.retired || c.trailOf(e).named() {
 			c.nameAccounts(e)
 		}
 	}

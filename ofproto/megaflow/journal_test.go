@@ -70,16 +70,19 @@ func (r *rig) successor(path string, meanwhile func()) *rig {
 	r.must(err)
 	replay, recorded := table.NewReplay(d), NewRecorded()
 	for kind := range replay.Records() {
-		if kind == journal.KindRecorded || kind == journal.KindAccounts || kind == journal.KindStateID {
+		switch kind {
+		case journal.KindRecorded, journal.KindAccounts, journal.KindStateID:
 			recorded.Read(replay, kind)
-		} else {
+		case journal.KindResident, journal.KindClass, journal.KindSlot:
+			recorded.Residents.Read(replay, kind)
+		default:
 			replay.Record(kind)
 		}
 	}
 	r.must(replay.Err())
 	recorded.CreditAccounts(replay, r.list, r.now)
-	next := newRig(r.t)
-	next.list, next.flows, next.now, next.bridge.Set = r.list, r.list, r.now, replay.Sets["br0"]
+	next := newRigOn(r.t, r.list)
+	next.now, next.bridge.Set = r.now, replay.Sets["br0"]
 	next.Inherit(r.list.inherit(), recorded, next.now)
 	meanwhile()
 	recorded.CreditAccounts(replay, r.list, r.now)

@@ -20,6 +20,7 @@ import (
 // listFlows is a forwarder that keeps its megaflows in a list.
 type listFlows struct {
 	datapath.Flows
+	*listTables
 	flows    []*listFlow // by ID
 	answered []datapath.Action
 	length   uint64 // of the packet that missed
@@ -102,7 +103,11 @@ type rig struct {
 }
 
 func newRig(t testing.TB, flows ...string) *rig {
-	r := &rig{t: t, list: &listFlows{flows: make([]*listFlow, 1)}, now: time.Unix(1000, 0)}
+	return newRigOn(t, &listFlows{flows: make([]*listFlow, 1), listTables: newListTables(t)}, flows...)
+}
+
+func newRigOn(t testing.TB, list *listFlows, flows ...string) *rig {
+	r := &rig{t: t, list: list, now: time.Unix(1000, 0)}
 	r.Cache = New(r.list, xlate.NewDatapath())
 	r.bridge = r.pipeline.AddBridge("br0", table.NewSet())
 	r.bridge.Learn = r.flowMod
@@ -224,45 +229,4 @@ func (r *rig) pass(d time.Duration) {
 		r.must(r.transact(func(txn *table.Txn) error { txn.Expire(); return nil }))
 		r.CatchUp(r.now)
 	}
-}
-
-// walk returns what leaves the switch for a key, given the actions for each lookup.
-// It follows only what the key shows, which is enough to tell wrong actions from right.
-func walk(key flow.Key, length int, lookUp func(*flow.Key) []datapath.Action) (sent []string) {
-	var run func(k flow.Key, headers string, actions []datapath.Action)
-	run = func(k flow.Key, headers string, actions []datapath.Action) {
-		for _, action := range actions {
-			switch a := action.(type) {
-			case datapath.Set:
-				k.Words()[a.Word] = k.Words()[a.Word]&^a.Mask | a.Value
-				if flow.NeedsIP.Holds(&k, nil) {
-					k.SetTTL(k.IPTTL)
-				}
-			case datapath.DecTTL:
-				k.SetTTL(k.IPTTL - a.By)
-			case datapath.Output:
-				sent = append(sent, fmt.Sprintf("%d %s %x", a.Port, headers, k.Words()[:flow.WordInPort]), fmt.Sprint(k.IPv6Dst))
-			case datapath.Hash:
-				k.DPHash.Set(a.Basis + uint32(k.L4Src[1]) + uint32(k.IPv4Dst[3]))
-			case datapath.Recirculate:
-				again := k
-				again.RecircID.Set(a.ID)
-				run(again, headers, lookUp(&again))
-			case datapath.Clone:
-				run(k, headers, a.Actions)
-			case datapath.CheckLength:
-				run(k, headers, map[bool][]datapath.Action{true: a.Larger, false: a.NotLarger}[length > int(a.Length)])
-			case datapath.PushVLAN:
-				k.InnerTPID, k.InnerVLANTCI = k.VLANTPID, k.VLANTCI
-				k.VLANTPID.Set(a.TPID)
-				k.VLANTCI.Set(a.TCI | flow.VLANPresent)
-			case datapath.PopVLAN:
-				k.VLANTPID, k.VLANTCI, k.InnerTPID, k.InnerVLANTCI = k.InnerTPID, k.InnerVLANTCI, flow.U16{}, flow.U16{}
-			case datapath.PushMPLS, datapath.PopMPLS, datapath.Drop:
-				headers += fmt.Sprint(a)
-			}
-		}
-	}
-	run(key, "", lookUp(&key))
-	return sent
 }

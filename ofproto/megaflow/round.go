@@ -56,7 +56,7 @@ func (r *round) stageOf(m *mask) *worklist {
 }
 
 func (c *Cache) due() bool {
-	return c.pipeline.RoundDue() || !c.prompt.empty() || !c.next.empty() || c.round.wanted > c.round.begun
+	return c.pipeline.RoundDue() || c.residents.Due() || !c.prompt.empty() || !c.next.empty() || c.round.wanted > c.round.begun
 }
 
 // begin starts a round, unless one runs or none is due. It reports whether one runs.
@@ -71,6 +71,7 @@ func (c *Cache) begin() bool {
 	if c.pipeline.BeginRound() {
 		r.phase, first = draining, &r.lists[examining]
 	}
+	c.residents.BeginRound()
 	c.takeInvalid()
 	*first, c.prompt = c.prompt, *first
 	first.take(&c.next)
@@ -80,6 +81,9 @@ func (c *Cache) begin() bool {
 // advance does so much of the running round's work, and returns what is left of that.
 func (c *Cache) advance(budget int, now time.Time) int {
 	r := &c.round
+	if c.residents.Compile() {
+		return 0
+	}
 	if r.phase == draining {
 		c.drain(now)
 	}

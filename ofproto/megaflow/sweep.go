@@ -44,6 +44,7 @@ func (c *Cache) Credit(now time.Time) {
 	for goal := c.beginReading(now); c.readSome(now) < goal; {
 		c.Pause()
 	}
+	c.residents.Credit(now, c.Pause)
 }
 
 // CreditedUntil returns a time up to which rules have been credited with all their
@@ -53,6 +54,9 @@ func (c *Cache) CreditedUntil(now time.Time) time.Time {
 	if len(c.unread) == 0 && !now.Before(c.nextReading) {
 		c.beginReading(now)
 		c.readSome(now)
+	}
+	if until := c.residents.CreditedUntil(now); until.Before(c.creditedUntil) {
+		return until
 	}
 	return c.creditedUntil
 }
@@ -75,7 +79,7 @@ func (c *Cache) Tick(now time.Time) (more bool) {
 			c.release(now)
 		}
 	}
-	return len(c.unread)+c.final > 0 || c.sweepAt > 0
+	return c.residents.Tick(now) || len(c.unread)+c.final > 0 || c.sweepAt > 0
 }
 
 func (c *Cache) sweep(now time.Time) {

@@ -25,6 +25,8 @@ type trail struct {
 	first   datapath.FlowID // of the list of those that are installed
 	marks   marks
 
+	searches bool // it ends at a resident table
+
 	edgeRoom [3]edge // saves a short trail an allocation
 }
 
@@ -82,7 +84,7 @@ func (c *Cache) holdTrail(m *mask, result *xlate.Result) *trail {
 	hash = classifier.Mix(hash, 0)
 	id := c.trails.byHash.find(uint32(hash), func(id trailID) bool { return c.trails.at(id).equal(m, lookups, result) })
 	if id == 0 {
-		t := &trail{mask: m, hash: uint32(hash), effects: cloneOrNil(result.Effects), states: cloneOrNil(result.States)}
+		t := &trail{mask: m, searches: result.Searches, hash: uint32(hash), effects: cloneOrNil(result.Effects), states: cloneOrNil(result.States)}
 		c.index.link(t, lookups, result.Tags)
 		c.pipeline.Hold(t.states)
 		c.nameStates(t.states)

@@ -74,7 +74,8 @@ func pop[T any](list *[]T) (item T) {
 // as by a learn action, need not reach all stages of other packets at once.
 func (c *Cache) Committed(b *xlate.Bridge, diff *table.Diff, byPacket bool) {
 	w := &c.prompt
-	if b.Committed(diff, byPacket) {
+	waits := b.Committed(diff, byPacket)
+	if c.residents.Committed(b, diff, waits); waits {
 		w = &c.next
 	}
 	note := func(id uint8, rule *table.Rule) {

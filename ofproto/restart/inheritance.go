@@ -49,6 +49,8 @@ func readJournal(path string) (*Inheritance, error) {
 	}
 	for kind := range p.Records() {
 		switch kind {
+		case journal.KindResident, journal.KindClass, journal.KindSlot:
+			in.recorded.Residents.Read(p, kind)
 		case journal.KindRecorded, journal.KindAccounts, journal.KindStateID:
 			in.recorded.Read(p, kind)
 		case journal.KindSection:

@@ -21,6 +21,8 @@ type Rule struct {
 	past     *revision // while earlier versions have it otherwise
 	cookieAt int32     // its place among the rules that have its cookie
 	table    uint8
+	// Slot belongs to whoever keeps the table resident. It is zero while the rule has none.
+	Slot uint32
 }
 
 // Settings are what a flow mod gives a flow.

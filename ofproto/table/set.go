@@ -41,6 +41,7 @@ type Set struct {
 	pastMeters         history[Meter]
 	flows, published   int // counts the rules now, and those of the latest version
 	groupsJumpTo       uint8
+	writesActions      bool
 	work               uint8 // counts round between pauses
 
 	actions    actionPool
@@ -133,6 +134,7 @@ func (s *Set) index(r *Rule) {
 	t.linkCookie(r)
 	s.flows++
 	t.jumpsTo = min(t.jumpsTo, r.Actions.jumpsTo)
+	s.noteWrites(r.Actions)
 	if r.Stamp(r.Since(), classifier.Ordinary); r.Actions.clauses() != nil {
 		r.Stamp(r.Since(), classifier.Conjunct)
 	}

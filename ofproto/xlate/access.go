@@ -9,9 +9,7 @@ const allBits = ^uint64(0)
 
 // readWord notes that bits of the key are about to be used.
 func (x *translation) readWord(w flow.Word, bits uint64) {
-	if w < flow.WordTunID {
-		x.result.Mask.Words()[w] |= bits &^ x.fixed[w]
-	}
+	x.result.Mask.Words()[w] |= bits & x.arrived(w)
 }
 
 // span is a range of the words of a key.
@@ -109,7 +107,7 @@ func (x *translation) has(p flow.Prereq) bool {
 func (x *translation) hasField(id flow.FieldID) bool { return x.has(id.Field().Needs) }
 
 func (x *translation) willRead(s flow.Subfield) {
-	if words := fieldSpans[s.Field]; words.begin < flow.WordTunID {
+	if words := fieldSpans[s.Field]; words.begin < flow.WordTunID || x.loose != nil {
 		s.Cover(&x.reads, x.bridge.TLV)
 		x.absorb(words, (*translation).readWord)
 	}
@@ -160,7 +158,9 @@ func (x *translation) prepareWrite(id flow.FieldID, cover func()) bool {
 	switch words := fieldSpans[id]; {
 	case id >= flow.FieldVLANTCI && id <= flow.FieldVLANPCP:
 		x.ownTags()
-	case words.begin < flow.WordTunID:
+	case id.IsTunMetadata():
+		x.own(words)
+	case words.begin < flow.WordTunID || x.loose != nil:
 		cover()
 		x.absorb(words, (*translation).willWrite)
 	}

@@ -2,6 +2,7 @@ package xlate
 
 import (
 	"fmt"
+	"math/bits"
 	"slices"
 
 	"github.com/dpdkswitchd/dpdkswitchd/internal/datapath"
@@ -64,6 +65,7 @@ func (x *translation) do(action openflow.Action) bool {
 	case *openflow.DeleteField:
 		x.deleteTunnelOption(a.Field)
 	case *openflow.WriteMetadata:
+		x.overwrite(flow.WordMetadata, bits.ReverseBytes64(a.Mask))
 		x.key.Metadata.Set(x.key.Metadata.Get()&^a.Mask | a.Value&a.Mask)
 	case *openflow.Multipath:
 		x.multipath(a)
@@ -171,6 +173,7 @@ func (x *translation) pop(dst flow.Subfield) {
 
 func (x *translation) deleteTunnelOption(id flow.FieldID) {
 	index := uint8(id - flow.FieldTunMetadata0)
+	x.own(fieldSpans[id])
 	clear(x.bridge.TLV.Data(&x.key, index))
 	x.key.TunOptsPresent.Set(x.key.TunOptsPresent.Get() &^ (1 << index))
 }
@@ -212,6 +215,7 @@ func (x *translation) meter(id uint32) {
 	if meter := x.bridge.Set.Meter(id, x.version()); meter != nil {
 		x.emit(datapath.Meter{ID: meter.Datapath})
 		x.rewritten = true
+		x.estranged = x.estranged || slices.ContainsFunc(meter.Bands, func(b openflow.Band) bool { return b.Type != openflow.BandDrop })
 	}
 }
 

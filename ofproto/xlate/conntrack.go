@@ -26,7 +26,9 @@ func (x *translation) conntrack(a *openflow.CT) {
 	x.flushConntrack()
 	x.emit(datapath.Conntrack{Request: request})
 	x.hasConntrack = true
-	x.rewritten = x.rewritten || request.NAT.Mode != conntrack.NoNAT
+	if request.NAT.Mode != conntrack.NoNAT {
+		x.rewritten, x.estranged = true, true
+	}
 	if a.Table != openflow.TableAll {
 		x.tracked = true
 		x.note("the tracked packet goes on in table %d", a.Table)

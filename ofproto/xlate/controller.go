@@ -32,7 +32,7 @@ func (in *packetIn) appendIdentity(b []byte) []byte {
 }
 
 func (x *translation) controller(a *openflow.Controller) {
-	in := &packetIn{Controller: *a, cookie: x.cookie, table: x.table}
+	in := &packetIn{Controller: *a, cookie: x.cookieAt(&x.position), table: x.table}
 	if a.Reason == openflow.ReasonAction && x.reason == openflow.ReasonExplicitMiss {
 		in.Reason = x.reason
 	}
@@ -48,6 +48,8 @@ func (x *translation) upcall(frames []frame, in *packetIn) {
 	if meter == 0 {
 		meter = openflow.MeterController
 	}
+	x.own(spillableSpan)
+	x.settleCookies(frames)
 	cookie := uint64(x.save(frames, in).id)
 	x.noteGoesOn()
 	x.onCopy(func() {

@@ -19,6 +19,8 @@ type wire struct {
 
 	// rewritten means that NAT or a meter may have changed headers unknown to the key.
 	rewritten bool
+	// estranged means the same, but not for a meter that only drops.
+	estranged bool
 	// unparsed means that an MPLS pop uncovered headers that the key lacks.
 	unparsed bool
 	// hasConntrack means that the packet may carry conntrack metadata, and
@@ -57,6 +59,7 @@ var settable = func() *[flow.NumWords]uint64 {
 // willWrite notes that bits of the key are about to be overwritten.
 func (x *translation) willWrite(w flow.Word, bits uint64) {
 	if w >= flow.WordTunID {
+		x.overwrite(w, bits)
 		return
 	}
 	if bits&settable[w] != 0 {
@@ -161,6 +164,9 @@ func (x *translation) nested(part func()) (begin int) {
 	}
 	x.copies++
 	saved := x.packetState
+	if x.inBucket = false; x.loose != nil {
+		x.loose = new(*x.loose)
+	}
 	part()
 	x.finishFreezing()
 	x.packetState = saved
@@ -173,7 +179,7 @@ func (x *translation) nested(part func()) (begin int) {
 // affectsRest reports whether later actions of the same list would notice the action.
 func affectsRest(action datapath.Action) bool {
 	switch action.(type) {
-	case datapath.Output, datapath.Upcall, datapath.Recirculate, datapath.Clone, datapath.CheckLength,
+	case datapath.Output, datapath.Upcall, datapath.Recirculate, datapath.Search, datapath.Clone, datapath.CheckLength,
 		datapath.TunnelPop, datapath.Hash, datapath.Capture, *datapath.SamplePacket:
 		return false
 	}

@@ -24,6 +24,8 @@ type step struct {
 	run  func(*translation)
 	// onlyChooses says that it picks a bucket or a port, and looks up no table itself.
 	onlyChooses bool
+	// searched says that the forwarder has looked up its table for it.
+	searched bool
 }
 
 type freezer struct {
@@ -68,7 +70,9 @@ func (x *translation) runFrames(frames []frame) {
 
 // recirculate has the forwarder look the packet up again, to go on with frames.
 func (x *translation) recirculate(frames []frame) {
-	x.flushConntrack()
+	if x.flushConntrack(); x.spilled != 0 {
+		x.spill()
+	}
 	id := x.save(frames, nil).id
 	x.noteGoesOn()
 	x.emit(datapath.Recirculate{ID: id})

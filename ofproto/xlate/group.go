@@ -67,6 +67,7 @@ func (x *translation) bucket(g *compiledGroup, index int) {
 	// The stack and the action set outlast a bucket.
 	stack, actionSet := x.stack, x.actionSet
 	x.onCopy(func() {
+		x.inBucket = true
 		x.setReason(openflow.ReasonGroup)
 		x.run(g.actions[index])
 		// If the bucket froze, what is left of it must not run the action set too.

@@ -47,7 +47,9 @@ type Account struct {
 }
 
 // announceAccount begins an account. Zero ends a list of them.
-func (s sizing) announceAccount(j *table.Journal) { j.Uint(1 + (uint64(s.most)<<16 | uint64(s.extra))) }
+func (s sizing) announceAccount(j *table.Journal) {
+	j.Uint(1 + (uint64(s.most)<<16 | uint64(uint16(s.extra))))
+}
 
 // WriteAccount adds the visit to a list of accounts.
 func (v *Visit) WriteAccount(j *table.Journal) {
@@ -75,7 +77,7 @@ func EndAccounts(j *table.Journal, effects []Effect) {
 // ReadAccounts reads a list of accounts.
 func ReadAccounts(p *table.Replay) (accounts []Account) {
 	for word := p.Uint(); word != 0; word = p.Uint() {
-		accounts = append(accounts, Account{p.Account(), sizing{most: uint16((word - 1) >> 16), extra: uint16(word - 1)}})
+		accounts = append(accounts, Account{p.Account(), sizing{most: uint16((word - 1) >> 16), extra: int16(word - 1)}})
 	}
 	return accounts
 }

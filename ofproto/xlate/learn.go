@@ -26,10 +26,7 @@ func (x *translation) learn(a *openflow.Learn) {
 	case rule != nil && l.made(rule.At(x.version())):
 		x.effect((*refresher)(rule))
 		// Any other outcome depends on the whole table, through its limits.
-		lookup.Floor = rule.Priority()
-		for i, bits := range rule.Mask() {
-			lookup.Terms = append(lookup.Terms, flow.Term{Word: bits.Word, Mask: bits.Mask, Value: rule.Values()[i]})
-		}
+		lookup.Floor, lookup.Terms = rule.Priority(), rule.AppendTerms(nil)
 	case l.allowed():
 		x.change(l)
 	default:

@@ -11,16 +11,23 @@ import (
 func (x *translation) gotoTable(id uint8) {
 	for ; x.mayLookUp(); id++ {
 		t := &x.bridge.Set.Tables[id]
-		if rule := x.lookUp(t); rule != nil {
+		if rule := x.lookUp(t, byGoto); rule != nil {
 			x.enter(rule)
 			return
 		}
-		x.depend(x.bridge.tag(tagMiss, uint32(id)))
-		if t.Miss != openflow.MissContinue || int(id) >= table.NumTables-1 {
-			x.miss(t)
+		if x.freezing != nil || !x.missed(t) {
 			return
 		}
 	}
+}
+
+// missed does what a table is set to do on a miss, and reports whether that is to go on in the next.
+func (x *translation) missed(t *table.Table) (goesOn bool) {
+	x.depend(x.bridge.tag(tagMiss, uint32(t.ID)))
+	if goesOn = t.Miss == openflow.MissContinue && int(t.ID) < table.NumTables-1; !goesOn {
+		x.miss(t)
+	}
+	return goesOn
 }
 
 func (x *translation) miss(t *table.Table) {
@@ -59,10 +66,12 @@ func (x *translation) resubmit(a *openflow.Resubmit) {
 	if a.InPort != openflow.PortInPort {
 		x.key.InPort.Set(uint32(a.InPort))
 	}
+	way := byResubmit
 	if a.WithCTOrig {
+		way = withOriginalTuple
 		x.swapOriginalTuple()
 	}
-	rule := x.lookUp(&x.bridge.Set.Tables[id])
+	rule := x.lookUp(&x.bridge.Set.Tables[id], way)
 	if a.WithCTOrig {
 		x.swapOriginalTuple()
 	}
@@ -86,8 +95,9 @@ func (x *translation) mayLookUp() bool {
 	return !x.failed
 }
 
-// lookUp searches a table, and notes what the result depends on.
-func (x *translation) lookUp(t *table.Table) *table.Rule {
+// lookUp searches a table, and notes what the result depends on. At a resident
+// table it may freeze the pipeline instead.
+func (x *translation) lookUp(t *table.Table, way entry) *table.Rule {
 	words := x.key.Words()
 	// Unless told otherwise, no fragment has ports, so that a datagram's all go one way.
 	byFragment, l4 := x.bridge.Fragments != openflow.FragNXMatch, words[flow.WordL4]
@@ -97,6 +107,10 @@ func (x *translation) lookUp(t *table.Table) *table.Rule {
 	}
 	words[flow.WordL4] &^= hidden
 	rule := t.Lookup(&x.key, x.version(), &x.footprint)
+	if x.bridge.residents[t.ID] != 0 && x.cut(t, way) {
+		words[flow.WordL4] = l4
+		return nil
+	}
 	if byFragment && x.footprint.Word(flow.WordL4)&portBits != 0 {
 		x.isFragment()
 	}
@@ -124,16 +138,20 @@ func (x *translation) enter(rule *table.Rule) {
 		}
 		defer x.ascend()
 	}
-	outer := x.position
 	settings := rule.At(x.version())
-	x.rule, x.table, x.cookie = rule, rule.Table(), settings.Cookie
-	if rule.IsTableMiss() {
+	x.runRule(position{rule: rule, cookie: settings.Cookie, table: rule.Table()}, rule.IsTableMiss(), settings.Actions)
+}
+
+func (x *translation) runRule(at position, tableMiss bool, actions *table.Actions) {
+	outer := x.position
+	x.position, x.reason = at, outer.reason
+	if tableMiss {
 		x.setReason(openflow.ReasonExplicitMiss)
 	} else if x.reason != openflow.ReasonActionSet {
 		x.setReason(openflow.ReasonAction)
 	}
 	x.traceNesting(1)
-	x.run(settings.Actions.List)
+	x.run(actions.List)
 	x.traceNesting(-1)
 	x.position = outer
 }

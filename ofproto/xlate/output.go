@@ -131,7 +131,8 @@ func (x *translation) receiveAnew(port *Port) {
 	x.clearConntrack()
 	clear(x.key.Words()[flow.WordTunID:])
 	x.key.ActsetOutput.Set(uint32(openflow.PortUnset))
-	x.stack, x.actionSet, x.carried = nil, nil, carried{hashings: x.hashings}
+	x.stack, x.actionSet, x.loose = nil, nil, nil
+	x.carried, x.inActionSet = carried{hashings: x.hashings, searches: x.searches}, false
 	x.receive(port)
 	x.exited = false
 }

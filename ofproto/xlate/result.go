@@ -20,6 +20,8 @@ type Result struct {
 	Uncacheable bool
 	// Withheld says that this is because they use a feature of Datapath.Withheld.
 	Withheld bool
+	// Searches says that they end in the search of a resident table.
+	Searches bool
 
 	// The result holds until one of these changes.
 	Lookups []Lookup
@@ -100,7 +102,7 @@ func (r *Result) Clone() *Result {
 }
 
 func (r *Result) reset(key *flow.Key) {
-	r.Key, r.Mask, r.Uncacheable, r.Withheld = key, flow.Key{}, false, false
+	r.Key, r.Mask, r.Uncacheable, r.Withheld, r.Searches = key, flow.Key{}, false, false, false
 	r.Actions, r.Lookups, r.Tags, r.States = r.Actions[:0], r.Lookups[:0], r.Tags[:0], r.States[:0]
 	r.Effects, r.Changes, r.terms = r.Effects[:0], r.Changes[:0], r.terms[:0]
 }

@@ -58,6 +58,9 @@ func (b *Bridge) Committed(diff *table.Diff, byPacket bool) (waits bool) {
 	for id := range diff.Tables.All {
 		next.highest = max(next.highest, int(id))
 	}
+	if b.writesActions != b.Set.WritesActions() {
+		b.writesActions, r.tags = true, append(r.tags, b.tag(tagWritesActions, 0))
+	}
 	for id := range diff.Groups {
 		delete(b.groups, id)
 		next.highest, r.tags = everyTable, append(r.tags, b.tag(tagGroup, id))
@@ -216,7 +219,9 @@ type crossed struct {
 func (s *State) lowestJump() uint8 {
 	lowest := table.LowestJump(s.actionSet, 0)
 	for _, f := range s.frames {
-		if lowest = min(lowest, table.LowestJump(f.actions, f.table)); f.step.run != nil && !f.step.onlyChooses {
+		if lowest = min(lowest, table.LowestJump(f.actions, f.table)); f.step.searched {
+			lowest = min(lowest, s.bridge.Set.Tables[f.table].JumpsTo(), f.table+1)
+		} else if f.step.run != nil && !f.step.onlyChooses {
 			lowest = min(lowest, f.table)
 		}
 	}

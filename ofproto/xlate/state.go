@@ -31,7 +31,7 @@ type State struct {
 
 // frozen is the rest of a pipeline.
 type frozen struct {
-	metadata  []flow.Term // the nonzero words from flow.WordTunID on
+	metadata  []flow.Term // the nonzero words from flow.WordTunID on that are not spilled
 	stack     *stackEntry
 	actionSet []openflow.Action
 	frames    []frame
@@ -72,9 +72,12 @@ func newStateTable() stateTable {
 // save returns the state that goes on with frames, or that makes a packet-in.
 func (x *translation) save(frames []frame, in *packetIn) *State {
 	var buffer [16]flow.Term
-	metadata := buffer[:0]
+	metadata, carried := buffer[:0], x.carried
+	if in != nil { // its packet carries nothing
+		carried.spilled, carried.searches = 0, 0
+	}
 	for w := flow.WordTunID; w < wholeKey.end; w++ {
-		if value := x.key.Words()[w]; value != 0 {
+		if value := x.key.Words()[w]; value != 0 && !carried.spilled.has(w) {
 			metadata = append(metadata, flow.Term{Word: w, Value: value})
 		}
 	}
@@ -94,10 +97,10 @@ func (x *translation) save(frames []frame, in *packetIn) *State {
 	t := &x.dp.states
 	x.dp.memo.Lock()
 	defer x.dp.memo.Unlock()
-	s := t.byKey[stateKey{x.bridge, x.key.InPort, x.carried, step, past, string(x.identity)}]
+	s := t.byKey[stateKey{x.bridge, x.key.InPort, carried, step, past, string(x.identity)}]
 	if s == nil {
 		s = &State{
-			stateKey: stateKey{x.bridge, x.key.InPort, x.carried, step, past, string(x.identity)},
+			stateKey: stateKey{x.bridge, x.key.InPort, carried, step, past, string(x.identity)},
 			frozen:   frozen{slices.Clone(metadata), stack, actionSet, frames, in},
 		}
 		if t.add(s); past != 0 {
@@ -124,6 +127,9 @@ func appendIdentity(b []byte, metadata []flow.Term, stack *stackEntry, actionSet
 		number(uint64(term.Word), term.Value)
 	}
 	for _, f := range frames {
+		if f.found {
+			number(0, 1<<8) // no table has that number
+		}
 		number(f.cookie, uint64(f.table), uint64(f.reason), f.step.name, uint64(len(f.actions)))
 		if len(f.actions) > 0 {
 			b = openflow.AppendActionsKey(b, f.actions)
@@ -184,7 +190,10 @@ func (t *stateTable) linger(s *State) {
 // restore puts the pipeline in a saved state, but for what the forwarder keeps.
 func (x *translation) restore(s *State) {
 	x.bridge, x.carried, x.stack, x.actionSet = s.bridge, s.carried, s.stack, s.actionSet
-	s.overlay(&x.key)
+	x.sizing.extra, x.extra = x.extra, 0
+	if s.overlay(&x.key); x.spilled != 0 {
+		x.unspill()
+	}
 }
 
 func (s *State) overlay(key *flow.Key) {

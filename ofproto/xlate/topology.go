@@ -17,10 +17,12 @@ import (
 	"github.com/dpdkswitchd/dpdkswitchd/ofproto/route"
 	"github.com/dpdkswitchd/dpdkswitchd/ofproto/table"
 	"github.com/dpdkswitchd/dpdkswitchd/ofproto/tunnel"
+	"github.com/dpdkswitchd/dpdkswitchd/resident"
 )
 
 // Datapath is all the bridges that share one forwarder.
 type Datapath struct {
+	bridges map[*Bridge]bool
 	devices map[datapath.PortID]*Port
 	patches map[string]*Port // by name
 	hosts   map[string]*Port // those with Link.Host, by name
@@ -30,6 +32,9 @@ type Datapath struct {
 	Routes  *route.Table
 	// Neighbors must be set before a tunnel port is added.
 	Neighbors *route.Neighbors
+
+	// Residents must be set before a table is made resident.
+	Residents Residents
 
 	// After changing Withheld, call InvalidateAll.
 	Withheld Withheld
@@ -47,7 +52,7 @@ type Datapath struct {
 
 // NewDatapath returns a datapath without bridges.
 func NewDatapath() *Datapath {
-	dp := &Datapath{hosts: map[string]*Port{}, devices: map[datapath.PortID]*Port{}, patches: map[string]*Port{}, states: newStateTable()}
+	dp := &Datapath{bridges: map[*Bridge]bool{}, hosts: map[string]*Port{}, devices: map[datapath.PortID]*Port{}, patches: map[string]*Port{}, states: newStateTable()}
 	dp.own = dp.NewTranslator()
 	dp.Tunnels, dp.Routes = tunnel.NewTable[*Port](dp.Invalidate), route.NewTable(route.Kernel{}, dp.Invalidate)
 	return dp
@@ -80,6 +85,9 @@ type Bridge struct {
 	ports            map[openflow.Port]*Port
 	sorted           []*Port // nil when out of date
 	groups           map[uint32]*compiledGroup
+
+	residents     [table.NumTables + 1]resident.Address
+	writesActions bool // as Set said at the last commit
 
 	turnovers  []turnover // the oldest first
 	remembered bool       // in rounds.remembering
@@ -123,10 +131,12 @@ func (p *Port) Bridge() *Bridge { return p.bridge }
 
 // AddBridge returns a new bridge with no ports.
 func (dp *Datapath) AddBridge(name string, set *table.Set) *Bridge {
-	return &Bridge{
+	b := &Bridge{
 		Name: name, Set: set, Normal: normal.New(dp.Invalidate), dp: dp, seed: rand.Uint64(),
 		ports: map[openflow.Port]*Port{}, groups: map[uint32]*compiledGroup{},
 	}
+	dp.bridges[b] = true
+	return b
 }
 
 // Remove takes the bridge and its ports out of the datapath.
@@ -135,6 +145,7 @@ func (b *Bridge) Remove() {
 		b.RemovePort(number)
 	}
 	b.removed = true
+	delete(b.dp.bridges, b)
 	b.Changed()
 }
 
@@ -242,6 +253,10 @@ const (
 	tagState
 	tagLeadsToState
 	tagLive
+	tagResident
+	tagClass
+	tagSlot
+	tagWritesActions
 )
 
 func (k tagKind) of(seed uint64, id uint32) Tag {

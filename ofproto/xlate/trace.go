@@ -68,6 +68,9 @@ func (x *translation) traceBridge() {
 
 func (x *translation) traceLookup(t *table.Table, rule *table.Rule) {
 	x.traceStep(TraceStep{Visit: Visit{Table: t, Rule: rule}})
+	if x.trace != nil && x.bridge.residents[t.ID] != 0 {
+		x.note("table %d is resident: the forwarder searches it, so its megaflows match less than this trace says", t.ID)
+	}
 }
 
 func (x *translation) traceAction(action openflow.Action) {

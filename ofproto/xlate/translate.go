@@ -37,6 +37,7 @@ type translation struct {
 	trace  *Trace // usually nil
 	past   Round  // unless zero, the packet goes by the tables from before it
 	draft  draft
+	cuts   cutting
 
 	packetState
 	writes
@@ -55,6 +56,7 @@ type translation struct {
 	footprint classifier.Footprint
 	sets      recentSets
 	identity  []byte
+	looseRoom looseBits
 	ownKey    flow.Key // the forwarder's key for a packet of the control process
 }
 
@@ -67,8 +69,9 @@ type packetState struct {
 	// key is the packet as the pipeline sees it. See access.go.
 	key flow.Key
 	// fixed marks the bits of key that do not come from the packet that arrived.
-	// The words from flow.WordTunID on never do.
+	// The words from flow.WordTunID on do so only as far as loose says.
 	fixed [flow.WordTunID]uint64
+	loose *looseBits // nil for none
 	// lowered is by how much the key's TTL is less than the one that arrived, unless it is fixed.
 	lowered uint8
 	wire
@@ -79,6 +82,9 @@ type packetState struct {
 
 	stack     *stackEntry
 	actionSet []openflow.Action // as written; never appended to in place
+
+	// These say where the actions run, within the innermost copy or bridge.
+	inBucket, inActionSet bool
 }
 
 // position says where the running actions come from.
@@ -87,6 +93,7 @@ type position struct {
 	cookie uint64
 	table  uint8
 	reason openflow.PacketInReason // of an output to the controller
+	found  bool                    // the rule is the one that the packet's last search found; see cookieAt
 }
 
 // carried is the state, besides the key, the stack and the action set, that
@@ -96,6 +103,9 @@ type carried struct {
 	mirrored normal.MirrorSet // the outputs of this bridge's mirrors that have had their copy
 	hashings uint8            // how often the forwarder has hashed the packet
 	bare     bool             // the packet has no Ethernet header; see encap.go
+	searches uint8            // how many resident tables the packet has searched
+	spilled  spilledWords
+	extra    int16 // the sizing's, across a search
 }
 
 // Translator has the scratch space for one translation at a time. Several may work
@@ -107,15 +117,28 @@ func (dp *Datapath) NewTranslator() *Translator { return &Translator{translation
 
 // Translate translates a key of the forwarder. It keeps key in the result, whose memory it reuses.
 func (t *Translator) Translate(key *flow.Key, now time.Time, result *Result) {
-	t.x.begin(key, now, result)
-	t.x.arrive()
-	t.x.end()
+	x := &t.x
+	for scope := allCuts; ; scope-- {
+		x.begin(key, now, result)
+		x.cuts.scope = scope
+		if x.arrive(); x.cutsHold() {
+			break
+		}
+	}
+	x.end()
 }
 
 // Translate is that of the datapath's own translator.
 func (dp *Datapath) Translate(key *flow.Key, now time.Time) *Result {
 	dp.own.Translate(key, now, &dp.result)
 	return &dp.result
+}
+
+// TranslateUncut is Translate as if no table were resident.
+func (dp *Datapath) TranslateUncut(key *flow.Key, now time.Time) *Result {
+	x := dp.begin(key, now, nil)
+	x.arrive()
+	return x.end()
 }
 
 // TranslatePast is Translate by the tables from before the running round, for one packet and all its later stages.
@@ -156,6 +179,7 @@ func (dp *Datapath) begin(key *flow.Key, now time.Time, trace *Trace) *translati
 func (x *translation) begin(key *flow.Key, now time.Time, result *Result) {
 	x.now, x.result, x.trace, x.past, x.draft = now, result, nil, 0, draft{}
 	x.result.reset(key)
+	x.cuts = cutting{}
 	x.packetState = packetState{}
 	x.discardWrites()
 	x.position = position{cookie: openflow.NoCookie, reason: openflow.ReasonAction}
@@ -245,7 +269,7 @@ func (x *translation) mayReceive(port *Port) bool {
 func (x *translation) finishPipeline() {
 	if x.freezing == nil && len(x.actionSet) > 0 {
 		actions := openflow.ActionSet(x.actionSet)
-		x.actionSet, x.exited = nil, false
+		x.actionSet, x.exited, x.inActionSet = nil, false, true
 		x.setReason(openflow.ReasonActionSet)
 		x.note("running the action set")
 		x.run(actions)

@@ -49,6 +49,7 @@ type wrapper struct {
 // encapsulate sends the packet through a tunnel, and on through the bridge that has the route.
 func (x *translation) encapsulate(port *Port, maxLen uint32) {
 	c := port.Tunnel
+	x.own(tunnelSpan)
 	if c.SetMark {
 		var mark flow.U32
 		mark.Set(c.Mark)
@@ -163,7 +164,7 @@ func (x *translation) becomeOuter(header []byte) {
 	}
 	x.wire = wire{}
 	x.discardWrites()
-	x.sizing.extra += uint16(len(header))
+	x.sizing.extra += int16(len(header))
 }
 
 // terminate looks at a packet on its way to the host. It reports true if the packet
@@ -255,12 +256,12 @@ func (x *translation) leaveTunnel() {
 // the length that the forwarder counted.
 type sizing struct {
 	most  uint16 // what was cut from the original is not counted; zero if nothing was
-	extra uint16 // tunnel headers
+	extra int16  // tunnel headers, and the tags that went before a search less those that came
 }
 
 func (s sizing) cut(maxLen uint32) sizing {
-	if maxLen > uint32(s.extra) {
-		s.most = uint16(min(maxLen-uint32(s.extra), uint32(cmp.Or(s.most, 0xffff))))
+	if most := int64(maxLen) - int64(s.extra); maxLen != 0 && most > 0 {
+		s.most = uint16(min(most, int64(cmp.Or(s.most, 0xffff))))
 	}
 	return s
 }

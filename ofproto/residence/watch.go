@@ -1,0 +1,163 @@
+package residence
+
+import (
+	"slices"
+	"time"
+
+	"github.com/dpdkswitchd/dpdkswitchd/internal/datapath"
+	"github.com/dpdkswitchd/dpdkswitchd/internal/net/flow"
+)
+
+// Megaflows beat any classifier on traffic that they can hold. So tables become resident
+// only on signs that they cannot, and leave when their traffic turns out to repeat.
+const (
+	// Up to so many megaflows, or half their limit, no number of misses is a sign.
+	manyFlows = 48 << 10
+	// Traffic needs too many megaflows if it heads for so many, or if it never stops missing.
+	tooManyFlows = 250_000
+	longFlood    = 5 * time.Second
+	// Misses are a flood while sampleKeys of them come in this time.
+	floodGap = time.Second
+	// A flood that goes on after a promotion is judged again early, for so long.
+	aftermath = 5 * time.Second
+
+	// Masks are too many if lookups visit so many subtables for each packet, and in each second.
+	manyVisits, visitsPerSecond = 4, 2_000_000
+	// That must last for so many of these, which a cache that is only warming up does not.
+	probeWindows, probeWindow = 4, 250 * time.Millisecond
+
+	stayWindow = 5 * time.Second
+	// Traffic repeats if it has at most so many flows, and each was sampled so often.
+	fewFlows, samplesPerFlow = 8 << 10, 8
+	// A cold cache loses packets, unless they come as slowly as this. In bursts of this size, some are being lost already.
+	gentleRate, fullBurst = 100_000, 24
+	// A table with fewer packets than fewFlows in this time leaves too.
+	idleStay = 5 * time.Minute
+)
+
+// watch is what the keeper has seen of the misses and the lookups.
+type watch struct {
+	// The keys of the latest misses that needed a new megaflow, while there are many of those.
+	keys            []flow.Key
+	first           time.Time // of those
+	effort          datapath.Effort
+	floodBegan      time.Time
+	promoted        time.Time
+	skip, patience  int // misses to ignore after a judgement that found nothing, now and next time
+	probed          datapath.Effort
+	probedAt        time.Time
+	windows, needed int
+}
+
+// stay is what the keeper has seen of a table's traffic.
+type stay struct {
+	since, busyAt time.Time
+	packets       int // since busyAt
+}
+
+// Missed notes a packet that needed a new megaflow.
+func (k *Keeper) Missed(key *flow.Key, now time.Time) {
+	w := &k.watch
+	flows, limit := k.cache.Occupancy()
+	least := min(manyFlows, limit/2)
+	if now.Sub(w.promoted) < aftermath {
+		least /= stageShare
+	}
+	if flows < least || k.forwarder == nil {
+		return
+	}
+	if w.skip > 0 {
+		w.skip--
+		return
+	}
+	if len(w.keys) == 0 {
+		if w.first, w.effort = now, k.forwarder.Effort(); w.floodBegan.IsZero() {
+			w.floodBegan = now
+		}
+	}
+	if len(w.keys) < sampleKeys {
+		w.keys = append(w.keys, *key)
+	}
+}
+
+func (k *Keeper) observe(now time.Time) {
+	k.judgeFlood(now)
+	k.judgeProbes(now)
+	for _, t := range slices.Clone(k.tenants) {
+		if t.bridge.Removed() || t.current != nil && t.cause != Pinned && t.overstays(now) {
+			k.withdraw(t)
+		}
+	}
+	for t, e := range k.excluded {
+		if e.bridge.Removed() || e.lapsed(t) {
+			delete(k.excluded, t)
+		}
+	}
+}
+
+func (k *Keeper) judgeFlood(now time.Time) {
+	w := &k.watch
+	if len(w.keys) < sampleKeys || k.Building() {
+		if now.Sub(w.first) > floodGap {
+			w.keys, w.floodBegan, w.patience = nil, time.Time{}, 0
+		}
+		return
+	}
+	flows, limit := k.cache.Occupancy()
+	effort := k.forwarder.Effort()
+	packets, misses := effort.Packets-w.effort.Packets, effort.Misses-w.effort.Misses
+	// The share of packets that hit tells what share of the megaflows that they need there is.
+	hit := 1 - float64(misses)/float64(max(packets, misses, 1))
+	if float64(flows) >= hit*float64(min(tooManyFlows, limit/2)) || now.Sub(w.floodBegan) >= longFlood || now.Sub(w.promoted) < aftermath {
+		if k.promote(k.blame(w.keys, byValues(min(manyFlows, limit/2)/stageShare), now), Misses) {
+			w.promoted, w.patience = now, 0
+		} else {
+			w.patience = min(max(2*w.patience, sampleKeys), tooManyFlows)
+		}
+		w.skip = w.patience
+	}
+	w.keys, w.first = w.keys[:0], now
+}
+
+func (k *Keeper) judgeProbes(now time.Time) {
+	w := &k.watch
+	elapsed := now.Sub(w.probedAt)
+	if elapsed < probeWindow {
+		return
+	}
+	effort := k.forwarder.Effort()
+	packets, misses, visits := effort.Packets-w.probed.Packets, effort.Misses-w.probed.Misses, effort.SubtableVisits-w.probed.SubtableVisits
+	w.probed, w.probedAt = effort, now
+	if visits < manyVisits*packets || float64(visits) < visitsPerSecond*elapsed.Seconds() || misses > packets/100 || k.Building() {
+		w.windows, w.needed = 0, probeWindows
+		return
+	}
+	if w.windows++; w.windows < w.needed {
+		return
+	}
+	keys := make([]flow.Key, sampleKeys)
+	if w.windows = 0; k.promote(k.blame(keys[:k.cache.Samples(keys, now)], byMasks, now), Masks) {
+		w.promoted = now
+	} else {
+		w.needed = min(2*w.needed, 64*probeWindows)
+	}
+}
+
+// overstays reports whether megaflows would serve a table's traffic as well or better.
+func (t *tenant) overstays(now time.Time) bool {
+	s := &t.stay
+	if s.since.IsZero() {
+		s.since, s.busyAt = now, now
+	}
+	elapsed := now.Sub(s.since)
+	if elapsed < stayWindow {
+		return false
+	}
+	traffic := t.current.TakeTraffic()
+	if s.since, s.packets = now, s.packets+traffic.Packets; s.packets >= fewFlows {
+		s.busyAt, s.packets = now, 0
+	}
+	repeats := traffic.Packets >= fewFlows && traffic.Flows <= fewFlows && traffic.Samples >= samplesPerFlow*traffic.Flows
+	harmless := traffic.Burst >= fullBurst || float64(traffic.Packets) < gentleRate*elapsed.Seconds()
+	return repeats && harmless || now.Sub(s.busyAt) >= idleStay
+}
