@@ -9,6 +9,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/dpdkswitchd/dpdkswitchd/ci/harness"
+	"github.com/dpdkswitchd/dpdkswitchd/ofproto/openflow"
 )
 
 // scaleJob gives a switch a number of items of one kind.
@@ -40,8 +41,11 @@ func scaleOpenFlow(kind byte, message func(int) string) func(*harness.Switch, in
 }
 
 // scaleFlow is a flow mod that drops the packets for one IPv4 address.
-func scaleFlow(i int) string {
-	return fmt.Sprintf("%048x ffffffff ffffffff ffffffff 00000000 0001 0012 80000a02 0800 80001804 %08x 000000000000", 0, i)
+func scaleFlow(i int) string { return scaleFlowMod(openflow.FlowAdd, 0, i) }
+
+func scaleFlowMod(command openflow.FlowCommand, priority uint16, address int) string {
+	return fmt.Sprintf("%034x %02x 00000000 %04x ffffffff ffffffff ffffffff 00000000 0001 0012 80000a02 0800 80001804 %08x 000000000000",
+		0, uint8(command), priority, address)
 }
 
 // scalePackets sends frames through a veth, which costs the switch far less than a command for each. None may be lost.
@@ -100,6 +104,19 @@ func scaleJobs() []scaleJob {
 				}
 				return fmt.Sprintf(onf+"000008fd 00000001 0000 0001 040e 0048 %08x", i) + scaleFlow(i)
 			})(s, n+1)
+		}},
+		{"priorities-of-a-match", 4000, scaleOpenFlow(ofFlowMod, func(i int) string { return scaleFlowMod(openflow.FlowAdd, uint16(i*40503), 0) })},
+		{"loose-deletes", 2000, func(s *harness.Switch, n int) {
+			scaleOpenFlow(ofFlowMod, func(i int) string {
+				if i < n { // with in_port too, so that a delete names only a part of the mask
+					return strings.Replace(scaleFlow(i), "0001 0012", "0001 001a 80000004 00000001", 1)
+				}
+				return scaleFlowMod(openflow.FlowDelete, 0, i-n)
+			})(s, 2*n)
+		}},
+		{"learnt-flows", 8000, func(s *harness.Switch, n int) {
+			s.AddFlows("br0", "udp,actions=learn(table=1,eth_type=0x800,ip_dst=ip_src),resubmit(,1),output:2")
+			scalePackets(s, n, frameFrom)
 		}},
 		{"staged-flows", 50_000, func(s *harness.Switch, n int) {
 			allowStaging(s)

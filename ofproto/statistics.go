@@ -73,6 +73,7 @@ type FlowWatch struct {
 // looked: at most n, which must be positive.
 func (s *Switch) BusiestFlows(n int, watch *FlowWatch) (busiest []BusyFlow) {
 	defer s.lock()()
+	s.core.Credit()
 	format := probe.Formatter{PortNames: map[datapath.PortID]string{}}
 	for id, port := range s.core.Pipeline.Devices() {
 		format.PortNames[id] = port.Name

@@ -9,12 +9,9 @@ import (
 	"strings"
 	"time"
 
-	"github.com/dpdkswitchd/dpdkswitchd/internal/net/flow"
 	"github.com/dpdkswitchd/dpdkswitchd/internal/sys/unixctl"
 	"github.com/dpdkswitchd/dpdkswitchd/ofproto/bridge"
-	"github.com/dpdkswitchd/dpdkswitchd/ofproto/openflow"
 	"github.com/dpdkswitchd/dpdkswitchd/ofproto/session"
-	"github.com/dpdkswitchd/dpdkswitchd/ofproto/table"
 	"github.com/dpdkswitchd/dpdkswitchd/ofproto/trace"
 )
 
@@ -66,49 +63,6 @@ func report(name, arguments string, run func([]string) (fmt.Stringer, error)) un
 
 func (s *set) listBridges([]string) (fmt.Stringer, error) {
 	return unixctl.List("", slices.Sorted(maps.Keys(s.Bridges))), nil
-}
-
-type listedFlow struct {
-	Cookie                  uint64 `json:",omitzero"`
-	Table                   uint8
-	Priority                uint16
-	Seconds, Packets, Bytes uint64
-	Match, Actions          string
-}
-
-func (f listedFlow) String() string {
-	var place, match string
-	if f.Cookie != 0 {
-		place = fmt.Sprintf("cookie=%#x, ", f.Cookie)
-	}
-	if f.Table != 0 {
-		place += fmt.Sprintf("table_id=%d, ", f.Table)
-	}
-	if f.Match != "" {
-		match = f.Match + ","
-	}
-	return fmt.Sprintf("%sduration=%ds, n_packets=%d, n_bytes=%d, priority=%d,%sactions=%s", place, f.Seconds, f.Packets, f.Bytes, f.Priority, match, f.Actions)
-}
-
-func (s *set) listFlows(args []string) (fmt.Stringer, error) {
-	b, err := s.BridgeNamed(args[0])
-	if err != nil {
-		return nil, err
-	}
-	var flows []listedFlow
-	for _, f := range b.ListFlows(openflow.AllFlows()) {
-		flows = append(flows, s.listFlow(openflow.Syntax{TLV: b.Pipeline.TLV}, f.Rule))
-		s.Pause()
-	}
-	return unixctl.List("", flows), nil
-}
-
-func (s *set) listFlow(syntax openflow.Syntax, r *table.Rule) listedFlow {
-	f := openflow.FlowStats{Match: new(flow.Match)}
-	r.Describe(&f, s.Now())
-	return listedFlow{
-		f.Cookie, f.Table, f.Priority, uint64(f.Duration / time.Second), f.Packets, f.Bytes, syntax.FormatMatch(f.Match), syntax.FormatActions(f.Actions),
-	}
 }
 
 func (s *set) reconnect(args []string) (string, error) {

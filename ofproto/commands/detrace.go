@@ -66,7 +66,7 @@ func (s *set) describeCause(step xlate.TraceStep) string {
 	case isGroup && tables.Group(group.ID, tables.Version()) != nil:
 		return openflow.Syntax{TLV: step.Bridge.TLV}.FormatGroup(&tables.Group(group.ID, tables.Version()).GroupDesc)
 	case step.Visit.Rule != nil:
-		return s.listFlow(openflow.Syntax{TLV: step.Bridge.TLV}, step.Visit.Rule).String()
+		return s.describeFlow(openflow.Syntax{TLV: step.Bridge.TLV}, step.Visit.Rule)
 	case step.Visit.Table != nil:
 		return fmt.Sprintf("table_id=%d, no match", step.Visit.Table.ID)
 	}

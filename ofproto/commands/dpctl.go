@@ -99,7 +99,7 @@ type listedMegaflow struct {
 	IdleSeconds    float64 `json:",omitzero"`
 }
 
-func (f listedMegaflow) String() string {
+func (f listedMegaflow) AppendLine(b []byte) []byte {
 	ufid, used := "", "never"
 	if f.UFID != "" {
 		ufid = "ufid:" + f.UFID + ", "
@@ -107,7 +107,7 @@ func (f listedMegaflow) String() string {
 	if f.Packets > 0 {
 		used = fmt.Sprintf("%.3fs", f.IdleSeconds)
 	}
-	return fmt.Sprintf("%s%s, packets:%d, bytes:%d, used:%s, actions:%s", ufid, f.Match, f.Packets, f.Bytes, used, f.Actions)
+	return fmt.Appendf(b, "%s%s, packets:%d, bytes:%d, used:%s, actions:%s", ufid, f.Match, f.Packets, f.Bytes, used, f.Actions)
 }
 
 // dumpMegaflows describes the megaflows of one bridge's devices, or with nil all,
@@ -124,8 +124,7 @@ func (s *set) dumpMegaflows(only *bridge.Bridge, filter *flow.Match, style dumpS
 	if style.names {
 		format.PortNames = ports
 	}
-	var listed []listedMegaflow
-	s.Unlocked(func() {
+	return unixctl.Stream(func(yield func(listedMegaflow) bool) {
 		for f := range flows {
 			if only != nil && !wanted[datapath.PortID(f.Key.InPort.Get())] || !filter.Matches(f.Key) {
 				continue
@@ -137,10 +136,11 @@ func (s *set) dumpMegaflows(only *bridge.Bridge, filter *flow.Match, style dumpS
 			if style.ufids {
 				item.UFID = probe.UFID(f.Key, f.Mask).String()
 			}
-			listed = append(listed, item)
+			if !yield(item) {
+				return
+			}
 		}
 	})
-	return unixctl.List("", listed)
 }
 
 func (s *set) purgeMegaflows([]string) (string, error) {

@@ -12,7 +12,7 @@ import (
 type Tally []uint64
 
 // Busiest returns the n megaflows that took the most packets since the tally
-// was last given, busiest first, with just those packets as their counters.
+// was last given, as far as they are credited, busiest first, with just those packets as their counters.
 func (c *Cache) Busiest(n int, tally *Tally) []Flow {
 	type ranked struct {
 		*entry
@@ -23,7 +23,7 @@ func (c *Cache) Busiest(n int, tally *Tally) []Flow {
 		if missing := int(e.id) + 1 - len(*tally); missing > 0 {
 			*tally = append(*tally, make(Tally, missing)...)
 		}
-		total, before := c.flows.Counters(e.id).Packets, (*tally)[e.id]
+		total, before := e.counted.Packets, (*tally)[e.id]
 		if (*tally)[e.id] = total; total < before { // another megaflow has the ID now
 			before = 0
 		}

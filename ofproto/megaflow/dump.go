@@ -16,7 +16,7 @@ type Flow struct {
 	Used time.Time // as of the last credit
 }
 
-// Snapshot lists the megaflows as they are now. The list stays valid, and may be
+// Snapshot lists the megaflows, and calls Pause on the way. The list stays valid, and may be
 // read without the cache's lock, but each Flow's Key only until the next.
 func (c *Cache) Snapshot() iter.Seq[Flow] {
 	type kept struct {
@@ -28,6 +28,9 @@ func (c *Cache) Snapshot() iter.Seq[Flow] {
 	for e := range c.entries.installed() {
 		f := Flow{Mask: &c.trailOf(e).mask.key, Actions: c.flows.Actions(e.id), Counters: e.counted, Used: time.Unix(0, e.used)}
 		flows = append(flows, kept{f, *c.flows.Sample(e.id), c.rare.of(e.id)})
+		if len(flows)%c.slice == 0 {
+			c.Pause()
+		}
 	}
 	return func(yield func(Flow) bool) {
 		var key flow.Key

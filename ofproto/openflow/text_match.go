@@ -125,10 +125,10 @@ func (p *parser) matchField(m *flow.Match, name, text string) flow.FieldID {
 }
 
 // FormatMatch writes a match as ovs-ofctl does; the match of every packet is "".
-func (s Syntax) FormatMatch(m *flow.Match) string {
-	p := &printer{Syntax: s}
-	return string(p.match(m).b)
-}
+func (s Syntax) FormatMatch(m *flow.Match) string { return string(s.AppendMatch(nil, m)) }
+
+// AppendMatch is FormatMatch into a buffer. A comma separates the match from an item that is there.
+func (s Syntax) AppendMatch(b []byte, m *flow.Match) []byte { return (&printer{s, b}).match(m).b }
 
 // matchNames are the names that matches go by, where they are not the fields' own.
 var matchNames = map[flow.FieldID]string{

@@ -10,6 +10,7 @@ import (
 	"strconv"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/go-json-experiment/json"
@@ -37,7 +38,8 @@ type Endpoint struct {
 	ready    chan struct{}
 	release  func()       // closes ready
 	replying sync.RWMutex // read-held from a request to its reply
-	closed   bool         // guarded by replying
+	closing  atomic.Bool
+	closed   bool // guarded by replying
 }
 
 // Claim locks the pid file and binds the control socket. Clients wait until
@@ -72,6 +74,7 @@ func (e *Endpoint) Leave() {
 // Close lets running commands reply, then removes the socket and the pid file.
 // So an `exit` command asks for the shutdown and returns; it does not call Close.
 func (e *Endpoint) Close() {
+	e.closing.Store(true)
 	e.replying.Lock()
 	e.closed = true
 	e.replying.Unlock()
@@ -134,7 +137,7 @@ func (e *Endpoint) answer(conn net.Conn) error {
 		var req request
 		if err := json.UnmarshalDecode(decoder, &req); limited.N == 0 {
 			tooLong := fmt.Sprintf("a request may have at most %d bytes\n", maxRequestBytes)
-			return send(conn, reply{ID: req.ID, Error: &tooLong})
+			return e.send(conn, reply{ID: req.ID, Error: &tooLong})
 		} else if err != nil {
 			return err
 		}
@@ -159,7 +162,11 @@ func (e *Endpoint) run(req request, asJSON *bool) (result any, err error) {
 	case *asJSON:
 		return e.registry.report(req.Method, req.Params, true)
 	}
-	return e.registry.Run(req.Method, req.Params...)
+	report, err := e.registry.report(req.Method, req.Params, false)
+	if _, long := report.(piecewise); long || err != nil {
+		return report, err
+	}
+	return logging.PrintableLines(report.String()), nil
 }
 
 func (e *Endpoint) reply(conn net.Conn, req request, asJSON *bool) error {
@@ -169,17 +176,34 @@ func (e *Endpoint) reply(conn net.Conn, req request, asJSON *bool) error {
 		return net.ErrClosed
 	}
 	result, err := e.run(req, asJSON)
+	if long, ok := result.(piecewise); ok && err == nil && !*asJSON {
+		return sendPieces(&patientWriter{conn: conn, closing: &e.closing}, req.ID, long)
+	}
 	message := reply{ID: req.ID, Result: result}
 	if err != nil {
 		text := strings.TrimSuffix(logging.PrintableLines(err.Error()), "\n") + "\n"
 		message.Result, message.Error = nil, &text
 	}
-	return send(conn, message)
+	return e.send(conn, message)
 }
 
-func send(conn net.Conn, message reply) error {
-	if err := conn.SetWriteDeadline(time.Now().Add(replyTimeout)); err != nil {
-		return err
+func (e *Endpoint) send(conn net.Conn, message reply) error {
+	return json.MarshalWrite(&patientWriter{conn: conn, closing: &e.closing}, message, jsontext.AllowInvalidUTF8(true), json.Deterministic(true))
+}
+
+// patientWriter lets a reply take as long as its client keeps reading, until the endpoint closes.
+type patientWriter struct {
+	conn    net.Conn
+	closing *atomic.Bool
+	limited bool
+}
+
+func (w *patientWriter) Write(b []byte) (int, error) {
+	if !w.limited || !w.closing.Load() {
+		if err := w.conn.SetWriteDeadline(time.Now().Add(replyTimeout)); err != nil {
+			return 0, err
+		}
 	}
-	return json.MarshalWrite(conn, message, jsontext.AllowInvalidUTF8(true), json.Deterministic(true))
+	w.limited = true
+	return w.conn.Write(b)
 }
