@@ -39,6 +39,7 @@ func dropFlows() (flows []string) {
 		"push_mpls:0x8847,pop_mpls:0x8847,set_field:0->mpls_label,output:2", // the label lies where the IP header was
 		"resubmit(,30)",
 		"ct(commit,zone=3,nat(src=10.0.0.9)),ct_clear,ct(commit,zone=3,table=1)",
+		"output:14",
 	} {
 		flows = append(flows, fmt.Sprintf("priority=1,udp,tp_dst=%d,actions=%s", 100+port, actions))
 	}
@@ -94,6 +95,8 @@ func TestEveryPacketIsAccountedFor(t *testing.T) {
 	s.WaitFor("Interface", "p3", "admin_state", "down")
 	s.Vsctl("set", "Interface", "p4", "mtu_request=100", "--", "set", "Port", "p5", "qos=@q",
 		"--", "--id=@q", "create", "QoS", "type=egress-policer", "other_config:cir=1", "other_config:cbs=100")
+	s.AddPort("br0", "marked", 14, "type=dummy")
+	s.Vsctl("set", "Port", "marked", "qos=@q", "--", "--id=@q", "create", "QoS", "type=trtcm-policer", "other_config:cir=1", "other_config:cbs=100")
 	s.Run("tc", "qdisc", "add", "dev", "p6", "root", "pfifo", "limit", "0")
 	s.Ofctl("set-frags", "br1", "drop")
 	s.Ofctl("add-meter", "br0", "meter=1,pktps,burst,band=type=drop,rate=1,burst_size=1")
@@ -111,7 +114,7 @@ func TestEveryPacketIsAccountedFor(t *testing.T) {
 	in.SendUnfinished(frame(1, 117, 200), packet.EthernetLen+packet.IPv4Len, packet.Request{Proto: packet.ProtoUDP}.ChecksumOffset())
 	overlapping := fragmentOf(false)
 	overlapping[21]--
-	in.Send(frame(1, 119, 20), fragmentOf(true), withTOS(overlapping, 0), fragmentOf(true), fragmentOf(false))
+	in.Send(frame(1, 120, 200), frame(1, 119, 20), fragmentOf(true), withTOS(overlapping, 0), fragmentOf(true), fragmentOf(false))
 	fragments.Send(fragmentOf(true))
 	policed.Send(frame(1, 100, 1000), frame(1, 100, 1000))
 	s.Appctl("netdev-dummy/receive", "dummy", "0102")

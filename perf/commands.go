@@ -49,6 +49,7 @@ func (m *Monitor) Register(registry *unixctl.Registry) {
 		{Name: "dpif-netdev/pmd-stats-clear", Usage: workerUsage, MaxArgs: 3, Run: m.clearWorkers},
 		{Name: "netdev-dpdk/get-mempool-info", Usage: "[netdev]", MaxArgs: 1, Report: m.showPools},
 		{Name: "qos/show", Usage: "interface", MinArgs: 1, MaxArgs: 1, Report: m.showQoS},
+		{Name: "qos/show-types", Usage: "interface", MinArgs: 1, MaxArgs: 1, Report: m.showQoSTypes},
 		{Name: "coverage/show", Report: m.showCoverage},
 		{Name: "coverage/read-counter", Usage: "counter", MinArgs: 1, MaxArgs: 1, Run: m.readCounter},
 	}...)
@@ -241,31 +242,6 @@ func (r poolsReport) String() string {
 		out.line("  pool %d: node %d, %d buffers for frames of %d bytes, %d in use", p.Number, p.Node, p.Buffers, p.FrameRoom, p.InUse)
 	}
 	return out.String()
-}
-
-type qosReport struct {
-	Interface string
-	Egress    datapath.Policer
-	Dropped   uint64
-}
-
-func (m *Monitor) showQoS(args []string) (fmt.Stringer, error) {
-	for _, i := range m.Switch.State().Interfaces {
-		if i.Name == args[0] {
-			return qosReport{i.Name, i.Egress, i.Drops[datapath.DropEgressPolicer.String()]}, nil
-		}
-	}
-	return nil, fmt.Errorf("no interface is named %q", args[0])
-}
-
-func (r qosReport) String() string {
-	if r.Egress.BytesPerSecond == 0 {
-		return lines{"QoS not configured on " + r.Interface}.String()
-	}
-	return lines{
-		"QoS: " + r.Interface + " egress-policer",
-		fmt.Sprint("cbs: ", r.Egress.BurstBytes), fmt.Sprint("cir: ", r.Egress.BytesPerSecond), fmt.Sprint("dropped: ", r.Dropped),
-	}.String()
 }
 
 // BusyFlows is the reply to FlowsCommand.

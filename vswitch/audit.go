@@ -38,8 +38,8 @@ func audit(c ovsdb.Change) []finding {
 	if c.Touches("connection_mode") && c.New.Text("connection_mode") == "in-band" {
 		report(false, fixColumn(c.New, "connection_mode"), "connection_mode=in-band is refused: in-band control is not implemented; the connection is out-of-band")
 	}
-	if kind := c.New.Text("type"); c.Table() == qosTable && c.Touches("type") && !slices.Contains([]string{"", policerQoS, "linux-noop"}, kind) {
-		report(false, vsctl("set", c.New, "type=linux-noop"), "type %q is refused: only %s is implemented", kind, policerQoS)
+	if c.Table() == qosTable {
+		auditQoS(c, func(fix, format string, args ...any) { report(false, fix, format, args...) })
 	}
 	if found := contradiction(c.New); found.text != "" && found.text != contradiction(c.Old).text {
 		report(false, found.fix, "%s", found.text)

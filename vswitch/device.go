@@ -96,7 +96,7 @@ func (s *Switch) openDevice(i *iface) error {
 	if err != nil && open && config.Type == earlier.Type && config.Devargs == earlier.Devargs && config.SocketPath == earlier.SocketPath {
 		// A setting that the device cannot take is no reason to cut its traffic, nor to leave it unpoliced.
 		s.log.Warn("the interface keeps its earlier settings", zap.String("interface", i.name), zap.Error(err))
-		earlier.Ingress, earlier.Egress, earlier.Affinity = config.Ingress, config.Egress, config.Affinity
+		earlier.Ingress, earlier.Egress, earlier.Queueing, earlier.Affinity = config.Ingress, config.Egress, config.Queueing, config.Affinity
 		i.refusal, config = err, earlier
 		id, status, err = s.Forwarder.OpenPort(config)
 	}

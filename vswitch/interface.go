@@ -91,7 +91,7 @@ func (s *Switch) join(i *iface) error {
 		return fmt.Errorf("bridge %s does not work: %w", b.name, b.problem)
 	}
 	config := ofproto.PortConfig{
-		Name: i.name, Status: portStatus(i.status), BFD: bfdConfig(i.row), Held: isHeld(i.row),
+		Name: i.name, Status: portStatus(i.status), BFD: bfdConfig(i.row), Held: isHeld(i.row), Queues: i.queues,
 		Host: i.device.Type == datapath.Internal || i.device.Type == datapath.Tap,
 	}
 	if i.handle != nil {

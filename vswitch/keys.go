@@ -59,8 +59,6 @@ var (
 	keyPauseAutoneg  = declare(interfaceOptions, "flow-ctrl-autoneg", boolean, "dpdk")
 	keyVhostPath     = declare(interfaceOptions, "vhost-server-path", anyText, "dpdkvhostuserclient")
 	keyAffinity      = declare(interfaceConfig, "pmd-rxq-affinity", queueAffinity)
-	keyEgressRate    = declare(qosConfig, "cir", between(0, math.MaxInt64))
-	keyEgressBurst   = declare(qosConfig, "cbs", between(0, math.MaxInt64))
 )
 
 func init() {
@@ -83,7 +81,6 @@ func init() {
 		"pcap", "rxq_pcap", "tx_pcap", "stream", "pstream", "ifindex", "numa_id")
 	fixed(interfaceConfig, "tx-steering", "thread")
 	fixed(interfaceConfig, "emc-enable", "true")
-	unimplemented(qosConfig, "eir", "ebs", "max-rate")
 
 	// Other programs keep notes under these keys.
 	for _, key := range []string{"transient", "net_uuid", "network_type", "physical_network", "segmentation_id", "tag"} {
@@ -102,7 +99,6 @@ var missingFeatures = map[string]map[string]string{
 	},
 	portTable:                   {"bond_fake_iface": "a bond's fake interface"},
 	interfaceTable:              {"cfm_mpid": "CFM", "lldp": "LLDP"},
-	qosTable:                    {"queues": "queueing"},
 	controllerTable:             {"local_ip": "in-band control", "local_netmask": "in-band control", "local_gateway": "in-band control"},
 	"Flow_Sample_Collector_Set": {"ipfix": "IPFIX", "local_group_id": "local sampling"},
 	// These, and local_group_id, are in the schemas of later releases of Open vSwitch.

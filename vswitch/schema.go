@@ -179,9 +179,9 @@ func schemaTables() []ovsdb.Table {
 			"external_ids":                    texts,
 		}),
 		table(shape{Name: qosTable, IsRoot: true}, columns{
-			"type": one(text), "queues": mapping(u32, ref("Queue")), "other_config external_ids": texts,
+			"type": one(text), "queues": mapping(u32, ref(queueTable)), "other_config external_ids": texts,
 		}),
-		table(shape{Name: "Queue", IsRoot: true}, columns{"dscp": maybe(span(0, 63)), "other_config external_ids": texts}),
+		table(shape{Name: queueTable, IsRoot: true}, columns{"dscp": maybe(span(0, 63)), "other_config external_ids": texts}),
 		table(shape{Name: "Datapath"}, columns{
 			"datapath_version": one(text), "ct_zones": mapping(span(0, 65535), ref("CT_Zone")), "ct_zone_default_limit": maybe(u32),
 			"capabilities external_ids": texts,

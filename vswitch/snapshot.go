@@ -11,6 +11,7 @@ import (
 var ownedColumns = map[string][]string{
 	bridgeTable: {"ports", "controller", "flow_tables", "mirrors"},
 	portTable:   {"interfaces", "qos"},
+	qosTable:    {"queues"},
 }
 
 type rowName struct{ table, name string }

@@ -10,12 +10,12 @@ import (
 	"time"
 
 	"github.com/dpdkswitchd/dpdkswitchd/internal/datapath"
+	"github.com/dpdkswitchd/dpdkswitchd/ofproto/xlate"
 )
 
 const (
 	patchType     = "patch"
 	dummyDatapath = "dummy"
-	policerQoS    = "egress-policer"
 
 	minMTU, defaultMTU, maxMTU = 68, 1500, 65535
 )
@@ -41,7 +41,8 @@ type interfaceSpec struct {
 	row, portRow row
 	request      uint16              // ofport_request, or zero
 	device       datapath.PortConfig // has no Type for a patch or tunnel port
-	problem      error               // why it cannot work as it stands
+	queues       []xlate.Queue
+	problem      error // why it cannot work as it stands
 }
 
 func (spec *interfaceSpec) isLocal() bool    { return spec.name == spec.bridge }
@@ -69,6 +70,7 @@ func (s *snapshot) interfaceSpec(name, runDir string) (spec interfaceSpec, wante
 			driver = datapath.Dummy
 		}
 		spec.device = s.deviceConfig(&spec, driver, runDir)
+		spec.device.Queueing, spec.queues = s.queueing(s.follow(spec.portRow, "qos"))
 	}
 	spec.problem = spec.check()
 	return spec, true
@@ -123,16 +125,6 @@ func ingressPolicer(r row) (p datapath.Policer) {
 		p.PacketsPerSecond, p.BurstPackets = rate*1000, cmp.Or(column("kpkts_burst"), 16)*1000
 	}
 	return p
-}
-
-// egressPolicer gives a policer with no cbs a tenth of a second's burst, and
-// room for the largest frame.
-func egressPolicer(qos row) datapath.Policer {
-	rate := uint64(keyEgressRate.of(qos))
-	if qos.Text("type") != policerQoS || rate == 0 {
-		return datapath.Policer{}
-	}
-	return datapath.Policer{BytesPerSecond: rate, BurstBytes: cmp.Or(uint64(keyEgressBurst.of(qos)), max(rate/10, maxMTU))}
 }
 
 func (spec *interfaceSpec) check() error {

@@ -19,6 +19,9 @@ type InterfaceState struct {
 	LinkResets         uint64
 	MTU                int
 	Ingress, Egress    datapath.Policer
+	Discipline         datapath.Discipline
+	QueuedRates        datapath.Rates // of all the queues together
+	Queues             []QueueState
 	ofproto.PortCounters
 	// DeviceDrops counts frames that the device lost before a worker could
 	// take them. It is as old as the statistics column.
@@ -65,6 +68,7 @@ func (s *Switch) State() State {
 			counted := s.Forwarder.PortCounters(i.handle.id)
 			state.Device, state.PortCounters, state.Drops = i.handle.id, i.handle.combine(counted), dropsOf(counted)
 			state.DeviceDrops, state.Ingress, state.Egress = i.handle.lostOnReceipt(), i.applied.Ingress, i.applied.Egress
+			state.Discipline, state.QueuedRates, state.Queues = i.applied.Queueing.Discipline, i.applied.Queueing.Port, i.queueStates()
 		} else if i.ofport != 0 {
 			state.PortCounters = i.owner.openflow.PortCounters(i.ofport)
 		}

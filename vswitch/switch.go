@@ -29,7 +29,7 @@ const tick = 250 * time.Millisecond
 
 // watchedTables are those that configure a switch.
 var watchedTables = []string{
-	switchTable, bridgeTable, portTable, interfaceTable, controllerTable, managerTable, qosTable,
+	switchTable, bridgeTable, portTable, interfaceTable, controllerTable, managerTable, qosTable, queueTable,
 	"Flow_Table", "Mirror", datapathTable, zoneTable, policyTable, "Flow_Sample_Collector_Set",
 }
 

@@ -4,6 +4,7 @@ import (
 	"github.com/dpdkswitchd/dpdkswitchd/internal/datapath"
 	"github.com/dpdkswitchd/dpdkswitchd/ofproto/bfd"
 	"github.com/dpdkswitchd/dpdkswitchd/ofproto/tunnel"
+	"github.com/dpdkswitchd/dpdkswitchd/ofproto/xlate"
 )
 
 // LocalPort is the OpenFlow number of a bridge's own interface.
@@ -44,6 +45,8 @@ type PortConfig struct {
 	Device Device
 	// Held keeps the port from sending and receiving, unseen by controllers.
 	Held bool
+	// Queues are the egress queues of Device, if it has any.
+	Queues []xlate.Queue
 	// Dummy says that Device carries only what tests give it.
 	Dummy bool
 	// Datapath is the forwarder's number for Device.
@@ -72,6 +75,7 @@ type PortStatus struct {
 // called from any goroutine, without the switch's lock.
 type Device interface {
 	Counters() PortCounters
+	Queues() []datapath.QueueCounters
 	// SetAdminUp serves a port mod.
 	SetAdminUp(up bool) error
 }

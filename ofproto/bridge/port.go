@@ -94,8 +94,8 @@ func (b *Bridge) refreshPortFor(p *Port, by Origin) {
 	}
 	b.Pipeline.SetLive(x, desc.State&openflow.PortLive != 0)
 	held := p.held() || p.Config.Held
-	if x.Bridge() == nil || x.Config != desc.Config || x.Device != device || x.Peer != p.Config.Peer || x.Held != held {
-		x.Config, x.Device, x.Peer, x.Held = desc.Config, device, p.Config.Peer, held
+	if x.Bridge() == nil || x.Config != desc.Config || x.Device != device || x.Peer != p.Config.Peer || x.Held != held || !slices.Equal(x.Queues, p.Config.Queues) {
+		x.Config, x.Device, x.Peer, x.Held, x.Queues = desc.Config, device, p.Config.Peer, held, p.Config.Queues
 		b.Pipeline.SetPort(x)
 	}
 	if desc == was || p.held() && !p.announced() {

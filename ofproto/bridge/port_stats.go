@@ -41,35 +41,3 @@ func (b *Bridge) PortStats(number openflow.Port) (stats []openflow.PortStats) {
 	}
 	return stats
 }
-
-// Each port has one queue, number 0, which all that it sends goes through.
-func (b *Bridge) checkQueue(number openflow.Port, queue uint32) error {
-	switch {
-	case number != openflow.PortAny && b.Ports[number] == nil:
-		return openflow.ErrQueueBadPort
-	case queue != 0 && queue != openflow.QueueAll:
-		return openflow.ErrQueueBadQueue
-	}
-	return nil
-}
-
-func (b *Bridge) QueueStats(m *openflow.QueueStatsRequest) (*openflow.QueueStatsReply, error) {
-	if err := b.checkQueue(m.Port, m.Queue); err != nil {
-		return nil, err
-	}
-	var reply openflow.QueueStatsReply
-	for _, p := range b.PortStats(m.Port) {
-		reply.Queues = append(reply.Queues, openflow.QueueStats{
-			Port: p.Port, TxBytes: p.TxBytes, TxPackets: p.TxPackets, TxErrors: p.TxDropped, Duration: p.Duration,
-		})
-	}
-	return &reply, nil
-}
-
-func (b *Bridge) QueueConfig(m *openflow.QueueConfigRequest) (*openflow.QueueConfigReply, error) {
-	reply := openflow.QueueConfigReply{Port: m.Port}
-	for _, p := range b.selectPorts(m.Port) {
-		reply.Queues = append(reply.Queues, openflow.QueueConfig{Port: p.Pipeline.Number})
-	}
-	return &reply, b.checkQueue(m.Port, m.Queue)
-}

@@ -83,9 +83,9 @@ func (x *translation) outputAtMost(port *Port, maxLen uint32) {
 	switch x.sampleOutput(port); {
 	case port.Host && maxLen == 0 && port.Config&openflow.PortDown == 0 && x.terminate(port):
 	case port.Device != datapath.NoPort && maxLen == 0:
-		x.emit(port.output)
+		x.send(port, port.output)
 	case port.Device != datapath.NoPort:
-		x.emit(datapath.Output{Port: port.Device, MaxLen: maxLen})
+		x.send(port, datapath.Output{Port: port.Device, MaxLen: maxLen})
 	case port.Tunnel != nil:
 		x.onCopy(func() { x.encapsulate(port, maxLen) })
 	case port.Peer != "" && maxLen != 0:

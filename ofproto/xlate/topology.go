@@ -107,6 +107,7 @@ type Port struct {
 	Held bool
 
 	Device datapath.PortID // NoPort for a patch or tunnel port
+	Queues []Queue         // of the device, in the order of their IDs; none, or queue zero and others
 	// Peer makes it a patch port. It works while the port of that name names it back.
 	Peer string
 	Link
