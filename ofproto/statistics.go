@@ -8,6 +8,7 @@ import (
 	"github.com/dpdkswitchd/dpdkswitchd/internal/datapath"
 	"github.com/dpdkswitchd/dpdkswitchd/ofproto/megaflow"
 	"github.com/dpdkswitchd/dpdkswitchd/ofproto/probe"
+	"github.com/dpdkswitchd/dpdkswitchd/ofproto/residence"
 	"github.com/dpdkswitchd/dpdkswitchd/ofproto/session"
 )
 
@@ -15,6 +16,7 @@ import (
 type Statistics struct {
 	Cache         megaflow.Stats
 	MegaflowLimit int
+	Residents     []residence.Status
 	Transactions  TransactionStats
 	Restoring     bool // flow-restore-wait is set
 	Bridges       []BridgeStatistics
@@ -39,6 +41,7 @@ func (s *Switch) Statistics() Statistics {
 	defer s.lock()()
 	core := s.core
 	all := Statistics{Cache: core.Cache.Stats(), MegaflowLimit: core.Cache.Limits().MaxFlows, Transactions: core.Transactions, Restoring: core.Restoring}
+	all.Residents = core.Cache.Residents()
 	for _, b := range core.SortedBridges() {
 		sessions := session.Of(b)
 		stats := BridgeStatistics{Name: b.Name, Flows: b.Tables.Len(), Groups: len(b.Tables.Groups), Meters: len(b.Tables.Meters), Connections: sessions.Connections()}

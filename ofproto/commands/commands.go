@@ -33,7 +33,7 @@ func Register(registry *unixctl.Registry, tracer *trace.Switch) {
 		command("bridge/reconnect", "[bridge]", s.reconnect),
 		command("time/stop", "", s.stopTime),
 		command("time/warp", "[total_ms] ms", s.warpTime),
-	}, slices.Concat(s.cacheCommands(), s.switchingCommands(), s.linkCommands(), s.tunnelCommands())...) {
+	}, slices.Concat(s.cacheCommands(), s.classifierCommands(), s.switchingCommands(), s.linkCommands(), s.tunnelCommands())...) {
 		registry.Register(command.Within(func(args []string, run func([]string) error) error {
 			s.Lock()
 			defer s.Unlock()

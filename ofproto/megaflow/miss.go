@@ -76,7 +76,7 @@ func (c *Cache) answer(ticket datapath.Ticket, length int, result *xlate.Result,
 	}
 	c.stats.Misses++
 	var id datapath.FlowID
-	if !result.Uncacheable {
+	if !result.Uncacheable && !c.residents.Awaits(result) {
 		before := c.byMatch.items
 		if id = c.admit(result, c.limits.MaxFlows, now); id == 0 || c.byMatch.items > before {
 			c.residents.Missed(result.Key, now)

@@ -71,6 +71,16 @@ func (k *Keeper) Building() bool {
 	return slices.ContainsFunc(k.tenants, func(t *tenant) bool { return t.current == nil })
 }
 
+// Awaits reports whether a translation has looked up a table that is about to be resident. Its megaflow would only have to go again.
+func (k *Keeper) Awaits(result *xlate.Result) bool {
+	for _, t := range k.tenants {
+		if t.current == nil && t.next != nil && slices.ContainsFunc(result.Lookups, func(l xlate.Lookup) bool { return l.Table == t.table }) {
+			return true
+		}
+	}
+	return false
+}
+
 // build does a slice of the work on some next edition, and reports whether there was any.
 func (k *Keeper) build() (busy bool) {
 	for _, t := range k.tenants {

@@ -2,6 +2,7 @@ package residence
 
 import (
 	"cmp"
+	"fmt"
 	"slices"
 
 	"github.com/dpdkswitchd/dpdkswitchd/ofproto/table"
@@ -20,10 +21,18 @@ const (
 	Pinned Cause = 3
 )
 
-func (c Cause) String() string { return [...]string{"", "misses", "masks", "pinned"}[c%4] }
+var causeNames = []string{none: "", Misses: "misses", Masks: "masks", Pinned: "pinned"}
+
+func (c Cause) String() string { return causeNames[int(c)%len(causeNames)] }
 
 // MarshalText gives the cause its name in JSON.
 func (c Cause) MarshalText() ([]byte, error) { return []byte(c.String()), nil }
+
+// UnmarshalText undoes MarshalText. A name that it does not know is no cause.
+func (c *Cause) UnmarshalText(text []byte) error {
+	*c = Cause(max(0, slices.Index(causeNames, string(text))))
+	return nil
+}
 
 // exclusion keeps a table out of the forwarder.
 type exclusion struct {
@@ -94,4 +103,15 @@ func (k *Keeper) Statuses() (all []Status) {
 	}
 	slices.SortFunc(all, func(a, b Status) int { return cmp.Or(cmp.Compare(a.Bridge, b.Bridge), cmp.Compare(a.Table, b.Table)) })
 	return all
+}
+
+func (s Status) String() string {
+	text := fmt.Sprintf("%s table %d: %s", s.Bridge, s.Table, s.State)
+	switch {
+	case s.Error != "":
+		return text + ", as " + s.Error
+	case s.Cause == none:
+		return text + " (pinned)"
+	}
+	return fmt.Sprintf("%s (%s), rules:%d, bytes:%d, hits:%d, hashes:%d, tries:%d", text, s.Cause, s.Rules, s.Bytes, s.Hits, s.Hashes+s.ClauseHashes, s.Tries)
 }

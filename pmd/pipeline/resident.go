@@ -1,6 +1,7 @@
 package pipeline
 
 import (
+	"github.com/dpdkswitchd/dpdkswitchd/dpcls"
 	"github.com/dpdkswitchd/dpdkswitchd/internal/datapath"
 	"github.com/dpdkswitchd/dpdkswitchd/internal/net/flow"
 	"github.com/dpdkswitchd/dpdkswitchd/resident"
@@ -53,4 +54,9 @@ func (p *Pipeline) searchResident(search *datapath.Search, own operands[datapath
 	p.depth -= searchDepth
 	// By now the counters have arrived in the cache.
 	p.searcher.Count(leaves, lengths[:])
+}
+
+// Subtables is dpcls.Table.Describe for the worker's megaflows.
+func (p *Pipeline) Subtables(from int, into []dpcls.Subtable) (count, next int) {
+	return p.table.Describe(from, into)
 }

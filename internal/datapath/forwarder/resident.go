@@ -21,3 +21,8 @@ func (f *flows) Effort() (total datapath.Effort) {
 	}
 	return total
 }
+
+func (f *flows) Subtables() (all []datapath.Subtable, err error) {
+	err = f.current.Load().call("Subtables", datapath.None(false), &all)
+	return all, err
+}
