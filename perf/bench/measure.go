@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"strings"
 	"time"
 
 	"github.com/dpdkswitchd/dpdkswitchd/internal/net/pcapfile"
@@ -87,6 +88,9 @@ func (s *subject) memif(number int) (port iface, generatorSide string) {
 
 // generate runs the generator, and decodes its result.
 func (s *subject) generate(result any, args ...string) {
+	if !slices.ContainsFunc(args, func(arg string) bool { return strings.HasPrefix(arg, "--rx=") }) {
+		args = append(slices.Clip(args), "--send-only")
+	}
 	out := s.execute(append([]string{s.binary, "pktgen", "--json", "--eal=--no-pci", fmt.Sprint("--core=", s.generator)}, args...)...)
 	if s.err == nil {
 		s.check(json.Unmarshal(out, result))

@@ -5,12 +5,12 @@ import (
 	"io"
 	"math"
 	"slices"
-	"strconv"
 	"strings"
 	"text/tabwriter"
 	"time"
 
 	"github.com/dpdkswitchd/dpdkswitchd/internal/sys/logging"
+	"github.com/dpdkswitchd/dpdkswitchd/perf/page"
 )
 
 // Report is all that Run measured.
@@ -98,24 +98,15 @@ func (r *Report) Failures() (failures []string) {
 	return slices.Compact(slices.Sorted(slices.Values(failures)))
 }
 
-// figure writes three significant digits, but all of the whole part.
-func figure(value float64) string {
-	decimals := 2
-	if value > 0 {
-		decimals = min(max(2-int(math.Floor(math.Log10(value))), 0), 4)
-	}
-	return strconv.FormatFloat(value, 'f', decimals, 64)
-}
-
 func (r Result) String() string {
 	if r.Error != "" {
 		return "failed"
 	} else if len(r.Values) == 0 {
 		return "-"
 	}
-	text := figure(r.Median)
+	text := page.Figure(r.Median)
 	if len(r.Values) > 1 {
-		text += fmt.Sprintf(" (%s to %s)", figure(r.Values[0]), figure(r.Values[len(r.Values)-1]))
+		text += fmt.Sprintf(" (%s to %s)", page.Figure(r.Values[0]), page.Figure(r.Values[len(r.Values)-1]))
 	}
 	if r.Tuning != "" {
 		text += ", " + r.Tuning

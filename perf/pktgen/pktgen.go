@@ -1,8 +1,8 @@
 // Package pktgen sends traffic through DPDK devices and measures what comes back.
 //
-// One thread both sends and receives, so when it is held up no frame is lost
+// Each core both sends and receives, so when it is held up no frame is lost
 // for that reason: the offered rate falls, and is reported as it was. A
-// Generator belongs to the goroutine that opened it.
+// Generator belongs to one goroutine, and its cores run only during a call.
 package pktgen
 
 import (
@@ -10,259 +10,243 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"math/bits"
 	"math/rand/v2"
-	"runtime"
 	"slices"
+	"sync"
+	"sync/atomic"
 	"time"
 
 	"go.uber.org/zap"
-	"golang.org/x/sys/unix"
 
 	"github.com/dpdkswitchd/dpdkswitchd/internal/datapath"
 	"github.com/dpdkswitchd/dpdkswitchd/internal/net/packet"
+	"github.com/dpdkswitchd/dpdkswitchd/internal/net/pcapfile"
 	"github.com/dpdkswitchd/dpdkswitchd/pmd/device"
 )
 
+// MaxStreams and MaxCores bound the memory that tells frames apart.
+const MaxStreams, MaxCores = 64, 64
+
+// Frame is one of a capture.
+type Frame = pcapfile.Frame
+
 // Options describe a Generator.
 type Options struct {
-	Tx, Rx   string // DPDK device arguments; with no Rx, frames come back on Tx
-	RunDir   string // where a net_memif that names no socket finds the switch's
-	EAL      string // further EAL arguments
-	RxQueues int    // all of which are polled
-	Core     int    // negative for any
+	Tx       string  `json:"tx"` // DPDK device arguments, or a kernel device's name
+	Rx       string  `json:"rx"` // with none, frames come back on Tx
+	RunDir   string  `json:"-"`  // where a net_memif that names no socket finds the switch's
+	EAL      string  `json:"eal,omitempty"`
+	RxQueues int     `json:"rx_queues"` // at least one for each core
+	Cores    []int   `json:"cores"`     // negative for any
+	LineRate float64 `json:"line_rate"` // bits a second; zero for what the devices say
 
-	Traffic Traffic
-	// Replay, if there is any, is sent over and over in place of the Traffic.
-	// Its frames are not changed, so they can only be counted.
-	Replay [][]byte
+	Streams []Traffic `json:"streams"`
+	Near    End       `json:"tx_end"`
+	Far     End       `json:"rx_end"`
+	RxMAC   MAC       `json:"rx_mac"`
+	// Sizes are those that trials will ask for, beside the streams' own.
+	Sizes []int `json:"-"`
+	// Replay, if there is any, is sent in place of the Streams. Its frames are not changed, so they are not timed.
+	Replay []Frame `json:"-"`
 }
 
-// Trial is one stretch of traffic.
-type Trial struct {
-	Duration time.Duration
-	Rate     float64 // frames a second; zero for as many as possible
-	// NewFlows is how many of a second's frames each begin a flow that is never seen again.
-	NewFlows float64
-}
+// DefaultOptions lack devices and streams.
+func DefaultOptions() Options { return Options{RxQueues: 1, Cores: []int{-1}, RxMAC: farMAC} }
 
 // Generator is a pair of open devices.
 type Generator struct {
-	thread   device.PMDThread
-	tx, rx   device.Device
-	rxQueues int
-	longest  int
+	Options // with all that was left out filled in
+	// Live, if it is set, is called a few times a second with the figures of the trial so far.
+	Live func(Report)
 
-	composer    *composer
-	replay      [][]byte
-	replayTurn  int
-	trial       uint16
-	serial      uint32
-	nextNewFlow uint32
+	near, far *port
+	ports     []*port
+	stations  []*station
+	workers   []*worker
+	running   sync.WaitGroup
 
-	burst [device.MaxBurst]*packet.Buffer
-	tally tally
+	longest, longestNow  int // frame of any trial, and of this one
+	replayTally          *replayTally
+	trial                uint16
+	interrupted, drained atomic.Bool
 }
 
-// Open starts DPDK, which works once in a process, and waits for the devices'
-// links. It locks the calling goroutine to its thread for good.
-func Open(ctx context.Context, o Options, log *zap.Logger) (*Generator, error) {
-	if err := o.Traffic.Check(); err != nil {
+// Open starts DPDK, which works once in a process, and waits for the devices' links and for the gateways.
+func Open(ctx context.Context, o Options, log *zap.Logger) (g *Generator, err error) {
+	g = &Generator{Options: o, trial: uint16(rand.Uint32())}
+	if err := g.complete(); err != nil {
 		return nil, err
-	}
-	g := &Generator{composer: o.Traffic.composer(), replay: o.Replay, trial: uint16(rand.Uint32()), nextNewFlow: uint32(o.Traffic.Flows)}
-	g.tally.flows, g.longest = uint32(o.Traffic.Flows), slices.Max(g.composer.lengths)
-	for _, frame := range o.Replay {
-		g.longest = max(g.longest, len(frame))
 	}
 	if _, err := device.StartDPDK(datapath.EALSettings{Extra: o.EAL}, log); err != nil {
 		return nil, err
 	}
-	runtime.LockOSThread()
-	if o.Core >= 0 {
-		var core unix.CPUSet
-		core.Set(o.Core)
-		if err := unix.SchedSetaffinity(0, &core); err != nil {
-			return nil, fmt.Errorf("cannot run on core %d (%w); choose one that \"taskset -cp $$\" lists", o.Core, err)
+	for _, step := range []func(context.Context) error{g.openPorts, g.startWorkers, g.findGateways} {
+		if err := step(ctx); err != nil {
+			return nil, errors.Join(err, g.Close())
 		}
 	}
-	var err error
-	if g.thread, err = device.NewPMDThread(); err != nil {
-		return nil, err
-	}
-	if g.rx, err = g.openDevice(ctx, o.RunDir, cmp.Or(o.Rx, o.Tx), o.RxQueues); err == nil {
-		if g.tx = g.rx; cmp.Or(o.Rx, o.Tx) != o.Tx {
-			g.tx, err = g.openDevice(ctx, o.RunDir, o.Tx, 1)
-		}
-	}
-	if err != nil {
-		return nil, errors.Join(err, g.Close())
-	}
-	g.rxQueues = g.rx.Shape().RxQueues
+	g.LineRate = g.lineRate()
+	g.dealStreams()
 	return g, nil
 }
 
-func (g *Generator) openDevice(ctx context.Context, runDir, args string, rxQueues int) (device.Device, error) {
-	const standardMTU, patience = 1500, 15 * time.Second
-	config := datapath.PortConfig{Name: args, Type: datapath.DPDK, Devargs: args, RxQueues: rxQueues, MTU: max(standardMTU, g.longest-packet.EthernetLen)}
-	d, err := device.Open(config, device.Options{RunDir: runDir})
-	if err != nil {
-		return nil, err
+func (g *Generator) complete() error {
+	switch {
+	case len(g.Cores) < 1 || len(g.Cores) > MaxCores || len(g.Streams) > MaxStreams:
+		return fmt.Errorf("there can be 1 to %d cores, and at most %d streams in both directions together", MaxCores, MaxStreams)
+	case g.Replay != nil && len(g.Cores) > 1:
+		return errors.New("a capture keeps its order only on one core")
+	case g.Replay != nil:
+		return g.completeReplay()
 	}
-	for deadline := time.Now().Add(patience); !d.Status().LinkUp; time.Sleep(10 * time.Millisecond) {
-		if ctx.Err() != nil || time.Now().After(deadline) {
-			return nil, errors.Join(fmt.Errorf("the link of %q did not come up; check its cable, or the switch's port", args), d.Close(false))
+	g.Streams = slices.Clone(g.Streams)
+	for i, t := range g.Streams {
+		if t = t.complete(); t.check() != nil && t.Name != "" {
+			return fmt.Errorf("stream %q: %w", t.Name, t.check())
+		} else if err := t.check(); err != nil {
+			return err
+		}
+		g.Streams[i], g.longest = t, max(g.longest, slices.Max(t.fitted(slices.Concat(t.Sizes, g.Sizes)))-crcLen)
+	}
+	if g.longest > MaxSize-crcLen {
+		return fmt.Errorf("a size is at most %d bytes", MaxSize)
+	}
+	return nil
+}
+
+func (g *Generator) completeReplay() error {
+	g.Streams, g.Replay = nil, slices.Clone(g.Replay)
+	for i, frame := range g.Replay {
+		if len(frame.Bytes) < packet.EthernetLen || len(frame.Bytes) > MaxSize-crcLen {
+			return fmt.Errorf("frame %d of the capture has %d bytes, which no wire carries; capture with \"ethtool -K DEVICE gro off tso off\"", i+1, len(frame.Bytes))
+		}
+		// A capture on the sending host lacks the padding that a NIC adds.
+		g.Replay[i].Bytes = slices.Concat(frame.Bytes, make([]byte, max(MinSize-crcLen-len(frame.Bytes), 0)))
+		g.longest = max(g.longest, len(g.Replay[i].Bytes))
+	}
+	g.replayTally = newReplayTally(g.Replay)
+	return nil
+}
+
+func (g *Generator) openPorts(ctx context.Context) (err error) {
+	g.Rx = cmp.Or(g.Rx, g.Tx)
+	if g.far, err = g.openPort(ctx, g.Rx, g.RxQueues); err != nil {
+		return err
+	}
+	if g.near, g.ports = g.far, []*port{g.far}; g.Rx != g.Tx {
+		rxQueues := 1
+		if slices.ContainsFunc(g.Streams, func(t Traffic) bool { return t.Reverse }) {
+			rxQueues = g.RxQueues
+		}
+		if g.near, err = g.openPort(ctx, g.Tx, rxQueues); err != nil {
+			return err
+		}
+		g.ports = append(g.ports, g.near)
+	}
+	near, far := &station{End: g.Near, port: g.near, mac: nearMAC}, &station{End: g.Far, port: g.far, mac: g.RxMAC}
+	for _, t := range slices.Backward(g.Streams) {
+		near.mac = t.SrcMAC
+		claim(t, near, far)
+	}
+	g.stations = []*station{near, far}
+	return nil
+}
+
+func (g *Generator) startWorkers(context.Context) error {
+	for queue, core := range g.Cores {
+		w, started := &worker{Generator: g, queue: queue, jobs: make(chan func())}, make(chan error)
+		w.tally.streams = make([]figures, max(len(g.Streams), 1))
+		g.running.Go(func() { w.serve(core, started) })
+		if err := <-started; err != nil {
+			return err
+		}
+		g.workers = append(g.workers, w)
+	}
+	return nil
+}
+
+// onEachCore returns what waits for the end of the job.
+func (g *Generator) onEachCore(job func(*worker)) (wait func()) {
+	var done sync.WaitGroup
+	for _, w := range g.workers {
+		done.Add(1)
+		w.jobs <- func() {
+			defer done.Done()
+			job(w)
 		}
 	}
-	return d, nil
+	return done.Wait
 }
 
-// Close releases the devices.
-func (g *Generator) Close() (err error) {
-	for _, d := range slices.Compact([]device.Device{g.tx, g.rx}) {
-		if d != nil {
-			err = errors.Join(err, d.Close(false))
-		}
+func (g *Generator) findGateways(ctx context.Context) error {
+	const tries, gap = 50, 100 * time.Millisecond
+	vlans := []uint16{}
+	for _, t := range g.Streams {
+		vlans = append(vlans, t.VLAN)
 	}
-	g.thread.Close()
-	return err
-}
-
-var epoch = time.Now()
-
-func monotonic() int64 { return int64(time.Since(epoch)) }
-
-// pacer earns credit at a rate. What it could not spend in time is forgotten,
-// so that a pause is not followed by a burst that no wire could carry.
-type pacer struct {
-	perNanosecond, credit float64
-}
-
-func (p *pacer) take(elapsed int64, most int) int {
-	p.credit = min(p.credit+p.perNanosecond*float64(elapsed), 2*device.MaxBurst)
-	taken := min(int(p.credit), most)
-	p.credit -= float64(taken)
-	return taken
-}
-
-// Run makes one trial. If ctx ends, so does the trial, with what it has measured.
-func (g *Generator) Run(ctx context.Context, trial Trial) Report {
-	const attention, silence, longestDrain = 20 * time.Millisecond, 250 * time.Millisecond, 2 * time.Second
-	g.trial = max(g.trial+1, 1) // zero is too common in other frames
-	g.tally = tally{trial: g.trial, flows: g.tally.flows}
-	frames, fresh := pacer{perNanosecond: trial.Rate / 1e9}, pacer{perNanosecond: trial.NewFlows / 1e9}
-	start := monotonic()
-	now, before, end := start, start, start+int64(trial.Duration)
-	for now < end && ctx.Err() == nil {
-		for pause := min(end, now+int64(attention)); now < pause; before, now = now, monotonic() {
-			count := device.MaxBurst
-			if trial.Rate > 0 {
-				count = frames.take(now-before, count)
+	for _, s := range g.stations {
+		for try := 0; s.Gateway.IsValid() && s.gateway() == nil; try++ {
+			if try == tries || ctx.Err() != nil {
+				return fmt.Errorf("the gateway %v does not answer on %s; check its address and VLAN, or give its Ethernet address", s.Gateway, s.port.name)
 			}
-			g.send(g.burst[:count], fresh.take(now-before, count), now)
-			// Receiving has precedence, so that frames do not wait here and seem late.
-			for range 4 {
-				if g.receive() < device.MaxBurst {
-					break
+			g.onEachCore(func(w *worker) {
+				for i := 0; w.queue == 0 && i < len(vlans); i++ {
+					w.transmitOne(s.port, s.question(vlans[i]))
 				}
+				for began := time.Now(); time.Since(began) < gap && s.gateway() == nil; {
+					w.receive()
+				}
+			})()
+		}
+	}
+	return nil
+}
+
+// dealStreams gives each core its part of each stream.
+func (g *Generator) dealStreams() {
+	if g.Replay != nil {
+		w := g.workers[0]
+		g.far.busy, w.senders = true, []*sender{{from: g.near, counts: &w.tally.streams[0].Counts}}
+		return
+	}
+	// The ledgers remember 2^27 frames in all, which is seconds at any rate that so many lanes reach.
+	const allWords, leastWords = 1 << 21, 1 << 13
+	words := max(allWords>>bits.Len(uint(len(g.Streams)*len(g.workers)-1)), leastWords)
+	var lanes []*lane
+	for i, t := range g.Streams {
+		from, to := g.stations[0], g.stations[1]
+		if t.Reverse {
+			from, to, t.SrcMAC, t.DstMAC = to, from, g.RxMAC, t.SrcMAC
+		}
+		if mac := from.gateway(); mac != nil {
+			t.DstMAC = *mac
+		}
+		to.port.busy = true
+		draws := t.draws()
+		for _, w := range g.workers {
+			s := &sender{
+				composer: t.composer(), number: uint16(len(lanes)), from: from.port, counts: &w.tally.streams[i].Counts,
+				lane:        &lane{ledger: ledger{seen: make([]uint64, words), shared: len(g.workers) > 1}, stream: i, flows: uint32(t.Flows), arrives: to.port},
+				nextNewFlow: uint32(t.Flows + w.queue), newFlowStep: uint32(len(g.workers)),
 			}
+			s.setFlows(t.Flows, draws, w.queue, len(g.workers))
+			w.senders, lanes = append(w.senders, s), append(lanes, s.lane)
 		}
 	}
-	g.tally.Seconds = time.Duration(max(now-start, 1)).Seconds()
-	for heard, stop := now, now+int64(longestDrain); g.awaited() && now < min(heard+int64(silence), stop); now = monotonic() {
-		if g.receive() > 0 {
-			heard = now
-		}
-	}
-	if g.replay == nil && g.tally.Received > 0 {
-		g.tally.Latency = g.tally.latencies.latency()
-	}
-	return g.tally.Report
-}
-
-func (g *Generator) awaited() bool { return g.tally.Received+g.tally.Refused < g.tally.Offered }
-
-// send offers a burst, whose last frames begin new flows.
-func (g *Generator) send(burst []*packet.Buffer, fresh int, now int64) {
-	if len(burst) == 0 {
-		return
-	}
-	// The frames of new flows must not always be the ones that a full queue refuses.
-	firstFresh := int(g.serial/device.MaxBurst) % (len(burst) - fresh + 1)
-	if !g.alloc(burst) {
-		return
-	}
-	if g.replay != nil {
-		g.fillReplay(burst)
-	} else {
-		g.fill(burst, firstFresh, fresh, now)
-	}
-	sent := g.tx.Send(g.thread, 0, burst)
-	if sent < len(burst) {
-		g.thread.Free(burst[sent:])
-	}
-	g.tally.Offered += uint64(len(burst))
-	g.tally.Refused += uint64(len(burst) - sent)
-}
-
-func (g *Generator) alloc(burst []*packet.Buffer) bool {
-	if g.longest <= device.StandardFrame {
-		return g.thread.AllocBurst(burst)
-	}
-	for i := range burst {
-		if burst[i] = g.thread.Alloc(g.longest); burst[i] == nil {
-			g.thread.Free(burst[:i])
-			return false
-		}
-	}
-	return true
-}
-
-func (g *Generator) fill(burst []*packet.Buffer, firstFresh, fresh int, now int64) {
-	c := g.composer
-	for i, b := range burst {
-		flow := g.nextNewFlow
-		if uint(i-firstFresh) < uint(fresh) {
-			g.nextNewFlow = max(flow+1, g.tally.flows)
-		} else {
-			flow = c.nextFlow()
-		}
-		b.SetLen(c.nextLength())
-		c.writeHeaders(b.Bytes(), flow)
-		stampOf(b.Bytes()).set(g.trial, flow, g.serial+uint32(i), now)
-	}
-	g.serial += uint32(len(burst))
-	g.tally.NewOffered += uint64(fresh)
-}
-
-func (g *Generator) fillReplay(burst []*packet.Buffer) {
-	for _, b := range burst {
-		b.SetLen(len(g.replay[g.replayTurn]))
-		copy(b.Bytes(), g.replay[g.replayTurn])
-		g.replayTurn = (g.replayTurn + 1) % len(g.replay)
+	for _, w := range g.workers {
+		w.tally.lanes = lanes
 	}
 }
 
-// receive polls each queue once, and returns the longest burst.
-func (g *Generator) receive() (longest int) {
-	for queue := range g.rxQueues {
-		longest = max(longest, g.receiveFrom(queue))
+// Close releases the cores and the devices.
+func (g *Generator) Close() (err error) {
+	for _, w := range g.workers {
+		close(w.jobs)
 	}
-	return longest
-}
-
-func (g *Generator) receiveFrom(queue int) int {
-	frames := g.burst[:g.rx.Receive(g.thread, queue, g.burst[:])]
-	if len(frames) == 0 {
-		return 0
+	g.running.Wait()
+	for _, p := range g.ports {
+		err = errors.Join(err, p.close())
 	}
-	if g.replay != nil {
-		g.tally.Received += uint64(len(frames))
-	} else {
-		now := monotonic()
-		for _, b := range frames {
-			g.tally.count(b.Bytes(), now)
-		}
-	}
-	g.thread.Free(frames)
-	return len(frames)
+	return err
 }

@@ -1,23 +1,19 @@
 package pktgen
 
 import (
-	"encoding/binary"
 	"errors"
 	"fmt"
-	"math"
-	"math/bits"
-	"math/rand/v2"
+	"net"
 	"net/netip"
 	"slices"
-	"unsafe"
-
-	"github.com/dpdkswitchd/dpdkswitchd/internal/net/packet"
 )
 
 // Sizes of frames count the four bytes of the CRC, as RFC 2544 does.
 const (
 	MinSize, MaxSize = 64, 9216
 	crcLen           = 4
+	// gapLen is the preamble and the gap that each frame takes up on a wire, beyond its size.
+	gapLen = 20
 	// MaxFlows leaves the higher numbers to new flows.
 	MaxFlows = 1 << 30
 )
@@ -25,150 +21,152 @@ const (
 // IMIX is the simple Internet mix: 64, 594 and 1518 bytes, as 7 to 4 to 1.
 var IMIX = []int{64, 594, 64, 64, 594, 64, 1518, 64, 594, 64, 594, 64}
 
-// Traffic describes UDP over IPv4. Flow n comes from 10.0.0.0 plus n. Its
+// MAC is an Ethernet address.
+type MAC [6]byte
+
+func (m MAC) String() string { return net.HardwareAddr(m[:]).String() }
+
+// MarshalText writes the address with colons.
+func (m MAC) MarshalText() ([]byte, error) { return []byte(m.String()), nil }
+
+// UnmarshalText reads any usual form.
+func (m *MAC) UnmarshalText(text []byte) error {
+	address, err := net.ParseMAC(string(text))
+	if err != nil || copy(m[:], address) != len(address) {
+		return errors.New("write an address such as 02:00:00:00:00:01")
+	}
+	return nil
+}
+
+// Traffic describes one stream. Flow n comes from the first source plus n. Its
 // destination and ports are scattered, but always the same.
 type Traffic struct {
-	Flows int
+	Name string `json:"name,omitempty"`
+	// Share is the stream's part of its direction's frames, against that of the others.
+	Share float64 `json:"share"`
+	// Reverse makes the frames the answers to those described, and sends them from the receiving device.
+	Reverse bool `json:"reverse"`
+
+	Flows int `json:"flows"`
 	// Skew is the exponent of Zipf's law: flow n gets a share of about 1/(n+1)^Skew.
 	// With zero, the flows take turns.
-	Skew           float64
-	Sizes          []int // used in turn
-	Destinations   netip.Prefix
-	SrcMAC, DstMAC [6]byte
+	Skew  float64 `json:"skew"`
+	Sizes []int   `json:"sizes"` // used in turn; with none, the shortest that has room
+
+	IPv6         bool         `json:"-"` // chooses the defaults of the next two
+	FirstSource  netip.Addr   `json:"src"`
+	Destinations netip.Prefix `json:"dst"`
+	TCP          bool         `json:"tcp"`
+	DstPort      uint16       `json:"dst_port,omitempty"` // scattered if zero
+
+	SrcMAC MAC    `json:"src_mac"`
+	DstMAC MAC    `json:"dst_mac"`
+	VLAN   uint16 `json:"vlan,omitempty"`
+	// With a VNI, the Ethernet addresses and the VLAN are the outer frame's.
+	VNI      uint32     `json:"vxlan,omitempty"`
+	OuterSrc netip.Addr `json:"vxlan_src,omitzero"`
+	OuterDst netip.Addr `json:"vxlan_dst,omitzero"`
 }
 
-// DefaultTraffic is one flow of the shortest frames, to the addresses that RFC 2544 sets aside.
-func DefaultTraffic() Traffic {
-	return Traffic{
-		Flows: 1, Sizes: []int{MinSize}, Destinations: netip.MustParsePrefix("198.18.0.0/15"),
-		SrcMAC: [6]byte{2, 0, 0, 0, 0, 1}, DstMAC: [6]byte{2, 0, 0, 0, 0, 2},
+var (
+	nearMAC, farMAC = MAC{2, 0, 0, 0, 0, 1}, MAC{2, 0, 0, 0, 0, 2}
+	firstSource4    = netip.MustParseAddr("10.0.0.0")
+)
+
+// DefaultTraffic is one flow of the shortest UDP frames.
+func DefaultTraffic() Traffic { return Traffic{Share: 1, Flows: 1, SrcMAC: nearMAC, DstMAC: farMAC} }
+
+// complete fills in what was left out. The destinations are those that RFC 2544 and RFC 5180 set aside.
+func (t Traffic) complete() Traffic {
+	src, dst := firstSource4, "198.18.0.0/15"
+	if t.IPv6 || t.FirstSource.Is6() || t.Destinations.Addr().Is6() {
+		src, dst = netip.MustParseAddr("2001:2::1"), "2001:2:0:1::/64"
 	}
+	if !t.FirstSource.IsValid() {
+		t.FirstSource = src
+	}
+	if !t.Destinations.IsValid() {
+		t.Destinations = netip.MustParsePrefix(dst)
+	}
+	if t.VNI != 0 && !t.OuterSrc.IsValid() && !t.OuterDst.IsValid() {
+		t.OuterSrc, t.OuterDst = netip.MustParseAddr("192.0.2.1"), netip.MustParseAddr("192.0.2.2")
+	}
+	if len(t.Sizes) == 0 {
+		t.Sizes = []int{t.leastSize()}
+	} else if slices.Equal(t.Sizes, IMIX) {
+		t.Sizes = t.fitted(IMIX)
+	}
+	return t
 }
 
-// Check names the first value that is out of range.
-func (t Traffic) Check() error {
+// leastSize leaves room for the stamp.
+func (t Traffic) leastSize() int {
+	return max(MinSize, len(t.composer().template)+len(stamp{})+crcLen)
+}
+
+// fitted makes those of some customary sizes longer that have no room for the stamp.
+func (t Traffic) fitted(sizes []int) []int {
+	sizes, least := slices.Clone(sizes), t.leastSize()
+	for i := range sizes {
+		sizes[i] = max(sizes[i], least)
+	}
+	return sizes
+}
+
+// check names the first value of a complete stream that is out of range.
+func (t Traffic) check() error {
+	const mostVLANs, mostVNIs = 4094, 1<<24 - 1
 	switch {
 	case t.Flows < 1 || t.Flows > MaxFlows:
 		return fmt.Errorf("the number of flows must be 1 to %d", MaxFlows)
 	case !(t.Skew >= 0 && t.Skew <= 10):
 		return errors.New("the skew must be 0 to 10; 1 is typical of real traffic")
-	case len(t.Sizes) == 0 || slices.Min(t.Sizes) < MinSize || slices.Max(t.Sizes) > MaxSize:
-		return fmt.Errorf("sizes must be %d to %d bytes, with the CRC", MinSize, MaxSize)
-	case !t.Destinations.Addr().Is4():
-		return errors.New("the destinations must be an IPv4 prefix, such as 198.18.0.0/15")
+	case !(t.Share > 0 && t.Share <= 1e9):
+		return errors.New("a share must be more than zero")
+	case t.FirstSource.Is6() != t.Destinations.Addr().Is6() || t.IPv6 && !t.FirstSource.Is6():
+		return errors.New("the source and the destinations must both be IPv4, or both IPv6")
+	case t.VLAN > mostVLANs || t.VNI > mostVNIs:
+		return fmt.Errorf("a VLAN is at most %d, and a VNI at most %d", mostVLANs, mostVNIs)
+	case t.OuterSrc.BitLen() != t.OuterDst.BitLen() || t.OuterSrc.IsValid() && t.VNI == 0:
+		return errors.New("a tunnel needs its VNI, and two addresses of one kind or none")
+	case slices.Min(t.Sizes) < t.leastSize() || slices.Max(t.Sizes) > MaxSize:
+		return fmt.Errorf("sizes must be %d to %d bytes, with the CRC, to hold these headers and the %d bytes that identify a frame", t.leastSize(), MaxSize, len(stamp{}))
 	}
 	return nil
 }
 
-// Frames returns the first frames of the traffic, for a capture file.
+// String describes a complete stream in a line.
+func (t Traffic) String() string {
+	text := fmt.Sprintf("%s from %v to %v, %d flows", map[bool]string{false: "UDP", true: "TCP"}[t.TCP], t.FirstSource, t.Destinations, t.Flows)
+	if t.Flows == 1 {
+		text = text[:len(text)-1]
+	}
+	for _, part := range []struct {
+		present bool
+		text    string
+	}{
+		{t.Skew > 0, fmt.Sprint("skew ", t.Skew)}, {t.DstPort != 0, fmt.Sprint("port ", t.DstPort)}, {t.VLAN != 0, fmt.Sprint("VLAN ", t.VLAN)},
+		{t.VNI != 0, fmt.Sprintf("in VXLAN %d from %v to %v", t.VNI, t.OuterSrc, t.OuterDst)}, {t.Share != 1, fmt.Sprint("share ", t.Share)}, {t.Reverse, "reversed"},
+	} {
+		if part.present {
+			text += ", " + part.text
+		}
+	}
+	return text
+}
+
+// Frames returns the first frames of the traffic, for a capture file. They have no stamp, so any size holds that has room for the headers.
 func (t Traffic) Frames(count int) [][]byte {
+	t = t.complete()
 	c, frames := t.composer(), make([][]byte, count)
+	c.setSizes(t.Sizes)
+	c.setFlows(t.Flows, t.draws(), 0, 1)
 	for i := range frames {
 		frames[i] = make([]byte, c.nextLength())
-		c.writeHeaders(frames[i], c.nextFlow())
+		c.write(frames[i], c.nextFlow(), mark{})
 	}
 	return frames
 }
 
-// Source returns the source address of a flow.
-func Source(flow int) netip.Addr {
-	return netip.AddrFrom4([4]byte(binary.BigEndian.AppendUint32(nil, firstSource+uint32(flow))))
-}
-
-const (
-	firstSource = 10 << 24
-	headersLen  = packet.EthernetLen + packet.IPv4Len + packet.UDPLen
-)
-
-// composer makes the frames of a Traffic.
-type composer struct {
-	start           [2]uint64 // the MAC addresses, the type, and the first two bytes of IP
-	network, spread uint32    // of the destinations
-
-	// Flows are taken from a cycle: of all of them, or of draws made beforehand.
-	draws       []uint32
-	turn, turns uint32
-	lengths     []int
-	lengthTurn  int
-}
-
-func (t Traffic) composer() *composer {
-	c := &composer{
-		network: binary.BigEndian.Uint32(t.Destinations.Masked().Addr().AsSlice()), spread: math.MaxUint32 >> t.Destinations.Bits(),
-		turns: uint32(t.Flows),
-	}
-	start := slices.Concat(t.DstMAC[:], t.SrcMAC[:], []byte{0x08, 0x00, 0x45, 0})
-	c.start = [2]uint64{binary.LittleEndian.Uint64(start), binary.LittleEndian.Uint64(start[8:])}
-	for _, size := range t.Sizes {
-		c.lengths = append(c.lengths, size-crcLen)
-	}
-	if t.Skew > 0 {
-		c.draws = drawZipf(t.Flows, t.Skew)
-		c.turns = uint32(len(c.draws))
-	}
-	return c
-}
-
-// drawZipf inverts the law's continuous form. The library's Zipf takes no exponent up to 1.
-func drawZipf(flows int, skew float64) []uint32 {
-	rng, end := rand.New(rand.NewPCG(1, 1)), float64(flows+1)
-	draws := make([]uint32, min(max(4*flows, 1<<16), 1<<24))
-	for i := range draws {
-		rank := math.Pow(end, rng.Float64())
-		if power := 1 - skew; math.Abs(power) > 1e-6 {
-			rank = math.Pow((math.Pow(end, power)-1)*rng.Float64()+1, 1/power)
-		}
-		draws[i] = uint32(min(max(int(rank), 1), flows) - 1)
-	}
-	return draws
-}
-
-func (c *composer) nextFlow() uint32 {
-	flow := c.turn
-	if c.turn++; c.turn == c.turns {
-		c.turn = 0
-	}
-	if c.draws != nil {
-		return c.draws[flow]
-	}
-	return flow
-}
-
-func (c *composer) nextLength() int {
-	length := c.lengths[c.lengthTurn]
-	if c.lengthTurn++; c.lengthTurn == len(c.lengths) {
-		c.lengthTurn = 0
-	}
-	return length
-}
-
-// writeHeaders stores whole words. The UDP checksum is left out, so the payload need not be read.
-func (c *composer) writeHeaders(frame []byte, flow uint32) {
-	const ttlAndProto, golden, highPorts = 64<<8 | packet.ProtoUDP, 0x9e3779b97f4a7c15, 0x80008000
-	scatter := uint64(flow+1) * golden
-	src, dst := uint64(firstSource+flow), uint64(c.network|uint32(scatter>>32)&c.spread)
-	ports, total := uint64(uint32(scatter>>8)|highPorts), uint64(len(frame)-packet.EthernetLen)
-	checksum := uint64(^packet.Sum(0x4500 + total + ttlAndProto + src + dst).Fold())
-	words := (*[6]uint64)(unsafe.Pointer((*[48]byte)(frame)))
-	words[0], words[1] = c.start[0], c.start[1]
-	words[2] = bits.ReverseBytes64(total<<48 | ttlAndProto)
-	words[3] = bits.ReverseBytes64(checksum<<48 | src<<16 | dst>>16)
-	words[4] = bits.ReverseBytes64(dst<<48 | ports<<16 | (total - packet.IPv4Len))
-	words[5] = 0
-}
-
-// stamp ends each frame, where the headers that a switch pushes and pops do not move it.
-type stamp [MinSize - crcLen - headersLen]byte
-
-func stampOf(frame []byte) *stamp { return (*stamp)(frame[len(frame)-len(stamp{}):]) }
-
-func (s *stamp) set(trial uint16, flow, serial uint32, sent int64) {
-	binary.LittleEndian.PutUint16(s[:], trial)
-	binary.LittleEndian.PutUint64(s[2:], uint64(flow)|uint64(serial)<<32)
-	binary.LittleEndian.PutUint64(s[10:], uint64(sent))
-}
-
-func (s *stamp) trial() uint16  { return binary.LittleEndian.Uint16(s[:]) }
-func (s *stamp) flow() uint32   { return binary.LittleEndian.Uint32(s[2:]) }
-func (s *stamp) serial() uint32 { return binary.LittleEndian.Uint32(s[6:]) }
-func (s *stamp) sent() int64    { return int64(binary.LittleEndian.Uint64(s[10:])) }
+// Source returns the default source address of a flow.
+func Source(flow int) netip.Addr { return plus(firstSource4, uint32(flow)) }
