@@ -99,3 +99,18 @@ func TestTheClockIsLeftAloneOnRealPorts(t *testing.T) {
 	harness.Eventually(t, "the clock to run again", func() bool { return !strings.Contains(s.Ofctl("dump-flows", "br0"), "hard_timeout=1,") })
 	expectText(t, s.Ofctl("dump-flows", "br0"), "arp")
 }
+
+func TestTableMissesAreNotCountedAsRules(t *testing.T) {
+	s := dummyBridge(t)
+	s.AddFlows("br0", "udp,tp_dst=1,actions=drop", "udp,tp_dst=2,actions=resubmit(,1),output:9", "udp,tp_dst=3,actions=resubmit(,1),output:2",
+		"udp,tp_dst=4,actions=dec_ttl,goto_table:1", "udp,tp_dst=5,actions=ct(table=1)")
+	for port := 1; port <= 6; port++ {
+		frame := fmt.Sprintf("%x", harness.UDP{DstPort: port}.Frame())
+		s.Appctl("netdev-dummy/receive", "p1", frame)
+		s.Appctl("netdev-dummy/receive", "p1", frame) // by its megaflow
+	}
+	if drops := snapshotOf(s).Drops; drops["rule"] != 4 || drops["table_miss"] != 6 {
+		t.Errorf("the drops are %v", drops)
+	}
+	expectText(t, s.Appctl("ofproto/trace", "br0", "in_port=1,arp"), "dropped (table_miss)", "Datapath actions: drop")
+}

@@ -46,7 +46,6 @@ func New(options Options) *Switch {
 	path := slowpath.New(options.Flows, options.Log)
 	path.Lock()
 	defer path.Unlock()
-	commands.LogFeatures(options.Log)
 	return &Switch{options, bridge.NewSwitch(path, bridge.Options{
 		Restartable: options.Restartable, RunDir: options.RunDir, Version: options.Version, TestClock: options.TestClock,
 	})}

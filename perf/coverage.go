@@ -20,6 +20,7 @@ const (
 // ovsDropNames are Open vSwitch's names for the drops that it counts too.
 var ovsDropNames = map[datapath.DropReason]string{
 	datapath.DropByRule:             "drop_action_of_pipeline",
+	datapath.DropTableMiss:          "drop_action_of_pipeline",
 	datapath.DropTooDeep:            "drop_action_recursion_too_deep",
 	datapath.DropFragment:           "drop_action_ip_frag",
 	datapath.DropCongestion:         "drop_action_congestion",
@@ -51,7 +52,7 @@ func (s *Snapshot) coverage() coverageSample {
 		if !shared {
 			name = "datapath_drop_" + reason.String()
 		}
-		totals[name] = s.Drops[reason.String()]
+		totals[name] += s.Drops[reason.String()]
 	}
 	return coverageSample{s.Time, totals}
 }

@@ -33,6 +33,7 @@ const (
 	DropTxQueueFull
 	DropBadOffload
 	DropNoTxBuffer
+	DropTableMiss
 	NumDropReasons
 )
 
@@ -41,6 +42,7 @@ var dropReasons = [NumDropReasons]struct {
 	egress        bool
 }{
 	DropByRule:             {name: "rule", meaning: "the flow tables sent it nowhere"},
+	DropTableMiss:          {name: "table_miss", meaning: "no flow of its last table matches it"},
 	DropTooDeep:            {name: "too_deep", meaning: "resubmits, groups or patch ports nested past their limit"},
 	DropTooManyActions:     {name: "too_many_actions", meaning: "its translation grew past a limit"},
 	DropFragment:           {name: "fragment", meaning: "it is an IP fragment, of a tunnel's packet or on a bridge that drops those"},

@@ -39,6 +39,7 @@ type Exit uint32
 // The exits that are no ports.
 const (
 	ExitDropped     Exit = MaxPorts + iota // by rule
+	ExitMissed                             // dropped, as no rule matched
 	ExitInterpreter                        // the ops tell
 	NumExits
 )
@@ -61,6 +62,9 @@ func summarize(code []uint64) {
 	op, edits := p.Ops(), p.Edits
 	if op.Code == OpEnd || op.Code == OpDrop && Operand[Drop](op).Reason == DropByRule {
 		p.Exit = ExitDropped
+		return
+	} else if op.Code == OpDrop && Operand[Drop](op).Reason == DropTableMiss {
+		p.Exit = ExitMissed
 		return
 	}
 	for ; op.Code.Is(TagEdit); op = op.Next() {

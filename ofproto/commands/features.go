@@ -6,8 +6,6 @@ import (
 	"strconv"
 	"strings"
 
-	"go.uber.org/zap"
-
 	"github.com/dpdkswitchd/dpdkswitchd/internal/net/flow"
 	"github.com/dpdkswitchd/dpdkswitchd/internal/sys/unixctl"
 	"github.com/dpdkswitchd/dpdkswitchd/ofproto/xlate"
@@ -111,11 +109,4 @@ func (s *set) setFeature(args []string) (string, error) {
 	}
 	s.Pipeline.InvalidateAll()
 	return "", nil
-}
-
-// LogFeatures announces the optional actions, as scripts look for them in Open vSwitch's log.
-func LogFeatures(log *zap.Logger) {
-	for _, action := range []string{"ct_clear", "check_pkt_len"} {
-		log.Info("Datapath supports " + action + " action")
-	}
 }

@@ -107,6 +107,9 @@ func (f Formatter) action(headers *flow.Key, action datapath.Action) string {
 	case datapath.ConntrackClear:
 		return "ct_clear"
 	case datapath.Drop:
+		if a.Reason == datapath.DropTableMiss { // scripts look for the bare word
+			return "drop"
+		}
 		return "drop(" + a.Reason.String() + ")"
 	}
 	return strings.TrimPrefix(fmt.Sprintf("%T%+v", action, action), "datapath.")

@@ -125,6 +125,9 @@ func (x *translation) lookUp(t *table.Table, way entry) *table.Rule {
 	}
 	words[flow.WordL4] = l4
 	r.Lookups = append(r.Lookups, Lookup{Visit{Table: t, Rule: rule, sizing: x.sizing}, r.terms[begin:], x.footprint.Floor})
+	if x.missedAt = -1; rule == nil {
+		x.missedAt = x.steps
+	}
 	x.traceLookup(t, rule)
 	return rule
 }

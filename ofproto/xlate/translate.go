@@ -48,6 +48,7 @@ type translation struct {
 	openCopy int // the actions from here on must run on a copy if any follows
 
 	depth, copies, lookups, steps, emitted int
+	missedAt                               int // the step whose lookup last found no rule, or -1
 	failed                                 bool
 	failure                                datapath.DropReason
 
@@ -184,7 +185,7 @@ func (x *translation) begin(key *flow.Key, now time.Time, result *Result) {
 	x.discardWrites()
 	x.position = position{cookie: openflow.NoCookie, reason: openflow.ReasonAction}
 	x.injected, x.exited, x.freezing, x.failed = false, false, nil, false
-	x.depth, x.lookups, x.steps, x.emitted, x.openCopy = 0, 0, 0, 0, noOpenCopy
+	x.depth, x.lookups, x.steps, x.emitted, x.openCopy, x.missedAt = 0, 0, 0, 0, noOpenCopy, -1
 	copy(x.key.Words()[:flow.WordTunID], key.Words()[:])
 	x.key.ActsetOutput.Set(uint32(openflow.PortUnset))
 	x.fixed[flow.WordInPort] = allBits
@@ -312,7 +313,9 @@ func (x *translation) end() *Result {
 		r.Actions = append(r.Actions[:0], datapath.Drop{Reason: x.failure})
 		r.Effects, r.Changes, r.States = r.Effects[:0], r.Changes[:0], r.States[:0]
 	}
-	r.Actions = unwrapTail(trim(r.Actions))
+	if r.Actions = unwrapTail(trim(r.Actions)); len(r.Actions) == 0 && x.missedAt == x.steps {
+		r.Actions = append(r.Actions, datapath.Drop{Reason: datapath.DropTableMiss})
+	}
 	r.completeTTL()
 	return r
 }

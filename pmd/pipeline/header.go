@@ -34,6 +34,8 @@ func (p *Pipeline) runHeaders(in datapath.PortID, frames []*packet.Buffer, progr
 			p.enqueue(port, frames, set&^stuck)
 		} else if exit == datapath.ExitDropped {
 			p.dropSet(in, datapath.DropByRule, frames, set)
+		} else if exit == datapath.ExitMissed {
+			p.dropSet(in, datapath.DropTableMiss, frames, set)
 		} else {
 			left = set
 		}
