@@ -174,7 +174,7 @@ func hasAction[T openflow.Action](actions []openflow.Action) bool {
 func (x *translation) afterSearch(way entry) {
 	id := x.readLeaf(resident.ClassMask).Class()
 	if id == NoRule {
-		if way == byGoto && x.missed(&x.bridge.Set.Tables[x.table]) {
+		if x.missedAt = x.steps; way == byGoto && x.missed(&x.bridge.Set.Tables[x.table]) {
 			x.gotoTable(x.table + 1)
 		}
 		return
