@@ -73,6 +73,11 @@ type Options struct {
 	MostTxQueues int
 	// RunDir is where a device may leave a note for the next forwarder. It may be empty.
 	RunDir string
+	// Borrow, unless nil, returns the descriptor by which the forwarder in charge has a kernel
+	// device, or -1. The two then share it, and with it the frames that wait.
+	Borrow func() int
+	// Suspended leaves a vhost-user port's socket alone until Guests.Resume.
+	Suspended bool
 	// Changed may be called from any thread when Shape or Status has changed. It does not block.
 	Changed func()
 	// Carrier is told at once, from any thread, when a NIC's link comes or goes. It does not block.

@@ -23,6 +23,9 @@ func Open(config datapath.PortConfig, options Options) (Device, error) {
 	if options.Carrier == nil {
 		options.Carrier = func(bool) {}
 	}
+	if options.Borrow == nil {
+		options.Borrow = func() int { return -1 }
+	}
 	if options.Without == nil {
 		options.Without = func(f func()) { f() }
 	}

@@ -50,10 +50,12 @@ func openSystem(config datapath.PortConfig, options Options) (Device, error) {
 		return nil, fmt.Errorf("%s carries %s frames; only an Ethernet device can be a port", config.Name, attrs.EncapType)
 	}
 	attrs.Name = config.Name
-	// With no protocol yet, the socket gets no frames of other devices.
-	fd, err := unix.Socket(unix.AF_PACKET, unix.SOCK_RAW|unix.SOCK_NONBLOCK|unix.SOCK_CLOEXEC, 0)
-	if err != nil {
-		return nil, needsPrivilege(fmt.Errorf("open a packet socket: %w", err))
+	fd := options.Borrow()
+	if fd < 0 {
+		// With no protocol yet, the socket gets no frames of other devices.
+		if fd, err = unix.Socket(unix.AF_PACKET, unix.SOCK_RAW|unix.SOCK_NONBLOCK|unix.SOCK_CLOEXEC, 0); err != nil {
+			return nil, needsPrivilege(fmt.Errorf("open a packet socket: %w", err))
+		}
 	}
 	d := &system{netdev: netdev{fd: fd, changed: options.Changed, carrierChanged: options.Carrier}, fence: fence.Fence{Owner: fence.OwnerOf(options.RunDir), IfIndex: attrs.Index}}
 	if err = bindPacketSocket(fd, attrs.Index); err != nil {

@@ -33,10 +33,10 @@ func openTap(config datapath.PortConfig, options Options) (Device, error) {
 	if options.RunDir != "" {
 		d.notePath = filepath.Join(options.RunDir, config.Name+".moved")
 	}
-	attrs, err := d.reclaim(config.Name)
+	attrs, err := d.reclaim(config.Name, options.Borrow)
 	if err != nil { // it never moved, or is gone
 		d.note(whereabouts{})
-		if d.fd, err = claimTap(config.Name); err != nil {
+		if d.fd, err = claimTap(config.Name, options.Borrow); err != nil {
 			return nil, err
 		}
 	}
@@ -47,7 +47,10 @@ func openTap(config datapath.PortConfig, options Options) (Device, error) {
 }
 
 // claimTap opens a TAP device of the thread's namespace, which it creates if need be.
-func claimTap(name string) (fd int, err error) {
+func claimTap(name string, borrow func() int) (fd int, err error) {
+	if fd = borrow(); fd >= 0 {
+		return fd, nil
+	}
 	request, err := unix.NewIfreq(name)
 	if err != nil {
 		return -1, err

@@ -127,7 +127,7 @@ func (d *tap) note(now whereabouts) {
 }
 
 // reclaim opens the device where an earlier forwarder last saw it.
-func (d *tap) reclaim(name string) (attrs *netlink.LinkAttrs, err error) {
+func (d *tap) reclaim(name string, borrow func() int) (attrs *netlink.LinkAttrs, err error) {
 	text, err := os.ReadFile(d.notePath)
 	if err != nil {
 		return nil, err
@@ -146,7 +146,7 @@ func (d *tap) reclaim(name string) (attrs *netlink.LinkAttrs, err error) {
 			return fmt.Errorf("%s no longer holds the device", path)
 		}
 		attrs = link.Attrs()
-		d.fd, err = claimTap(attrs.Name)
+		d.fd, err = claimTap(attrs.Name, borrow)
 		return err
 	})
 	if err != nil {

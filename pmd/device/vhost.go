@@ -3,23 +3,16 @@ package device
 import (
 	"errors"
 	"fmt"
-	"io/fs"
-	"net"
-	"os"
-	"path/filepath"
 	"strconv"
-	"strings"
 	"sync"
 	"sync/atomic"
-	"syscall"
 	"time"
-
-	"golang.org/x/sys/unix"
 
 	"github.com/dpdkswitchd/dpdkswitchd/internal/datapath"
 	"github.com/dpdkswitchd/dpdkswitchd/internal/dataplane/dpdk"
 	"github.com/dpdkswitchd/dpdkswitchd/internal/dataplane/spin"
 	"github.com/dpdkswitchd/dpdkswitchd/internal/net/packet"
+	"github.com/dpdkswitchd/dpdkswitchd/pmd/vhostuser"
 )
 
 // vhost is a vhost-user socket, and the guest behind it when there is one.
@@ -32,7 +25,8 @@ type vhost struct {
 	// These are contended only while the guest changes its queues, when two transmit queues may lead to one ring.
 	rx, tx [dpdk.MaxQueuePairs]spin.Lock
 
-	socket  *dpdk.VhostSocket
+	relay   vhostuser.Relay
+	backend backend
 	changed func()
 
 	rxErrors, resets atomic.Uint64
@@ -44,73 +38,32 @@ type vhost struct {
 	listening *guestSocket // nil for a client, and until the socket exists
 }
 
-func openVhost(config datapath.PortConfig, options Options) (Device, error) {
+func openVhost(config datapath.PortConfig, options Options) (_ Device, err error) {
 	client, path := config.Type == datapath.VhostUserClient, config.SocketPath
-	if err := checkSocketPath(path, client); err != nil {
+	if err := checkSocketPath(path); err != nil {
 		return nil, err
 	}
 	d := &vhost{config: config, changed: options.Changed}
 	if _, err := d.Update(config); err != nil {
 		return nil, err
 	}
-	var err error
-	d.socket, err = dpdk.OpenVhost(dpdk.VhostOptions{
-		Path: path, Client: client, Changed: d.guestChanged,
-		IOMMU: client && eal.settings.VhostIOMMU, Postcopy: client && eal.settings.VhostPostcopy,
-	})
-	switch {
-	case errors.Is(err, syscall.EADDRINUSE):
+	if _, taken := guestPaths.LoadOrStore(path, nil); taken {
 		return nil, fmt.Errorf("another port uses socket %q; give each port a socket of its own", path)
-	case err != nil:
-		return nil, fmt.Errorf("%q: %w; check that the switch may write there, and has fewer than 1024 vhost-user ports", path, err)
-	case client:
+	}
+	d.backend, err = openBackend(options.RunDir, config.Name, dpdk.VhostOptions{
+		Changed: d.guestChanged, IOMMU: client && eal.settings.VhostIOMMU, Postcopy: client && eal.settings.VhostPostcopy,
+	})
+	if err != nil {
+		guestPaths.Delete(path)
+		return nil, err
+	}
+	if d.relay = (vhostuser.Relay{Path: path, Client: client, Backend: d.backend.dial}); options.Suspended {
 		return d, nil
 	}
-	d.listening = &guestSocket{path: path}
-	if err = unix.Lstat(path, &d.listening.born); err == nil {
-		err = d.listening.give(config.SocketOwner)
-	}
-	if err != nil {
-		return nil, errors.Join(err, d.socket.Close())
+	if err := d.Resume(vhostuser.Session{}); err != nil {
+		return nil, errors.Join(err, d.Close(false))
 	}
 	return d, nil
-}
-
-// checkSocketPath also clears the way for a server, whose socket a crash leaves behind.
-func checkSocketPath(path string, client bool) error {
-	const longest = len(syscall.RawSockaddrUnix{}.Path) - 1
-	switch {
-	case path == "" || strings.ContainsRune(path, 0):
-		return errors.New("the port has no socket; set options:vhost-server-path to the one that the guest's QEMU listens on")
-	case len(path) > longest:
-		return fmt.Errorf("socket path %q is too long: it has %d bytes, and a unix socket allows %d; choose a shorter directory or name", path, len(path), longest)
-	case client:
-		return nil
-	}
-	if _, err := os.Stat(filepath.Dir(path)); err != nil {
-		return fmt.Errorf("%w; create the directory, or correct other_config:vhost-sock-dir", err)
-	}
-	removeDeadSocket(path)
-	switch file, err := os.Lstat(path); {
-	case err != nil:
-		return nil
-	case file.Mode().Type() != fs.ModeSocket:
-		return fmt.Errorf("%q exists and is no socket; remove it, or rename the port", path)
-	}
-	return fmt.Errorf("socket %q is in use; stop the program that listens on it, or rename the port", path)
-}
-
-// removeDeadSocket removes a socket on which nobody listens. One that stays makes the next bind fail.
-func removeDeadSocket(path string) {
-	if file, err := os.Lstat(path); err != nil || file.Mode().Type() != fs.ModeSocket {
-		return
-	}
-	// A datagram socket learns whether anyone listens, without connecting to them.
-	if conn, err := net.Dial("unixgram", path); errors.Is(err, syscall.ECONNREFUSED) {
-		_ = os.Remove(path)
-	} else if err == nil {
-		conn.Close()
-	}
 }
 
 func (d *vhost) guestChanged(guest *dpdk.GuestInfo) {
@@ -275,4 +228,7 @@ func (d *vhost) SetAdminUp(up bool) error {
 	return nil
 }
 
-func (d *vhost) Close(bool) error { return d.socket.Close() }
+func (d *vhost) Close(bool) error {
+	defer guestPaths.Delete(d.relay.Path)
+	return errors.Join(d.relay.Close(), d.backend.close())
+}

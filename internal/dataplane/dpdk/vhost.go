@@ -35,7 +35,6 @@ func (g *GuestInfo) Segments() bool {
 // VhostOptions describe a vhost-user socket.
 type VhostOptions struct {
 	Path            string
-	Client          bool
 	IOMMU, Postcopy bool
 	// Changed is told of the running guest whenever that changes, and is given
 	// nil when it stops: it must then wait until no thread uses the guest. It
@@ -70,7 +69,7 @@ var followRings = sync.OnceValue(func() (err error) {
 	return err
 })
 
-// OpenVhost listens on a socket or, as a client, keeps trying to connect to it.
+// OpenVhost listens on a socket.
 func OpenVhost(options VhostOptions) (*VhostSocket, error) {
 	if err := followRings(); err != nil {
 		return nil, err
@@ -98,7 +97,6 @@ func (s *VhostSocket) register() C.int {
 	const refused = 1<<C.VIRTIO_NET_F_HOST_UFO | 1<<C.VIRTIO_NET_F_GUEST_UFO | 1<<C.VIRTIO_NET_F_HOST_ECN | 1<<C.VIRTIO_NET_F_GUEST_ECN
 	flags := C.uint64_t(C.RTE_VHOST_USER_LINEARBUF_SUPPORT | C.RTE_VHOST_USER_EXTBUF_SUPPORT | C.RTE_VHOST_USER_NET_COMPLIANT_OL_FLAGS)
 	for flag, wanted := range map[C.uint64_t]bool{
-		C.RTE_VHOST_USER_CLIENT:           s.options.Client,
 		C.RTE_VHOST_USER_IOMMU_SUPPORT:    s.options.IOMMU,
 		C.RTE_VHOST_USER_POSTCOPY_SUPPORT: s.options.Postcopy,
 	} {

@@ -92,103 +92,104 @@ const (
 
 // Key is everything that a packet can be matched on. Each paragraph is a whole
 // number of words, and what most packets use comes first, in one cache line.
+// The tags name the parts for forwarders of other versions, and never change.
 type Key struct {
 	_ [0]uint64
 
-	EthDst  MAC
-	EthSrc  MAC
-	EthType U16 // the type behind the parsed VLAN tags
-	VLANTCI U16 // the outer tag
+	EthDst  MAC `part:"eth_dst"`
+	EthSrc  MAC `part:"eth_src"`
+	EthType U16 `part:"eth_type"` // the type behind the parsed VLAN tags
+	VLANTCI U16 `part:"vlan_tci"` // the outer tag
 
-	IPProto   uint8 // or the ARP opcode
-	IPTOS     uint8 // DSCP and ECN
-	IPTTL     uint8
-	IPFrag    uint8
-	IPv6Label U32
+	IPProto   uint8 `part:"ip_proto"` // or the ARP opcode
+	IPTOS     uint8 `part:"ip_tos"`   // DSCP and ECN
+	IPTTL     uint8 `part:"ip_ttl"`
+	IPFrag    uint8 `part:"ip_frag"`
+	IPv6Label U32   `part:"ipv6_label"`
 
-	IPv4Src IPv4 // or the ARP sender's
-	IPv4Dst IPv4 // or the ARP target's
+	IPv4Src IPv4 `part:"ipv4_src"` // or the ARP sender's
+	IPv4Dst IPv4 `part:"ipv4_dst"` // or the ARP target's
 
-	L4Src    U16 // or the type of ICMP, ICMPv6 or IGMP
-	L4Dst    U16 // or its code
-	TCPFlags U16
+	L4Src    U16 `part:"l4_src"` // or the type of ICMP, ICMPv6 or IGMP
+	L4Dst    U16 `part:"l4_dst"` // or its code
+	TCPFlags U16 `part:"tcp_flags"`
 	_        [2]byte
 
-	InPort   U32 // a datapath port in the forwarder, an OpenFlow port in the pipeline
-	RecircID U32
+	InPort   U32 `part:"in_port"` // a datapath port in the forwarder, an OpenFlow port in the pipeline
+	RecircID U32 `part:"recirc_id"`
 
-	CTState U16
-	CTZone  U16
-	CTMark  U32
+	CTState U16 `part:"ct_state"`
+	CTZone  U16 `part:"ct_zone"`
+	CTMark  U32 `part:"ct_mark"`
 
-	PktMark U32
-	DPHash  U32
+	PktMark U32 `part:"pkt_mark"`
+	DPHash  U32 `part:"dp_hash"`
 
 	// Less common headers.
 
-	IPv6Src IPv6
-	IPv6Dst IPv6
+	IPv6Src IPv6 `part:"ipv6_src"`
+	IPv6Dst IPv6 `part:"ipv6_dst"`
 
-	VLANTPID     U16
-	InnerVLANTCI U16
-	InnerTPID    U16
+	VLANTPID     U16 `part:"vlan_tpid"`
+	InnerVLANTCI U16 `part:"inner_tci"`
+	InnerTPID    U16 `part:"inner_tpid"`
 	_            [2]byte
 
-	MPLS [MaxLabels]U32 // whole label stack entries, outermost first
+	MPLS [MaxLabels]U32 `part:"mpls"` // whole label stack entries, outermost first
 	_    [4]byte
 
-	ARPSHA MAC // or the source link-layer option of neighbour discovery
+	ARPSHA MAC `part:"arp_sha"` // or the source link-layer option of neighbour discovery
 	_      [2]byte
-	ARPTHA MAC // or its target link-layer option
+	ARPTHA MAC `part:"arp_tha"` // or its target link-layer option
 	_      [2]byte
 
-	NDTarget IPv6
+	NDTarget IPv6 `part:"nd_target"`
 
 	// Less common metadata.
 
-	Priority U32 // the queue that set_queue chose
+	Priority U32 `part:"priority"` // the queue that set_queue chose
 	_        [4]byte
 
-	CTLabel [16]byte
+	CTLabel [16]byte `part:"ct_label"`
 
 	// The connection's tuple in its original direction.
-	CTProto   uint8
+	CTProto   uint8 `part:"ct_proto"`
 	_         [3]byte
-	CTL4Src   U16
-	CTL4Dst   U16
-	CTIPv4Src IPv4
-	CTIPv4Dst IPv4
-	CTIPv6Src IPv6
-	CTIPv6Dst IPv6
+	CTL4Src   U16  `part:"ct_l4_src"`
+	CTL4Dst   U16  `part:"ct_l4_dst"`
+	CTIPv4Src IPv4 `part:"ct_ipv4_src"`
+	CTIPv4Dst IPv4 `part:"ct_ipv4_dst"`
+	CTIPv6Src IPv6 `part:"ct_ipv6_src"`
+	CTIPv6Dst IPv6 `part:"ct_ipv6_dst"`
 
-	TunID U64
+	TunID U64 `part:"tun_id"`
 
-	TunIPv4Src IPv4
-	TunIPv4Dst IPv4
+	TunIPv4Src IPv4 `part:"tun_ipv4_src"`
+	TunIPv4Dst IPv4 `part:"tun_ipv4_dst"`
 
-	TunType    TunnelType
-	TunTOS     uint8
-	TunTTL     uint8
-	TunOptsLen uint8 // bytes of raw Geneve options in TunOpts
-	TunFlags   U16
-	TunUDPDst  U16
+	TunType    TunnelType `part:"tun_type"`
+	TunTOS     uint8      `part:"tun_tos"`
+	TunTTL     uint8      `part:"tun_ttl"`
+	TunOptsLen uint8      `part:"tun_opts_len"` // bytes of raw Geneve options in TunOpts
+	TunFlags   U16        `part:"tun_flags"`
+	TunUDPDst  U16        `part:"tun_udp_dst"`
 
-	TunIPv6Src IPv6
-	TunIPv6Dst IPv6
+	TunIPv6Src IPv6 `part:"tun_ipv6_src"`
+	TunIPv6Dst IPv6 `part:"tun_ipv6_dst"`
 
-	TunERSPAN U32 // see ERSPANPart
+	TunERSPAN U32 `part:"tun_erspan"` // see ERSPANPart
 	_         [4]byte
 
 	// In the forwarder, the Geneve options as they arrived. In the pipeline,
 	// the tun_metadata fields, placed by the bridge's TLV map.
-	TunOpts [256]byte
+	TunOpts [256]byte `part:"tun_opts"`
 
 	// The rest belongs to the OpenFlow pipeline. The forwarder has it only from
 	// the search of a resident table on, and then the last word is WordLeaf.
 
-	TunOptsPresent U64 // bit n: tun_metadata<n> has a value
-	Metadata       U64
-	Regs           [NumRegs]U32
+	TunOptsPresent U64          `part:"tun_opts_present"` // bit n: tun_metadata<n> has a value
+	Metadata       U64          `part:"metadata"`
+	Regs           [NumRegs]U32 `part:"regs"`
 	ConjID         U32
 	ActsetOutput   U32
 }
