@@ -72,9 +72,14 @@ func (k *Keeper) Building() bool {
 }
 
 // Awaits reports whether a translation has looked up a table that is about to be resident. Its megaflow would only have to go again.
+// Such misses also do their share of the building, which a flood of them would otherwise starve.
 func (k *Keeper) Awaits(result *xlate.Result) bool {
+	const missesPerSlice = 128
 	for _, t := range k.tenants {
 		if t.current == nil && t.next != nil && slices.ContainsFunc(result.Lookups, func(l xlate.Lookup) bool { return l.Table == t.table }) {
+			if k.awaited++; k.awaited%missesPerSlice == 0 {
+				k.build()
+			}
 			return true
 		}
 	}

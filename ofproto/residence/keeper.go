@@ -58,6 +58,7 @@ type Keeper struct {
 	byTable  map[*table.Table]*tenant
 	excluded map[*table.Table]exclusion
 	editions uint32 // ever made
+	awaited  uint32 // misses, ever
 	next     nextRound
 
 	slots     slots

@@ -122,7 +122,8 @@ func AdmitUnparsed(packets []*Packet, frames []*packet.Buffer, origin uint64) {
 	frames = frames[:len(packets)]
 	for i, p := range packets {
 		packet.Store(&p.Buf, frames[i])
-		if p.Words()[WordInPort] = origin; p.Residue >= ResidueMetadata {
+		p.Words()[WordInPort] = origin
+		if p.Residue &^= ResiduePipeline; p.Residue >= ResidueMetadata {
 			p.dropMetadata()
 		}
 	}
@@ -130,7 +131,7 @@ func AdmitUnparsed(packets []*Packet, frames []*packet.Buffer, origin uint64) {
 
 // dropMetadata spares a call of Clear for what conntrack leaves.
 func (p *Packet) dropMetadata() {
-	p.Residue &^= ResidueMetadata | ResiduePipeline
+	p.Residue &^= ResidueMetadata
 	if p.clearMetadata(); p.Residue&ResidueTunnel != 0 {
 		p.Clear(ResidueTunnel)
 	}
