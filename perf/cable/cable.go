@@ -129,7 +129,7 @@ func (e *end) configure(config datapath.PortConfig, runDir string) (err error) {
 			return err
 		}
 	}
-	e.Device, err = device.Open(config, device.Options{Needs: device.Needs{TxQueues: mostQueues}, MostTxQueues: mostQueues, RunDir: runDir})
+	e.Device, err = device.Open(config, device.Options{Needs: device.Needs{TxQueues: mostQueues}, MostTxQueues: mostQueues, OwnJumboPool: true, RunDir: runDir})
 	if err == nil {
 		e.mac = e.Status().MAC
 	}

@@ -12,7 +12,7 @@ func (t *tester) measureRates(ctx context.Context) {
 	const crc = 4
 	for _, offloads := range []datapath.OffloadMode{datapath.OffloadOff, datapath.OffloadOn} {
 		if err := t.configure(ctx, func(config *datapath.PortConfig) {
-			config.TxOffload, config.RxDescriptors, config.TxDescriptors = offloads, hugepages.NICDescriptors, hugepages.NICDescriptors
+			config.TxOffload, config.RxDescriptors = offloads, hugepages.NICDescriptors
 		}); err != nil {
 			t.report.add("rates", "", err)
 			return

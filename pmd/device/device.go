@@ -71,6 +71,8 @@ type Options struct {
 	Needs
 	// MostTxQueues is the most that Needs.TxQueues could become.
 	MostTxQueues int
+	// OwnJumboPool gives a DPDK device with a large MTU a small pool that goes with it, in place of the shared ones, which stay.
+	OwnJumboPool bool
 	// RunDir is where a device may leave a note for the next forwarder. It may be empty.
 	RunDir string
 	// Borrow, unless nil, returns the descriptor by which the forwarder in charge has a kernel

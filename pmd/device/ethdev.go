@@ -9,6 +9,7 @@ import (
 	"sync/atomic"
 	"syscall"
 
+	"github.com/dpdkswitchd/dpdkswitchd/hugepages"
 	"github.com/dpdkswitchd/dpdkswitchd/internal/datapath"
 	"github.com/dpdkswitchd/dpdkswitchd/internal/dataplane/dpdk"
 	"github.com/dpdkswitchd/dpdkswitchd/internal/net/packet"
@@ -28,6 +29,7 @@ type ethdev struct {
 	replay  *replay
 
 	attached bool // or else it is gone
+	running  bool
 	info     dpdk.PortInfo
 	setup    dpdk.PortSetup
 	lease    lease
@@ -128,7 +130,7 @@ func (d *ethdev) start() (err error) {
 	if d.monitor.state().adminDown {
 		_ = d.port.SetLinkUp(false) // the workers keep off it anyway
 	}
-	d.tx = newTransmitter(d.port, d.info, d.setup, d.lease.pool)
+	d.tx, d.running = newTransmitter(d.port, d.info, d.setup, d.lease.pool), true
 	if isVirtual(d.info) { // whose peer may well stop reading
 		d.monitor.watch(d.port, nil)
 	} else {
@@ -146,6 +148,7 @@ func (d *ethdev) steerLACP() error {
 
 func (d *ethdev) stop() (err error) {
 	d.monitor.pause()
+	d.running = false
 	if d.steering {
 		d.port.StopSteering(d.setup.RxQueues)
 		d.steering = false
@@ -166,6 +169,9 @@ func (d *ethdev) leaseBuffers() (lease, error) {
 		return leasePrivate(d.info.Node, room, d.replay.frames)
 	}
 	rx, tx := d.setup.RxQueues*d.setup.RxDescriptors, d.setup.TxQueues*d.setup.TxDescriptors
+	if room := hugepages.FrameRoom(d.setup.MTU); d.options.OwnJumboPool && room > StandardFrame {
+		return leasePrivate(d.info.Node, room, rx)
+	}
 	if isVirtual(d.info) {
 		tx = 0
 	}

@@ -24,9 +24,11 @@ type history struct {
 // restart stops the device and starts it by d.config. Afresh, a NIC is detached in
 // between, which resets it and its driver. After an error the device is stopped.
 func (d *ethdev) restart(afresh bool) (err error) {
-	_ = d.stop() // a sick device may fail this
-	if afresh && !isVirtual(d.info) {
+	if afresh = afresh && !isVirtual(d.info); afresh {
 		d.earlier = d.driverStatistics()
+	}
+	_ = d.stop() // a sick device may fail this
+	if afresh {
 		_ = d.detach() // likewise
 		err = d.attach()
 	}
@@ -60,7 +62,7 @@ func (d *ethdev) reconfigure(config datapath.PortConfig, wanted dpdk.PortSetup) 
 		before := d.config
 		d.config = config
 		// A driver may judge the new setup by what is left of the old.
-		if err = d.restart(false); err != nil && !isVirtual(d.info) {
+		if err = d.restart(false); err != nil && !isVirtual(d.info) && !errors.Is(err, syscall.ENOMEM) {
 			err = d.restart(true)
 		}
 		if err != nil {

@@ -73,7 +73,7 @@ func (d *ethdev) details() map[string]string {
 func (d *ethdev) driverStatistics() map[string]uint64 {
 	total := map[string]uint64{}
 	maps.Copy(total, d.earlier)
-	if d.attached && d.monitor.isSound() {
+	if d.running && d.monitor.isSound() { // vmxnet3 crashes if it is asked before it has started
 		_ = d.monitor.apart(func() error { // a device that is gone counts nothing
 			counted, err := d.port.Statistics()
 			for name, count := range counted {
