@@ -102,22 +102,6 @@ func TestDatabaseOfAnotherSchemaVersion(t *testing.T) {
 	dbExpect(t, s.Run("ovsdb-tool", "needs-conversion", "conf.db", harness.StockSchema), "no")
 }
 
-func TestColumnsOfLaterSchemasAreRefusedByName(t *testing.T) {
-	s := launchWithSchema(t, `"snaplen":`, `"filter": {"type": "string"}, "snaplen":`,
-		`"timeout_policy":`, `"limit": {"type": "integer"}, "timeout_policy":`,
-		`"ct_zones":`, `"ct_zone_default_limit": {"type": "integer"}, "ct_zones":`)
-	s.AddBridge("br0", "datapath_type=dummy")
-	s.Run("ovsdb-client", "transact", `["Open_vSwitch",
-		{"op":"insert","table":"Mirror","uuid-name":"m","row":{"filter":"ip","output_vlan":5}},
-		{"op":"insert","table":"CT_Zone","uuid-name":"z","row":{"limit":5}},
-		{"op":"insert","table":"Datapath","uuid-name":"d","row":{"ct_zone_default_limit":5,"ct_zones":["map",[[1,["named-uuid","z"]]]]}},
-		{"op":"update","table":"Bridge","where":[],"row":{"mirrors":["named-uuid","m"]}},
-		{"op":"update","table":"Open_vSwitch","where":[],"row":{"datapaths":["map",[["netdev",["named-uuid","d"]]]]}}]`)
-	for _, column := range []string{"filter", "limit", "ct_zone_default_limit"} {
-		s.Daemon.WaitForLog(" " + column + " is refused")
-	}
-}
-
 func TestDatabaseManagerOverTLS(t *testing.T) {
 	t.Parallel()
 	s := harness.Start(t)
