@@ -50,6 +50,9 @@ func (r Recorded) Read(p *table.Replay, kind journal.Kind) {
 	r.flows[id] = f
 }
 
+// InheritIDs is for translations ahead of Cache.Inherit, whose recirculations must meet the inherited megaflows.
+func (r Recorded) InheritIDs(pipeline *xlate.Datapath) { pipeline.InheritIDs(r.stateIDs) }
+
 // CreditAccounts credits the rest of the packets of the megaflows whose accounts
 // are named, and reports whether there were any.
 func (r Recorded) CreditAccounts(p *table.Replay, tallies datapath.Tallies, now time.Time) (credited bool) {

@@ -74,7 +74,6 @@ func (c *Cache) answer(ticket datapath.Ticket, length int, result *xlate.Result,
 			return
 		}
 	}
-	c.stats.Misses++
 	var id datapath.FlowID
 	if !result.Uncacheable && !c.residents.Awaits(result) {
 		before := c.byMatch.items
@@ -83,13 +82,20 @@ func (c *Cache) answer(ticket datapath.Ticket, length int, result *xlate.Result,
 		}
 	}
 	if id == 0 {
-		c.stats.Uncached++
-		c.flows.AnswerOnce(ticket, result.Actions)
-		c.Account(result, length, now)
+		c.AnswerOnce(ticket, length, result, now)
 		return
 	}
+	c.stats.Misses++
 	c.flows.Answer(ticket, id)
 	c.apply(result, now)
+}
+
+// AnswerOnce answers for a parked packet by its translation, and installs nothing.
+func (c *Cache) AnswerOnce(ticket datapath.Ticket, length int, result *xlate.Result, now time.Time) {
+	c.stats.Misses++
+	c.stats.Uncached++
+	c.flows.AnswerOnce(ticket, result.Actions)
+	c.Account(result, length, now)
 }
 
 // admit returns the megaflow for a translation, installing it unless an earlier
