@@ -3,7 +3,7 @@
 // A Client is one connection, and is safe for concurrent use; requests from
 // several goroutines are pipelined. Its reader never waits for the program:
 // monitors merge their changes until they are taken. Once the connection ends,
-// every call fails with the reason, and the program dials again.
+// every call fails with the reason. A Session dials again by itself, and resumes its monitors.
 package client
 
 import (
