@@ -227,6 +227,7 @@ func (g *generator) packet(id int) []byte {
 			v4.FragOffset, v4.Protocol, stack = 100, layers.IPProtocolGRE, stack[:1]
 		}
 	case 6:
+		payload = payload[:len(packetTag)+1] // it is padding, which only the stock switch's check_pkt_larger counts
 		eth.EthernetType, stack = layers.EthernetTypeARP, []gopacket.SerializableLayer{&layers.ARP{
 			AddrType: layers.LinkTypeEthernet, Protocol: layers.EthernetTypeIPv4, Operation: uint16(pick(g, 1, 2)),
 			SourceHwAddress: g.mac(), SourceProtAddress: v4.SrcIP.To4(), DstHwAddress: g.mac(), DstProtAddress: v4.DstIP.To4(),
