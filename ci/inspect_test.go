@@ -213,7 +213,8 @@ func TestStalledCaptureHoldsNothingUp(t *testing.T) {
 func TestDoctorsFixesCureWhatItFinds(t *testing.T) {
 	t.Parallel()
 	s := harness.Start(t, "max-idel=5000")
-	s.AddBridge("br0", "stp_enable=true", "protocols=OpenFlow13")
+	s.AddBridge("br0", "protocols=OpenFlow13")
+	s.Vsctl("set", "Interface", "br0", "cfm_mpid=1")
 	s.AddWire("br0", "p1", 1)
 	s.IP("link", "set", "p1", "down")
 	s.WaitFor("Interface", "p1", "admin_state", "down")
@@ -224,7 +225,7 @@ func TestDoctorsFixesCureWhatItFinds(t *testing.T) {
 	s.AddFlows("br0", "ip,actions=output:77,output:77", "arp,actions=clone(output:77)", "actions=output:1")
 	doctor := func() (string, error) { return s.Try("sh", "-c", `"$0" doctor || echo failed`, harness.Binary(t)) }
 	found, _ := doctor()
-	expectText(t, found, "did you mean max-idle?", "STP is not implemented", "trunks is refused", `"p1": it is down`, "cannot be opened",
+	expectText(t, found, "did you mean max-idle?", "CFM is not implemented", "trunks is refused", `"p1": it is down`, "cannot be opened",
 		`peer "right" does not name it back`, "port 77 does not exist, but 2 of its flows", "but group 4", "\nfailed")
 	if strings.Contains(found, "\x1b") {
 		t.Errorf("a name reached the terminal as it is: %q", found)

@@ -83,13 +83,14 @@ func TestBadSettingsAreExplainedAndCanBeCorrected(t *testing.T) {
 func TestMistakesAreLoggedOnceAndFailNoPort(t *testing.T) {
 	t.Parallel()
 	s := harness.Start(t, "pmd-cpu-maks=3")
-	s.AddBridge("br0", "stp_enable=true")
+	s.AddBridge("br0")
+	s.Vsctl("set", "Interface", "br0", "cfm_mpid=1")
 	s.AddPort("br0", "p1", 1, "type=patch", "options:peer=nobody", "options:colour=red")
 	s.Vsctl("add-port", "br0", "p2", "--", "set", "Interface", "p2", "type=stt")
 	wantFailed(t, s, "p2", "stt", "not implemented")
 	s.Set("vlan-limit=2")
 	s.Vsctl("set", "Bridge", "br0", "other_config:dp-desc=x", "--", "set", "Interface", "p1", "ofport_request=9", "--", "set", "Interface", "p2", "ofport_request=8")
-	for _, text := range []string{"did you mean pmd-cpu-mask", "STP is not implemented", "options:colour", "cannot open interface"} {
+	for _, text := range []string{"did you mean pmd-cpu-mask", "CFM is not implemented", "options:colour", "cannot open interface"} {
 		if n := strings.Count(s.Daemon.Log(), text); n != 1 {
 			t.Errorf("%q was logged %d times", text, n)
 		}

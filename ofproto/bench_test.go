@@ -13,6 +13,7 @@ import (
 	"slices"
 	"strings"
 	"testing"
+	"time"
 
 	"go.uber.org/zap"
 
@@ -26,8 +27,9 @@ type idleForwarder struct{ datapath.Flows }
 
 func (idleForwarder) Active() iter.Seq[datapath.FlowID] { return slices.Values([]datapath.FlowID(nil)) }
 
-func (idleForwarder) Flush() {}
-func (idleForwarder) Sync()  {}
+func (idleForwarder) Flush()         {}
+func (idleForwarder) Beat(time.Time) {}
+func (idleForwarder) Sync()          {}
 
 func (idleForwarder) Wait(ctx context.Context) error {
 	<-ctx.Done()

@@ -6,6 +6,7 @@ import (
 	"github.com/dpdkswitchd/dpdkswitchd/internal/datapath"
 	"github.com/dpdkswitchd/dpdkswitchd/ofproto/bridge"
 	"github.com/dpdkswitchd/dpdkswitchd/ofproto/session"
+	"github.com/dpdkswitchd/dpdkswitchd/ofproto/stp"
 )
 
 // Bridge is one OpenFlow switch. AddBridge, Configure and Delete must not be
@@ -79,6 +80,11 @@ func (b *Bridge) PortCounters(number uint16) PortCounters {
 func (b *Bridge) LinkStatus(number uint16) bridge.LinkStatus {
 	defer b.s.lock()()
 	return b.core.LinkStatus(number)
+}
+
+func (b *Bridge) TreeStatus() stp.Status {
+	defer b.s.lock()()
+	return b.core.TreeStatus()
 }
 
 func (b *Bridge) ConfigureSwitching(config SwitchingConfig) error {

@@ -9,6 +9,7 @@ import (
 	"github.com/dpdkswitchd/dpdkswitchd/internal/sys/unixctl"
 	"github.com/dpdkswitchd/dpdkswitchd/ofproto/bridge"
 	"github.com/dpdkswitchd/dpdkswitchd/ofproto/commands"
+	"github.com/dpdkswitchd/dpdkswitchd/ofproto/link"
 	"github.com/dpdkswitchd/dpdkswitchd/ofproto/megaflow"
 	"github.com/dpdkswitchd/dpdkswitchd/ofproto/openflow"
 	"github.com/dpdkswitchd/dpdkswitchd/ofproto/session"
@@ -21,7 +22,9 @@ type Options struct {
 	Flows datapath.Flows
 	// Restartable, if it is set, makes the switch keep a journal, and go on from an earlier one.
 	Restartable datapath.Legacy
-	Log         *zap.Logger
+	// Links reaches the forwarder's link part. Without it no protocol runs.
+	Links link.Caller
+	Log   *zap.Logger
 	// RunDir holds the journal and each bridge's sockets.
 	RunDir string
 	// Version is the default software description.
@@ -47,7 +50,7 @@ func New(options Options) *Switch {
 	path.Lock()
 	defer path.Unlock()
 	return &Switch{options, bridge.NewSwitch(path, bridge.Options{
-		Restartable: options.Restartable, RunDir: options.RunDir, Version: options.Version, TestClock: options.TestClock,
+		Restartable: options.Restartable, Links: options.Links, RunDir: options.RunDir, Version: options.Version, TestClock: options.TestClock,
 	})}
 }
 
@@ -90,6 +93,7 @@ func (s *Switch) Close() {
 // handled the packets that the forwarder had taken by then. It fails if the forwarder dies first.
 func (s *Switch) Sync() error {
 	defer s.lock()()
+	s.core.TellLinks()
 	s.core.Drain()
 	return s.core.Flows.Failure()
 }
@@ -123,7 +127,14 @@ func (s *Switch) CheckTunnel(config *PortConfig) error {
 	return s.core.CheckTunnel(config)
 }
 
-// TakeLinkChanges returns the names of the ports whose LinkStatus has changed since the last call.
+// RecountLinks brings the counts in the ports' LinkStatus up to date.
+func (s *Switch) RecountLinks() {
+	defer s.lock()()
+	s.core.RecountLinks()
+}
+
+// TakeLinkChanges returns the names of the ports whose LinkStatus has changed since the last call,
+// and of the bridges whose TreeStatus has.
 func (s *Switch) TakeLinkChanges() []string {
 	defer s.lock()()
 	return s.core.TakeLinkChanges()

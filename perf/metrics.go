@@ -188,6 +188,14 @@ var metrics = []*metric{
 	define(daemon, "megaflow_shared_translations_total", "Translations that ran in batches on several cores.", func(s *Snapshot) uint64 { return s.SlowPath.Cache.Shared }),
 	define(daemon, "megaflow_expirations_total", "Megaflows removed for being idle.", func(s *Snapshot) uint64 { return s.SlowPath.Cache.Expired }),
 
+	define(bfdPorts, "interface_bfd_forwarding", "Whether BFD lets the interface carry traffic.", func(p port) int { return truth(p.BFD.Forwarding) }),
+	define(bfdPorts, "interface_bfd_flaps_total", "Changes of that.", func(p port) uint64 { return p.BFD.Flaps }),
+	define(treePorts, "interface_stp_forwarding", "Whether STP or RSTP lets the interface forward.", func(p port) int { return truth(p.Tree.Forwarding) }),
+	define(treePorts, "interface_stp_sent_bpdus_total", "BPDUs sent, as of the last update of statistics.", func(p port) uint64 { return p.Tree.Sent }),
+	define(treePorts, "interface_stp_received_bpdus_total", "BPDUs received, likewise.", func(p port) uint64 { return p.Tree.Received }),
+	define(treePorts, "interface_stp_bad_bpdus_total", "Malformed BPDUs, likewise.", func(p port) uint64 { return p.Tree.Errors }),
+	define(lldpPorts, "interface_lldp_neighbors", "Neighbours that LLDP knows.", func(p port) int { return len(p.Neighbors) }),
+
 	define(bridges, "openflow_flows", "Flows in the bridge's tables.", func(b bridge) int { return b.Flows }),
 	define(bridges, "openflow_groups", "Groups.", func(b bridge) int { return b.Groups }),
 	define(bridges, "openflow_meters", "Meters.", func(b bridge) int { return b.Meters }),

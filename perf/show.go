@@ -75,7 +75,7 @@ func (s *Snapshot) Summary() string {
 // String is the overview that "dpdkswitchd show" prints.
 func (s *Snapshot) String() string {
 	sections := []string{"dpdkswitchd " + s.Version + ": " + s.Summary()}
-	for _, table := range []Table{s.bridgeTable(), s.interfaceTable(), s.queueTable(), s.pmdTable(), s.databaseTable(), s.problemTable()} {
+	for _, table := range []Table{s.bridgeTable(), s.interfaceTable(), s.queueTable(), s.treeTable(), s.neighborTable(), s.pmdTable(), s.databaseTable(), s.problemTable()} {
 		if all := table.Lines(); all != nil {
 			sections = append(sections, strings.Join(all, "\n"))
 		}

@@ -8,8 +8,6 @@ import (
 
 const (
 	leaseGap = 100 * time.Millisecond
-	// Control is away once it has not been heard for so long.
-	awayAfter = 300 * time.Millisecond
 	// lapseSlice bounds the megaflows that a worker ends between two bursts.
 	lapseSlice = 256
 )
@@ -27,7 +25,7 @@ func (m *manager) endLeases() {
 		m.pulse = pulse{beats, time.Now()}
 	}
 	silence := time.Since(m.pulse.heardAt)
-	if silence < awayAfter || leases.Any.Load() == 0 {
+	if silence < datapath.AwayAfter || leases.Any.Load() == 0 {
 		return
 	}
 	now := int64(leases.Now.Load()) + int64(silence)

@@ -31,9 +31,8 @@ type manager struct {
 	supplier offheap.Supplier
 	pulse    pulse // the main loop's
 
-	stale     *portSet // ports whose devices report a change
-	changed   *portSet // ports whose status control has yet to hear of
-	lostLinks *portSet // likewise, of NICs whose link went down
+	stale   *portSet // ports whose devices report a change
+	changed *portSet // ports whose status control has yet to hear of
 
 	mu           sync.Mutex // guards the rest
 	settings     datapath.Settings
@@ -59,7 +58,7 @@ func newManager(runDir string, usable []int, log *zap.Logger) (*manager, error) 
 	}
 	m := &manager{
 		fabric: &fabric{memory: memory, connections: conntrack.New(), toKernel: newHandoff(new(spin.Lock)), toPMDs: newHandoff(new(sync.Mutex))},
-		log:    log, runDir: runDir, usable: usable, stale: newPortSet(), changed: newPortSet(), lostLinks: newPortSet(),
+		log:    log, runDir: runDir, usable: usable, stale: newPortSet(), changed: newPortSet(),
 		settings: datapath.DefaultSettings(), ports: map[datapath.PortID]*port{}, handoffQueue: &rxQueue{}, nodes: map[int]int{},
 	}
 	m.keepConnections()

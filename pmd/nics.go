@@ -28,7 +28,7 @@ func (m *manager) deviceOptions(id datapath.PortID) device.Options {
 	return device.Options{
 		Needs: m.needs(), MostTxQueues: min(len(m.usable), datapath.MaxWorkers), RunDir: m.runDir,
 		Changed: func() { m.stale.add(id) },
-		Carrier: func(up bool) { m.carrierChanged(id, up) },
+		Carrier: func(up bool) { m.kernel.linkHost.setCarrier(id, up) },
 		Without: func(f func()) { m.without(m.ports[id], f) },
 	}
 }

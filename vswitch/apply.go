@@ -145,6 +145,7 @@ func (s *Switch) settle() {
 		s.logFailure("cannot start new devices", s.Forwarder.StartPorts(s.pending.opened...))
 		s.reportSwitch() // the first DPDK port starts EAL
 	}
+	s.reportLinks()
 	s.pending = newWork()
 }
 

@@ -210,7 +210,8 @@ func (s *Switch) reportBridge(b *bridge) {
 	if refused := errors.Join(b.problem, b.mirrorErr); refused != nil {
 		status["refused"] = refused.Error()
 	}
+	rapid := describeTree(b, status)
 	s.report(b.row, ovsdb.Values{
-		"datapath_id": optional(id), "datapath_version": ovsdb.Of(datapathVersion), "status": ovsdb.MapOf(status),
+		"datapath_id": optional(id), "datapath_version": ovsdb.Of(datapathVersion), "status": ovsdb.MapOf(status), "rstp_status": ovsdb.MapOf(rapid),
 	})
 }

@@ -28,6 +28,8 @@ type iface struct {
 	lastOfport uint16 // which it gets back if it can
 	awaited    uint16 // a number that it requested, and that another holds
 
+	inTree bool // as last reported
+
 	failure  error // for the error column
 	logged   error
 	retryAt  time.Time
@@ -91,7 +93,7 @@ func (s *Switch) join(i *iface) error {
 		return fmt.Errorf("bridge %s does not work: %w", b.name, b.problem)
 	}
 	config := ofproto.PortConfig{
-		Name: i.name, Status: portStatus(i.status), BFD: bfdConfig(i.row), Held: isHeld(i.row), Queues: i.queues,
+		Name: i.name, Status: portStatus(i.status), BFD: bfdConfig(i.row), LLDP: s.lldpConfig(i), Held: isHeld(i.row), Queues: i.queues,
 		Host: i.device.Type == datapath.Internal || i.device.Type == datapath.Tap,
 	}
 	if i.handle != nil {

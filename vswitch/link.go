@@ -75,6 +75,8 @@ func (s *Switch) describeLink(i *iface, values ovsdb.Values, status map[string]s
 	if link.Bonded {
 		s.report(i.portRow, ovsdb.Values{"bond_active_slave": ovsdb.Of(macText(link.ActiveMAC))})
 	}
+	s.reportTreePort(i, link.Tree)
+	describeNeighbors(link.Neighbors, status)
 	if link.Tunnel.Egress != "" {
 		status["tunnel_egress_iface"], status["tunnel_egress_iface_carrier"] = link.Tunnel.Egress, "down"
 		if link.Tunnel.Carrier {
@@ -90,6 +92,9 @@ func (s *Switch) reportLinks() {
 	for _, name := range s.OpenFlow.TakeLinkChanges() {
 		if i := s.interfaces[name]; i != nil {
 			s.reportInterface(i)
+		}
+		if b := s.bridges[name]; b != nil {
+			s.reportBridge(b)
 		}
 	}
 }

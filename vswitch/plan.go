@@ -105,6 +105,8 @@ func (p *planner) noteChange(c ovsdb.Change) {
 		if c.Old == nil || c.New == nil || c.Touches("datapath_type") {
 			p.interfaces.add(name) // its local interface needs no row
 			p.notePorts(c.New)
+		} else if c.Touches("stp_enable") || c.Touches("rstp_enable") {
+			p.notePorts(c.New)
 		}
 	default:
 		p.noteRow(c.Row())

@@ -269,11 +269,11 @@ func TestFindingsAreReportedOnceAndByName(t *testing.T) {
 	p := b.edit(func(e editor) {
 		e.set(switchTable, "", ovsdb.Values{"other_config": keyValues(config...)})
 		e.addBridge("x")
-		e.set(bridgeTable, "x", ovsdb.Values{"stp_enable": ovsdb.Of(true), "other_config": keyValues("rstp-priority=0", "hwaddr=01:00:00:00:00:01")})
+		e.set(bridgeTable, "x", ovsdb.Values{"other_config": keyValues("hwaddr=01:00:00:00:00:01")})
 		e.link(bridgeTable, "x", "sflow", e.insert("sFlow", ovsdb.Values{"targets": ovsdb.Of("127.0.0.1")}))
 		e.link(switchTable, "", "manager_options", e.insert(managerTable, ovsdb.Values{"target": ovsdb.Of("punix:m"), "other_config": keyValues("dscp=64")}))
 		e.addPort("x", "p", "dummy", "peer=q")
-		e.set(interfaceTable, "p", ovsdb.Values{"mtu_request": ovsdb.Of[int64](7)})
+		e.set(interfaceTable, "p", ovsdb.Values{"mtu_request": ovsdb.Of[int64](7), "cfm_mpid": ovsdb.Of[int64](1), "other_config": keyValues("cfm_interval=1")})
 	})
 	var got []string
 	for _, f := range p.findings {
@@ -282,11 +282,11 @@ func TestFindingsAreReportedOnceAndByName(t *testing.T) {
 	slices.Sort(got)
 	want := []string{
 		`false Bridge "x": other_config:hwaddr="01:00:00:00:00:01" is refused: use a unicast Ethernet address, such as 02:00:00:00:00:01`,
-		`false Bridge "x": other_config:rstp-priority="0" is refused: RSTP is not implemented`,
 		`false Bridge "x": sflow is refused: sFlow is not implemented`,
-		`false Bridge "x": stp_enable is refused: STP is not implemented`,
+		`false Interface "p": cfm_mpid is refused: CFM is not implemented`,
 		`false Interface "p": mtu_request=7 is refused: use 68 to 65535`,
 		`false Interface "p": options:peer="q" is refused: it is for type patch, not dummy`,
+		`false Interface "p": other_config:cfm_interval="1" is refused: CFM is not implemented`,
 		`false Manager "punix:m": other_config:dscp="64" is refused: use a whole number from 0 to 63`,
 		`false Open_vSwitch: other_config:hw-offload="true" is refused: not implemented`,
 		`false Open_vSwitch: other_config:pmd-cpu-maks="3" is unknown; did you mean pmd-cpu-mask?`,

@@ -43,7 +43,7 @@ func accepted(rule keyRule) (text string, effective bool) {
 // explainedIn returns the page of the manual that has the key in a table, or else anywhere.
 func explainedIn(t *testing.T, key string) string {
 	var pages []string
-	for _, name := range []string{"configuration", "qos", "switching", "tunnels", "ports", "openflow", "transactions", "conntrack", "ovn"} {
+	for _, name := range []string{"configuration", "qos", "switching", "spanning-tree", "tunnels", "ports", "openflow", "transactions", "conntrack", "ovn"} {
 		pages = append(pages, "../docs/"+name+".md")
 	}
 	word := "`(\\w+:)?" + regexp.QuoteMeta(key) + "[`=]"

@@ -6,6 +6,8 @@ import (
 
 	"github.com/dpdkswitchd/dpdkswitchd/internal/datapath"
 	"github.com/dpdkswitchd/dpdkswitchd/ofproto"
+	"github.com/dpdkswitchd/dpdkswitchd/ofproto/bfd"
+	"github.com/dpdkswitchd/dpdkswitchd/ofproto/lldp"
 )
 
 // InterfaceState describes an interface at one moment.
@@ -22,6 +24,10 @@ type InterfaceState struct {
 	Discipline         datapath.Discipline
 	QueuedRates        datapath.Rates // of all the queues together
 	Queues             []QueueState
+	BFD                *bfd.Status     `json:",omitzero"`
+	Tree               *TreePortState  `json:",omitzero"`
+	LLDP               bool            `json:",omitzero"`
+	Neighbors          []lldp.Neighbor `json:",omitzero"`
 	ofproto.PortCounters
 	// DeviceDrops counts frames that the device lost before a worker could
 	// take them. It is as old as the statistics column.
@@ -71,6 +77,11 @@ func (s *Switch) State() State {
 			state.Discipline, state.QueuedRates, state.Queues = i.applied.Queueing.Discipline, i.applied.Queueing.Port, i.queueStates()
 		} else if i.ofport != 0 {
 			state.PortCounters = i.owner.openflow.PortCounters(i.ofport)
+		}
+		if i.ofport != 0 && (keyBFDEnable.of(i.row) || keyLLDP.of(i.row) || i.inTree) {
+			link := i.owner.openflow.LinkStatus(i.ofport)
+			state.BFD, state.Tree = link.BFD, treePortState(link.Tree, isRapid(i.owner.row))
+			state.LLDP, state.Neighbors = keyLLDP.of(i.row), link.Neighbors
 		}
 		interfaces = append(interfaces, state)
 	}

@@ -80,6 +80,7 @@ func (s *Switch) reportSwitch() {
 func (s *Switch) reportEverything() {
 	s.reportSwitch()
 	s.refreshDeviceStatistics()
+	s.OpenFlow.RecountLinks()
 	for _, b := range s.bridges {
 		s.reportBridge(b)
 		s.reportMirrors(b)

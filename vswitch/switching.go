@@ -56,12 +56,15 @@ func vlansOf(r row, column string) (vids []uint16) {
 }
 
 func (s *Switch) configureSwitching(b *bridge) {
-	config := ofproto.SwitchingConfig{MAC: b.mac, Config: normal.Config{
+	config := ofproto.SwitchingConfig{MAC: b.mac, Tree: treeConfig(b), Config: normal.Config{
 		MACTableSize: keyMACTableSize.of(b.row), MACAge: time.Duration(keyMACAge.of(b.row)) * time.Second,
 		FloodVLANs: normal.VLANs(vlansOf(b.row, "flood_vlans")...), ForwardBPDU: keyForwardBPDU.of(b.row),
 		Snoop: isSet(b.row, "mcast_snooping_enable"), DropUnregistered: keyDropUnregistered.of(b.row),
 		GroupTableSize: keyGroupTableSize.of(b.row), GroupAge: time.Duration(keyGroupAge.of(b.row)) * time.Second,
 	}}
+	if isRapid(b.row) {
+		config.MACAge = cmp.Or(config.MACAge, time.Duration(keyRSTPAge.of(b.row))*time.Second)
+	}
 	for _, r := range s.snapshot.followAll(b.row, "mirrors") {
 		if mirror := s.mirrorConfig(r); (mirror.OutputPort == "") != (mirror.OutputVLAN == 0) {
 			config.Mirrors = append(config.Mirrors, mirror)
@@ -154,6 +157,7 @@ func switchPortConfig(port row) normal.PortConfig {
 func (s *Switch) configureSwitchPort(b *bridge, port row, members []*iface) {
 	config := ofproto.SwitchPortConfig{
 		Name: nameOf(port), PortConfig: switchPortConfig(port), Members: bondMembers(members), LACP: lacpConfig(port),
+		Tree: treePortConfig(b.row, port, members[0]),
 	}
 	// A bond stays one while all but one of its members fail to open.
 	if port.Get("interfaces").Len() > 1 {

@@ -242,7 +242,7 @@ func (d *daemon) newSwitch(db *ovsdb.Database, databases *dbservice.Service) (*v
 		return nil, d.startup.err
 	}
 	openflow := ofproto.New(ofproto.Options{
-		Flows: packets.Flows(), Restartable: packets.Legacy(), Rehearse: packets.Rehearse, FlushConntrack: vswitch.ConntrackFlusher(packets),
+		Flows: packets.Flows(), Links: packets, Restartable: packets.Legacy(), Rehearse: packets.Rehearse, FlushConntrack: vswitch.ConntrackFlusher(packets),
 		Log: d.log.Named("ofproto"), RunDir: d.runDir, Version: version(), TestClock: os.Getenv("DPDKSWITCHD_TEST_CLOCK") == "1",
 	})
 	d.onStop(func() {

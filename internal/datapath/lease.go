@@ -3,6 +3,7 @@ package datapath
 import (
 	"math"
 	"sync/atomic"
+	"time"
 )
 
 // Leases say until when megaflows hold if control is away. Control ends them in time
@@ -14,6 +15,9 @@ type Leases struct {
 	Any   Position
 	Until [MaxFlows]atomic.Int64 // or NoLease, or Lapsed
 }
+
+// AwayAfter is the silence after which control counts as away.
+const AwayAfter = 300 * time.Millisecond
 
 // Values of Leases.Until.
 const (

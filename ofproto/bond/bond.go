@@ -219,6 +219,17 @@ func (b *Bond) Working() bool {
 	return b.lacp == lacp.Negotiated || b.config.Mode != BalanceTCP
 }
 
+// CanWork reports whether the bond would be Working if a member were usable.
+func (b *Bond) CanWork() bool { return b.lacp != lacp.Off || b.config.Mode != BalanceTCP }
+
+// AdmitsOnAll reports whether every member that works admits a frame, not just the active one.
+func (b *Bond) AdmitsOnAll(multicast bool) bool {
+	return b.lacp == lacp.Negotiated || b.lacp == lacp.Configured && !b.config.Fallback || b.Reflects() && (!multicast || b.config.AllActive)
+}
+
+// Waits reports whether a delay keeps a member from following its link.
+func (m *Member) Waits() bool { return !m.changeAt.IsZero() && m.Enabled != m.Usable }
+
 // Reflects reports whether the switch upstream, which knows nothing of the bond,
 // may send a frame back through another member.
 func (b *Bond) Reflects() bool { return b.lacp == lacp.Off && b.config.Mode == BalanceSLB }
@@ -232,7 +243,7 @@ func (b *Bond) Admits(number uint16, multicast bool) bool {
 		return false
 	case b.lacp == lacp.Negotiated:
 		return m.Enabled || m.Usable // the partner does not wait for our up delay
-	case b.Reflects() && (!multicast || b.config.AllActive):
+	case b.AdmitsOnAll(multicast):
 		return m.Enabled
 	}
 	return m == b.active

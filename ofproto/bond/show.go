@@ -39,7 +39,7 @@ func (b *Bond) showMember(w io.Writer, m *Member, now time.Time) {
 	if m == b.active {
 		fmt.Fprintln(w, "  active member")
 	}
-	if !m.changeAt.IsZero() && m.Enabled != m.Usable {
+	if m.Waits() {
 		fmt.Fprintf(w, "  %s expires in %d ms\n", delay, m.changeAt.Sub(now).Milliseconds())
 	}
 	fmt.Fprintf(w, "  may_enable: %t\n", m.Usable)

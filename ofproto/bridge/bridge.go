@@ -75,7 +75,7 @@ func (s *Switch) AddBridge(name string) (*Bridge, error) {
 	b.Pipeline.Learn = b.learn
 	b.settingsSection = restart.NewSection("settings", b.saveSettings, b.restoreSettings)
 	s.Keeper.Add(&restart.Bridge{Pipeline: b.Pipeline, RecordCounters: b.recordCounters, Sections: []*restart.Section{
-		restart.NewSection(restart.LinksSection, b.saveLinks, b.restoreLinks), // first, as a change to a port makes LACP speak
+		restart.NewSection(restart.LinksSection, b.saveLinks, b.restoreLinks),
 		b.settingsSection,
 		restart.NewSection("addresses", b.Pipeline.Normal.Save, b.Pipeline.Normal.Restore),
 	}})
@@ -94,6 +94,7 @@ func (b *Bridge) Delete() {
 	for _, p := range b.Ports {
 		b.removePort(p)
 	}
+	b.setTree(nil)
 	b.Write(func() {
 		b.change((*table.Txn).Flush)
 		b.Switch.Keeper.Remove(b.Name)

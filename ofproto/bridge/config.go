@@ -3,6 +3,7 @@ package bridge
 import (
 	"github.com/dpdkswitchd/dpdkswitchd/internal/datapath"
 	"github.com/dpdkswitchd/dpdkswitchd/ofproto/bfd"
+	"github.com/dpdkswitchd/dpdkswitchd/ofproto/lldp"
 	"github.com/dpdkswitchd/dpdkswitchd/ofproto/tunnel"
 	"github.com/dpdkswitchd/dpdkswitchd/ofproto/xlate"
 )
@@ -58,6 +59,7 @@ type PortConfig struct {
 	// Host says that the host's IP stack is behind the port, as a device of the same name.
 	Host   bool
 	BFD    *bfd.Config
+	LLDP   *lldp.Config // without its Chassis
 	Status PortStatus
 }
 

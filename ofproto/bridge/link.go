@@ -1,54 +1,38 @@
 package bridge
 
 import (
-	"context"
 	"maps"
 	"slices"
-	"time"
 
-	"go.uber.org/zap"
-
+	"github.com/dpdkswitchd/dpdkswitchd/internal/datapath"
 	"github.com/dpdkswitchd/dpdkswitchd/internal/net/flow"
 	"github.com/dpdkswitchd/dpdkswitchd/ofproto/bfd"
+	"github.com/dpdkswitchd/dpdkswitchd/ofproto/link"
+	"github.com/dpdkswitchd/dpdkswitchd/ofproto/lldp"
 	"github.com/dpdkswitchd/dpdkswitchd/ofproto/openflow"
+	"github.com/dpdkswitchd/dpdkswitchd/ofproto/stp"
 	"github.com/dpdkswitchd/dpdkswitchd/ofproto/xlate"
 )
 
 // This file joins a port to the protocols that run on its link.
 
-const (
-	// ageingGap is the time between two looks for aged MACs, groups and neighbours.
-	ageingGap = 250 * time.Millisecond
-	// bfdGrain is the least time between two runs of the BFD timers.
-	bfdGrain = 2 * time.Millisecond
-)
-
-type switchLinks struct {
-	BySerial     map[uint32]*Port
-	changedLinks map[string]struct{}
-	nextAgeing   time.Time
-
-	Sessions map[*Port]struct{}
-	bfdAt    time.Time
-	bfdTimer *time.Timer
-}
-
 type bridgeLinks struct {
 	mac        flow.MAC
 	Aggregates map[string]*Aggregate
+	tree       *stp.Config
+	treeStatus stp.Status
 }
 
 type portLink struct {
-	Bridge      *Bridge
-	serial      uint32
-	watchers    int // captures
-	aggregate   *Aggregate
-	LACPCurrent bool
-
-	Session         *bfd.Session
-	sessionAt       time.Time  // when it must run
-	bfdStatus       bfd.Status // as last reported
-	recordedSession bfd.Saved
+	Bridge    *Bridge
+	serial    link.ID
+	watchers  int // captures
+	aggregate *Aggregate
+	treePort  *stp.PortConfig
+	// Heard is the last report of the forwarder's link part, if reported.
+	Heard    link.PortReport
+	reported bool
+	flushes  uint64 // of spanning tree, as far as they were carried out
 }
 
 // LinkStatus is what the protocols on an interface know.
@@ -59,6 +43,8 @@ type LinkStatus struct {
 	Bonded    bool
 	ActiveMAC flow.MAC
 	Tunnel    TunnelStatus
+	Tree      *stp.PortStatus // nil outside spanning tree
+	Neighbors []lldp.Neighbor
 }
 
 // LinkStatus returns the status of a port.
@@ -67,20 +53,38 @@ func (b *Bridge) LinkStatus(number uint16) (status LinkStatus) {
 	if p == nil {
 		return status
 	}
-	if p.Session != nil {
-		status.BFD = new(p.bfdStatus)
+	if p.Config.BFD != nil {
+		status.BFD = new(p.BFDStatus())
 	}
 	if a := p.aggregate; a != nil {
-		status.LACP, status.LACPCurrent = a.LACP != nil, p.LACPCurrent
+		status.LACP, status.LACPCurrent = p.runsLACP(), p.Heard.LACPCurrent
 		if status.Bonded = a.Bond != nil; status.Bonded {
 			status.ActiveMAC = a.ActiveMAC()
 		}
 	}
-	status.Tunnel = p.tunnelStatus
+	if p.inTree() {
+		status.Tree = new(p.Heard.Tree)
+	}
+	status.Tunnel, status.Neighbors = p.tunnelStatus, p.Heard.Neighbors
 	return status
 }
 
-// TakeLinkChanges returns the names of the ports whose LinkStatus has changed since the last call.
+// BFDStatus is for a port that has BFD.
+func (p *Port) BFDStatus() bfd.Status {
+	if p.Heard.BFD == (bfd.Status{}) {
+		return bfd.Status{State: bfd.Down, RemoteState: bfd.Down}
+	}
+	return p.Heard.BFD
+}
+
+// TreeStatus is zero for a bridge that has no spanning tree yet.
+func (b *Bridge) TreeStatus() stp.Status { return b.treeStatus }
+
+// Tree returns the settings of the bridge's spanning tree, or nil.
+func (b *Bridge) Tree() *stp.Config { return b.tree }
+
+// TakeLinkChanges returns the names of the ports whose LinkStatus has changed since the last call,
+// and of the bridges whose TreeStatus has.
 func (s *Switch) TakeLinkChanges() []string {
 	defer clear(s.changedLinks)
 	return slices.Collect(maps.Keys(s.changedLinks))
@@ -88,48 +92,9 @@ func (s *Switch) TakeLinkChanges() []string {
 
 func (s *Switch) linkChanged(p *Port) { s.changedLinks[p.Config.Name] = struct{}{} }
 
-func (s *Switch) startLinks() {
-	s.switchLinks = switchLinks{
-		BySerial: map[uint32]*Port{}, changedLinks: map[string]struct{}{},
-		Sessions: map[*Port]struct{}{}, bfdTimer: time.NewTimer(time.Hour),
-	}
-	s.Go(func(ctx context.Context) {
-		for {
-			select {
-			case <-ctx.Done():
-				return
-			case <-s.bfdTimer.C:
-				s.Lock()
-				s.runSessions()
-				s.Unlock()
-			}
-		}
-	})
-}
-
-func (s *Switch) tickLinks() {
-	now := s.Now()
-	ageing := !now.Before(s.nextAgeing)
-	if ageing {
-		s.nextAgeing = now.Add(ageingGap)
-		s.tickTunnels()
-	}
-	if !now.Before(s.bfdAt) { // the clock may have been pushed forward
-		s.runSessions()
-	}
-	for _, b := range s.Bridges {
-		if ageing {
-			b.Pipeline.Normal.Expire(now)
-		}
-		for _, a := range b.Aggregates {
-			b.runAggregate(a)
-		}
-	}
-}
-
 func (b *Bridge) addLink(p *Port) {
 	// The megaflows of an earlier control process name the port by the same number.
-	for p.Bridge, p.serial = b, xlate.StableID(b.Name, p.Config.Name); b.Switch.BySerial[p.serial] != nil; {
+	for p.Bridge, p.serial = b, link.ID(xlate.StableID(b.Name, p.Config.Name)); b.Switch.BySerial[p.serial] != nil; {
 		p.serial++
 	}
 	b.Switch.BySerial[p.serial] = p
@@ -137,56 +102,101 @@ func (b *Bridge) addLink(p *Port) {
 }
 
 func (b *Bridge) changeLink(p *Port) {
-	s := b.Switch
-	switch config := p.Config.BFD; {
-	case config == nil:
-		s.endSession(p)
-	case p.Session == nil:
-		p.Session, s.Sessions[p] = bfd.New(*config, s.Now()), struct{}{}
-		p.bfdStatus = p.Session.Status()
-		s.wakeSession(p)
-	case *config != *p.Session.Config():
-		p.Session.Configure(*config, s.Now())
-		p.Pipeline.BFD = nil // which packets are BFD's may have changed
-		s.wakeSession(p)
-	}
-	s.fileTunnel(p)
-	b.refreshLink(p)
+	b.Switch.fileTunnel(p)
 	if p.aggregate != nil {
 		b.runAggregate(p.aggregate)
 	}
 }
 
 func (b *Bridge) removeLink(p *Port) {
+	s := b.Switch
 	b.leaveSwitchPort(p)
-	b.Switch.endSession(p)
-	b.Switch.unfileTunnel(p)
-	delete(b.Switch.BySerial, p.serial)
+	s.Links.Ports.Remove(p.serial)
+	delete(s.BySerial, p.serial)
+	delete(s.Speakers, p)
+	delete(s.unconfirmed, p)
+	if p.Config.BFD != nil || p.Config.LLDP != nil { // they take their leave while the port can still send
+		s.ExchangeLinks()
+	}
+	s.unfileTunnel(p)
 }
 
-// refreshLink tells the pipeline what has changed about the protocols of a port.
+// refreshLink tells the pipeline and the link part what has changed about the protocols of a port.
 func (b *Bridge) refreshLink(p *Port) {
-	link := xlate.Link{
+	s := b.Switch
+	l := xlate.Link{
 		Serial: p.serial, MAC: p.Config.Status.MAC, Host: p.Config.Host, Watched: p.watchers > 0,
-		LACP: p.aggregate != nil && p.aggregate.LACP != nil, BFD: p.Session, Tunnel: p.tunnel,
+		LACP: p.runsLACP(), LLDP: p.Config.LLDP != nil, BFD: p.Config.BFD, Tree: p.treeState(), Tunnel: p.tunnel,
 	}
-	if link != p.Pipeline.Link {
-		p.Pipeline.Link = link
+	if was := p.Pipeline.BFD; was != nil && l.BFD != nil && *was == *l.BFD {
+		l.BFD = was
+	}
+	if l != p.Pipeline.Link {
+		p.Pipeline.Link = l
 		b.Pipeline.SetPort(p.Pipeline)
+		if delete(s.Speakers, p); l.LACP || l.LLDP || l.BFD != nil || l.Tree != xlate.NoTree {
+			s.Speakers[p], s.unkept[p] = struct{}{}, struct{}{}
+		}
+	}
+	if !p.held() || p.announced() {
+		s.Links.Ports.Set(p.serial, p.linkConfig())
 	}
 }
 
-func (p *Port) HasCarrier() bool {
-	return p.Config.Status.LinkUp && p.Config.Status.AdminUp && p.settings&openflow.PortDown == 0
+func (p *Port) device() datapath.PortID {
+	if p.Config.Device == nil {
+		return datapath.NoPort
+	}
+	return p.Config.Datapath
 }
 
-// protocolsAgree reports whether BFD and LACP let the port carry traffic. Call
-// Bridge.refreshPort when the answer changes.
+func (p *Port) linkConfig() link.PortConfig {
+	b, status := p.Bridge, p.Config.Status
+	c := link.PortConfig{Name: p.Config.Name, MAC: status.MAC, Device: p.device(), Carrier: status.LinkUp, Shut: p.shut()}
+	if a := p.aggregate; a != nil && a.Config.Bond != nil {
+		c.UpDelay, c.DownDelay = a.Config.Bond.UpDelay, a.Config.Bond.DownDelay
+	}
+	if p.Config.BFD != nil {
+		c.BFD = *p.Config.BFD
+	}
+	if p.Config.LLDP != nil && b.mac != (flow.MAC{}) {
+		c.LLDP = *p.Config.LLDP
+		c.LLDP.Chassis = b.mac
+	}
+	if p.inTree() && b.tree != nil {
+		if c.Tree, c.TreePort = b.Name, *p.treePort; c.TreePort.Cost == 0 {
+			c.TreePort.Cost = stp.DefaultCost(status.Mbps, b.tree.Rapid)
+		}
+	}
+	return c
+}
+
+func (p *Port) shut() bool { return !p.Config.Status.AdminUp || p.settings&openflow.PortDown != 0 }
+
+func (p *Port) HasCarrier() bool { return p.Config.Status.LinkUp && !p.shut() }
+
+func (p *Port) runsLACP() bool { return p.aggregate != nil && p.aggregate.Config.LACP != nil }
+
+// protocolsAgree reports whether BFD and LACP let the port carry traffic.
 func (p *Port) protocolsAgree() bool {
-	if a := p.aggregate; a != nil && a.LACP != nil && !a.LACP.MayEnable(a.LACP.Member(p.Config.Number)) {
-		return false
+	return (!p.runsLACP() || p.Heard.LACPAgrees) && (p.Config.BFD == nil || p.Heard.BFD.Forwarding)
+}
+
+// inTree leaves out a mirror's output, which takes no frames.
+func (p *Port) inTree() bool {
+	return p.treePort != nil && !p.held() && !p.Bridge.Pipeline.Normal.PortOf(p.Config.Number).Reserved
+}
+
+func (p *Port) treeState() xlate.TreeState {
+	switch {
+	case !p.inTree():
+		return xlate.NoTree
+	case p.Heard.Tree.State == stp.Forwarding:
+		return xlate.TreeForwarding
+	case p.Heard.Tree.State == stp.Learning:
+		return xlate.TreeLearning
 	}
-	return p.Session == nil || p.Session.Forwarding()
+	return xlate.TreeDiscarding
 }
 
 // trapped takes a packet that the switch itself asked for, and reports whether this is one.
@@ -197,13 +207,6 @@ func (s *Switch) trapped(cookie uint64, key *flow.Key, frame []byte) bool {
 		return kind != xlate.NoTrap
 	}
 	switch sw := p.Bridge.Pipeline.Normal; kind {
-	case xlate.TrapLACP:
-		p.Bridge.receiveLACP(p, frame)
-	case xlate.TrapBFD:
-		if p.Session != nil {
-			p.Session.Receive(frame, s.Now())
-			s.RunSession(p)
-		}
 	case xlate.TrapSnoop:
 		if in := sw.PortOf(p.Config.Number); in != nil && sw.Snoop {
 			sw.Groups.Snoop(frame, in, argument, s.Now())
@@ -214,61 +217,4 @@ func (s *Switch) trapped(cookie uint64, key *flow.Key, frame []byte) bool {
 		s.hold(frame, key.PktMark.Get(), argument != 0)
 	}
 	return true
-}
-
-// send sends one of the switch's own frames out of a port.
-func (s *Switch) send(p *Port, frame []byte) {
-	key := s.OwnKey(frame)
-	if p.Session != nil && p.Session.Config().OAM {
-		key.TunFlags.Set(flow.TunOAM)
-	}
-	s.ExecuteOwn(p.Pipeline.Send(key, s.Now()), frame)
-}
-
-func (s *Switch) endSession(p *Port) {
-	if p.Session != nil {
-		s.send(p, p.Session.Farewell(p.Config.Status.MAC))
-		p.Session = nil
-		delete(s.Sessions, p)
-	}
-}
-
-// wakeSession has a port's BFD session run as soon as the lock is free.
-func (s *Switch) wakeSession(p *Port) { s.scheduleSession(p, s.Now()) }
-
-func (s *Switch) scheduleSession(p *Port, at time.Time) {
-	if p.sessionAt = at; at.Before(s.bfdAt) {
-		s.bfdAt = at
-		s.bfdTimer.Reset(max(at.Sub(s.Now()), bfdGrain))
-	}
-}
-
-func (s *Switch) runSessions() {
-	s.bfdAt = s.Now().Add(time.Hour)
-	for p := range s.Sessions {
-		if s.Now().Before(p.sessionAt) {
-			s.scheduleSession(p, p.sessionAt)
-		} else {
-			s.RunSession(p)
-		}
-	}
-}
-
-func (s *Switch) RunSession(p *Port) {
-	s.scheduleSession(p, p.Session.Run(s.Now(), p.Config.Status.MAC, func(frame []byte) { s.send(p, frame) }))
-	p.Bridge.recordSession(p)
-	status := p.Session.Status()
-	if status == p.bfdStatus {
-		return
-	}
-	if status.State != p.bfdStatus.State {
-		p.Bridge.Log.Info("BFD changed state", zap.String("interface", p.Config.Name),
-			zap.Stringer("state", status.State), zap.Stringer("diagnostic", status.Diagnostic))
-	}
-	p.bfdStatus = status
-	s.linkChanged(p)
-	p.Bridge.refreshPort(p)
-	if p.aggregate != nil {
-		p.Bridge.runAggregate(p.aggregate)
-	}
 }

@@ -8,7 +8,6 @@ import (
 	"strconv"
 	"time"
 
-	"github.com/dpdkswitchd/dpdkswitchd/internal/datapath"
 	"github.com/dpdkswitchd/dpdkswitchd/ofproto/openflow"
 	"github.com/dpdkswitchd/dpdkswitchd/ofproto/xlate"
 )
@@ -87,17 +86,14 @@ func (p *Port) held() bool { return p.Bridge.Pipeline.Normal.PortOf(p.Config.Num
 func (b *Bridge) refreshPort(p *Port) { b.refreshPortFor(p, Origin{}) }
 
 func (b *Bridge) refreshPortFor(p *Port, by Origin) {
-	desc, was, x := p.describe(), p.shown, p.Pipeline
-	device := p.Config.Datapath
-	if p.Config.Device == nil {
-		device = datapath.NoPort
-	}
+	desc, was, x, device := p.describe(), p.shown, p.Pipeline, p.device()
 	b.Pipeline.SetLive(x, desc.State&openflow.PortLive != 0)
 	held := p.held() || p.Config.Held
 	if x.Bridge() == nil || x.Config != desc.Config || x.Device != device || x.Peer != p.Config.Peer || x.Held != held || !slices.Equal(x.Queues, p.Config.Queues) {
 		x.Config, x.Device, x.Peer, x.Held, x.Queues = desc.Config, device, p.Config.Peer, held, p.Config.Queues
 		b.Pipeline.SetPort(x)
 	}
+	b.refreshLink(p)
 	if desc == was || p.held() && !p.announced() {
 		return
 	}
@@ -134,6 +130,9 @@ func (p *Port) describe() openflow.PortDesc {
 		desc.State = openflow.PortLinkDown
 	} else if desc.Config&openflow.PortDown == 0 && !p.held() && p.protocolsAgree() {
 		desc.State = openflow.PortLive
+	}
+	if tree := p.treeState(); status.LinkUp && tree != xlate.NoTree && tree != xlate.TreeForwarding {
+		desc.State |= openflow.PortBlocked
 	}
 	if status.Mbps != 0 {
 		desc.Current = cmp.Or(linkFeatures[linkMode{status.Mbps, status.FullDuplex}], openflow.FeatureOther)

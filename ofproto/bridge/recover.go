@@ -25,6 +25,7 @@ func (s *Switch) Recover() {
 	defer s.Open()
 	if s.Recovering = false; in == nil {
 		s.Keeper.StartAfresh()
+		s.openLinks()
 		return
 	}
 	s.Keeper.CreditAccounts(in)
@@ -34,7 +35,6 @@ func (s *Switch) Recover() {
 		flows += b.Tables.Len()
 	}
 	s.inheritMeters()
-	// These may send frames, so the tables come first.
 	s.Keeper.RestoreSections(in, "", s.Log)
 	for _, b := range s.Bridges {
 		// A section that cannot be read stays as it is, for RestoreSections to report.
@@ -46,6 +46,7 @@ func (s *Switch) Recover() {
 			_ = b.configureTable(id) // Configure has reported what is wrong with the database's part
 		}
 	}
+	s.openLinks()
 	s.Keeper.InheritMegaflows(in)
 	// Outdated megaflows have counted on until now.
 	if s.Sync(); s.Keeper.CreditAccounts(in) {

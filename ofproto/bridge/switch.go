@@ -9,9 +9,11 @@ import (
 	"fmt"
 	"maps"
 	"slices"
+	"time"
 
 	"github.com/dpdkswitchd/dpdkswitchd/internal/datapath"
 	"github.com/dpdkswitchd/dpdkswitchd/internal/net/flow"
+	"github.com/dpdkswitchd/dpdkswitchd/ofproto/link"
 	"github.com/dpdkswitchd/dpdkswitchd/ofproto/restart"
 	"github.com/dpdkswitchd/dpdkswitchd/ofproto/slowpath"
 	"github.com/dpdkswitchd/dpdkswitchd/ofproto/xlate"
@@ -21,6 +23,8 @@ import (
 type Options struct {
 	// Restartable, if it is set, makes the switch keep a journal, and go on from an earlier one.
 	Restartable datapath.Legacy
+	// Links reaches the forwarder's link part. Without it no protocol runs.
+	Links link.Caller
 	// RunDir holds the journal and each bridge's sockets.
 	RunDir string
 	// Version is the default software description.
@@ -39,6 +43,7 @@ type Switch struct {
 	meterIDs    meterIDs
 	restored    bool                        // flow-restore-wait is over for good
 	inheritance func() *restart.Inheritance // until Recover
+	beatAt      time.Time                   // by the real clock
 
 	packet xlate.PacketIn // space for reuse
 
@@ -49,7 +54,7 @@ type Switch struct {
 // NewSwitch returns a switch with no bridges.
 func NewSwitch(path *slowpath.Path, options Options) *Switch {
 	s := &Switch{Path: path, Options: options, Bridges: map[string]*Bridge{}}
-	s.Upcall = s.upcall
+	s.Upcall, s.BeforeMisses = s.upcall, s.makeUpForAbsence
 	s.startLinks()
 	s.startTunnels()
 	s.Keeper = restart.NewKeeper(path, options.Restartable, options.RunDir,
@@ -61,6 +66,7 @@ func NewSwitch(path *slowpath.Path, options Options) *Switch {
 	} else {
 		s.Keeper.StartAfresh()
 		s.Open()
+		s.linksOpen = true
 	}
 	s.EveryTick(s.tickTables)
 	s.EveryTick(s.tickPeers)
@@ -110,6 +116,7 @@ func (s *Switch) upcall(cookie uint64, key *flow.Key, frame []byte) {
 
 // tickTables does what time causes and what may take long. It waits for no bridge's turn.
 func (s *Switch) tickTables() {
+	s.makeUpForAbsence()
 	for s.Cache.Tick(s.Now()) {
 		s.Pause()
 	}
@@ -119,7 +126,25 @@ func (s *Switch) tickTables() {
 			b.Observer.TickTables()
 		}
 	}
+	s.beatAt = time.Now()
+	s.Flows.Beat(s.Now())
 	s.Keeper.Tick()
+}
+
+// makeUpForAbsence removes the flows whose megaflows the forwarder may have ended while
+// control did not run, so that no miss brings those back.
+func (s *Switch) makeUpForAbsence() {
+	if time.Since(s.beatAt) < datapath.AwayAfter {
+		return
+	}
+	s.Credit()
+	for _, b := range s.Bridges {
+		if !b.Tables.Busy() {
+			b.expireFlows()
+		}
+	}
+	s.CatchUp()
+	s.beatAt = time.Now()
 }
 
 // tickPeers does what time causes and what peers wait for.

@@ -2,6 +2,7 @@ package bridge
 
 import (
 	"cmp"
+	"reflect"
 	"slices"
 
 	"go.uber.org/zap"
@@ -11,16 +12,19 @@ import (
 	"github.com/dpdkswitchd/dpdkswitchd/internal/net/packet"
 	"github.com/dpdkswitchd/dpdkswitchd/ofproto/bond"
 	"github.com/dpdkswitchd/dpdkswitchd/ofproto/lacp"
+	"github.com/dpdkswitchd/dpdkswitchd/ofproto/link"
 	"github.com/dpdkswitchd/dpdkswitchd/ofproto/normal"
 	"github.com/dpdkswitchd/dpdkswitchd/ofproto/openflow"
+	"github.com/dpdkswitchd/dpdkswitchd/ofproto/stp"
 )
 
 // SwitchingConfig holds the settings of a bridge's learning switch.
 type SwitchingConfig struct {
 	normal.Config
 	Mirrors []normal.MirrorConfig
-	// MAC is the default LACP system ID.
-	MAC flow.MAC
+	// MAC is the default LACP system ID, and LLDP's chassis ID.
+	MAC  flow.MAC
+	Tree *stp.Config
 }
 
 // Member is an interface of a SwitchPortConfig.
@@ -38,6 +42,8 @@ type SwitchPortConfig struct {
 	// LastActive names the member that a new bond starts with, if it can.
 	LastActive string
 	LACP       *lacp.Config
+	// Tree puts the port in the bridge's spanning tree. A zero Cost follows the link's speed.
+	Tree *stp.PortConfig
 }
 
 // Aggregate is a port that has a bond, LACP or both.
@@ -45,7 +51,7 @@ type Aggregate struct {
 	Config  SwitchPortConfig
 	Members []*Port
 	Bond    *bond.Bond
-	LACP    *lacp.Group
+	heard   lacp.Status
 	active  *bond.Member // as last reported
 
 	recordedPartners lacp.Saved
@@ -59,13 +65,26 @@ func (b *Bridge) ConfigureSwitching(config SwitchingConfig) error {
 		b.recordMirrors(false)
 		b.Pipeline.Changed()
 	}
-	if b.mac != config.MAC {
+	if changed = changed || b.mac != config.MAC || !reflect.DeepEqual(b.tree, config.Tree); changed {
 		b.mac = config.MAC
+		b.setTree(config.Tree)
+		for _, p := range b.Ports {
+			b.refreshPort(p)
+		}
 		for _, a := range b.Aggregates {
-			b.SetSwitchPort(a.Config)
+			b.tellAggregate(a)
 		}
 	}
 	return err
+}
+
+func (b *Bridge) setTree(config *stp.Config) {
+	if b.tree = config; config != nil {
+		b.Switch.Links.Trees.Set(b.Name, *config)
+		return
+	}
+	b.Switch.Links.Trees.Remove(b.Name)
+	b.treeStatus = stp.Status{}
 }
 
 // MirrorCounters returns what each mirror has copied, by its ID.
@@ -89,6 +108,11 @@ func (b *Bridge) SetSwitchPort(config SwitchPortConfig) {
 		if p.aggregate != nil && p.aggregate.Config.Name != config.Name {
 			b.leaveSwitchPort(p)
 		}
+		if (p.treePort == nil) != (config.Tree == nil) {
+			p.Heard.Tree = stp.PortStatus{}
+			b.Switch.linkChanged(p)
+		}
+		p.treePort = config.Tree
 		members, numbers = append(members, p), append(numbers, m.Number)
 	}
 	affected := numbers
@@ -136,9 +160,6 @@ func (b *Bridge) setAggregate(config SwitchPortConfig, members []*Port) *Aggrega
 		a.Bond.Configure(bond.Config{}, nil) // for the packets that are still on their way to it
 		a.Bond = nil
 	}
-	if config.LACP == nil {
-		a.LACP = nil
-	}
 	a.Config, a.Members = config, nil
 	if config.Bond != nil {
 		a.Bond = cmp.Or(a.Bond, bond.New(config.LastActive, b.Switch.Pipeline.Invalidate))
@@ -148,44 +169,55 @@ func (b *Bridge) setAggregate(config SwitchPortConfig, members []*Port) *Aggrega
 		}
 		a.Bond.Configure(*config.Bond, bonded)
 	}
-	if config.LACP != nil {
-		settings := *config.LACP
-		settings.System = cmp.Or(settings.System, b.mac)
-		a.LACP = cmp.Or(a.LACP, new(lacp.Group))
-		a.LACP.Configure(settings, config.Members)
-	}
-	if delete(b.Aggregates, config.Name); a.Bond != nil || a.LACP != nil {
+	if a.Bond != nil || config.LACP != nil {
 		b.Aggregates[config.Name], a.Members = a, members
+		b.tellAggregate(a)
+	} else if b.Aggregates[config.Name] != nil {
+		delete(b.Aggregates, config.Name)
+		b.Switch.Links.Aggregates.Remove(config.Name)
 	}
 	for _, p := range a.Members {
 		p.aggregate = a
 	}
 	for _, p := range slices.Concat(former, a.Members) {
-		b.refreshLink(p)
 		b.refreshPort(p)
 		b.Switch.linkChanged(p)
 	}
 	return a
 }
 
-// runAggregate lets LACP and the bond follow the time and the members' links.
-func (b *Bridge) runAggregate(a *Aggregate) {
-	now := b.Switch.Now()
-	if a.LACP != nil && (b.mac != flow.MAC{} || a.Config.LACP.System != flow.MAC{}) {
-		for _, p := range a.Members {
-			a.LACP.SetLink(a.LACP.Member(p.Config.Number), p.Config.Status.MAC, p.HasCarrier(), now)
+func (b *Bridge) tellAggregate(a *Aggregate) {
+	var config link.AggregateConfig
+	for i, p := range a.Members {
+		config.Members = append(config.Members, link.Member{ID: p.serial, MemberConfig: a.Config.Members[i]})
+		if a.Bond != nil && a.Bond.Members()[i] == a.Bond.Active() {
+			config.Active = p.serial
 		}
-		a.LACP.Run(now, func(m *lacp.Member, frame []byte) { b.Switch.send(b.Ports[openflow.Port16(m.Number)], frame) })
-		b.recordPartners(a)
 	}
-	for _, p := range a.Members {
-		if current := a.LACP != nil && a.LACP.Member(p.Config.Number).Current(); current != p.LACPCurrent {
-			p.LACPCurrent = current
-			b.Switch.linkChanged(p)
+	if a.Config.LACP != nil {
+		settings := *a.Config.LACP
+		if settings.System = cmp.Or(settings.System, b.mac); settings.System != (flow.MAC{}) {
+			config.LACP = &settings
 		}
+	}
+	config.Spread = a.Bond != nil && a.Config.Bond.Mode == bond.BalanceSLB
+	b.Switch.Links.Aggregates.Set(a.Config.Name, config)
+}
+
+// LACPStatus says how far LACP has come.
+func (a *Aggregate) LACPStatus() lacp.Status {
+	if a.Config.LACP == nil {
+		return lacp.Off
+	}
+	return max(a.heard, lacp.Configured)
+}
+
+// runAggregate lets a bond follow the time and its members' links.
+func (b *Bridge) runAggregate(a *Aggregate) {
+	for _, p := range a.Members {
 		b.refreshPort(p)
 	}
-	if a.Bond != nil {
+	if a.Bond != nil && b.Switch.linksOpen {
 		b.RunBond(a)
 	}
 }
@@ -194,9 +226,10 @@ func (b *Bridge) RunBond(a *Aggregate) {
 	for i, m := range a.Bond.Members() {
 		m.Usable = a.Members[i].Pipeline.Live
 	}
-	a.Bond.Run(a.LACP.Status(), b.Switch.Now())
+	a.Bond.Run(a.LACPStatus(), b.Switch.Now())
 	if active := a.Bond.Active(); active != a.active {
 		a.active = active
+		b.tellAggregate(a)
 		b.Switch.linkChanged(a.Members[0])
 		if active != nil {
 			b.Log.Info("a bond has a new active member", zap.String("bond", a.Config.Name), zap.String("member", active.Name))
@@ -223,13 +256,4 @@ func (a *Aggregate) ActiveMAC() flow.MAC {
 		return a.Members[i].Config.Status.MAC
 	}
 	return flow.MAC{}
-}
-
-func (b *Bridge) receiveLACP(p *Port, frame []byte) {
-	if a := p.aggregate; a != nil && a.LACP != nil {
-		if reply := a.LACP.Receive(a.LACP.Member(p.Config.Number), frame, b.Switch.Now()); reply != nil {
-			b.Switch.send(p, reply)
-		}
-		b.runAggregate(a)
-	}
 }

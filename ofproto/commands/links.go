@@ -16,12 +16,10 @@ import (
 	"github.com/dpdkswitchd/dpdkswitchd/ofproto/bond"
 	"github.com/dpdkswitchd/dpdkswitchd/ofproto/bridge"
 	"github.com/dpdkswitchd/dpdkswitchd/ofproto/lacp"
+	"github.com/dpdkswitchd/dpdkswitchd/ofproto/link"
 )
 
 func (s *set) linkCommands() []unixctl.Command {
-	showLACP := func(show func(*lacp.Group, io.Writer, string)) func([]string) (string, error) {
-		return s.showAggregates(lacpPort, hasLACP, func(w io.Writer, a *bridge.Aggregate) { show(a.LACP, w, a.Config.Name) })
-	}
 	enable := func(enabled bool, reply string) func([]string) (string, error) {
 		return s.onMember(func(b *bond.Bond, m *bond.Member, _ []string) (string, error) {
 			b.Enable(m, enabled)
@@ -43,20 +41,26 @@ func (s *set) linkCommands() []unixctl.Command {
 		command("bond/disable-member", "port member", enable(false, "disabled")),
 		command("bond/migrate", "port hash member", s.onMember(migrateBucket)),
 		command("bond/hash", "mac [vlan] [basis]", showSourceHash),
-		withJSON(groups, command("lacp/show", "[port]", showLACP((*lacp.Group).Show))),
-		withJSON(groups, command("lacp/show-stats", "[port]", showLACP((*lacp.Group).ShowStats))),
+		withJSON(groups, command("lacp/show", "[port]", s.showLACP(link.AboutLACP))),
+		withJSON(groups, command("lacp/show-stats", "[port]", s.showLACP(link.AboutLACPStats))),
 		withJSON(s.listSessions, command("bfd/show", "[interface]", s.showSessions)),
 		command("bfd/set-forwarding", "[interface] normal|false|true", s.overrideSessions),
+		withJSON(s.listTrees(false), command("stp/show", "[bridge]", s.showTrees(false))),
+		withJSON(s.listTrees(true), command("rstp/show", "[bridge]", s.showTrees(true))),
+		command("stp/tcn", "[bridge]", s.changeTopology(false)),
+		command("rstp/tcn", "[bridge]", s.changeTopology(true)),
+		withJSON(s.listLLDP, command("lldp/neighbor", "[interface]", s.showLLDP)),
 	}
 }
 
 const lacpPort = "port with LACP"
 
 func hasBond(a *bridge.Aggregate) bool { return a.Bond != nil }
-func hasLACP(a *bridge.Aggregate) bool { return a.LACP != nil }
+func hasLACP(a *bridge.Aggregate) bool { return a.Config.LACP != nil }
 
 // findAggregates returns those that are wanted, in order: the one that args names, or else all.
 func (s *set) findAggregates(kind string, wanted func(*bridge.Aggregate) bool, args []string) (found []*bridge.Aggregate, err error) {
+	s.ExchangeLinks()
 	for _, b := range s.Bridges {
 		for name, a := range b.Aggregates {
 			if wanted(a) && (len(args) == 0 || args[0] == name) {
@@ -83,6 +87,24 @@ func (s *set) showAggregates(kind string, wanted func(*bridge.Aggregate) bool, s
 	}
 }
 
+// ask writes the link part's answer to a question.
+func (s *set) ask(w io.Writer, q link.Question) error {
+	answer, err := s.Links.Ask(q)
+	fmt.Fprint(w, answer.Text)
+	return err
+}
+
+func (s *set) showLACP(about link.Subject) func([]string) (string, error) {
+	return func(args []string) (string, error) {
+		found, err := s.findAggregates(lacpPort, hasLACP, args)
+		var text strings.Builder
+		for _, a := range found {
+			err = cmp.Or(err, s.ask(&text, link.Question{About: about, Name: a.Config.Name}))
+		}
+		return text.String(), err
+	}
+}
+
 type listedAggregate struct {
 	Name       string
 	Mode, LACP string `json:",omitzero"`
@@ -100,22 +122,26 @@ func (s *set) listAggregates(kind string, wanted func(*bridge.Aggregate) bool) f
 		found, err := s.findAggregates(kind, wanted, args)
 		var listed []listedAggregate
 		for _, a := range found {
-			listed = append(listed, listAggregate(a))
+			var answer link.Answer
+			if hasLACP(a) && err == nil {
+				answer, err = s.Links.Ask(link.Question{About: link.AboutLACPStats, Name: a.Config.Name})
+			}
+			listed = append(listed, listAggregate(a, answer.LACP))
 		}
 		return listed, err
 	}
 }
 
-func listAggregate(a *bridge.Aggregate) listedAggregate {
-	listed := listedAggregate{Name: a.Config.Name, LACP: a.LACP.Status().String()}
+func listAggregate(a *bridge.Aggregate, stats map[string]lacp.Stats) listedAggregate {
+	listed := listedAggregate{Name: a.Config.Name, LACP: a.LACPStatus().String()}
 	for _, p := range a.Members {
-		member := listedMember{Name: p.Config.Name, Enabled: p.Pipeline.Live, LACPCurrent: p.LACPCurrent}
+		member := listedMember{Name: p.Config.Name, Enabled: p.Pipeline.Live, LACPCurrent: p.Heard.LACPCurrent}
 		if a.Bond != nil {
 			m := a.Bond.Member(p.Config.Name)
 			listed.Mode, member.Enabled, member.Active = a.Bond.Config().Mode.String(), m.Enabled, m == a.Bond.Active()
 		}
-		if a.LACP != nil {
-			member.LACP = new(a.LACP.Member(p.Config.Number).Stats)
+		if hasLACP(a) {
+			member.LACP = new(stats[p.Config.Name])
 		}
 		listed.Members = append(listed.Members, member)
 	}
@@ -187,16 +213,19 @@ func showSourceHash(args []string) (string, error) {
 	return strconv.Itoa(int(bond.SourceHash(station.MAC, station.VLAN, uint32(basis)))), errors.Join(stationErr, basisErr)
 }
 
-// findSessions returns the port with BFD that args names, or else all of them.
-func (s *set) findSessions(args []string) ([]*bridge.Port, error) {
-	ports := slices.SortedFunc(maps.Keys(s.Sessions), func(p, q *bridge.Port) int { return cmp.Compare(p.Config.Name, q.Config.Name) })
-	if len(args) == 0 {
-		return ports, nil
-	}
-	if ports = slices.DeleteFunc(ports, func(p *bridge.Port) bool { return p.Config.Name != args[0] }); len(ports) == 0 {
-		return nil, fmt.Errorf("no interface %q has bfd:enable=true", args[0])
+// findSpeakers returns the port with a protocol that args names, or else all of them.
+func (s *set) findSpeakers(protocol string, runs func(*bridge.Port) bool, args []string) ([]*bridge.Port, error) {
+	s.ExchangeLinks()
+	ports := slices.SortedFunc(maps.Keys(s.Speakers), func(p, q *bridge.Port) int { return cmp.Compare(p.Config.Name, q.Config.Name) })
+	ports = slices.DeleteFunc(ports, func(p *bridge.Port) bool { return !runs(p) || len(args) > 0 && p.Config.Name != args[0] })
+	if len(ports) == 0 && len(args) > 0 {
+		return nil, fmt.Errorf("no interface %q has %s:enable=true", args[0], protocol)
 	}
 	return ports, nil
+}
+
+func (s *set) findSessions(args []string) ([]*bridge.Port, error) {
+	return s.findSpeakers("bfd", func(p *bridge.Port) bool { return p.Config.BFD != nil }, args)
 }
 
 func (s *set) showSessions(args []string) (string, error) {
@@ -206,7 +235,7 @@ func (s *set) showSessions(args []string) (string, error) {
 		if len(args) == 0 {
 			fmt.Fprintf(&text, "---- %s ----\n", p.Config.Name)
 		}
-		p.Session.Show(&text, s.Now())
+		err = cmp.Or(err, s.ask(&text, link.Question{About: link.AboutBFD, Port: p.Pipeline.Serial}))
 	}
 	return text.String(), err
 }
@@ -215,7 +244,7 @@ func (s *set) listSessions(args []string) (any, error) {
 	ports, err := s.findSessions(args)
 	listed := map[string]map[string]string{}
 	for _, p := range ports {
-		listed[p.Config.Name] = p.Session.Status().Map()
+		listed[p.Config.Name] = p.BFDStatus().Map()
 	}
 	return listed, err
 }
@@ -227,10 +256,11 @@ func (s *set) overrideSessions(args []string) (string, error) {
 		return "", fmt.Errorf("%q is not one of normal, false and true", args[last])
 	}
 	ports, err := s.findSessions(args[:last])
+	s.Links.Orders.Overrides = map[link.ID]bfd.Override{}
 	for _, p := range ports {
-		p.Session.Override = override
-		s.RunSession(p)
+		s.Links.Orders.Overrides[p.Pipeline.Serial] = override
 	}
+	s.ExchangeLinks()
 	s.Sync()
 	return "OK", err
 }

@@ -71,6 +71,7 @@ func (c *Cache) enter(id datapath.FlowID, m match, t *trail, now time.Time) *ent
 	c.byMatch.add(e.hash, id)
 	c.holdMask(m.mask)
 	c.join(e)
+	c.lease(e)
 	return e
 }
 
@@ -86,6 +87,7 @@ func (c *Cache) adopt(e *entry, result *xlate.Result) {
 		}
 	}
 	c.releaseTrail(old)
+	c.lease(e)
 }
 
 // remove takes a megaflow out of the forwarder, and retires it: only its last counts are awaited.
@@ -113,6 +115,7 @@ func (c *Cache) forget(e *entry) {
 func (c *Cache) credit(e *entry, now time.Time) {
 	if total := c.flows.Counters(e.id); total != e.counted {
 		c.trailOf(e).credit(total.Minus(e.counted), now)
-		e.counted, e.used = total, now.UnixNano()
+		e.counted, e.used = total, max(e.used, now.UnixNano())
+		c.lease(e)
 	}
 }

@@ -64,6 +64,7 @@ func (l *listFlows) Counters(id datapath.FlowID) datapath.Counters { return l.fl
 func (l *listFlows) Actions(id datapath.FlowID) []datapath.Action  { return l.flows[id].actions }
 func (l *listFlows) Sample(id datapath.FlowID) *datapath.Sample    { return &l.flows[id].sample }
 func (l *listFlows) Flush()                                        {}
+func (l *listFlows) Lease(datapath.FlowID, time.Time)              {}
 func (l *listFlows) Sync()                                         {}
 
 func (l *listFlows) Does(id datapath.FlowID, actions []datapath.Action) bool {

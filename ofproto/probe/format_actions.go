@@ -13,6 +13,11 @@ import (
 
 // Actions describes what a megaflow does to a packet with this key.
 func (f Formatter) Actions(key *flow.Key, actions []datapath.Action) string {
+	if len(actions) > 0 {
+		if _, is := actions[len(actions)-1].(datapath.Standby); is {
+			actions = actions[:len(actions)-1]
+		}
+	}
 	if len(actions) == 0 {
 		return "drop"
 	}

@@ -11,6 +11,7 @@ type clock struct {
 	start   time.Time
 	warp    time.Duration
 	stopped bool
+	pushed  time.Duration // by Warp alone
 }
 
 func (c *clock) at(real time.Time) time.Time {
@@ -31,6 +32,9 @@ func (p *Path) Now() time.Time { return p.now }
 // ClockStopped reports whether StopClock is in force.
 func (p *Path) ClockStopped() bool { return p.clock.stopped }
 
+// Warped returns how far Warp has pushed the clock in all.
+func (p *Path) Warped() time.Duration { return p.clock.pushed }
+
 // StopClock keeps the time as it is, but for Warp.
 func (p *Path) StopClock() { p.clock.warp, p.clock.stopped = p.now.Sub(p.clock.start), true }
 
@@ -43,6 +47,7 @@ func (p *Path) Warp(total, step time.Duration) {
 	p.Credit() // what has happened so far happened before the jump
 	for ; total > 0; total -= step {
 		p.clock.warp += min(step, total)
+		p.clock.pushed += min(step, total)
 		p.readClock()
 		for _, tick := range p.ticks {
 			p.runTick(tick)

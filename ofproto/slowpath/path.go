@@ -42,6 +42,8 @@ type Path struct {
 	Cache    *megaflow.Cache
 	// Upcall takes the packets that actions send up.
 	Upcall func(cookie uint64, key *flow.Key, frame []byte)
+	// BeforeMisses runs before each batch of misses is taken. It may pause.
+	BeforeMisses func()
 	// VLANs is how many tags the forwarder parses.
 	VLANs int
 	// Restoring drops the packets that miss.
@@ -89,6 +91,9 @@ func (p *Path) Open() {
 	p.open, p.Recovering = true, false
 	close(p.opened)
 }
+
+// IsOpen reports whether Open has been called.
+func (p *Path) IsOpen() bool { return p.open }
 
 // AwaitOpen reports false if BeginClosing comes first. It needs no lock.
 func (p *Path) AwaitOpen() bool {

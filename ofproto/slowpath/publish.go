@@ -127,6 +127,7 @@ func (p *Path) serveForwarder(ctx context.Context) {
 	for p.AwaitOpen() && p.Flows.Wait(ctx) == nil {
 		for more := true; more && ctx.Err() == nil; {
 			p.Lock()
+			p.BeforeMisses()
 			more = p.poll() == pollBatch
 			p.Unlock()
 		}

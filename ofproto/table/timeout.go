@@ -22,6 +22,14 @@ func (r *Rule) deadline() instant {
 	return min(r.used.after(r.IdleTimeout), r.modified.after(r.HardTimeout))
 }
 
+// HardEnd returns when the rule's hard timeout ends, if it has one. The rule may be nil.
+func (r *Rule) HardEnd() (end time.Time, ends bool) {
+	if r == nil || r.HardTimeout == 0 {
+		return end, false
+	}
+	return time.Unix(0, int64(r.modified.after(r.HardTimeout))), true
+}
+
 func (r *Rule) restartTimeouts(now instant) {
 	if r.IdleTimeout != 0 {
 		r.used = now

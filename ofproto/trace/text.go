@@ -32,7 +32,7 @@ func asRemarks(text string) string {
 }
 
 var trapEnds = map[xlate.Trap]string{
-	xlate.TrapLACP: "taken by LACP", xlate.TrapBFD: "taken by BFD", xlate.TrapSnoop: "read by multicast snooping",
+	xlate.TrapSnoop:    "read by multicast snooping",
 	xlate.TrapNeighbor: "read by the tunnels' neighbour cache", xlate.TrapHold: "held until the tunnel's next hop answers",
 }
 
@@ -41,6 +41,9 @@ func (t *tracer) describeEnd(fate *datapath.Fate, trace *xlate.Trace) string {
 	case datapath.Sent:
 		return t.describeOutput(fate)
 	case datapath.SentUp:
+		if _, taken := datapath.LinkOf(fate.Cookie); taken {
+			return "taken by a protocol of the port's link"
+		}
 		if trap, _, _ := xlate.SplitCookie(fate.Cookie); trap != xlate.NoTrap {
 			return trapEnds[trap]
 		}

@@ -107,7 +107,11 @@ func (x *translation) has(p flow.Prereq) bool {
 func (x *translation) hasField(id flow.FieldID) bool { return x.has(id.Field().Needs) }
 
 func (x *translation) willRead(s flow.Subfield) {
-	if words := fieldSpans[s.Field]; words.begin < flow.WordTunID || x.loose != nil {
+	words := fieldSpans[s.Field]
+	if words.begin == flow.WordInPort {
+		x.tellMembersApart()
+	}
+	if words.begin < flow.WordTunID || x.loose != nil {
 		s.Cover(&x.reads, x.bridge.TLV)
 		x.absorb(words, (*translation).readWord)
 	}

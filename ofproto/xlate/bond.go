@@ -17,7 +17,8 @@ import (
 func (x *translation) bondAdmits(f switched, dst flow.MAC) bool {
 	b, macs := f.in.Bond, x.bridge.Normal.MACs
 	x.depend(b.Tag())
-	if admitted := b.Admits(uint16(x.inPort()), normal.IsMulticast(dst)); !admitted || !b.Reflects() {
+	multicast := normal.IsMulticast(dst)
+	if admitted := b.Admits(uint16(x.inPort()), multicast) || x.comesToAdmit(b, multicast); !admitted || !b.Reflects() {
 		return admitted
 	}
 	station := x.source(f)
@@ -27,6 +28,40 @@ func (x *translation) bondAdmits(f switched, dst flow.MAC) bool {
 	}
 	// The station has really moved away only if it says so, and has not just said so here.
 	return x.isGratuitousARP() && !macs.Locked(station, x.now)
+}
+
+// comesToAdmit reports whether a standby is for links on which the input port takes what it does not now.
+func (x *translation) comesToAdmit(b *bond.Bond, multicast bool) bool {
+	switch port := x.port(x.inPort()); {
+	case port == nil || !b.CanWork():
+		return false
+	case b.AdmitsOnAll(multicast):
+		return x.works(port, false)
+	}
+	m := x.orSuccessor(b, b.Active())
+	return m != nil && m != b.Active() && m.Number == uint16(x.inPort())
+}
+
+// orSuccessor returns the chosen member, which may be nil, or for a standby in which that has died the first that lives.
+func (x *translation) orSuccessor(b *bond.Bond, chosen *bond.Member) *bond.Member {
+	works := func(m *bond.Member) bool {
+		port := x.port(openflow.Port16(m.Number))
+		return port != nil && x.works(port, m.Enabled && b.Working())
+	}
+	if chosen != nil && (len(b.Members()) == 1 || works(chosen)) {
+		return chosen
+	}
+	unasked := len(b.Members()) - 1
+	for _, m := range b.Members() {
+		if m == chosen {
+			continue
+		}
+		// The last need not be asked: if it has died too, nothing is better.
+		if unasked--; unasked == 0 && chosen != nil && m.Enabled || works(m) {
+			return m
+		}
+	}
+	return chosen
 }
 
 // isGratuitousARP reports whether a station announces itself to a bridge that has
@@ -52,8 +87,11 @@ func (x *translation) outputToBond(out *normal.Port, f switched) {
 	switch {
 	case !b.Working():
 		x.note("bond %s has no usable member", out.Name)
+		if b.CanWork() {
+			x.outputToMember(x.orSuccessor(b, nil), f.maxLen)
+		}
 	case b.Mode() == bond.ActiveBackup || b.EnabledMembers() == 1:
-		x.outputToMember(b.Active(), f.maxLen)
+		x.outputToMember(x.orSuccessor(b, b.Active()), f.maxLen)
 	case b.Mode() == bond.BalanceSLB:
 		x.outputToBucket(b, bond.SourceHash(read(x, &x.key.EthSrc), f.VLAN, b.Config().Basis), f.maxLen)
 	default:
@@ -72,10 +110,13 @@ func (x *translation) outputToBucket(b *bond.Bond, hash uint8, maxLen uint32) {
 	bucket, tag := b.Bucket(hash)
 	x.depend(tag)
 	x.effect(bucket)
-	x.outputToMember(bucket.Member, maxLen)
+	x.outputToMember(x.orSuccessor(b, bucket.Member), maxLen)
 }
 
 func (x *translation) outputToMember(m *bond.Member, maxLen uint32) {
+	if m == nil {
+		return
+	}
 	if port := x.port(openflow.Port16(m.Number)); port != nil {
 		x.outputAtMost(port, maxLen)
 	}

@@ -117,7 +117,7 @@ func (x *translation) isLive(b *openflow.Bucket, seen map[uint32]bool) bool {
 func (x *translation) isPortLive(number openflow.Port) bool {
 	x.depend(x.bridge.tag(tagLive, uint32(number)))
 	port := x.port(number)
-	return port != nil && port.Live
+	return port != nil && x.works(port, port.Live)
 }
 
 // selectBucket spreads connections over the live buckets. Unless the group lists
@@ -125,25 +125,38 @@ func (x *translation) isPortLive(number openflow.Port) bool {
 // each slot of a small table rather than for each connection.
 func (x *translation) selectBucket(g *compiledGroup, hashed bool) {
 	live := make([]int, 0, 16)
+	x.offRecord = true
 	for _, i := range g.candidates {
 		if x.isLive(&g.Buckets[i], nil) {
 			live = append(live, i)
 		}
 	}
+	x.offRecord = false
 	switch {
 	case len(live) == 0:
 		x.runBucket(g, -1)
 	case len(live) == 1:
-		x.runBucket(g, live[0])
+		x.runBucket(g, x.orNextLive(g, live, live[0]))
 	case g.Selection.Method == "hash":
 		slots := g.slotsFor(live)
-		x.runBucket(g, int(slots[x.hashSelection(&g.Selection)&uint64(len(slots)-1)]))
+		x.runBucket(g, x.orNextLive(g, live, int(slots[x.hashSelection(&g.Selection)&uint64(len(slots)-1)])))
 	case hashed:
 		slots := g.slotsFor(live)
-		x.runBucket(g, int(slots[x.hashBits(uint32(len(slots)-1))]))
+		x.runBucket(g, x.orNextLive(g, live, int(slots[x.hashBits(uint32(len(slots)-1))])))
 	default:
 		x.selectAfterHash(g)
 	}
+}
+
+// orNextLive returns the chosen bucket, or for a standby in which that has died the next that lives, or -1.
+func (x *translation) orNextLive(g *compiledGroup, live []int, chosen int) int {
+	at := slices.Index(live, chosen)
+	for n := range live {
+		if index := live[(at+n)%len(live)]; x.isLive(&g.Buckets[index], nil) {
+			return index
+		}
+	}
+	return -1
 }
 
 func (x *translation) selectAfterHash(g *compiledGroup) {

@@ -1,7 +1,9 @@
 package xlate
 
 import (
+	"cmp"
 	"math/bits"
+	"slices"
 
 	"github.com/dpdkswitchd/dpdkswitchd/internal/net/flow"
 	"github.com/dpdkswitchd/dpdkswitchd/ofproto/openflow"
@@ -92,22 +94,16 @@ func (x *translation) hashSelection(s *openflow.Selection) uint64 {
 }
 
 func (x *translation) bundle(a *openflow.Bundle) {
-	chosen := openflow.PortNone
-	var hash, best uint64
+	members := a.Members
 	if a.Algorithm == openflow.BundleHRW {
-		hash = x.hashFields(a.Fields, uint64(a.Basis))
+		hash := x.hashFields(a.Fields, uint64(a.Basis))
+		members = slices.SortedFunc(slices.Values(members), func(p, q openflow.Port) int {
+			return cmp.Compare(stableMix(hash, uint64(q)), stableMix(hash, uint64(p)))
+		})
 	}
-	for _, member := range a.Members {
-		if !x.isPortLive(member) {
-			continue
-		}
-		if a.Algorithm == openflow.BundleActiveBackup {
-			chosen = member
-			break
-		}
-		if weight := stableMix(hash, uint64(member)); weight >= best {
-			chosen, best = member, weight
-		}
+	chosen := openflow.PortNone
+	if i := slices.IndexFunc(members, x.isPortLive); i >= 0 {
+		chosen = members[i]
 	}
 	if a.Dst.Field != flow.NoField {
 		x.writeUint(a.Dst, uint64(uint16(chosen)))

@@ -128,7 +128,9 @@ func (x *translation) lookUp(t *table.Table, way entry) *table.Rule {
 	if x.missedAt = -1; rule == nil {
 		x.missedAt = x.steps
 	}
-	x.traceLookup(t, rule)
+	if x.traceLookup(t, rule); x.member != nil {
+		x.lookUpAsOtherMembers(t, rule)
+	}
 	return rule
 }
 

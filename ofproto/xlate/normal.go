@@ -76,6 +76,16 @@ func (x *translation) normal() {
 	}
 }
 
+// onlyLearn learns the source of a frame that goes nowhere.
+func (x *translation) onlyLearn() {
+	x.depend(x.bridge.Normal.Tag())
+	if in := x.switchPort(x.inPort()); in != nil {
+		if f, admitted := x.classify(in); admitted && !x.bridge.Normal.FloodVLANs.Has(f.VLAN) {
+			x.learnSource(f)
+		}
+	}
+}
+
 // sighting is a frame from a station on a port.
 type sighting struct {
 	table   *normal.MACTable

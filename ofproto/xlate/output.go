@@ -1,6 +1,8 @@
 package xlate
 
 import (
+	"slices"
+
 	"github.com/dpdkswitchd/dpdkswitchd/internal/datapath"
 	"github.com/dpdkswitchd/dpdkswitchd/internal/net/flow"
 	"github.com/dpdkswitchd/dpdkswitchd/ofproto/openflow"
@@ -69,12 +71,18 @@ func (x *translation) output(port *Port) { x.outputAtMost(port, 0) }
 
 // outputAtMost is output for a copy cut to maxLen bytes, unless that is zero.
 func (x *translation) outputAtMost(port *Port, maxLen uint32) {
+	if x.member != nil && slices.Contains(x.bond.Members, uint16(port.Number)) {
+		x.tellMembersApart()
+	}
 	switch {
 	case port.shut():
 		x.note("port %s is down", port.Name)
 		return
 	case port.Config&openflow.PortNoForward != 0:
 		x.note("port %s is configured not to forward", port.Name)
+		return
+	case port != x.sending && !x.forwards(port):
+		x.note("spanning tree blocks port %s", port.Name)
 		return
 	case x.isolated(port):
 		x.note("port %s is protected, as is the input port", port.Name)

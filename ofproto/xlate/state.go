@@ -71,6 +71,7 @@ func newStateTable() stateTable {
 
 // save returns the state that goes on with frames, or that makes a packet-in.
 func (x *translation) save(frames []frame, in *packetIn) *State {
+	x.tellMembersApart() // the state has the input port
 	var buffer [16]flow.Term
 	metadata, carried := buffer[:0], x.carried
 	if in != nil { // its packet carries nothing

@@ -26,6 +26,7 @@ type Datapath struct {
 	devices map[datapath.PortID]*Port
 	patches map[string]*Port // by name
 	hosts   map[string]*Port // those with Link.Host, by name
+	links   map[datapath.LinkID]*Port
 	states  stateTable
 
 	Tunnels *tunnel.Table[*Port]
@@ -52,7 +53,7 @@ type Datapath struct {
 
 // NewDatapath returns a datapath without bridges.
 func NewDatapath() *Datapath {
-	dp := &Datapath{bridges: map[*Bridge]bool{}, hosts: map[string]*Port{}, devices: map[datapath.PortID]*Port{}, patches: map[string]*Port{}, states: newStateTable()}
+	dp := &Datapath{bridges: map[*Bridge]bool{}, hosts: map[string]*Port{}, devices: map[datapath.PortID]*Port{}, patches: map[string]*Port{}, links: map[datapath.LinkID]*Port{}, states: newStateTable()}
 	dp.own = dp.NewTranslator()
 	dp.Tunnels, dp.Routes = tunnel.NewTable[*Port](dp.Invalidate), route.NewTable(route.Kernel{}, dp.Invalidate)
 	return dp
@@ -114,6 +115,8 @@ type Port struct {
 
 	// Rx and Tx count the traffic of a port that has no device.
 	Rx, Tx datapath.Counters
+	// SawData is set when packets arrive that its BFD session wants to know of.
+	SawData bool
 
 	bridge *Bridge
 	output datapath.Action // to its device
@@ -167,6 +170,7 @@ func (b *Bridge) SetPort(p *Port) {
 	} else if p.Peer != "" {
 		b.dp.patches[p.Name] = p
 	}
+	b.dp.links[p.Serial] = p
 	if p.Host {
 		b.dp.hosts[p.Name] = p
 		b.dp.Invalidate(nameTag(p.Name))
@@ -193,6 +197,9 @@ func (b *Bridge) RemovePort(number openflow.Port) {
 	if b.dp.devices[p.filedDevice] == p {
 		delete(b.dp.devices, p.filedDevice)
 	}
+	if b.dp.links[p.Serial] == p {
+		delete(b.dp.links, p.Serial)
+	}
 	if b.dp.hosts[p.filedName] == p {
 		delete(b.dp.hosts, p.filedName)
 		b.dp.Invalidate(nameTag(p.filedName))
@@ -206,6 +213,7 @@ func (b *Bridge) RemovePort(number openflow.Port) {
 func (b *Bridge) invalidatePort(p *Port) {
 	b.dp.Invalidate(b.tag(tagPort, uint32(p.Number)))
 	b.dp.Invalidate(b.tag(tagPorts, 0))
+	b.dp.Invalidate(linkTag(p.Serial))
 	if p.filedDevice != datapath.NoPort {
 		b.dp.Invalidate(deviceTag(p.filedDevice))
 	} else {
@@ -254,6 +262,7 @@ const (
 	tagState
 	tagLeadsToState
 	tagLive
+	tagLink
 	tagResident
 	tagClass
 	tagSlot
@@ -267,6 +276,8 @@ func (k tagKind) of(seed uint64, id uint32) Tag {
 func (b *Bridge) tag(kind tagKind, id uint32) Tag { return kind.of(b.seed, id) }
 
 func deviceTag(id datapath.PortID) Tag { return tagDevice.of(0, uint32(id)) }
+
+func linkTag(id datapath.LinkID) Tag { return tagLink.of(0, uint32(id)) }
 
 func nameTag(name string) Tag { return hashBytes(0, []byte(name)) }
 

@@ -8,6 +8,7 @@ import (
 	"github.com/dpdkswitchd/dpdkswitchd/ofproto/classifier"
 	"github.com/dpdkswitchd/dpdkswitchd/ofproto/normal"
 	"github.com/dpdkswitchd/dpdkswitchd/ofproto/openflow"
+	"github.com/dpdkswitchd/dpdkswitchd/ofproto/stp"
 	"github.com/dpdkswitchd/dpdkswitchd/ofproto/table"
 )
 
@@ -41,7 +42,9 @@ type translation struct {
 
 	packetState
 	writes
-	injected bool // by a packet-out
+	contingency
+	sending  *Port // that the switch itself sends a frame out of
+	injected bool  // by a packet-out
 	exited   bool
 	freezing *freezer // set while the lists of actions that are running unwind
 
@@ -58,6 +61,7 @@ type translation struct {
 	sets      recentSets
 	identity  []byte
 	looseRoom looseBits
+	otherWay  Result
 	ownKey    flow.Key // the forwarder's key for a packet of the control process
 }
 
@@ -118,15 +122,18 @@ func (dp *Datapath) NewTranslator() *Translator { return &Translator{translation
 
 // Translate translates a key of the forwarder. It keeps key in the result, whose memory it reuses.
 func (t *Translator) Translate(key *flow.Key, now time.Time, result *Result) {
-	x := &t.x
+	t.x.translate(key, now, result, nil)
+	t.x.standBy()
+}
+
+func (x *translation) translate(key *flow.Key, now time.Time, result *Result, supposed []datapath.Premise) *Result {
 	for scope := allCuts; ; scope-- {
 		x.begin(key, now, result)
-		x.cuts.scope = scope
+		x.cuts.scope, x.supposed = scope, supposed
 		if x.arrive(); x.cutsHold() {
-			break
+			return x.end()
 		}
 	}
-	x.end()
 }
 
 // Translate is that of the datapath's own translator.
@@ -181,7 +188,7 @@ func (x *translation) begin(key *flow.Key, now time.Time, result *Result) {
 	x.now, x.result, x.trace, x.past, x.draft = now, result, nil, 0, draft{}
 	x.result.reset(key)
 	x.cuts = cutting{}
-	x.packetState = packetState{}
+	x.packetState, x.contingency, x.sending = packetState{}, contingency{asked: x.asked[:0], open: x.open[:0]}, nil
 	x.discardWrites()
 	x.position = position{cookie: openflow.NoCookie, reason: openflow.ReasonAction}
 	x.injected, x.exited, x.freezing, x.failed = false, false, nil, false
@@ -220,9 +227,14 @@ func (x *translation) arrive() {
 		x.leaveTunnel()
 		return
 	}
+	if device == datapath.NoPort {
+		x.leaveLinkPart()
+		return
+	}
 	x.fixed[flow.WordPktMark] = allBits
 	x.depend(deviceTag(device))
 	if port := x.dp.devices[device]; port != nil {
+		x.arriveOnBond(port)
 		x.receive(port)
 	} else {
 		x.note("no bridge has datapath port %d", device)
@@ -244,6 +256,11 @@ func (x *translation) receive(port *Port) {
 		x.mirrorAt(port, true)
 	case !x.mayReceive(port):
 		x.note("port %s is configured not to receive", port.Name)
+	case !x.forwards(port):
+		x.note("spanning tree blocks port %s", port.Name)
+		if port.Tree == TreeLearning {
+			x.onlyLearn()
+		}
 	case x.isMirrorOutput(port):
 		x.note("port %s is a mirror's output, and takes no input", port.Name)
 	default:
@@ -255,15 +272,13 @@ func (x *translation) receive(port *Port) {
 
 var fromFirstTable = []openflow.Action{&openflow.GotoTable{Table: 0}}
 
-var spanningTreeAddress = flow.MAC{0x01, 0x80, 0xc2, 0, 0, 0}
-
 func (x *translation) mayReceive(port *Port) bool {
 	const both = openflow.PortNoRecv | openflow.PortNoRecvSTP
 	refused := port.Config & both
 	if refused == 0 || refused == both {
 		return refused == 0
 	}
-	return (read(x, &x.key.EthDst) == spanningTreeAddress) != (refused == openflow.PortNoRecvSTP)
+	return (read(x, &x.key.EthDst) == stp.Address) != (refused == openflow.PortNoRecvSTP)
 }
 
 // finishPipeline runs the action set, unless the rest of the pipeline is frozen.
