@@ -44,7 +44,7 @@ func TestOSKenRunsABridge(t *testing.T) {
 	if err != nil {
 		t.Fatal(err)
 	}
-	s.Start("env", "PYTHONDONTWRITEBYTECODE=1", "osken-manager", "--ofp-listen-host=127.0.0.1", "--ofp-tcp-listen-port=6653", app)
+	s.Start("env", "PYTHONDONTWRITEBYTECODE=1", "/usr/bin/python3", app, "--ofp-listen-host=127.0.0.1", "--ofp-tcp-listen-port=6653")
 	dialController(s, "tcp:127.0.0.1")
 	expectLearning(s, host)
 	s.WaitFor("Controller", "br0", "is_connected", "true")

@@ -1,7 +1,12 @@
 """An os-ken application that learns MAC addresses over OpenFlow 1.3."""
 
-from os_ken.base.app_manager import OSKenApp
-from os_ken.controller import ofp_event
+from os_ken.lib import hub
+
+hub.patch(thread=False)  # before anything imports socket
+
+from os_ken import cfg
+from os_ken.base.app_manager import AppManager, OSKenApp
+from os_ken.controller import ofp_event, ofp_handler
 from os_ken.controller.handler import CONFIG_DISPATCHER, MAIN_DISPATCHER, set_ev_cls
 from os_ken.lib.packet.ethernet import ethernet
 from os_ken.ofproto import ofproto_v1_3 as of
@@ -33,3 +38,9 @@ class LearningSwitch(OSKenApp):
         if port != of.OFPP_FLOOD:
             add_flow(switch, 1, port, in_port=in_port, eth_src=header.src, eth_dst=header.dst)
         switch.send_msg(parser.OFPPacketOut(switch, of.OFP_NO_BUFFER, in_port, [parser.OFPActionOutput(port)], message.data))
+
+
+# os-ken 4 has no osken-manager.
+if __name__ == "__main__":
+    cfg.CONF()
+    AppManager.run_apps([ofp_handler.__name__, __file__])
