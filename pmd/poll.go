@@ -16,6 +16,8 @@ import (
 const (
 	spinTime  = int64(250 * time.Microsecond)
 	sleepStep = 10 * time.Microsecond
+	// A queue that keeps filling bursts gets this many in its turn, which share one reading of the clock.
+	burstsInARow = 4
 	// moveDeadline bounds the wait for a moment without parked packets.
 	moveDeadline = int64(time.Second)
 )
@@ -166,7 +168,19 @@ func (w *pmd) pollQueue(q *rxQueue) bool {
 		return w.takeOver(w.toPMDs)
 	}
 	l := w.links[q.port].Load()
-	return l != nil && q.index < l.shape.RxQueues && w.poll(l, q.index)
+	if l == nil || q.index >= l.shape.RxQueues {
+		return false
+	}
+	bursts := 0
+	for full := true; full && bursts < burstsInARow; bursts++ {
+		n := l.Receive(w.Thread, q.index, w.received[:])
+		if n == 0 {
+			break
+		}
+		w.receive(l, w.received[:n])
+		full = n == len(w.received) && !w.pipeline.CommandsWait()
+	}
+	return bursts > 0
 }
 
 func (w *pmd) passOn(q *rxQueue) bool {

@@ -135,15 +135,6 @@ func (w *worker) retire() {
 	close(w.stopped)
 }
 
-// poll receives a burst from a queue and forwards it. It reports whether there was one.
-func (w *worker) poll(l *link, queue int) bool {
-	n := l.Receive(w.Thread, queue, w.received[:])
-	if n > 0 {
-		w.receive(l, w.received[:n])
-	}
-	return n > 0
-}
-
 func (w *worker) receive(l *link, frames []*packet.Buffer) {
 	if w.memory.Capturing() {
 		w.shared.Capture(w.memory.Shared, datapath.Place(l.id), datapath.Arrives, 0, frames...)

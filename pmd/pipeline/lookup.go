@@ -14,6 +14,7 @@ type cache struct {
 	link        flow.LinkMask
 	maskChanges uint64
 	sifts       bool // the next burst is likely to need no keys
+	blind       bool // it is likely to have one program, which begins without them
 }
 
 // In emc and dpcls, a megaflow's value is its serial and its slot. The serial
@@ -106,7 +107,7 @@ func (p *Pipeline) creditCached(frames []*packet.Buffer, values []uint64, progra
 // linkValue is commonValue for frames that have not been parsed. It serves ports
 // that switch by VLAN or Ethernet address, and parses only the first frame.
 func (p *Pipeline) linkValue(classifier *dpcls.Classifier[cache], frames []*packet.Buffer, survey packet.Survey, port datapath.PortID) uint64 {
-	if classifier == nil || survey.Shortest < flow.LinkLen || !p.exactCache(classifier).link.Agree(frames) {
+	if classifier == nil || !classifier.State.blind || survey.Shortest < flow.LinkLen || !p.exactCache(classifier).link.Agree(frames) {
 		return 0
 	}
 	return p.commonValue(classifier, p.admit(port, frames[:1]))
@@ -119,6 +120,10 @@ func (p *Pipeline) commonValue(classifier *dpcls.Classifier[cache], group []*flo
 		p.releaseEarlier(value[0])
 	} else if !p.DisableEMC && p.exactCache(classifier).Alike(group) {
 		classifier.State.Lookup(&p.caches, group[:1], value[:])
+	}
+	if p.isLive(value[0]) {
+		program := p.memory.Program(p.record(value[0]).Program)
+		classifier.State.blind = program.Edits&datapath.EditHeaders == 0 && program.Ops().Code.Is(datapath.Blind)
 	}
 	return value[0]
 }
