@@ -129,8 +129,20 @@ func TestALargeBundleIsNeverSeenInPart(t *testing.T) {
 	if got := n.Ofctl("dump-aggregate", "br0"); !strings.HasSuffix(got, want) {
 		t.Errorf("got %s, want %s: the routes, and all that packets taught meanwhile", got, want)
 	}
+	// The next process answers for the small bridge while it loads the large one, and loses a packet of neither.
 	n.Daemon.Kill()
+	first := n.firstPacket()
+	n.in.Send(first)
+	in.Send(harness.UDP{Dst: "0.0.0.1"}.Frame())
 	n.Launch()
+	n.out.Expect(first)
+	outs[1].Receive()
+	if strings.Contains(n.Appctl("upcall/show"), "(uncached 0)") {
+		t.Errorf("the small bridge's packet waited for its megaflow: %s", n.Appctl("upcall/show"))
+	}
+	if got := n.Ofctl("dump-aggregate", "br1"); !strings.Contains(got, fmt.Sprintf("packet_count=%d ", n.sources)) {
+		t.Errorf("after %d packets: %s", n.sources, got)
+	}
 	if got := n.Appctl("bridge/dump-flows", "br0"); strings.Count(got, "actions=output:3") != routes || strings.Count(got, "table_id=1") != taught {
 		t.Errorf("after a crash, %d lines are left", strings.Count(got, "\n")+1)
 	}

@@ -13,7 +13,7 @@ import (
 )
 
 // Recover goes on where the last control process stopped, if that left a journal. Until
-// then the switch leaves the forwarder as it is: it takes no misses and sends no frames.
+// then the switch leaves the forwarder as it is: it installs nothing and sends no frames.
 func (s *Switch) Recover() {
 	await := s.inheritance
 	if await == nil {
@@ -28,11 +28,8 @@ func (s *Switch) Recover() {
 		s.openLinks()
 		return
 	}
-	s.Keeper.CreditAccounts(in)
-	flows := 0
 	for _, b := range s.Bridges {
 		b.restoreTables(in)
-		flows += b.Tables.Len()
 	}
 	s.inheritMeters()
 	s.Keeper.RestoreSections(in, "", s.Log)
@@ -42,9 +39,16 @@ func (s *Switch) Recover() {
 			in.SetSection(b.Name, restart.LinksSection, links)
 		}
 		s.Keeper.RestoreSections(in, b.Name, b.Log)
-		for id := range uint8(table.NumTables) {
-			_ = b.configureTable(id) // Configure has reported what is wrong with the database's part
+		if !in.Unloaded(b.Tables) {
+			b.configureAllTables()
 		}
+	}
+	s.loadLargeTables(in)
+	s.Keeper.CreditAccounts(in)
+	flows := 0
+	for _, b := range s.Bridges {
+		b.takeCounters(in)
+		flows += b.Tables.Len()
 	}
 	s.openLinks()
 	s.Keeper.InheritMegaflows(in)
@@ -59,6 +63,23 @@ func (s *Switch) Recover() {
 	s.Log.Info("recovered from the journal", zap.Int("flows", flows), zap.Int("megaflows", stats.Flows), zap.Uint64("replaced", stats.Replaced))
 }
 
+func (s *Switch) loadLargeTables(in *restart.Inheritance) {
+	large := slices.DeleteFunc(s.SortedBridges(), func(b *Bridge) bool { return !in.Unloaded(b.Tables) })
+	err := s.Keeper.LoadRest(in)
+	for _, b := range large {
+		if b.configureAllTables(); err != nil {
+			b.Log.Warn("cannot recover the flow tables; controllers must fill them again", zap.Error(err))
+			b.Flush()
+		}
+	}
+}
+
+func (b *Bridge) configureAllTables() {
+	for id := range uint8(table.NumTables) {
+		_ = b.configureTable(id) // Configure has reported what is wrong with the database's part
+	}
+}
+
 func (b *Bridge) restoreTables(in *restart.Inheritance) {
 	set := in.Sets[b.Name]
 	if set == nil {
@@ -66,7 +87,6 @@ func (b *Bridge) restoreTables(in *restart.Inheritance) {
 	}
 	b.Pipeline.Inherit(set)
 	b.Tables = set
-	b.takeCounters(in)
 }
 
 // takeCounters moves what has been credited to the journal's ports and mirrors over to the bridge's.

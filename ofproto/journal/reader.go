@@ -13,7 +13,7 @@ import (
 // Reader reads the records of a journal, of this format or an earlier one.
 type Reader struct {
 	Decoder    // of the current record
-	rest       []byte
+	all, rest  []byte
 	later      [][]byte // what follows rest, the last first
 	held       map[uint64][][]byte
 	relocation *relocation
@@ -55,8 +55,16 @@ func parse(data []byte) (*Reader, error) {
 			committed = len(payloads)
 		}
 	}
-	r.rest = payloads[:committed]
+	r.all, r.rest = payloads[:committed], payloads[:committed]
 	return r, nil
+}
+
+// Skips reports whether a record may be left unread, as it may in all formats but the first.
+func (r *Reader) Skips() bool { return !r.first }
+
+// Again returns another reader of a journal that Skips, from its start.
+func (r *Reader) Again() *Reader {
+	return &Reader{all: r.all, rest: r.all, relocation: new(relocation), held: map[uint64][][]byte{}}
 }
 
 // Records yields the kind of each record, while the reader stands at its members.

@@ -14,6 +14,7 @@ import (
 	"github.com/dpdkswitchd/dpdkswitchd/ofproto/megaflow"
 	"github.com/dpdkswitchd/dpdkswitchd/ofproto/openflow"
 	"github.com/dpdkswitchd/dpdkswitchd/ofproto/table"
+	"github.com/dpdkswitchd/dpdkswitchd/ofproto/xlate"
 )
 
 // LinksSection is the section that records of journal.KindLinks amend.
@@ -47,6 +48,7 @@ func readJournal(path string) (*Inheritance, error) {
 		Sets: p.Sets, Sections: map[string]map[string][]byte{}, Ports: map[[2]string]Port{},
 		Mirrors: map[[2]string]*openflow.Counter{}, Amendments: map[string][][]byte{}, replay: p, recorded: megaflow.NewRecorded(),
 	}
+	p.PostponeRules()
 	for kind := range p.Records() {
 		switch kind {
 		case journal.KindResident, journal.KindClass, journal.KindSlot:
@@ -76,7 +78,32 @@ func readJournal(path string) (*Inheritance, error) {
 			p.Record(kind)
 		}
 	}
-	return in, p.Err()
+	if p.Err() != nil {
+		return nil, p.Err()
+	}
+	return in, p.LoadRules(func(s *table.Set) bool { return p.Postponed(s) <= manyRules }, func() {})
+}
+
+// manyRules is how many records of a bridge's rules take long enough to let other bridges go first.
+const manyRules = 20_000
+
+// Unloaded reports whether a set still lacks its rules, which LoadRest brings.
+func (in *Inheritance) Unloaded(s *table.Set) bool { return in.replay.Postponed(s) > 0 }
+
+// LoadRest loads the rules of the large sets. From then until the path opens, it serves
+// the misses of the other bridges, unless a flow of theirs may have timed out.
+func (k *Keeper) LoadRest(in *Inheritance) error {
+	waiting, large := map[*xlate.Bridge]bool{}, false
+	for _, b := range k.bridges {
+		set := b.Pipeline.Set
+		waiting[b.Pipeline], large = in.Unloaded(set) || set.Due(k.path.Now()), large || in.Unloaded(set)
+	}
+	if !large {
+		return nil
+	}
+	in.recorded.InheritIDs(k.path.Pipeline)
+	k.path.ServeEarly(waiting)
+	return in.replay.LoadRules(func(*table.Set) bool { return true }, k.path.Pause)
 }
 
 // SetSection replaces a section.

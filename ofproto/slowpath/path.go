@@ -62,6 +62,7 @@ type Path struct {
 	turnEnded sync.Cond
 	pause     func() // Pause, bound once
 	open      bool
+	early     *early // see ServeEarly
 	clock     clock
 	lockedAt  time.Time // by the real clock
 	now       time.Time
@@ -90,6 +91,10 @@ func New(flows datapath.Flows, log *zap.Logger) *Path {
 func (p *Path) Open() {
 	p.open, p.Recovering = true, false
 	close(p.opened)
+	if e := p.early; e != nil {
+		p.early = nil
+		e.finish()
+	}
 }
 
 // IsOpen reports whether Open has been called.
@@ -139,10 +144,14 @@ func (p *Path) Unlocked(f func()) {
 
 // Pause lets others have the lock, if it has been held for a slice.
 func (p *Path) Pause() {
-	if p.open && time.Since(p.lockedAt) >= slice {
+	switch {
+	case time.Since(p.lockedAt) < slice:
+	case p.open:
 		p.mu.Unlock()
 		runtime.Gosched()
 		p.LockBatch()
+	case p.early != nil:
+		p.early.serve()
 	}
 }
 

@@ -21,6 +21,10 @@ type Replay struct {
 	rules   map[uint64]replayedRule
 	current *Set
 	match   flow.Match
+
+	inOrder   []*Set
+	postponed map[*Set]int              // see PostponeRules
+	passes    []map[uint64]replayedRule // the rules of each LoadRules
 }
 
 type replayedRule struct {
@@ -44,6 +48,9 @@ func known[T any](p *Replay) *T {
 
 // Record reads a record about sets, and leaves any other alone.
 func (p *Replay) Record(kind journal.Kind) {
+	if p.postpones(kind) {
+		return
+	}
 	switch kind {
 	case journal.KindSet:
 		p.set()
@@ -86,6 +93,7 @@ func (p *Replay) Record(kind journal.Kind) {
 
 func (p *Replay) set() {
 	s := NewSet()
+	p.inOrder = append(p.inOrder, s)
 	p.current, p.objects[p.Uint()], p.Sets[string(p.Bytes())] = s, s, s
 	for i := range journalledTables {
 		t := &s.Tables[i]
@@ -191,7 +199,7 @@ func (p *Replay) CreditAccount(a Account, packets, bytes uint64, now time.Time) 
 		credit(object, packets, bytes)
 	case *Table:
 		object.Credit(packets, packets*min(a.rule, 1))
-		if r := p.rules[a.rule]; r.Rule != nil {
+		if r := p.ruleAt(a.rule); r != nil {
 			r.Credit(packets, bytes, now)
 		}
 	}

@@ -34,5 +34,5 @@ func (s *Set) noteWrites(a *Actions) {
 // Visited returns what Journal.VisitAccount named, as far as it still exists. Named says whether that included a rule.
 func (p *Replay) Visited(a Account) (t *Table, r *Rule, named bool) {
 	t, _ = p.objects[a.object].(*Table)
-	return t, p.rules[a.rule].Rule, a.rule != 0
+	return t, p.ruleAt(a.rule), a.rule != 0
 }
