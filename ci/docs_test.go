@@ -66,6 +66,7 @@ func manualPages(t *testing.T) map[string]string {
 func TestDocsCommandsRun(t *testing.T) {
 	t.Parallel()
 	pages := manualPages(t)
+	delete(pages, tutorialPage) // its blocks build on each other
 	s, blocks := harness.Start(t), 0
 	for page, text := range pages {
 		files := map[string]string{"flows.txt": "priority=1,actions=drop\n", "switch.yaml": "bridges: []\n"}

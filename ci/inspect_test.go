@@ -126,7 +126,8 @@ func TestCapture(t *testing.T) {
 	}
 	data, info, options, err := reader.ReadPacketDataWithOptions()
 	where, _ := reader.Interface(info.InterfaceIndex)
-	if err != nil || !bytes.Equal(data, dropped[:20]) || info.Length != len(dropped) || where.Name != "p1" || fmt.Sprint(options.Comments) != "[dropped: rule]" {
+	if err != nil || !bytes.Equal(data, dropped[:20]) || info.Length != len(dropped) || where.Name != "p1" ||
+		!strings.HasPrefix(fmt.Sprint(options.Comments), "[dropped: rule: bridge br0, table 0: ") || !strings.Contains(options.Comments[0], "tp_dst=9") {
 		t.Errorf("read %x, %+v, %+v on %s: %v", data, info, options, where.Name, err)
 	}
 	harness.Eventually(t, "the megaflows to lose their captures", func() bool { return !strings.Contains(s.Appctl("dpctl/dump-flows"), "capture") })

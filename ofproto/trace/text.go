@@ -36,7 +36,8 @@ var trapEnds = map[xlate.Trap]string{
 	xlate.TrapNeighbor: "read by the tunnels' neighbour cache", xlate.TrapHold: "held until the tunnel's next hop answers",
 }
 
-func (t *tracer) describeEnd(fate *datapath.Fate, trace *xlate.Trace) string {
+// describeEnd takes the frame as the last lookup saw it.
+func (t *tracer) describeEnd(fate *datapath.Fate, trace *xlate.Trace, frame []byte) string {
 	switch fate.Outcome {
 	case datapath.Sent:
 		return t.describeOutput(fate)
@@ -59,6 +60,9 @@ func (t *tracer) describeEnd(fate *datapath.Fate, trace *xlate.Trace) string {
 		} else if step.Note != "" && !strings.HasPrefix(step.Note, "dropped") {
 			notes = append(notes, logging.Printable(step.Note))
 		}
+	}
+	if fate.Reason == datapath.DropByRule || fate.Reason == datapath.DropTableMiss {
+		t.drops = append(t.drops, ruleDrop{frame, where})
 	}
 	for _, line := range slices.Insert(notes, 0, where) {
 		if line != "" {

@@ -15,7 +15,7 @@ import (
 	"github.com/dpdkswitchd/dpdkswitchd/vswitch"
 )
 
-const maxNameWidth = 24
+const maxNameWidth, leastNameWidth = 24, 15
 
 // interval is what happened between two snapshots.
 type interval struct {
@@ -45,18 +45,19 @@ func short(n float64) string {
 
 func percent(part, whole uint64) string { return fmt.Sprintf("%.0f%%", 100*perf.Ratio(part, whole)) }
 
-func shortName(name string) string {
-	return ansi.Truncate(logging.Printable(name), maxNameWidth, "…")
+// shortName leaves room for the figures on a narrow screen.
+func shortName(name string, width int) string {
+	return ansi.Truncate(logging.Printable(name), min(max(width/5, leastNameWidth), maxNameWidth), "…")
 }
 
 func (v interval) title() string {
-	return fmt.Sprintf("dpdkswitchd %s   in %s/s   out %s/s   dropped %s/s   %s", v.now.Time.Format(time.TimeOnly),
+	return fmt.Sprintf("dpdkswitchd %s   in %s/s   out %s/s   dropped %s/s", v.now.Time.Format(time.TimeOnly),
 		short(v.rate(v.before.Rx.Packets, v.now.Rx.Packets)), short(v.rate(v.before.Tx.Packets, v.now.Tx.Packets)),
-		short(v.rate(perf.Sum(v.before.Drops), perf.Sum(v.now.Drops))), v.now.Summary())
+		short(v.rate(perf.Sum(v.before.Drops), perf.Sum(v.now.Drops))))
 }
 
-func (v interval) workers() perf.Table {
-	const barWidth = 20
+func (v interval) workers(width int) perf.Table {
+	barWidth := min(max(width-75, 5), 20)
 	table := perf.Table{{"CORE", "BUSY", ">", ">PKT/S", ">NS/PKT", ">BURST", ">EMC", ">DPCLS", ">MISS/S", ">MAX GAP"}}
 	for _, w := range v.now.Workers {
 		if at := slices.IndexFunc(v.before.Workers, func(other perf.Worker) bool { return other.Number == w.Number }); at >= 0 {
@@ -64,7 +65,7 @@ func (v interval) workers() perf.Table {
 		}
 		var bar, busy, cost, gap string
 		if total := w.BusyNanos + w.IdleNanos; w.IsPMD {
-			filled := int(barWidth*perf.Ratio(w.BusyNanos, total) + 0.5)
+			filled := int(float64(barWidth)*perf.Ratio(w.BusyNanos, total) + 0.5)
 			bar, busy = strings.Repeat("■", filled)+strings.Repeat("·", barWidth-filled), percent(w.BusyNanos, total)
 			cost, gap = short(perf.Ratio(w.BusyNanos, w.Packets)), fmt.Sprintf("%.2f ms", float64(w.LongestGapNanos)/1e6)
 		}
@@ -102,28 +103,28 @@ func (v interval) eachInterface(visit func(before, now *vswitch.InterfaceState))
 	}
 }
 
-func (v interval) ports() perf.Table {
+func (v interval) ports(width int) perf.Table {
 	var rows []ranked
 	v.eachInterface(func(before, now *vswitch.InterfaceState) {
 		rx, tx := v.rate(before.RxPackets, now.RxPackets), v.rate(before.TxPackets, now.TxPackets)
 		dropped := v.rate(perf.Sum(before.Drops), perf.Sum(now.Drops))
 		rows = append(rows, ranked{rx + tx + dropped, []any{
-			shortName(now.Name), shortName(now.Bridge), shortName(now.Type), perf.LinkState(now),
+			shortName(now.Name, width), shortName(now.Bridge, width), shortName(now.Type, width), perf.LinkState(now),
 			short(rx), short(8 * v.rate(before.RxBytes, now.RxBytes)), short(tx), short(8 * v.rate(before.TxBytes, now.TxBytes)), short(dropped),
 		}})
 	})
 	return busiestFirst([]string{"INTERFACE", "BRIDGE", "TYPE", "LINK", ">RX PKT/S", ">RX BIT/S", ">TX PKT/S", ">TX BIT/S", ">DROP/S"}, rows)
 }
 
-func (v interval) busyFlows() perf.Table {
+func (v interval) busyFlows(width int) perf.Table {
 	table := perf.Table{{">PKT/S", "ACTIONS", "MEGAFLOW"}}
 	for _, f := range v.flows {
-		table.Add(short(f.PacketsPerSecond), shortName(f.Actions), strings.TrimPrefix(f.Match, "recirc_id(0),"))
+		table.Add(short(f.PacketsPerSecond), shortName(f.Actions, width), strings.TrimPrefix(f.Match, "recirc_id(0),"))
 	}
 	return table
 }
 
-func (v interval) drops() perf.Table {
+func (v interval) drops(width int) perf.Table {
 	var rows []ranked
 	for reason := range datapath.NumDropReasons {
 		name := reason.String()
@@ -137,39 +138,75 @@ func (v interval) drops() perf.Table {
 			}
 		})
 		rate := v.rate(v.before.Drops[name], v.now.Drops[name])
-		rows = append(rows, ranked{rate, []any{name, short(rate), short(float64(v.now.Drops[name])), shortName(worst), reason.Meaning()}})
+		rows = append(rows, ranked{rate, []any{name, short(rate), short(float64(v.now.Drops[name])), shortName(worst, width), reason.Meaning()}})
 	}
 	return busiestFirst([]string{"DROPPED FOR", ">PKT/S", ">TOTAL", "MOST AT", "BECAUSE"}, rows)
 }
 
+// narrowed leaves out the named columns, one by one, until the table fits.
+func narrowed(table perf.Table, width int, headings ...string) perf.Table {
+	for _, heading := range headings {
+		if !slices.ContainsFunc(table.Lines(), func(line string) bool { return ansi.StringWidth(line) > width }) {
+			break
+		}
+		at := slices.Index(table[0], heading)
+		for i, row := range table {
+			table[i] = slices.Delete(row, at, at+1)
+		}
+	}
+	return table
+}
+
+// folded lets a row that ends in long text go on in further lines.
+func folded(row string, width int) []string {
+	const indent, mostLines = "        ", 3
+	lines := []string{row}
+	for last := 0; ansi.StringWidth(lines[last]) > width && width > 2*len(indent) && len(lines) < mostLines; last++ {
+		head := ansi.Truncate(lines[last], width, "")
+		if cut := strings.LastIndexAny(head, ", "); cut > len(head)/2 {
+			head = head[:cut+1]
+		}
+		lines = append(lines[:last], head, indent+lines[last][len(head):])
+	}
+	return lines
+}
+
 // screen fits the tables into a terminal. Rows are dealt out in turn, so a long table leaves room for the others.
 func (v interval) screen(status string, width, height int) string {
+	fit := func(line string) string { return ansi.Truncate(line, width, "…") }
+	out := []string{ansi.Style{}.Bold().Styled(fit(v.title())), fit(status)}
+	if both := v.title() + "   " + v.now.Summary(); ansi.StringWidth(both) <= width {
+		out[0] = ansi.Style{}.Bold().Styled(both)
+	} else {
+		out = slices.Insert(out, 1, fit(v.now.Summary()))
+	}
 	var tables [][]string
-	for _, table := range []perf.Table{v.workers(), v.ports(), v.busyFlows(), v.drops()} {
+	for _, table := range []perf.Table{
+		narrowed(v.workers(width), width, ">BURST", ">DPCLS"), narrowed(v.ports(width), width, "TYPE", "BRIDGE", ">RX BIT/S", ">TX BIT/S"), v.busyFlows(width), v.drops(width),
+	} {
 		if lines := table.Lines(); lines != nil {
 			tables = append(tables, lines)
 		}
 	}
 	shown := make([]int, len(tables))
-	for room, dealt := height-2-2*len(tables), true; dealt; {
+	for room, dealt := height-len(out)-2*len(tables), true; dealt; {
 		dealt = false
 		for i, lines := range tables {
-			if room > 0 && shown[i] < len(lines)-1 {
-				shown[i], room, dealt = shown[i]+1, room-1, true
+			if next := shown[i] + 1; next < len(lines) && room >= len(folded(lines[next], width)) {
+				shown[i], room, dealt = next, room-len(folded(lines[next], width)), true
 			}
 		}
 	}
-	fit := func(line string) string { return ansi.Truncate(line, width, "…") }
-	out := []string{ansi.Style{}.Bold().Styled(fit(v.title())), fit(status)}
 	for i, lines := range tables {
-		heading := lines[0]
+		above, heading := "", fit(lines[0])
 		if rows := len(lines) - 1; shown[i] < rows {
-			heading += fmt.Sprintf("  (%d of %d)", shown[i], rows)
+			above = fit(fmt.Sprintf("%*s", width, fmt.Sprintf("(%d of %d)", shown[i], rows)))
 		}
-		heading = fit(heading)
-		out = append(out, "", ansi.Style{}.Reverse(true).Styled(heading+strings.Repeat(" ", max(0, width-ansi.StringWidth(heading)))))
-		for _, line := range lines[1 : 1+shown[i]] {
-			out = append(out, fit(line))
+		out = append(out, above, ansi.Style{}.Reverse(true).Styled(heading+strings.Repeat(" ", max(0, width-ansi.StringWidth(heading)))))
+		for _, row := range lines[1 : 1+shown[i]] {
+			for _, line := range folded(row, width) {
+				out = append(out, fit(line))
+			}
 		}
 	}
 	return strings.Join(out[:min(len(out), max(height, 1))], "\n")

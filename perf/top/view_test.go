@@ -29,7 +29,7 @@ func after(seconds uint64) *perf.Snapshot {
 func TestTheScreenShowsRatesAndFits(t *testing.T) {
 	v := interval{after(10), after(12), perf.BusyFlows{{Match: strings.Repeat("m", 300), Actions: "drop", PacketsPerSecond: 1234}}}
 	text := ansi.Strip(v.screen("", 120, 24))
-	for _, want := range []string{`\n3 +■{5}·{15} +25% +5.0M +50 `, `of 100\) *\n\\x1b\[2J日本 +down +99.0k`, `1.2k +drop +mmm`, `meter +7 +84 +\\x1b`} {
+	for _, want := range []string{`\n3 +■{5}·{15} +25% +5.0M +50 `, `of 100\)\nINTERFACE.*\n\\x1b\[2J日本 +down +99.0k`, `1.2k +drop +mmm`, `meter +7 +84 +\\x1b`} {
 		if !regexp.MustCompile(want).MatchString(text) {
 			t.Errorf("no %s in:\n%s", want, text)
 		}
@@ -40,6 +40,20 @@ func TestTheScreenShowsRatesAndFits(t *testing.T) {
 			if ansi.StringWidth(line) > size[0] || len(lines) > max(size[1], 1) {
 				t.Fatalf("%d lines, one %q, do not fit %v", len(lines), line, size)
 			}
+		}
+	}
+}
+
+func TestEightyColumnsLoseNoFigure(t *testing.T) {
+	before, now := after(10), after(12)
+	for _, s := range []*perf.Snapshot{before, now} {
+		s.Interfaces[99].Name, s.Interfaces[99].Bridge, s.Interfaces[99].Type = "vhu12345678-9ab", "br-provider", "dpdkvhostuserclient"
+	}
+	match := "in_port(vhu12345678-9ab),eth(src=02:00:00:00:00:01,dst=02:00:00:00:00:02),eth_type(0x0800),ipv4(dst=10.0.0.0/255.0.0.0,frag=no)"
+	text := ansi.Strip(interval{before, now, perf.BusyFlows{{Match: match, Actions: "drop"}}}.screen("", 80, 24))
+	for _, want := range []string{"MAX GAP", "0.00 ms", "TX BIT/S", "DROP/S", "vhu12345678-9ab", "frag=no)", "drop band", "of 100)"} {
+		if !strings.Contains(text, want) || strings.Contains(text, "…") {
+			t.Fatalf("no %s, or something is cut off, in:\n%s", want, text)
 		}
 	}
 }
