@@ -131,11 +131,11 @@ func (d *ethdev) start() (err error) {
 		_ = d.port.SetLinkUp(false) // the workers keep off it anyway
 	}
 	d.tx, d.running = newTransmitter(d.port, d.info, d.setup, d.lease.pool), true
+	queues := d.tx.queues
 	if isVirtual(d.info) { // whose peer may well stop reading
-		d.monitor.watch(d.port, nil)
-	} else {
-		d.monitor.watch(d.port, d.tx.queues)
+		queues = nil
 	}
+	d.monitor.watch(d.port, queues, driverQuirks[d.info.Driver].missesResets)
 	return nil
 }
 

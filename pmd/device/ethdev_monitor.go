@@ -22,10 +22,12 @@ type monitor struct {
 	wake, done chan struct{}
 	running    sync.WaitGroup
 
-	driver   sync.Mutex // held across calls to the driver; guards the next three
+	driver   sync.Mutex // held across calls to the driver; guards the next six
 	watching bool
 	port     dpdk.Port
 	queues   []watchedQueue
+	// With dipIsReset, a link that was up and then dipped does not come back without a reset.
+	dipIsReset, wasUp, dipped bool
 
 	mu     sync.Mutex // guards the rest
 	link   linkState
@@ -83,10 +85,11 @@ func (m *monitor) end() {
 }
 
 // watch begins to follow a device that has started.
-func (m *monitor) watch(port dpdk.Port, queues []txProgress) {
+func (m *monitor) watch(port dpdk.Port, queues []txProgress, dipIsReset bool) {
 	m.driver.Lock()
 	first := m.queues == nil
 	m.watching, m.port, m.queues = true, port, make([]watchedQueue, len(queues))
+	m.dipIsReset, m.wasUp, m.dipped = dipIsReset, false, false
 	for i := range queues {
 		m.queues[i].txProgress = &queues[i]
 	}
@@ -124,6 +127,11 @@ func (m *monitor) poll() {
 	if m.isSound() {
 		link = m.port.Link()
 	}
+	if m.dipIsReset && m.dipped && link.Up {
+		link.Up = false
+		m.note(dpdk.NeedsReset)
+	}
+	m.wasUp, m.dipped = m.wasUp || link.Up, m.wasUp && !link.Up
 	if link.Removed {
 		m.note(dpdk.Removed)
 	}

@@ -25,23 +25,26 @@ type quirks struct {
 	noVerdicts bool
 	// It cannot start again once it has stopped.
 	startsOnce bool
+	// It misses the reset of its physical function, of which only a dip of the link tells.
+	missesResets bool
 	// Its watchdog is one of DPDK's timers.
 	timers bool
 }
 
 var driverQuirks = map[string]quirks{
-	"net_af_packet":   {paired: true, startsOnce: true},
-	"net_af_xdp":      {paired: true},
-	"net_ena":         {timers: true},
-	"net_memif":       {paired: true},
-	"net_null":        {noRings: true},
-	"net_pcap":        {noRings: true},
-	"net_ring":        {paired: true},
-	"net_tap":         {paired: true, feignsOffloads: true},
-	"net_vhost":       {paired: true},
-	"net_virtio":      {paired: true, noVerdicts: true},
-	"net_virtio_user": {paired: true},
-	"net_vmxnet3":     {powerOfTwo: true},
+	"net_af_packet":    {paired: true, startsOnce: true},
+	"net_af_xdp":       {paired: true},
+	"net_e1000_igb_vf": {missesResets: true},
+	"net_ena":          {timers: true},
+	"net_memif":        {paired: true},
+	"net_null":         {noRings: true},
+	"net_pcap":         {noRings: true},
+	"net_ring":         {paired: true},
+	"net_tap":          {paired: true, feignsOffloads: true},
+	"net_vhost":        {paired: true},
+	"net_virtio":       {paired: true, noVerdicts: true},
+	"net_virtio_user":  {paired: true},
+	"net_vmxnet3":      {powerOfTwo: true},
 }
 
 // isVirtual reports whether a device is software, which reads frames where they lie.
