@@ -4,7 +4,7 @@
 SUDO := $(if $(filter 0,$(shell id -u)),,sudo)
 BINARY := bin/dpdkswitchd
 
-.PHONY: build bench package check-install check-clients check-releases cross fuzz test race chaos lint demo clean
+.PHONY: build bench package check-install check-clients check-nics check-releases cross fuzz test race chaos lint demo clean
 
 build:
 	@ci/install-packages build
@@ -36,6 +36,13 @@ check-releases:
 	for release in $(RELEASES); do \
 		$(AS_ROOT) ci/in-release $$release make test TESTFLAGS="$(TESTFLAGS)" TESTS='$(TESTS)' || failed="$$failed $$release"; \
 	done; [ -z "$$failed" ] || { echo "the tests failed on:$$failed"; exit 1; }
+
+# On an emulated machine with PCI devices. NICS picks some of the tests.
+NICS ?= TestNIC
+check-nics: build
+	@ci/install-packages demo test install
+	go test -c -o bin/ci.test ./ci
+	$(SUDO) ci/nics/boot $(BINARY) bin/ci.test '$(NICS)'
 
 # The packages that need no cgo, and their tests, must compile for arm64 too.
 cross:

@@ -2,6 +2,8 @@ package ci
 
 import (
 	"encoding/json"
+	"fmt"
+	"slices"
 	"strings"
 	"testing"
 
@@ -63,4 +65,42 @@ func TestDPDKPortsGoDownAndDevicesDetachByCommand(t *testing.T) {
 	}
 	expectText(t, s.Appctl("netdev-dpdk/detach", "net_null7"), "has been detached")
 	expectText(t, s.Appctl("netdev-dpdk/detach", "net_null7"), "is not attached")
+}
+
+func TestABondLosesALinkWhileAnotherPortIsStuck(t *testing.T) {
+	t.Parallel()
+	s := harness.Start(t)
+	s.AddBridge("br0")
+	bond := []string{"add-bond", "br0", "bond", "m1", "m2"}
+	for _, name := range []string{"m1", "m2"} {
+		bond = append(bond, "--", "set", "Interface", name, "type=dpdk", `options:dpdk-devargs="net_tap_`+name+",iface="+name+`"`)
+	}
+	s.Vsctl(bond...)
+	waitForBond(s, "m2: enabled")
+	defer addStuckPort(s)()
+	s.IP("link", "set", "m2", "down")
+	waitForBond(s, "m2: disabled")
+}
+
+func waitForBond(s *harness.Switch, want string) {
+	s.T.Helper()
+	harness.Eventually(s.T, want, func() bool { return strings.Contains(s.Appctl("bond/show", "bond"), want) })
+}
+
+// addStuckPort adds a port whose driver waits, as it is attached, for a reader of its pipe.
+func addStuckPort(s *harness.Switch) (release func()) {
+	s.T.Helper()
+	s.Run("mkfifo", "pipe")
+	s.Vsctl("--no-wait", "add-port", "br0", "stuck", "--", "set", "Interface", "stuck", "type=dpdk", `options:dpdk-devargs="net_pcap0,tx_pcap=`+s.Path("pipe")+`"`)
+	harness.Eventually(s.T, "the driver to wait", func() bool {
+		return slices.ContainsFunc(s.Pids(), func(pid int) bool {
+			_, err := s.Try("sh", "-c", fmt.Sprintf("grep -qE 'wait_for_partner|fifo_open' /proc/%d/task/*/wchan", pid))
+			return err == nil
+		})
+	})
+	return func() {
+		// Unlike a plain reader, this one stays when the driver closes the pipe and opens it again.
+		s.Start("sh", "-c", "exec cat <>pipe")
+		s.Vsctl("del-port", "stuck")
+	}
 }
