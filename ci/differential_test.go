@@ -34,6 +34,11 @@ type wiredTwins struct {
 // is the reference, so it caches exact flows only, and forgets them at each edit.
 func TestSameBytesAsOVS(t *testing.T) {
 	t.Parallel()
+	differFromOVS(t, func(*wiredTwins, *generator, uint64) {})
+}
+
+// differFromOVS calls between before each round.
+func differFromOVS(t *testing.T, between func(tw *wiredTwins, g *generator, seed uint64)) {
 	const rounds, packetsPerPort = 5, 24
 	tw := &wiredTwins{twins: twins{t, harness.Start(t), harness.StartOVS(t)}}
 	for _, s := range tw.both() {
@@ -55,6 +60,7 @@ func TestSameBytesAsOVS(t *testing.T) {
 		tw.load("15", "add-flows", append([]string{"delete", fenceFlow}, g.pipeline()...))
 		for round := range rounds {
 			tw.stock.Appctl("revalidator/purge")
+			between(tw, g, seed)
 			for port, frames := range packets {
 				compared += tw.compare(fmt.Sprintf("seed %d, round %d", seed, round), port, frames)
 			}
