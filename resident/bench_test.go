@@ -3,6 +3,7 @@ package resident
 import (
 	"encoding/binary"
 	"errors"
+	"math/bits"
 	"math/rand/v2"
 	"testing"
 
@@ -16,6 +17,8 @@ type sort struct {
 	rules   int
 	ethType uint16
 	draw    func(rng *rand.Rand, mask *flow.Key) int
+	// ranged makes the rules share few addresses, and gives them ranges of ports.
+	ranged bool
 }
 
 func pick(rng *rand.Rand, choices ...int) int { return choices[rng.IntN(len(choices))] }
@@ -27,28 +30,38 @@ func prefixOf(mask []byte, length int) int {
 
 var routes = sort{"routes", 1_000_000, packet.EthIPv4, func(rng *rand.Rand, mask *flow.Key) int {
 	return prefixOf(mask.IPv4Dst[:], pick(rng, 24, 24, 24, 24, 24, 24, 23, 22, 21, 16+rng.IntN(9)))
-}}
+}, false}
 
 var sorts = []sort{
 	routes,
 	{"routes6", 200_000, packet.EthIPv6, func(rng *rand.Rand, mask *flow.Key) int {
 		return prefixOf(mask.IPv6Dst[:], pick(rng, 29, 32, 36, 40, 44, 48, 48, 48, 56, 64))
-	}},
+	}, false},
 	{"exact", 1_000_000, packet.EthIPv4, func(_ *rand.Rand, mask *flow.Key) int {
 		return prefixOf(mask.IPv4Src[:], 32) + prefixOf(mask.IPv4Dst[:], 32) + prefixOf(mask.L4Dst[:], 16)
-	}},
+	}, false},
 	{"filters", 20_000, packet.EthIPv4, func(rng *rand.Rand, mask *flow.Key) int {
 		setPrefix(mask.IPv4Src[:], pick(rng, 0, 0, 8, 16, 19, 22, 24, 27, 32))
 		setPrefix(mask.IPv4Dst[:], pick(rng, 0, 8, 14, 16, 20, 24, 28, 32, 32))
 		setPrefix(mask.L4Src[:], pick(rng, 0, 0, 0, 6, 16))
 		setPrefix(mask.L4Dst[:], pick(rng, 10, 13, 16, 16))
 		return rng.IntN(20_000)
-	}},
+	}, false},
+	{"ranges", 20_000, packet.EthIPv4, func(rng *rand.Rand, mask *flow.Key) int {
+		lengths := [][2]int{{32, 32}, {32, 24}, {24, 32}, {24, 24}, {0, 32}, {32, 0}, {28, 28}, {16, 30}, {22, 16}, {0, 24}, {20, 20}}[rng.IntN(11)]
+		setPrefix(mask.IPv4Src[:], lengths[0])
+		setPrefix(mask.IPv4Dst[:], lengths[1])
+		return rng.IntN(20_000)
+	}, true},
 }
 
 func (s *sort) key(rng *rand.Rand, k *flow.Key) {
 	k.EthType.Set(s.ethType)
 	k.Words()[flow.WordIPv4], k.Words()[flow.WordL4] = rng.Uint64(), uint64(rng.Uint32())
+	if s.ranged {
+		host := func() uint32 { return 10<<24 | rng.Uint32N(600)*2654435761>>14 }
+		binary.BigEndian.PutUint64(k.Bytes()[8*flow.WordIPv4:], uint64(host())<<32|uint64(host()))
+	}
 	binary.BigEndian.PutUint64(k.IPv6Dst[:], 1<<61|rng.Uint64()>>3)
 }
 
@@ -59,10 +72,23 @@ func (s *sort) rule(rng *rand.Rand, slot int) Rule {
 	return Rule{Leaf: leaf, Match: termsOf(&key, &mask)}
 }
 
-func (s *sort) table(rng *rand.Rand, count int) []Rule {
-	rules := make([]Rule, count)
-	for i := range rules {
-		rules[i] = s.rule(rng, i)
+func (s *sort) table(rng *rand.Rand, count int) (rules []Rule) {
+	for len(rules) < count {
+		rule := s.rule(rng, len(rules))
+		if !s.ranged {
+			rules = append(rules, rule)
+			continue
+		}
+		low := rng.IntN(60_000)
+		ends := [][2]int{{0, 1 << 16}, {low, low + 1}, {low, low + 1}, {1024, 1 << 16}, {low, low + 2 + rng.IntN(2000)}}[rng.IntN(5)]
+		for port := ends[0]; port < ends[1]; {
+			size := min(1<<bits.TrailingZeros16(uint16(port)), 1<<(bits.Len(uint(ends[1]-port))-1))
+			var key, mask flow.Key
+			key.L4Dst.Set(uint16(port))
+			mask.L4Dst.Set(uint16(-size))
+			leaf := rule.Leaf&^SlotMask | Leaf(len(rules))
+			rules, port = append(rules, Rule{Leaf: leaf, Match: append(termsOf(&key, &mask), rule.Match...)}), port+size
+		}
 	}
 	return rules
 }

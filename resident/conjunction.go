@@ -85,8 +85,37 @@ type candidate struct {
 // order is greater for the conjunction that is tried first.
 func (c *candidate) order() uint64 { return uint64(c.rank)<<32 | uint64(^c.id) }
 
+// searchClauses asks the groups of clauses about some packets. It gives up on a packet once that lacks a clause
+// which every conjunction has, and which no group that is left can satisfy.
+func (s *Searcher) searchClauses(v *version, f family, packets []uint8) {
+	var hopeful, asked [maxBurst]uint8
+	var satisfied [maxBurst]uint64 // the indexes, for each packet
+	var ahead [maxGroups + 2*numFamilies + 1]uint64
+	groups := v.clauses()
+	for j := len(groups) - 1; j >= 0; j-- {
+		if ahead[j] = ahead[j+1]; groups[j].serves(f) {
+			ahead[j] |= groups[j].indexes
+		}
+	}
+	for j := range groups {
+		if g := &groups[j]; g.serves(f) {
+			count := 0
+			for _, i := range packets {
+				if hopeful[count%maxBurst] = i; v.indexes&^(ahead[j]|satisfied[i%maxBurst]) == 0 {
+					count++
+				}
+			}
+			if packets = hopeful[:count]; count == 0 {
+				return
+			}
+			s.probe(g, v.secret, s.improvable(packets, g.rank, &asked), &s.found)
+			s.satisfy(&s.found, &satisfied)
+		}
+	}
+}
+
 // satisfy notes the clauses in their buckets that packets match, above their best rules.
-func (s *Searcher) satisfy(hits *hits) {
+func (s *Searcher) satisfy(hits *hits, satisfied *[maxBurst]uint64) {
 	for k, i := range hits.indexes() {
 		floor := s.best[i%maxBurst].rank()
 		for r := range s.shared.records(hits.refs[k%maxBurst]) {
@@ -102,6 +131,7 @@ func (s *Searcher) satisfy(hits *hits) {
 					s.candidates = append(s.candidates, candidate{clause: c, rank: r.leaf.rank()})
 				}
 				*cell |= 1 << (i % maxBurst)
+				satisfied[i%maxBurst] |= 1 << c.index()
 			}
 		}
 	}

@@ -30,10 +30,13 @@ type groupHead struct {
 	hashed              uint8
 	rank                uint32 // no rule has a higher one
 	directory           ref
+	indexes             uint64 // a bit for each that a clause in it has had
 	masks               [maxHashed]flow.Term
 }
 
 func (g *groupHead) mask() match { return g.masks[:g.hashed] }
+
+func (g *groupHead) serves(f family) bool { return g.family == f || g.family == anyFamily }
 
 // entry is a place in an index: a bucket, and a bit for the hash of each of its records.
 type entry struct {

@@ -84,6 +84,7 @@ const (
 	ipv4Family
 	ipv6Family
 	otherFamily // whose rules keep the type in their match
+	numFamilies
 )
 
 func familyOf(ethType uint16) family {

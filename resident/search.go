@@ -93,7 +93,7 @@ func (s *Searcher) Search(q *Query, operands []Operand, packets []*flow.Packet, 
 	s.gather(v, q, operands, packets)
 	clear(s.best[:len(packets)])
 	if s.search(v, v.ordinary(), f, all); v.clauseGroups > 0 {
-		s.search(v, v.clauses(), f, all)
+		s.searchClauses(v, f, all)
 		s.conjoin(v, f, len(packets))
 	}
 	miss := v.miss
@@ -143,23 +143,20 @@ func (s *Searcher) search(v *version, groups []groupHead, f family, packets []ui
 	var room [maxBurst]uint8
 	for j, asked := 0, false; j < len(groups); j++ {
 		g := &groups[j]
-		if g.family != f && g.family != anyFamily {
+		if !g.serves(f) {
 			continue
 		}
-		if asked || g.kind == clauses {
+		if asked {
 			if packets = s.improvable(packets, g.rank, &room); len(packets) == 0 {
 				return
 			}
 		}
 		asked = true
-		switch s.probe(g, v.secret, packets, &s.found); g.kind {
-		case filters:
+		if s.probe(g, v.secret, packets, &s.found); g.kind == filters {
 			s.scan(&s.found)
-		case prefixes:
+		} else {
 			s.findTries(g, &s.found)
 			s.walk(g.field, &s.found)
-		case clauses:
-			s.satisfy(&s.found)
 		}
 	}
 }

@@ -11,7 +11,7 @@ import (
 
 const (
 	// A group takes so many rules that agree on its mask. Comparing more costs more than another group.
-	maxCrowd = 8
+	maxCrowd = 24
 	// From so many groups on, rules are crowded into those that there are.
 	maxGroups = 96
 )
@@ -24,6 +24,7 @@ type version struct {
 	secret       uint64
 	miss         Leaf
 	words        WordSet // that any rule reads
+	indexes      uint64  // a bit for each clause that every conjunction has
 	sketch       ref
 	groups       uint16
 	clauseGroups uint16 // which come last
@@ -63,7 +64,7 @@ type Table struct {
 // A search that finds no rule gives miss.
 func NewTable(store *Store, sample []Rule, rules int, miss Leaf) (t *Table, err error) {
 	t = &Table{
-		version: version{secret: rand.Uint64(), miss: miss}, heap: heap{Shared: store.shared, store: store, free: map[uint32][]ref{}},
+		version: version{secret: rand.Uint64(), miss: miss, indexes: math.MaxUint64}, heap: heap{Shared: store.shared, store: store, free: map[uint32][]ref{}},
 		conjunctions: conjunctions{cells: map[conjunction]cellRun{}}, draft: new(draft),
 	}
 	defer func() {
@@ -109,6 +110,9 @@ func (t *Table) Add(r *Rule) (err error) {
 		g.insert(t.draft.write(r.Leaf, t.match.hash(g.mask(), t.secret), t.match, t.hold(r)))
 	}
 	g.rank = max(g.rank, r.Leaf.rank())
+	for _, c := range r.Clauses {
+		g.indexes, t.indexes = g.indexes|1<<c.Index, t.indexes&(1<<c.Count-1)
+	}
 	return nil
 }
 
@@ -188,21 +192,22 @@ func (t *Table) Advance(edits int) (more bool, err error) {
 // Commit makes a version with all the edits so far.
 func (t *Table) Commit() (err error) {
 	defer catch(&err)
-	var heads []groupHead
-	t.clauseGroups = 0
+	var ordinary, conjuncts []*group
 	for _, g := range t.list {
 		if t.applyEdits(g, math.MaxInt); g.records == 0 {
 			continue
 		}
-		g.commit()
-		if heads = append(heads, g.groupHead); g.kind == clauses {
-			t.clauseGroups++
+		if g.commit(); g.kind == clauses {
+			conjuncts = append(conjuncts, g)
+		} else {
+			ordinary = append(ordinary, g)
 		}
 	}
-	slices.SortStableFunc(heads, func(a, b groupHead) int {
-		return cmp.Or(cmp.Compare(a.kind/clauses, b.kind/clauses), cmp.Compare(b.rank, a.rank))
-	})
-	if t.groups = uint16(len(heads)); t.latest == 0 {
+	slices.SortStableFunc(ordinary, func(a, b *group) int { return cmp.Compare(b.rank, a.rank) })
+	// A large set of values is the likeliest to rule a packet out.
+	slices.SortStableFunc(conjuncts, func(a, b *group) int { return cmp.Compare(b.records, a.records) })
+	t.clauseGroups = uint16(len(conjuncts))
+	if t.groups = uint16(len(ordinary) + len(conjuncts)); t.latest == 0 {
 		t.plannedRules, t.plannedGroups, t.edits = t.rules, len(t.list), 0
 	} else {
 		t.heap.retire(t.latest, at[version](t.heap.Shared, t.latest.offset()).bytes())
@@ -210,7 +215,9 @@ func (t *Table) Commit() (err error) {
 	t.latest = t.heap.alloc(t.bytes())
 	v := at[version](t.heap.Shared, t.latest.offset())
 	*v = t.version
-	copy(v.heads(), heads)
+	for i, g := range append(ordinary, conjuncts...) {
+		v.heads()[i] = g.groupHead
+	}
 	return nil
 }
 
