@@ -18,6 +18,7 @@ type miss struct {
 // Miss answers for a parked packet, and installs a megaflow for those like it. It
 // may gather misses to translate them side by side, until the next Flush or Revalidate.
 func (c *Cache) Miss(ticket datapath.Ticket, key *flow.Key, length int, now time.Time) {
+	c.residents.Heed(now)
 	if c.crew.batch() == 1 && len(c.queued) == 0 {
 		c.heed(now)
 		result := c.pipeline.Translate(key, now)

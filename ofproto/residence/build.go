@@ -30,6 +30,12 @@ func (k *Keeper) withdraw(t *tenant) {
 	k.reading.leaving++
 }
 
+func (k *Keeper) startBuildsIfSettled() {
+	if !k.pipeline.RoundDue() && !k.next.due {
+		k.startBuilds()
+	}
+}
+
 // startBuilds begins an edition for each tenant that has none, or has outgrown its own.
 func (k *Keeper) startBuilds() {
 	for _, t := range slices.Clone(k.tenants) {

@@ -63,7 +63,7 @@ func (k *Keeper) Missed(key *flow.Key, now time.Time) {
 	if now.Sub(w.promoted) < aftermath {
 		least /= stageShare
 	}
-	if flows < least || k.forwarder == nil {
+	if flows < least || k.forwarder == nil || k.Building() {
 		return
 	}
 	if w.skip > 0 {
@@ -77,6 +77,14 @@ func (k *Keeper) Missed(key *flow.Key, now time.Time) {
 	}
 	if len(w.keys) < sampleKeys {
 		w.keys = append(w.keys, *key)
+	}
+}
+
+// Heed acts on a flood of misses without waiting for a Tick. No translation's result may be in use.
+func (k *Keeper) Heed(now time.Time) {
+	if len(k.watch.keys) == sampleKeys && !k.Building() {
+		k.judgeFlood(now)
+		k.startBuildsIfSettled()
 	}
 }
 
