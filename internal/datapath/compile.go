@@ -190,7 +190,7 @@ func (a Set) compile(c *compiler) {
 	}
 }
 
-func (a DecTTL) compile(c *compiler) { c.rewrite.ttl.add -= a.By }
+func (a DecTTL) compile(c *compiler) { c.rewrite.ttlAdd -= a.By }
 
 func (a Hash) compile(c *compiler) {
 	if a.Symmetric {

@@ -16,12 +16,12 @@ type Rewrite struct {
 	// The first 12 bytes of the frame become (bytes & keep) | store.
 	keepLow, storeLow   uint64
 	keepHigh, storeHigh uint32
-	// The TTL becomes (TTL &^ clear) + add.
-	ttl struct{ clear, add uint8 }
-	_   [6]byte
+	// The TTL becomes (TTL & keep) + add.
+	ttlKeep, ttlAdd uint8
+	_               [6]byte
 }
 
-var noRewrite = Rewrite{keepLow: ^uint64(0), keepHigh: ^uint32(0)}
+var noRewrite = Rewrite{keepLow: ^uint64(0), keepHigh: ^uint32(0), ttlKeep: 0xff}
 
 // Parts of the words of a key.
 const (
@@ -43,7 +43,7 @@ func (r *Rewrite) absorb(set Set) Set {
 	case flow.WordIP:
 		// Some bits of a TTL that was lowered cannot be told this way.
 		if mask := uint8(set.Mask >> ttlShift); mask == 0xff {
-			r.ttl.clear, r.ttl.add = mask, uint8(value>>ttlShift)
+			r.ttlKeep, r.ttlAdd = 0, uint8(value>>ttlShift)
 			set.Mask &^= 0xff << ttlShift
 		}
 	}
@@ -68,14 +68,14 @@ func RewriteFrames(frames []*packet.Buffer, first *Rewrite, words []ProgramRef) 
 		r, frame := (*Rewrite)(unsafe.Add(unsafe.Pointer(first), uintptr(words[i])*8)), b.Data()
 		low, high := (*uint64)(frame), (*uint32)(unsafe.Add(frame, 8))
 		*low, *high = *low&r.keepLow|r.storeLow, *high&r.keepHigh|r.storeHigh
-		if ttl, l3 := r.ttl, b.Layers.L3; ttl.clear|ttl.add != 0 && l3 != 0 {
+		if l3 := b.Layers.L3; (r.ttlAdd != 0 || r.ttlKeep == 0) && l3 != 0 {
 			header := unsafe.Add(frame, l3)
 			if ethType := binary.LittleEndian.Uint16((*[2]byte)(unsafe.Add(header, -2))[:]); ethType == loadedIPv4 {
 				ip := (*packet.IPv4)(header)
-				ip.SetTTL(ip.TTL()&^ttl.clear + ttl.add)
+				ip.SetTTL(ip.TTL()&r.ttlKeep + r.ttlAdd)
 			} else if ethType == loadedIPv6 {
 				ip := (*packet.IPv6)(header)
-				ip.SetHopLimit(ip.HopLimit()&^ttl.clear + ttl.add)
+				ip.SetHopLimit(ip.HopLimit()&r.ttlKeep + r.ttlAdd)
 			}
 		}
 	}

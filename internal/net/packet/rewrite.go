@@ -3,6 +3,7 @@ package packet
 import (
 	"encoding/binary"
 	"hash/crc32"
+	"unsafe"
 )
 
 // The methods here rewrite a parsed frame that has an L3 header, and keep its
@@ -109,8 +110,13 @@ func (h *IPv4) SetTOS(tos uint8) {
 
 // SetTTL stores the time to live.
 func (h *IPv4) SetTTL(ttl uint8) {
-	h.Checksum().replace16(uint16(h[8]), uint16(ttl))
-	h[8] = ttl
+	// The TTL is the low byte of a word as it is loaded, so the checksum rarely wraps.
+	checksum := (*uint16)(unsafe.Pointer(&h[10]))
+	sum := uint32(*checksum) + uint32(h[8]) - uint32(ttl)
+	if sum >= 0xffff {
+		sum = (sum + 0xffff) % 0xffff
+	}
+	*checksum, h[8] = uint16(sum), ttl
 }
 
 // SetClassAndLabel stores the traffic class and the flow label.
