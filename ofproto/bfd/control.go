@@ -73,14 +73,14 @@ func (f flags) String() string {
 
 // control is a control packet: what one end says of itself.
 type control struct {
-	diagnostic Diagnostic    `journal:"1"`
-	state      State         `journal:"2"`
-	flags      flags         `journal:"3"`
-	multiplier uint8         `journal:"4"`
-	mine       uint32        `journal:"5"` // discriminators
-	yours      uint32        `journal:"6"`
-	minTx      time.Duration `journal:"7"`
-	minRx      time.Duration `journal:"8"`
+	Diagnostic Diagnostic    `journal:"1"`
+	State      State         `journal:"2"`
+	Flags      flags         `journal:"3"`
+	Multiplier uint8         `journal:"4"`
+	Mine       uint32        `journal:"5"` // discriminators
+	Yours      uint32        `journal:"6"`
+	MinTx      time.Duration `journal:"7"`
+	MinRx      time.Duration `journal:"8"`
 }
 
 const (
@@ -89,9 +89,9 @@ const (
 )
 
 func (c *control) append(b []byte) []byte {
-	b = append(b, version<<5|uint8(c.diagnostic), uint8(c.state)<<6|uint8(c.flags), c.multiplier, controlLen)
+	b = append(b, version<<5|uint8(c.Diagnostic), uint8(c.State)<<6|uint8(c.Flags), c.Multiplier, controlLen)
 	const noEcho = 0
-	for _, word := range []uint32{c.mine, c.yours, uint32(c.minTx.Microseconds()), uint32(c.minRx.Microseconds()), noEcho} {
+	for _, word := range []uint32{c.Mine, c.Yours, uint32(c.MinTx.Microseconds()), uint32(c.MinRx.Microseconds()), noEcho} {
 		b = binary.BigEndian.AppendUint32(b, word)
 	}
 	return b
@@ -104,9 +104,9 @@ func parse(b []byte) (c control, ok bool) {
 	}
 	word := func(at int) uint32 { return binary.BigEndian.Uint32(b[at:]) }
 	c = control{
-		diagnostic: Diagnostic(b[0] & 0x1f), state: State(b[1] >> 6), flags: flags(b[1] & 0x3f), multiplier: b[2],
-		mine: word(4), yours: word(8),
-		minTx: time.Duration(word(12)) * time.Microsecond, minRx: time.Duration(word(16)) * time.Microsecond,
+		Diagnostic: Diagnostic(b[0] & 0x1f), State: State(b[1] >> 6), Flags: flags(b[1] & 0x3f), Multiplier: b[2],
+		Mine: word(4), Yours: word(8),
+		MinTx: time.Duration(word(12)) * time.Microsecond, MinRx: time.Duration(word(16)) * time.Microsecond,
 	}
-	return c, c.multiplier != 0 && c.mine != 0 && c.flags&(multipoint|authenticated) == 0 && (c.yours != 0 || c.state <= Down)
+	return c, c.Multiplier != 0 && c.Mine != 0 && c.Flags&(multipoint|authenticated) == 0 && (c.Yours != 0 || c.State <= Down)
 }

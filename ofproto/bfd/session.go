@@ -97,7 +97,7 @@ type Session struct {
 // New returns a session that is down.
 func New(config Config, now time.Time) *Session {
 	s := &Session{config: config, sourcePort: 49152 + rand.N[uint16](16384), idleSince: now, urgent: true}
-	s.local = control{state: Down, mine: 1 + rand.N[uint32](1<<32-1)}
+	s.local = control{State: Down, Mine: 1 + rand.N[uint32](1<<32-1)}
 	s.forgetRemote()
 	s.advertise(now)
 	return s
@@ -113,30 +113,30 @@ func (s *Session) Configure(config Config, now time.Time) {
 	}
 }
 
-func (s *Session) forgetRemote() { s.remote = control{state: Down, minRx: time.Microsecond} }
+func (s *Session) forgetRemote() { s.remote = control{State: Down, MinRx: time.Microsecond} }
 
 // advertise brings the intervals in line with the settings and the state. While the
 // session is up, a change that could upset the far end waits for its consent.
 func (s *Session) advertise(now time.Time) {
 	c := &s.config
 	minTx, minRx := c.MinTx, c.MinRx
-	s.local.multiplier = c.Multiplier
-	if s.local.state != Up {
+	s.local.Multiplier = c.Multiplier
+	if s.local.State != Up {
 		s.minTx, s.minRx = max(minTx, slowTx), minRx
-		s.local.minTx, s.local.minRx, s.local.flags = s.minTx, s.minRx, 0
+		s.local.MinTx, s.local.MinRx, s.local.Flags = s.minTx, s.minRx, 0
 		return
 	}
 	if c.DecayMinRx > minRx && now.Sub(s.idleSince) >= max(c.DecayMinRx, minDataPause) {
 		minRx = c.DecayMinRx
 	}
-	if s.local.flags&poll == 0 && (minTx != s.local.minTx || minRx != s.local.minRx) {
-		s.local.minTx, s.local.minRx, s.local.flags, s.urgent = minTx, minRx, poll, true
+	if s.local.Flags&poll == 0 && (minTx != s.local.MinTx || minRx != s.local.MinRx) {
+		s.local.MinTx, s.local.MinRx, s.local.Flags, s.urgent = minTx, minRx, poll, true
 		s.minTx, s.minRx = min(s.minTx, minTx), max(s.minRx, minRx)
 	}
 }
 
 func (s *Session) enter(state State, why Diagnostic) {
-	s.local.state, s.local.diagnostic, s.urgent = state, why, true
+	s.local.State, s.local.Diagnostic, s.urgent = state, why, true
 }
 
 // Receive takes a frame that was sent to UDPPort on the session's interface. Call Run next.
@@ -147,20 +147,20 @@ func (s *Session) Receive(frame []byte, now time.Time) {
 		return
 	}
 	remote, ok := parse(frame[layers.L4+packet.UDPLen:])
-	if !ok || remote.yours != 0 && remote.yours != s.local.mine {
+	if !ok || remote.Yours != 0 && remote.Yours != s.local.Mine {
 		return
 	}
 	s.remote, s.lastRx = remote, now
-	if remote.flags&final != 0 && s.local.flags&poll != 0 {
-		s.local.flags, s.minTx, s.minRx = 0, s.local.minTx, s.local.minRx
+	if remote.Flags&final != 0 && s.local.Flags&poll != 0 {
+		s.local.Flags, s.minTx, s.minRx = 0, s.local.MinTx, s.local.MinRx
 	}
-	s.answer = s.answer || remote.flags&poll != 0
-	switch state := s.local.state; {
-	case state != Down && remote.state == AdminDown, state == Up && remote.state == Down:
+	s.answer = s.answer || remote.Flags&poll != 0
+	switch state := s.local.State; {
+	case state != Down && remote.State == AdminDown, state == Up && remote.State == Down:
 		s.enter(Down, neighborDown)
-	case state == Down && remote.state == Down:
-		s.enter(Init, s.local.diagnostic)
-	case state != Up && remote.state == Init, state == Init && remote.state == Up:
+	case state == Down && remote.State == Down:
+		s.enter(Init, s.local.Diagnostic)
+	case state != Up && remote.State == Init, state == Init && remote.State == Up:
 		s.enter(Up, noDiagnostic)
 		s.idleSince = now
 	}
@@ -172,26 +172,26 @@ func (c *Config) WatchesData() bool { return c.ForwardingIfRx || c.DecayMinRx > 
 // Credit notes that packets other than BFD's have arrived on the interface.
 func (s *Session) Credit(_, _ uint64, now time.Time) { s.lastData, s.idleSince = now, now }
 
-func (s *Session) txInterval() time.Duration { return max(s.minTx, s.remote.minRx) }
-func (s *Session) rxInterval() time.Duration { return max(s.minRx, s.remote.minTx) }
+func (s *Session) txInterval() time.Duration { return max(s.minTx, s.remote.MinRx) }
+func (s *Session) rxInterval() time.Duration { return max(s.minRx, s.remote.MinTx) }
 
 func (s *Session) detectAt() time.Time {
-	return s.lastRx.Add(time.Duration(s.remote.multiplier) * s.rxInterval())
+	return s.lastRx.Add(time.Duration(s.remote.Multiplier) * s.rxInterval())
 }
 
 func (s *Session) nextTx() time.Time { return s.lastTx.Add(s.txInterval() * s.jitter / 100) }
 
 // periodic reports whether the far end wants packets that it did not ask for.
 func (s *Session) periodic() bool {
-	onDemand := s.remote.flags&demand != 0 && s.local.state == Up && s.remote.state == Up && s.local.flags&poll == 0
-	return s.remote.minRx > 0 && !onDemand
+	onDemand := s.remote.Flags&demand != 0 && s.local.State == Up && s.remote.State == Up && s.local.Flags&poll == 0
+	return s.remote.MinRx > 0 && !onDemand
 }
 
 // Run advances the timers, hands send the frames that are due, and returns when
 // it must run again. MAC is the interface's address.
 func (s *Session) Run(now time.Time, mac flow.MAC, send func(frame []byte)) (next time.Time) {
-	if s.remote.mine != 0 && !now.Before(s.detectAt()) {
-		if s.local.state != Down {
+	if s.remote.Mine != 0 && !now.Before(s.detectAt()) {
+		if s.local.State != Down {
 			s.enter(Down, detectionExpired)
 		}
 		s.forgetRemote()
@@ -203,7 +203,7 @@ func (s *Session) Run(now time.Time, mac flow.MAC, send func(frame []byte)) (nex
 	}
 	if s.periodic() && (s.urgent || !now.Before(s.nextTx())) {
 		s.urgent, s.lastTx, s.jitter = false, now, 75+rand.N[time.Duration](16)
-		send(s.frame(s.local.flags, mac))
+		send(s.frame(s.local.Flags, mac))
 	}
 	if forwarding := s.verdict(now); forwarding != s.forwarding {
 		s.forwarding = forwarding
@@ -213,7 +213,7 @@ func (s *Session) Run(now time.Time, mac flow.MAC, send func(frame []byte)) (nex
 	if s.periodic() && s.nextTx().Before(next) {
 		next = s.nextTx()
 	}
-	if s.remote.mine != 0 && s.detectAt().Before(next) {
+	if s.remote.Mine != 0 && s.detectAt().Before(next) {
 		next = s.detectAt()
 	}
 	return next
@@ -226,15 +226,15 @@ func (s *Session) Farewell(mac flow.MAC) []byte {
 }
 
 func (s *Session) diagnostic() Diagnostic {
-	if s.config.PathDown && s.local.state != AdminDown {
+	if s.config.PathDown && s.local.State != AdminDown {
 		return concatenatedPathDown
 	}
-	return s.local.diagnostic
+	return s.local.Diagnostic
 }
 
 func (s *Session) frame(f flags, mac flow.MAC) []byte {
 	c := s.local
-	c.flags, c.yours, c.diagnostic = f, s.remote.mine, s.diagnostic()
+	c.Flags, c.Yours, c.Diagnostic = f, s.remote.Mine, s.diagnostic()
 	udp := make([]byte, 0, packet.UDPLen+controlLen)
 	for _, field := range []uint16{s.sourcePort, UDPPort, packet.UDPLen + controlLen, 0} {
 		udp = binary.BigEndian.AppendUint16(udp, field)
@@ -250,12 +250,12 @@ func (s *Session) verdict(now time.Time) bool {
 	if s.Override != NoOverride {
 		return s.Override == ForceForwarding
 	}
-	if d := s.remote.diagnostic; d == pathDown || d == concatenatedPathDown || d == reverseConcatenatedPathDown {
+	if d := s.remote.Diagnostic; d == pathDown || d == concatenatedPathDown || d == reverseConcatenatedPathDown {
 		return false
 	}
 	carriesData := s.config.ForwardingIfRx && now.Sub(s.lastRx) < dataTrust*s.config.MinRx &&
 		now.Sub(s.lastData) < max(time.Duration(s.config.Multiplier)*s.rxInterval(), minDataPause)
-	return s.local.state == Up || carriesData
+	return s.local.State == Up || carriesData
 }
 
 // Forwarding reports whether the interface may carry traffic, as of the last Run.
@@ -271,5 +271,5 @@ type Status struct {
 
 // Status returns the session's status.
 func (s *Session) Status() Status {
-	return Status{s.local.state, s.remote.state, s.diagnostic(), s.remote.diagnostic, s.forwarding, s.flaps}
+	return Status{s.local.State, s.remote.State, s.diagnostic(), s.remote.Diagnostic, s.forwarding, s.flaps}
 }

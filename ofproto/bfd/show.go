@@ -21,16 +21,16 @@ func (s *Session) Show(w io.Writer, now time.Time) {
 	fmt.Fprintf(w, "  Detect Time: now %+dms\n  Next TX Time: now %+dms\n  Last TX Time: now %+dms\n",
 		until(s.detectAt()), until(s.nextTx()), until(s.lastTx))
 	local := s.local
-	local.diagnostic = s.diagnostic()
+	local.Diagnostic = s.diagnostic()
 	local.show(w, "Local")
 	s.remote.show(w, "Remote")
-	fmt.Fprintf(w, "  Remote Detect Multiplier: %d\n", s.remote.multiplier)
+	fmt.Fprintf(w, "  Remote Detect Multiplier: %d\n", s.remote.Multiplier)
 }
 
 func (c *control) show(w io.Writer, end string) {
 	fmt.Fprintf(w, "\n  %[1]s Flags: %[2]v\n  %[1]s Session State: %[3]v\n  %[1]s Diagnostic: %[4]v\n  %[1]s Discriminator: %#[5]x\n"+
 		"  %[1]s Minimum TX Interval: %[6]dms\n  %[1]s Minimum RX Interval: %[7]dms\n",
-		end, c.flags, c.state, c.diagnostic, c.mine, c.minTx.Milliseconds(), c.minRx.Milliseconds())
+		end, c.Flags, c.State, c.Diagnostic, c.Mine, c.MinTx.Milliseconds(), c.MinRx.Milliseconds())
 }
 
 // Map returns the status as the column bfd_status holds it.

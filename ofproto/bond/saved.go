@@ -9,27 +9,27 @@ import (
 
 // Saved is what a bond needs in order to go on in another process.
 type Saved struct {
-	members []savedMember `journal:"1"`
-	active  int           `journal:"2"` // an index of members, or -1; so is each bucket
-	buckets [Buckets]int  `journal:"3"`
-	lacp    lacp.Status   `journal:"4"`
+	Members []savedMember `journal:"1"`
+	Active  int           `journal:"2"` // an index of members, or -1; so is each bucket
+	Buckets [Buckets]int  `journal:"3"`
+	LACP    lacp.Status   `journal:"4"`
 }
 
 type savedMember struct {
-	name    string `journal:"1"`
-	enabled bool   `journal:"2"`
-	usable  bool   `journal:"3"`
+	Name    string `journal:"1"`
+	Enabled bool   `journal:"2"`
+	Usable  bool   `journal:"3"`
 }
 
 // Save returns which members are in use, and for what.
 func (b *Bond) Save() Saved {
-	saved := Saved{active: slices.Index(b.members, b.active), lacp: b.lacp}
+	saved := Saved{Active: slices.Index(b.members, b.active), LACP: b.lacp}
 	for _, m := range b.members {
 		// A delay that is running starts again.
-		saved.members = append(saved.members, savedMember{m.Name, m.Enabled, m.wasUsable == m.changeAt.IsZero()})
+		saved.Members = append(saved.Members, savedMember{m.Name, m.Enabled, m.wasUsable == m.changeAt.IsZero()})
 	}
 	for i := range b.buckets {
-		saved.buckets[i] = slices.Index(b.members, b.buckets[i].Member)
+		saved.Buckets[i] = slices.Index(b.members, b.buckets[i].Member)
 	}
 	return saved
 }
@@ -40,16 +40,16 @@ func (b *Bond) Restore(saved Saved) {
 		if index < 0 {
 			return nil
 		}
-		return b.Member(saved.members[index].name)
+		return b.Member(saved.Members[index].Name)
 	}
-	for i, s := range saved.members {
+	for i, s := range saved.Members {
 		if m := member(i); m != nil {
-			m.Enabled, m.wasUsable, m.changeAt = s.enabled, s.usable, time.Time{}
+			m.Enabled, m.wasUsable, m.changeAt = s.Enabled, s.Usable, time.Time{}
 		}
 	}
-	for i, index := range saved.buckets {
+	for i, index := range saved.Buckets {
 		b.buckets[i].Member = member(index)
 	}
-	b.active, b.lacp, b.announce = member(saved.active), saved.lacp, false
+	b.active, b.lacp, b.announce = member(saved.Active), saved.LACP, false
 	b.reassign()
 }

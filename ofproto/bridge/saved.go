@@ -12,41 +12,41 @@ import (
 
 // named is something saved about a port, a bond or a controller.
 type named[T any] struct {
-	name  string `journal:"1"`
-	value T      `journal:"2"`
+	Name  string `journal:"1"`
+	Value T      `journal:"2"`
 }
 
 func sortedByName[T any](list []named[T]) []named[T] {
-	slices.SortFunc(list, func(a, b named[T]) int { return cmp.Compare(a.name, b.name) })
+	slices.SortFunc(list, func(a, b named[T]) int { return cmp.Compare(a.Name, b.Name) })
 	return list
 }
 
 // savedSettings is what controllers have asked of a bridge, beside its flows.
 type savedSettings struct {
-	fragments     openflow.FragMode            `journal:"1"`
-	tlv           *flow.TLVMap                 `journal:"2"`
-	tables        []savedTable                 `journal:"3"`
-	ports         []named[openflow.PortConfig] `journal:"4"`
-	roles         []named[openflow.Role]       `journal:"5"`
-	generation    uint64                       `journal:"6"`
-	hasGeneration bool                         `journal:"7"`
-	failedOpen    bool                         `journal:"8"`
+	Fragments     openflow.FragMode            `journal:"1"`
+	TLV           *flow.TLVMap                 `journal:"2"`
+	Tables        []savedTable                 `journal:"3"`
+	Ports         []named[openflow.PortConfig] `journal:"4"`
+	Roles         []named[openflow.Role]       `journal:"5"`
+	Generation    uint64                       `journal:"6"`
+	HasGeneration bool                         `journal:"7"`
+	FailedOpen    bool                         `journal:"8"`
 }
 
 type savedTable struct {
-	id       uint8              `journal:"1"`
-	miss     openflow.TableMiss `journal:"2"`
-	settings tableSettings      `journal:"3"`
+	ID       uint8              `journal:"1"`
+	Miss     openflow.TableMiss `journal:"2"`
+	Settings tableSettings      `journal:"3"`
 }
 
 func (b *Bridge) saveSettings() savedSettings {
 	control := b.Observer.Control()
 	saved := savedSettings{
-		fragments: b.Pipeline.Fragments, tlv: b.Pipeline.TLV, generation: control.Generation, hasGeneration: control.HasGeneration, failedOpen: control.FailedOpen,
+		Fragments: b.Pipeline.Fragments, TLV: b.Pipeline.TLV, Generation: control.Generation, HasGeneration: control.HasGeneration, FailedOpen: control.FailedOpen,
 	}
 	for id, settings := range &b.settings {
 		if miss := b.Tables.Tables[id].Miss; miss != openflow.MissDefault || settings != (tableSettings{}) {
-			saved.tables = append(saved.tables, savedTable{uint8(id), miss, settings})
+			saved.Tables = append(saved.Tables, savedTable{uint8(id), miss, settings})
 		}
 	}
 	for _, p := range b.Ports {
@@ -55,13 +55,13 @@ func (b *Bridge) saveSettings() savedSettings {
 			settings |= openflow.PortDown
 		}
 		if settings != 0 {
-			saved.ports = append(saved.ports, named[openflow.PortConfig]{p.Config.Name, settings})
+			saved.Ports = append(saved.Ports, named[openflow.PortConfig]{p.Config.Name, settings})
 		}
 	}
 	for target, role := range control.Roles {
-		saved.roles = append(saved.roles, named[openflow.Role]{target, role})
+		saved.Roles = append(saved.Roles, named[openflow.Role]{target, role})
 	}
-	saved.ports, saved.roles = sortedByName(saved.ports), sortedByName(saved.roles)
+	saved.Ports, saved.Roles = sortedByName(saved.Ports), sortedByName(saved.Roles)
 	return saved
 }
 
@@ -74,21 +74,21 @@ func (b *Bridge) portsByName() map[string]*Port {
 }
 
 func (b *Bridge) restoreSettings(saved savedSettings) {
-	b.Pipeline.Fragments, b.Pipeline.TLV = saved.fragments, saved.tlv
-	for _, t := range saved.tables {
-		b.Tables.Tables[t.id].Miss, b.settings[t.id] = t.miss, t.settings
+	b.Pipeline.Fragments, b.Pipeline.TLV = saved.Fragments, saved.TLV
+	for _, t := range saved.Tables {
+		b.Tables.Tables[t.ID].Miss, b.settings[t.ID] = t.Miss, t.Settings
 	}
 	ports := b.portsByName()
-	for _, s := range saved.ports {
-		if p := ports[s.name]; p != nil {
-			p.restoreSettings(s.value)
+	for _, s := range saved.Ports {
+		if p := ports[s.Name]; p != nil {
+			p.restoreSettings(s.Value)
 			b.changeLink(p)
 			b.refreshPort(p)
 		}
 	}
-	control := Control{map[string]openflow.Role{}, saved.generation, saved.hasGeneration, saved.failedOpen}
-	for _, s := range saved.roles {
-		control.Roles[s.name] = s.value
+	control := Control{map[string]openflow.Role{}, saved.Generation, saved.HasGeneration, saved.FailedOpen}
+	for _, s := range saved.Roles {
+		control.Roles[s.Name] = s.Value
 	}
 	b.Observer.RestoreControl(control)
 }
@@ -103,9 +103,9 @@ func (p *Port) restoreSettings(saved openflow.PortConfig) {
 }
 
 type savedUnderlay struct {
-	routes    []route.Entry         `journal:"1"`
-	neighbors []route.SavedNeighbor `journal:"2"`
-	secret    [12]byte              `journal:"3"`
+	Routes    []route.Entry         `journal:"1"`
+	Neighbors []route.SavedNeighbor `journal:"2"`
+	Secret    [12]byte              `journal:"3"`
 }
 
 func (s *Switch) saveUnderlay() savedUnderlay {
@@ -113,11 +113,11 @@ func (s *Switch) saveUnderlay() savedUnderlay {
 }
 
 func (s *Switch) restoreUnderlay(saved savedUnderlay) {
-	for _, e := range saved.routes {
+	for _, e := range saved.Routes {
 		s.Pipeline.Routes.Add(e)
 	}
-	s.Pipeline.Neighbors.Restore(saved.neighbors)
-	*s.Pipeline.Secret() = saved.secret
+	s.Pipeline.Neighbors.Restore(saved.Neighbors)
+	*s.Pipeline.Secret() = saved.Secret
 	s.ReviewTunnels()
 }
 

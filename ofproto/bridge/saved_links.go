@@ -18,24 +18,24 @@ import (
 // notices if that has forgotten what the last one told it, so each change is also
 // journalled by itself, at once. It amends the section before it.
 type savedLinks struct {
-	sessions []named[bfd.Saved]     `journal:"1"`
-	groups   []named[lacp.Saved]    `journal:"2"`
-	bonds    []named[bond.Saved]    `journal:"3"`
-	trees    []named[savedTreePort] `journal:"4"`
+	Sessions []named[bfd.Saved]     `journal:"1"`
+	Groups   []named[lacp.Saved]    `journal:"2"`
+	Bonds    []named[bond.Saved]    `journal:"3"`
+	Trees    []named[savedTreePort] `journal:"4"`
 }
 
 type savedTreePort struct {
-	port    stp.SavedPort `journal:"1"`
-	flushes uint64        `journal:"2"`
+	Port    stp.SavedPort `journal:"1"`
+	Flushes uint64        `journal:"2"`
 }
 
 func (saved *savedLinks) add(p *Port) {
 	state := p.Bridge.Switch.Links.SavedPort(p.serial)
 	if p.Config.BFD != nil {
-		saved.sessions = append(saved.sessions, named[bfd.Saved]{p.Config.Name, state.BFD})
+		saved.Sessions = append(saved.Sessions, named[bfd.Saved]{p.Config.Name, state.BFD})
 	}
 	if p.treePort != nil {
-		saved.trees = append(saved.trees, named[savedTreePort]{p.Config.Name, savedTreePort{state.Tree, p.flushes}})
+		saved.Trees = append(saved.Trees, named[savedTreePort]{p.Config.Name, savedTreePort{state.Tree, p.flushes}})
 	}
 }
 
@@ -47,34 +47,34 @@ func (b *Bridge) saveLinks() (saved savedLinks) {
 	}
 	for name, a := range b.Aggregates {
 		if a.Config.LACP != nil {
-			saved.groups = append(saved.groups, named[lacp.Saved]{name, b.Switch.Links.SavedAggregate(name)})
+			saved.Groups = append(saved.Groups, named[lacp.Saved]{name, b.Switch.Links.SavedAggregate(name)})
 		}
 		if a.Bond != nil {
-			saved.bonds = append(saved.bonds, named[bond.Saved]{name, a.Bond.Save()})
+			saved.Bonds = append(saved.Bonds, named[bond.Saved]{name, a.Bond.Save()})
 		}
 	}
-	return savedLinks{sortedByName(saved.sessions), sortedByName(saved.groups), sortedByName(saved.bonds), sortedByName(saved.trees)}
+	return savedLinks{sortedByName(saved.Sessions), sortedByName(saved.Groups), sortedByName(saved.Bonds), sortedByName(saved.Trees)}
 }
 
 func (b *Bridge) restoreLinks(saved savedLinks) {
 	links, ports := b.Switch.Links, b.portsByName()
-	for _, s := range saved.sessions {
-		if p := ports[s.name]; p != nil {
-			links.InheritPort(p.serial, link.SavedPort{BFD: s.value})
+	for _, s := range saved.Sessions {
+		if p := ports[s.Name]; p != nil {
+			links.InheritPort(p.serial, link.SavedPort{BFD: s.Value})
 		}
 	}
-	for _, s := range saved.trees {
-		if p := ports[s.name]; p != nil {
-			links.InheritPort(p.serial, link.SavedPort{BFD: links.SavedPort(p.serial).BFD, Tree: s.value.port})
-			p.flushes = s.value.flushes
+	for _, s := range saved.Trees {
+		if p := ports[s.Name]; p != nil {
+			links.InheritPort(p.serial, link.SavedPort{BFD: links.SavedPort(p.serial).BFD, Tree: s.Value.Port})
+			p.flushes = s.Value.Flushes
 		}
 	}
-	for _, s := range saved.groups {
-		links.InheritAggregate(s.name, s.value)
+	for _, s := range saved.Groups {
+		links.InheritAggregate(s.Name, s.Value)
 	}
-	for _, s := range saved.bonds {
-		if a := b.Aggregates[s.name]; a != nil && a.Bond != nil {
-			a.Bond.Restore(s.value)
+	for _, s := range saved.Bonds {
+		if a := b.Aggregates[s.Name]; a != nil && a.Bond != nil {
+			a.Bond.Restore(s.Value)
 		}
 	}
 }
@@ -88,7 +88,7 @@ func (b *Bridge) recordLink(p *Port) {
 func (b *Bridge) recordPartners(a *Aggregate) {
 	if saved := b.Switch.Links.SavedAggregate(a.Config.Name); !reflect.DeepEqual(saved, a.recordedPartners) {
 		a.recordedPartners = saved
-		b.recordAmendment(savedLinks{groups: []named[lacp.Saved]{{a.Config.Name, saved}}})
+		b.recordAmendment(savedLinks{Groups: []named[lacp.Saved]{{a.Config.Name, saved}}})
 	}
 }
 
@@ -111,16 +111,16 @@ func amendLinks(section []byte, amendments [][]byte) ([]byte, error) {
 		if err != nil {
 			return nil, err
 		}
-		all.sessions, all.groups = append(all.sessions, links.sessions...), append(all.groups, links.groups...)
-		all.bonds, all.trees = append(all.bonds, links.bonds...), append(all.trees, links.trees...)
+		all.Sessions, all.Groups = append(all.Sessions, links.Sessions...), append(all.Groups, links.Groups...)
+		all.Bonds, all.Trees = append(all.Bonds, links.Bonds...), append(all.Trees, links.Trees...)
 	}
-	return restart.Encode(savedLinks{lastOfEachName(all.sessions), lastOfEachName(all.groups), all.bonds, lastOfEachName(all.trees)}), nil
+	return restart.Encode(savedLinks{lastOfEachName(all.Sessions), lastOfEachName(all.Groups), all.Bonds, lastOfEachName(all.Trees)}), nil
 }
 
 func lastOfEachName[T any](list []named[T]) []named[T] {
 	last := map[string]named[T]{}
 	for _, item := range list {
-		last[item.name] = item
+		last[item.Name] = item
 	}
 	return sortedByName(slices.Collect(maps.Values(last)))
 }

@@ -20,12 +20,12 @@ const (
 
 // tableSettings are what controllers have asked of a table. The database's are in Config.
 type tableSettings struct {
-	name  string `journal:"1"`
-	evict bool   `journal:"2"`
+	Name  string `journal:"1"`
+	Evict bool   `journal:"2"`
 
-	vacancyDown uint8                `journal:"3"`
-	vacancyUp   uint8                `journal:"4"`
-	awaited     openflow.TableReason `journal:"5"` // the next vacancy event; zero if they are off
+	VacancyDown uint8                `journal:"3"`
+	VacancyUp   uint8                `journal:"4"`
+	Awaited     openflow.TableReason `journal:"5"` // the next vacancy event; zero if they are off
 }
 
 // configureTables applies the settings that differ from old.
@@ -46,7 +46,7 @@ func (b *Bridge) configureTables(old map[uint8]TableConfig) (err error) {
 
 func (b *Bridge) configureTable(id uint8) (err error) {
 	wanted := b.Config.Tables[id]
-	config := table.Config{Limit: table.NoLimit, Evict: wanted.Evict || b.settings[id].evict}
+	config := table.Config{Limit: table.NoLimit, Evict: wanted.Evict || b.settings[id].Evict}
 	if wanted.Limited {
 		config.Limit = wanted.FlowLimit
 	}
@@ -83,17 +83,17 @@ func (b *Bridge) TableMod(m *openflow.TableMod) error {
 			b.Pipeline.TableChanged(t.ID)
 		}
 		if m.Eviction != openflow.Unchanged {
-			settings.evict = m.Eviction == openflow.On
+			settings.Evict = m.Eviction == openflow.On
 			_ = b.configureTable(t.ID) // Configure has reported what is wrong with the database's part
 		}
 		switch m.Vacancy {
 		case openflow.On:
-			settings.vacancyDown, settings.vacancyUp, settings.awaited = m.VacancyDown, m.VacancyUp, openflow.TableVacancyDown
+			settings.VacancyDown, settings.VacancyUp, settings.Awaited = m.VacancyDown, m.VacancyUp, openflow.TableVacancyDown
 			if vacancy(t) < m.VacancyUp {
-				settings.awaited = openflow.TableVacancyUp
+				settings.Awaited = openflow.TableVacancyUp
 			}
 		case openflow.Off:
-			settings.awaited = 0
+			settings.Awaited = 0
 		case openflow.Unchanged:
 		}
 	}
@@ -113,12 +113,12 @@ func vacancy(t *table.Table) uint8 {
 
 func (b *Bridge) checkVacancy(id uint8) {
 	settings := &b.settings[id]
-	reason := settings.awaited
+	reason := settings.Awaited
 	switch t := &b.Tables.Tables[id]; {
-	case reason == openflow.TableVacancyDown && vacancy(t) < settings.vacancyDown:
-		settings.awaited = openflow.TableVacancyUp
-	case reason == openflow.TableVacancyUp && vacancy(t) > settings.vacancyUp:
-		settings.awaited = openflow.TableVacancyDown
+	case reason == openflow.TableVacancyDown && vacancy(t) < settings.VacancyDown:
+		settings.Awaited = openflow.TableVacancyUp
+	case reason == openflow.TableVacancyUp && vacancy(t) > settings.VacancyUp:
+		settings.Awaited = openflow.TableVacancyDown
 	default:
 		return
 	}
@@ -128,8 +128,8 @@ func (b *Bridge) checkVacancy(id uint8) {
 func (b *Bridge) describeTable(id uint8) openflow.TableDesc {
 	settings := &b.settings[id]
 	return openflow.TableDesc{
-		Table: id, Eviction: settings.evict, EvictionFlags: evictionFlags, VacancyEvents: settings.awaited != 0,
-		VacancyDown: settings.vacancyDown, VacancyUp: settings.vacancyUp, Vacancy: vacancy(&b.Tables.Tables[id]),
+		Table: id, Eviction: settings.Evict, EvictionFlags: evictionFlags, VacancyEvents: settings.Awaited != 0,
+		VacancyDown: settings.VacancyDown, VacancyUp: settings.VacancyUp, Vacancy: vacancy(&b.Tables.Tables[id]),
 	}
 }
 
@@ -144,7 +144,7 @@ func (b *Bridge) DescribeTables() *openflow.TableDescReply {
 func (b *Bridge) tableInfo(id uint8) openflow.TableInfo {
 	t := &b.Tables.Tables[id]
 	info := openflow.TableInfo{
-		Table: id, Name: cmp.Or(b.Config.Tables[id].Name, b.settings[id].name), MaxEntries: advertisedEntries,
+		Table: id, Name: cmp.Or(b.Config.Tables[id].Name, b.settings[id].Name), MaxEntries: advertisedEntries,
 		Miss: t.Miss, Active: uint32(t.Len()), Lookups: t.Lookups, Matches: t.Matches,
 	}
 	if t.Limit != table.NoLimit {
@@ -175,7 +175,7 @@ func (b *Bridge) RenameTables(changes []openflow.TableFeaturesChange) error {
 	}
 	for _, change := range changes {
 		if change.Command != openflow.FeaturesEnable && b.Config.Tables[change.Table].Name == "" {
-			b.settings[change.Table].name = change.Name
+			b.settings[change.Table].Name = change.Name
 		}
 	}
 	return nil

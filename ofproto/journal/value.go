@@ -8,7 +8,6 @@ import (
 	"reflect"
 	"strconv"
 	"sync"
-	"unsafe"
 )
 
 // A value is a number, or a length and that many bytes. A struct's bytes are its members
@@ -195,14 +194,6 @@ type member struct {
 	index int
 }
 
-// in returns the member of a struct, for any use even if it is not exported.
-func (m *member) in(v reflect.Value) reflect.Value {
-	if v = v.Field(m.index); !v.CanSet() {
-		return reflect.NewAt(v.Type(), unsafe.Pointer(v.UnsafeAddr())).Elem()
-	}
-	return v
-}
-
 func structForm(t reflect.Type) *form {
 	var members []*member
 	var numbered [256]*member
@@ -212,8 +203,8 @@ func structForm(t reflect.Type) *form {
 			continue
 		}
 		number, err := strconv.ParseUint(tag, 10, 8)
-		if err != nil || numbered[number] != nil {
-			panic(fmt.Sprintf(`journal: %v.%s needs a tag journal:"N" with a number that the struct has never used`, t, field.Name))
+		if err != nil || numbered[number] != nil || !field.IsExported() {
+			panic(fmt.Sprintf(`journal: %v.%s must be exported, and needs a tag journal:"N" with a number that the struct has never used`, t, field.Name))
 		}
 		f := formOf(field.Type)
 		numbered[number] = &member{f, memberKey(number, f.long), field.Index[0]}
@@ -221,7 +212,7 @@ func structForm(t reflect.Type) *form {
 	}
 	return &form{true, func(e *Encoder, v reflect.Value) {
 		for _, m := range members {
-			if value := m.in(v); !value.IsZero() {
+			if value := v.Field(m.index); !value.IsZero() {
 				e.Uint(m.key)
 				m.put(e, value)
 			}
@@ -231,7 +222,7 @@ func structForm(t reflect.Type) *form {
 			key := d.Uint()
 			switch m := numbered[uint8(key>>1)]; {
 			case m != nil && m.key == key:
-				m.get(d, m.in(v))
+				m.get(d, v.Field(m.index))
 			case m != nil:
 				d.Fail(fmt.Errorf("%w: a member of %v", errUnknown, t))
 			case key&1 != 0:

@@ -10,18 +10,18 @@ import (
 )
 
 type tree struct {
-	name     string     `journal:"1"`
-	weight   int16      `journal:"2"`
-	flags    [2]bool    `journal:"3"`
-	address  netip.Addr `journal:"4"`
-	optional *uint8     `journal:"5"`
-	children []any      `journal:"6"`
-	data     []byte     `journal:"7"`
+	Name     string     `journal:"1"`
+	Weight   int16      `journal:"2"`
+	Flags    [2]bool    `journal:"3"`
+	Address  netip.Addr `journal:"4"`
+	Optional *uint8     `journal:"5"`
+	Children []any      `journal:"6"`
+	Data     []byte     `journal:"7"`
 }
 
 func init() { Register(map[uint64]any{1000: &tree{}}) }
 
-var sampleTree = &tree{"a", -3, [2]bool{false, true}, netip.MustParseAddr("::1"), new(uint8(0)), []any{&tree{name: "b"}}, bytes.Repeat([]byte{200}, 300)}
+var sampleTree = &tree{"a", -3, [2]bool{false, true}, netip.MustParseAddr("::1"), new(uint8(0)), []any{&tree{Name: "b"}}, bytes.Repeat([]byte{200}, 300)}
 
 func TestValuesComeBackThoughTheirTypeChanged(t *testing.T) {
 	encoded, same := Marshal(sampleTree), new(tree)

@@ -12,14 +12,14 @@ const maxSaved = 1 << 17
 
 // Saved is what a switch has learnt.
 type Saved struct {
-	stations  []savedItem[Station] `journal:"1"`
-	listeners []savedItem[Group]   `journal:"2"`
+	Stations  []savedItem[Station] `journal:"1"`
+	Listeners []savedItem[Group]   `journal:"2"`
 }
 
 type savedItem[T any] struct {
-	value T      `journal:"1"`
-	port  string `journal:"2"`
-	seen  int64  `journal:"3"` // in Unix seconds; zero for a static entry
+	Value T      `journal:"1"`
+	Port  string `journal:"2"`
+	Seen  int64  `journal:"3"` // in Unix seconds; zero for a static entry
 }
 
 // Save lists the stations and the listeners, from the stalest on.
@@ -29,34 +29,34 @@ func (s *Switch) Save() (saved Saved) {
 		macs.learnt = nil
 	}
 	for _, e := range macs.Entries() {
-		saved.stations = append(saved.stations, savedItem[Station]{e.Station, e.Port.Name, max(0, e.Seen.Unix())})
+		saved.Stations = append(saved.Stations, savedItem[Station]{e.Station, e.Port.Name, max(0, e.Seen.Unix())})
 	}
 	if len(s.Groups.listeners) > maxSaved {
 		return saved
 	}
 	for group, ports := range s.Groups.listeners {
 		for port, it := range ports {
-			saved.listeners = append(saved.listeners, savedItem[Group]{group, port.Name, it.seen.Unix()})
+			saved.Listeners = append(saved.Listeners, savedItem[Group]{group, port.Name, it.seen.Unix()})
 		}
 	}
-	slices.SortFunc(saved.listeners, func(a, b savedItem[Group]) int {
-		return cmp.Or(cmp.Compare(a.seen, b.seen), a.value.Addr.Compare(b.value.Addr), cmp.Compare(a.value.VLAN, b.value.VLAN), cmp.Compare(a.port, b.port))
+	slices.SortFunc(saved.Listeners, func(a, b savedItem[Group]) int {
+		return cmp.Or(cmp.Compare(a.Seen, b.Seen), a.Value.Addr.Compare(b.Value.Addr), cmp.Compare(a.Value.VLAN, b.Value.VLAN), cmp.Compare(a.Port, b.Port))
 	})
 	return saved
 }
 
 // Restore learns what was saved, for the ports that still exist.
 func (s *Switch) Restore(saved Saved) {
-	for _, it := range saved.stations {
-		if port := s.Named(it.port); port != nil && it.seen == 0 {
-			s.MACs.AddStatic(it.value, port)
+	for _, it := range saved.Stations {
+		if port := s.Named(it.Port); port != nil && it.Seen == 0 {
+			s.MACs.AddStatic(it.Value, port)
 		} else if port != nil {
-			s.MACs.Learn(it.value, port, time.Unix(it.seen, 0))
+			s.MACs.Learn(it.Value, port, time.Unix(it.Seen, 0))
 		}
 	}
-	for _, it := range saved.listeners {
-		if port := s.Named(it.port); port != nil && s.Snoop {
-			s.Groups.join(it.value, port, time.Unix(it.seen, 0))
+	for _, it := range saved.Listeners {
+		if port := s.Named(it.Port); port != nil && s.Snoop {
+			s.Groups.join(it.Value, port, time.Unix(it.Seen, 0))
 		}
 	}
 }

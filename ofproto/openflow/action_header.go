@@ -10,7 +10,7 @@ type SetVLANVID struct {
 	VID          uint16 `journal:"1"`
 	PushIfNeeded bool   `journal:"2"` // else an untagged packet is left alone
 
-	tagged bool `journal:"3"` // the flow's packets have a tag
+	Tagged bool `journal:"3"` // the flow's packets have a tag
 }
 
 // SetVLANPCP sets the priority of the outer tag.
@@ -18,7 +18,7 @@ type SetVLANPCP struct {
 	PCP          uint8 `journal:"1"`
 	PushIfNeeded bool  `journal:"2"` // else an untagged packet is left alone
 
-	tagged bool `journal:"3"`
+	Tagged bool `journal:"3"`
 }
 
 var (
@@ -85,25 +85,25 @@ func encodeTCI(e *encoder, tci uint16, tagged bool) {
 }
 
 func (a *SetVLANVID) encode(e *encoder) {
-	encodeTagPart(e, opSetVLANVID, flow.FieldVLANVID, uint64(a.VID), a.PushIfNeeded, a.tagged)
+	encodeTagPart(e, opSetVLANVID, flow.FieldVLANVID, uint64(a.VID), a.PushIfNeeded, a.Tagged)
 }
 
 func (a *SetVLANVID) format(p *printer) { p.f("%s_vlan_vid:%d", vlanVerb(a.PushIfNeeded), a.VID) }
 
 func (a *SetVLANVID) check(c *checker) {
 	c.require(a.VID <= vidBits, ErrBadArgument)
-	a.tagged = checkTagPart(c, a.PushIfNeeded)
+	a.Tagged = checkTagPart(c, a.PushIfNeeded)
 }
 
 func (a *SetVLANPCP) encode(e *encoder) {
-	encodeTagPart(e, opSetVLANPCP, flow.FieldVLANPCP, uint64(a.PCP), a.PushIfNeeded, a.tagged)
+	encodeTagPart(e, opSetVLANPCP, flow.FieldVLANPCP, uint64(a.PCP), a.PushIfNeeded, a.Tagged)
 }
 
 func (a *SetVLANPCP) format(p *printer) { p.f("%s_vlan_pcp:%d", vlanVerb(a.PushIfNeeded), a.PCP) }
 
 func (a *SetVLANPCP) check(c *checker) {
 	c.require(a.PCP <= 7, ErrBadArgument)
-	a.tagged = checkTagPart(c, a.PushIfNeeded)
+	a.Tagged = checkTagPart(c, a.PushIfNeeded)
 }
 
 // PushVLAN adds an outer tag.
@@ -113,7 +113,7 @@ type PushVLAN struct {
 
 // PopVLAN removes the outer tag, if there is one.
 type PopVLAN struct {
-	strip bool `journal:"1"` // it arrived under its name of 1.0
+	Strip bool `journal:"1"` // it arrived under its name of 1.0
 }
 
 var (
@@ -124,7 +124,7 @@ var (
 func init() {
 	opPushVLAN.define(func(_ *decoder, n uint64) Action { return &PushVLAN{uint16(n)} })
 	defineWord("push_vlan", func(p *parser, arg string) Action { return &PushVLAN{p.u16(arg)} })
-	scalar{v10: opPopVLAN.v10}.defineBare("strip_vlan", &PopVLAN{strip: true})
+	scalar{v10: opPopVLAN.v10}.defineBare("strip_vlan", &PopVLAN{Strip: true})
 	scalar{v11: opPopVLAN.v11}.defineBare("pop_vlan", &PopVLAN{})
 }
 
@@ -142,7 +142,7 @@ func (a *PushVLAN) check(c *checker) {
 func (*PopVLAN) encode(e *encoder) { opPopVLAN.encode(e, 0) }
 
 func (a *PopVLAN) format(p *printer) {
-	if a.strip {
+	if a.Strip {
 		p.s("strip_vlan")
 	} else {
 		p.s("pop_vlan")
@@ -208,7 +208,7 @@ func (*DecMPLSTTL) check(c *checker)  { c.expects(flow.NeedsMPLS) }
 type DecTTL struct {
 	ControllerIDs []uint16 `journal:"1"`
 
-	listed bool `journal:"2"` // the ids were given, even if they are just 0
+	Listed bool `journal:"2"` // the ids were given, even if they are just 0
 }
 
 var opDecTTL, opDecTTLIDs = scalar{nx(18), of11(24), 0}, nx(21)
@@ -217,7 +217,7 @@ func init() {
 	plain := &DecTTL{ControllerIDs: []uint16{0}}
 	opDecTTL.define(func(*decoder, uint64) Action { return plain })
 	defineAction(opDecTTLIDs, atLeast(16), func(d *decoder) Action {
-		a, n := &DecTTL{listed: true}, d.u16()
+		a, n := &DecTTL{Listed: true}, d.u16()
 		d.zero(4, ErrMustBeZero)
 		for ; n > 0 && d.err == nil; n-- {
 			a.ControllerIDs = append(a.ControllerIDs, d.u16())
@@ -228,7 +228,7 @@ func init() {
 		if arg == "" {
 			return plain
 		}
-		a := &DecTTL{listed: true}
+		a := &DecTTL{Listed: true}
 		for id := range p.pairs(arg) {
 			a.ControllerIDs = append(a.ControllerIDs, p.u16(id))
 		}
@@ -237,7 +237,7 @@ func init() {
 }
 
 func (a *DecTTL) plain() bool {
-	return !a.listed && len(a.ControllerIDs) == 1 && a.ControllerIDs[0] == 0
+	return !a.Listed && len(a.ControllerIDs) == 1 && a.ControllerIDs[0] == 0
 }
 
 func (a *DecTTL) encode(e *encoder) {

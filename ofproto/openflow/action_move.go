@@ -11,7 +11,7 @@ type Move struct {
 	Src flow.Subfield `journal:"1"`
 	Dst flow.Subfield `journal:"2"`
 
-	onf bool `journal:"3"` // it arrived as the ONF's extension to 1.3
+	ONF bool `journal:"3"` // it arrived as the ONF's extension to 1.3
 }
 
 var opMove, opCopyField, opCopyFieldONF = nx(6), ofSince(V15, 28), opcode{vendor: vendorONF, kind: 3200}
@@ -25,7 +25,7 @@ func init() {
 			a := &Move{
 				Src: flow.Subfield{Field: d.operandField(), Offset: from, Bits: bits},
 				Dst: flow.Subfield{Field: d.operandField(), Offset: to, Bits: bits},
-				onf: code == opCopyFieldONF,
+				ONF: code == opCopyFieldONF,
 			}
 			d.zero(len(d.b), ErrMustBeZero)
 			return a
@@ -43,14 +43,14 @@ func init() {
 }
 
 func (a *Move) encode(e *encoder) {
-	if a.onf {
+	if a.ONF {
 		e.remember(1)
 	}
 	code, version, before, after := opMove, nxm, 0, 0
 	switch {
 	case e.version >= V15:
 		code, version, after = opCopyField, e.version, 2
-	case e.version >= V13 && a.onf:
+	case e.version >= V13 && a.ONF:
 		code, version, before, after = opCopyFieldONF, e.version, 2, 2
 	}
 	start := e.open(code)

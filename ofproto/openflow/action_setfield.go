@@ -16,9 +16,9 @@ type SetField struct {
 	Value []byte       `journal:"2"`
 	Mask  []byte       `journal:"3"` // nil for the whole field
 
-	form      setForm      `journal:"4"`
-	portField flow.FieldID `journal:"5"` // for mod_tp_*, the field of the flow's protocol, if it has one
-	tagged    bool         `journal:"6"` // for vlan_tci, the flow's packets have a tag
+	Form      setForm      `journal:"4"`
+	PortField flow.FieldID `journal:"5"` // for mod_tp_*, the field of the flow's protocol, if it has one
+	Tagged    bool         `journal:"6"` // for vlan_tci, the flow's packets have a tag
 }
 
 // setForm is the action as which a SetField arrived.
@@ -70,7 +70,7 @@ func init() {
 			if n>>(8*s.size) != 0 {
 				form++ // set_tunnel64
 			}
-			return &SetField{Field: s.field, Value: bigEndian(n, s.field.Size(nil)), form: form}
+			return &SetField{Field: s.field, Value: bigEndian(n, s.field.Size(nil)), Form: form}
 		}
 		s.define(func(d *decoder, n uint64) Action {
 			d.contextual = d.contextual || s.field.Field().Needs == flow.NeedsPorts
@@ -105,7 +105,7 @@ func init() {
 func Load(dst flow.Subfield, tlv *flow.TLVMap, value []byte) *SetField {
 	size := dst.Field.Size(tlv)
 	both := make([]byte, 2*size)
-	a := &SetField{Field: dst.Field, Value: both[:size], Mask: both[size:], form: formLoad}
+	a := &SetField{Field: dst.Field, Value: both[:size], Mask: both[size:], Form: formLoad}
 	flow.CopyBits(a.Value, int(dst.Offset), value, 0, int(dst.Bits))
 	flow.CopyBits(a.Mask, int(dst.Offset), ones, 0, int(dst.Bits))
 	return a.dropFullMask()
@@ -139,15 +139,15 @@ func parseSetField(p *parser, arg string) Action {
 }
 
 func (a *SetField) encode(e *encoder) {
-	e.remember(uint8(a.form), bit(a.tagged, uint8(1)))
+	e.remember(uint8(a.Form), bit(a.Tagged, uint8(1)))
 	switch {
-	case a.form >= formSetter:
+	case a.Form >= formSetter:
 		a.encodeSetter(e)
 	case e.version >= V15 && a.Field == flow.FieldVLANVID && a.Mask != nil:
 		e.setField(flow.FieldVLANTCI, a.Value, a.Mask) // peers want the bit for "present" in any vlan_vid
-	case e.version >= V15 || e.version >= V12 && a.form == formSetField && a.Mask == nil:
+	case e.version >= V15 || e.version >= V12 && a.Form == formSetField && a.Mask == nil:
 		e.setField(a.Field, a.Value, a.Mask)
-	case a.form == formLoad || a.Mask != nil || !a.encodeAsSetter(e):
+	case a.Form == formLoad || a.Mask != nil || !a.encodeAsSetter(e):
 		a.encodeLoads(e)
 	}
 }
@@ -159,12 +159,12 @@ func (e *encoder) setField(id flow.FieldID, value, mask []byte) {
 }
 
 func (a *SetField) encodeSetter(e *encoder) {
-	s, id, value := &setters[a.form-formSetter], a.Field, a.Value
+	s, id, value := &setters[a.Form-formSetter], a.Field, a.Value
 	switch id {
 	case flow.FieldIPTOS:
 		id, value = flow.FieldIPDSCP, []byte{value[0] >> 2}
 	case flow.FieldL4Src, flow.FieldL4Dst:
-		id = a.portField
+		id = a.PortField
 	}
 	switch {
 	case e.version >= V12 && !s.kept && id != flow.NoField:
@@ -181,7 +181,7 @@ func (a *SetField) encodeAsSetter(e *encoder) bool {
 	id, n := a.Field, number(a.Value)
 	switch id {
 	case flow.FieldVLANTCI:
-		encodeTCI(e, uint16(n), a.tagged)
+		encodeTCI(e, uint16(n), a.Tagged)
 		return true
 	case flow.FieldVLANVID:
 		opSetVLANVID.encode(e, n&vidBits)
@@ -238,7 +238,7 @@ func (a *SetField) runs() iter.Seq2[flow.Subfield, uint64] {
 }
 
 func (a *SetField) format(p *printer) {
-	switch a.form {
+	switch a.Form {
 	case formSetField:
 		p.s("set_field:").value(a.Field, a.Value, a.Mask).s("->").s(a.Field.String())
 	case formLoad:
@@ -246,7 +246,7 @@ func (a *SetField) format(p *printer) {
 			p.comma().s("load:").hex(value).s("->").subfield(dst)
 		}
 	default:
-		s := &setters[a.form-formSetter]
+		s := &setters[a.Form-formSetter]
 		if p.s(s.name); s.layout != "" {
 			p.f(s.layout, number(a.Value))
 		} else {
@@ -258,25 +258,25 @@ func (a *SetField) format(p *printer) {
 func (a *SetField) check(c *checker) {
 	needs := a.Field.Field().Needs
 	c.writable(a.Field)
-	if a.form >= formSetter {
+	if a.Form >= formSetter {
 		c.require(validValue(a.Field, a.Value), ErrBadArgument)
 		c.expects(needs)
 		if needs == flow.NeedsPorts {
-			a.portField = portField(c.key(), a.Field)
+			a.PortField = portField(c.key(), a.Field)
 		}
 		return
 	}
 	c.needs(needs)
-	c.require(a.form == formLoad || validValue(a.Field, a.Value), ErrBadSetArgument)
+	c.require(a.Form == formLoad || validValue(a.Field, a.Value), ErrBadSetArgument)
 	switch a.Field {
 	case flow.FieldVLANVID:
-		if a.form == formSetField { // a load cannot reach the bit that says "present"
+		if a.Form == formSetField { // a load cannot reach the bit that says "present"
 			c.require(a.Mask != nil || number(a.Value)&flow.VLANPresent != 0, ErrBadSetArgument)
 			c.needs(flow.NeedsVLAN)
 		}
 	case flow.FieldVLANTCI:
-		if a.form == formSetField {
-			a.tagged = c.tagged()
+		if a.Form == formSetField {
+			a.Tagged = c.tagged()
 		}
 		a.Field.WriteMasked(c.key(), nil, a.Value, a.Mask)
 	}

@@ -116,7 +116,7 @@ func (e *encoder) instructions(list []Action) {
 	if n := len(list); e.version == V10 && n >= 2 {
 		// The goto becomes a resubmit, which no write_metadata may precede.
 		if w, ok := list[n-2].(*WriteMetadata); ok {
-			load := &SetField{Field: flow.FieldMetadata, Value: bigEndian(w.Value&w.Mask, 8), Mask: bigEndian(w.Mask, 8), form: formLoad}
+			load := &SetField{Field: flow.FieldMetadata, Value: bigEndian(w.Value&w.Mask, 8), Mask: bigEndian(w.Mask, 8), Form: formLoad}
 			list = append(list[:n-2:n-2], load, list[n-1])
 		}
 	}

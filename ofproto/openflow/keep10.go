@@ -51,7 +51,7 @@ func belongsTo10(a Action) bool {
 	case *SetVLANPCP:
 		return a.PushIfNeeded
 	case *SetField:
-		return a.form >= formSetter && a.Field.Field().Needs != flow.NeedsNothing && setters[a.form-formSetter].v10 != opcode{}
+		return a.Form >= formSetter && a.Field.Field().Needs != flow.NeedsNothing && setters[a.Form-formSetter].v10 != opcode{}
 	case *PopVLAN, *DecTTL, *PopMPLS, *DecMPLSTTL, *Enqueue:
 		return true
 	}
@@ -102,9 +102,9 @@ func mayPushTag(list []Action) (may bool) {
 	for a := range Walk(list) {
 		switch a := a.(type) {
 		case *SetVLANVID:
-			may = may || a.PushIfNeeded && !a.tagged
+			may = may || a.PushIfNeeded && !a.Tagged
 		case *SetVLANPCP:
-			may = may || a.PushIfNeeded && !a.tagged
+			may = may || a.PushIfNeeded && !a.Tagged
 		}
 	}
 	return may

@@ -8,10 +8,10 @@ import (
 
 // SavedNeighbor is a resolved neighbour, as another process needs it.
 type SavedNeighbor struct {
-	hop       Hop      `journal:"1"`
-	mac       flow.MAC `journal:"2"`
-	static    bool     `journal:"3"`
-	confirmed int64    `journal:"4"` // in Unix seconds
+	Hop       Hop      `journal:"1"`
+	MAC       flow.MAC `journal:"2"`
+	Static    bool     `journal:"3"`
+	Confirmed int64    `journal:"4"` // in Unix seconds
 }
 
 // Save lists the resolved neighbours.
@@ -28,8 +28,8 @@ func (c *Neighbors) Restore(saved []SavedNeighbor) {
 		n.probed, n.probes = time.Time{}, 0
 	}
 	for _, s := range saved {
-		n := c.entry(s.hop)
-		n.static = s.static
-		c.resolve(n, s.mac, time.Unix(s.confirmed, 0))
+		n := c.entry(s.Hop)
+		n.static = s.Static
+		c.resolve(n, s.MAC, time.Unix(s.Confirmed, 0))
 	}
 }

@@ -63,11 +63,11 @@ type PortStatus struct {
 
 func (p *Port) state() State {
 	switch {
-	case p.role == Disabled:
+	case p.Role == Disabled:
 		return Down
-	case p.forward:
+	case p.Forward:
 		return Forwarding
-	case p.learn:
+	case p.Learn:
 		return Learning
 	case p.mayForward():
 		return Listening
@@ -79,7 +79,7 @@ func (p *Port) noteFacts() {
 	if state := p.state(); state != p.facts.State {
 		p.facts.State, p.facts.Since = state, p.bridge.now
 	}
-	p.facts.ID, p.facts.Role, p.facts.Designated = p.id(), p.role, p.vector
+	p.facts.ID, p.facts.Role, p.facts.Designated = p.id(), p.Role, p.Vector
 }
 
 // Facts describes the port as of the last Run.
@@ -127,8 +127,8 @@ func (b *Bridge) Show(w io.Writer, name string) {
 	const row = "  %-10s %-10s %-10s %-*v %s\n"
 	fmt.Fprintf(w, "\n"+row+row, "Interface", "Role", "State", costWidth, "Cost", "Pri.Nbr",
 		"----------", "----------", "----------", costWidth, strings.Repeat("-", costWidth), "-------")
-	for _, p := range slices.SortedFunc(slices.Values(b.ports), func(p, q *Port) int { return cmp.Compare(p.number, q.number) }) {
-		fmt.Fprintf(w, row, p.name, p.role.Text(rapid), p.state().Text(rapid), costWidth, p.config.Cost, fmt.Sprintf("%d.%d", p.config.Priority, p.number))
+	for _, p := range slices.SortedFunc(slices.Values(b.ports), func(p, q *Port) int { return cmp.Compare(p.Number, q.Number) }) {
+		fmt.Fprintf(w, row, p.name, p.Role.Text(rapid), p.state().Text(rapid), costWidth, p.config.Cost, fmt.Sprintf("%d.%d", p.config.Priority, p.Number))
 	}
 	fmt.Fprintln(w)
 }

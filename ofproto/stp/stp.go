@@ -104,20 +104,20 @@ const (
 
 // SavedPort is what a port needs in order to go on in another process.
 type SavedPort struct {
-	number   uint16 `journal:"1"`
-	role     Role   `journal:"2"`
-	infoIs   origin `journal:"3"`
-	vector   Vector `journal:"4"`
-	times    Times  `journal:"5"`
-	learn    bool   `journal:"6"`
-	forward  bool   `journal:"7"`
-	agree    bool   `journal:"8"`
-	agreed   bool   `journal:"9"`
-	synced   bool   `journal:"10"`
-	operEdge bool   `journal:"11"`
-	sendRSTP bool   `journal:"12"`
-	// inTopology is the state ACTIVE of the topology change machine.
-	inTopology bool `journal:"13"`
+	Number   uint16 `journal:"1"`
+	Role     Role   `journal:"2"`
+	InfoIs   origin `journal:"3"`
+	Vector   Vector `journal:"4"`
+	Times    Times  `journal:"5"`
+	Learn    bool   `journal:"6"`
+	Forward  bool   `journal:"7"`
+	Agree    bool   `journal:"8"`
+	Agreed   bool   `journal:"9"`
+	Synced   bool   `journal:"10"`
+	OperEdge bool   `journal:"11"`
+	SendRSTP bool   `journal:"12"`
+	// InTopology is the state ACTIVE of the topology change machine.
+	InTopology bool `journal:"13"`
 }
 
 // Port is a port of a bridge.
@@ -148,24 +148,24 @@ func (b *Bridge) AddPort(name string, config PortConfig, saved SavedPort, send f
 	p.facts.Since = b.now
 	b.ports, b.reselect = append(b.ports, p), true
 	p.disable()
-	if saved.infoIs == infoDisabled {
+	if saved.InfoIs == infoDisabled {
 		p.renumber(config.Number)
 		return p
 	}
 	// Nobody listened meanwhile, so the neighbour has its whole time from now.
-	p.SavedPort, p.enabled, p.newInfo, p.hasLearnt, p.number = saved, true, true, saved.learn, 0
-	p.rcvdInfoWhile, p.fdWhile = 3*int(saved.times.Hello), p.forwardDelay()
-	p.renumber(saved.number)
+	p.SavedPort, p.enabled, p.newInfo, p.hasLearnt, p.Number = saved, true, true, saved.Learn, 0
+	p.rcvdInfoWhile, p.fdWhile = 3*int(saved.Times.Hello), p.forwardDelay()
+	p.renumber(saved.Number)
 	return p
 }
 
 func (p *Port) renumber(wanted uint16) {
 	numbered := p.bridge.numbered
-	delete(numbered, p.number)
+	delete(numbered, p.Number)
 	for next := uint16(1); wanted == 0 || numbered[wanted] != nil; next++ {
 		wanted = next
 	}
-	p.number, numbered[wanted] = wanted, p
+	p.Number, numbered[wanted] = wanted, p
 }
 
 // Configure changes the port's settings.
@@ -179,7 +179,7 @@ func (p *Port) Configure(config PortConfig) {
 		p.renumber(config.Number)
 	}
 	if config.Edge != old.Edge {
-		p.operEdge = config.Edge && p.infoIs != infoReceived
+		p.OperEdge = config.Edge && p.InfoIs != infoReceived
 	}
 	if config.Recheck && !old.Recheck {
 		p.checkProtocol()
@@ -189,7 +189,7 @@ func (p *Port) Configure(config PortConfig) {
 // Remove takes the port out of its bridge.
 func (p *Port) Remove() {
 	b := p.bridge
-	delete(b.numbered, p.number)
+	delete(b.numbered, p.Number)
 	b.ports, b.reselect = slices.DeleteFunc(b.ports, func(other *Port) bool { return other == p }), true
 }
 
@@ -197,7 +197,7 @@ func (p *Port) Remove() {
 func (p *Port) Save() SavedPort { return p.SavedPort }
 
 // id has the priority above the number. Numbers beyond 255 reach into the low half of the priority.
-func (p *Port) id() uint16 { return uint16(p.config.Priority)<<8 + p.number }
+func (p *Port) id() uint16 { return uint16(p.config.Priority)<<8 + p.Number }
 
 // SetLink gives the state of the port's device.
 func (p *Port) SetLink(mac flow.MAC, up bool) {
@@ -207,21 +207,21 @@ func (p *Port) SetLink(mac flow.MAC, up bool) {
 	}
 	p.disable()
 	if p.enabled, p.bridge.reselect = up, true; up {
-		p.infoIs = infoAged
+		p.InfoIs = infoAged
 	}
 }
 
 func (p *Port) disable() {
-	p.infoIs, p.rcvdInfoWhile = infoDisabled, 0
-	p.proposing, p.proposed, p.agree, p.agreed, p.disputed = false, false, false, false, false
-	p.operEdge, p.edgeDelayWhile = p.config.Edge, migrateTime
+	p.InfoIs, p.rcvdInfoWhile = infoDisabled, 0
+	p.proposing, p.proposed, p.Agree, p.Agreed, p.disputed = false, false, false, false, false
+	p.OperEdge, p.edgeDelayWhile = p.config.Edge, migrateTime
 	p.takeRole(Disabled)
 	p.checkProtocol()
 	p.hold()
 }
 
 func (p *Port) checkProtocol() {
-	p.sendRSTP, p.mdelayWhile, p.newInfo = p.bridge.rapid(), migrateTime, true
+	p.SendRSTP, p.mdelayWhile, p.newInfo = p.bridge.rapid(), migrateTime, true
 }
 
 // Run advances the timers and the state machines, and returns when it must run again.
@@ -264,8 +264,8 @@ func (p *Port) tick() {
 }
 
 func (p *Port) age() {
-	if p.infoIs == infoReceived && p.rcvdInfoWhile == 0 {
-		p.infoIs, p.bridge.reselect = infoAged, true
+	if p.InfoIs == infoReceived && p.rcvdInfoWhile == 0 {
+		p.InfoIs, p.bridge.reselect = infoAged, true
 	}
 }
 
@@ -274,26 +274,26 @@ func (b *Bridge) selectRoles() {
 	own := b.config.ID
 	b.reselect, b.root, b.rootPort, b.rootTimes = false, Vector{Root: own, Bridge: own}, nil, b.config.Times
 	for _, p := range b.ports {
-		if p.infoIs != infoReceived || p.vector.Bridge.address() == own.address() {
+		if p.InfoIs != infoReceived || p.Vector.Bridge.address() == own.address() {
 			continue
 		}
-		path := p.vector
+		path := p.Vector
 		path.Cost = uint32(min(uint64(path.Cost)+uint64(p.config.Cost), math.MaxUint32))
 		if order := path.compare(b.root); order < 0 || order == 0 && b.rootPort != nil && p.id() < b.rootPort.id() {
-			b.root, b.rootPort, b.rootTimes = path, p, p.times
+			b.root, b.rootPort, b.rootTimes = path, p, p.Times
 			b.rootTimes.Age++
 		}
 	}
 	for _, p := range b.ports {
 		switch offer := p.offer(); {
-		case p.infoIs == infoDisabled:
+		case p.InfoIs == infoDisabled:
 			p.takeRole(Disabled)
 		case p == b.rootPort:
 			p.takeRole(Root)
-		case p.infoIs != infoReceived || offer.compare(p.vector) < 0:
+		case p.InfoIs != infoReceived || offer.compare(p.Vector) < 0:
 			p.takeRole(Designated)
 			p.update(offer)
-		case p.vector.Bridge.address() == own.address():
+		case p.Vector.Bridge.address() == own.address():
 			p.takeRole(Backup)
 		default:
 			p.takeRole(Alternate)
@@ -316,11 +316,11 @@ func (b *Bridge) offeredTimes() Times {
 // update makes the bridge's own claim the one of the port's link.
 func (p *Port) update(offer Vector) {
 	times := p.bridge.offeredTimes()
-	if p.infoIs == infoMine && p.vector == offer && p.times == times {
+	if p.InfoIs == infoMine && p.Vector == offer && p.Times == times {
 		return
 	}
 	p.proposing, p.proposed = false, false
-	p.agreed = p.agreed && p.infoIs == infoMine && offer.compare(p.vector) <= 0
-	p.synced = p.synced && p.agreed
-	p.vector, p.times, p.infoIs, p.newInfo = offer, times, infoMine, true
+	p.Agreed = p.Agreed && p.InfoIs == infoMine && offer.compare(p.Vector) <= 0
+	p.Synced = p.Synced && p.Agreed
+	p.Vector, p.Times, p.InfoIs, p.newInfo = offer, times, infoMine, true
 }

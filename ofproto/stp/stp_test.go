@@ -57,7 +57,7 @@ func (c *cable) set(up bool) {
 	}
 }
 
-func (c *cable) forwards() bool { return c.ports[0].forward && c.ports[1].forward }
+func (c *cable) forwards() bool { return c.ports[0].Forward && c.ports[1].Forward }
 
 func (n *network) run(d time.Duration, check func()) {
 	for end := n.now.Add(d); n.now.Before(end); n.now = n.now.Add(stepTime) {

@@ -11,37 +11,37 @@ func (p *Port) Receive(frame []byte) {
 		return
 	}
 	p.counts.Received++
-	p.operEdge, p.edgeDelayWhile = false, migrateTime
-	if rapid := m.kind == rapidType; p.bridge.rapid() && rapid != p.sendRSTP && p.mdelayWhile == 0 {
-		p.sendRSTP, p.mdelayWhile, p.newInfo = rapid, migrateTime, true
+	p.OperEdge, p.edgeDelayWhile = false, migrateTime
+	if rapid := m.kind == rapidType; p.bridge.rapid() && rapid != p.SendRSTP && p.mdelayWhile == 0 {
+		p.SendRSTP, p.mdelayWhile, p.newInfo = rapid, migrateTime, true
 	}
 	const numberBits = 0xfff
-	order := m.compare(p.vector)
-	sameSender := m.Bridge.address() == p.vector.Bridge.address() && (m.Port^p.vector.Port)&numberBits == 0
+	order := m.compare(p.Vector)
+	sameSender := m.Bridge.address() == p.Vector.Bridge.address() && (m.Port^p.Vector.Port)&numberBits == 0
 	switch role := m.flags & roleFlags; {
 	case m.kind == noticeType:
 		p.rcvdTcn = true
 	case role == flagDesignated && m.Bridge == p.bridge.config.ID && m.Port == p.id() && m.kind == configType:
 		// The standard discards a port's own word.
-	case role == flagDesignated && (order <= 0 || sameSender || p.infoIs == infoAged):
+	case role == flagDesignated && (order <= 0 || sameSender || p.InfoIs == infoAged):
 		p.hear(&m, order)
 	case role == flagDesignated: // the sender has yet to hear of a better claim
-		if p.newInfo = p.newInfo || p.role == Designated; m.flags&flagLearning != 0 {
-			p.disputed, p.agreed = true, false
+		if p.newInfo = p.newInfo || p.Role == Designated; m.flags&flagLearning != 0 {
+			p.disputed, p.Agreed = true, false
 		}
 	case role != 0 && order >= 0:
-		p.agreed = p.bridge.rapid() && !p.config.Shared && m.flags&flagAgreement != 0
-		p.proposing = p.proposing && !p.agreed
+		p.Agreed = p.bridge.rapid() && !p.config.Shared && m.flags&flagAgreement != 0
+		p.proposing = p.proposing && !p.Agreed
 		p.hearOfChange(&m)
 	}
 }
 
 // hear takes the word of the link's designated port.
 func (p *Port) hear(m *bpdu, order int) {
-	if order != 0 || m.Times != p.times || p.infoIs != infoReceived {
-		p.agreed, p.proposing = false, false
-		p.agree = p.agree && p.infoIs == infoReceived && order <= 0
-		p.vector, p.times, p.infoIs, p.bridge.reselect = m.Vector, m.Times, infoReceived, true
+	if order != 0 || m.Times != p.Times || p.InfoIs != infoReceived {
+		p.Agreed, p.proposing = false, false
+		p.Agree = p.Agree && p.InfoIs == infoReceived && order <= 0
+		p.Vector, p.Times, p.InfoIs, p.bridge.reselect = m.Vector, m.Times, infoReceived, true
 	}
 	p.proposed = p.proposed || p.bridge.rapid() && m.flags&flagProposal != 0
 	p.hearOfChange(m)
@@ -59,7 +59,7 @@ func (p *Port) hearOfChange(m *bpdu) {
 func (b *Bridge) Transmit() {
 	for _, p := range b.ports {
 		if p.helloWhen == 0 {
-			p.newInfo, p.helloWhen = p.newInfo || p.role == Designated || p.role == Root && p.tcWhile != 0, b.hello()
+			p.newInfo, p.helloWhen = p.newInfo || p.Role == Designated || p.Role == Root && p.tcWhile != 0, b.hello()
 		}
 		if !p.newInfo || !p.enabled || p.txCount >= b.config.HoldCount {
 			continue
@@ -85,17 +85,17 @@ func (p *Port) message() (m bpdu, speaks bool) {
 	}
 	set(flagChange, p.tcWhile != 0)
 	switch {
-	case p.sendRSTP:
+	case p.SendRSTP:
 		m.kind = rapidType
-		set(flagsOfRoles[p.role], true)
+		set(flagsOfRoles[p.Role], true)
 		set(flagProposal, p.proposing)
-		set(flagAgreement, p.agree && p.role != Designated)
-		set(flagLearning, p.learn)
-		set(flagForwarding, p.forward)
-	case p.role == Designated:
+		set(flagAgreement, p.Agree && p.Role != Designated)
+		set(flagLearning, p.Learn)
+		set(flagForwarding, p.Forward)
+	case p.Role == Designated:
 		set(flagChangeAck, p.tcAck)
 	default:
-		return bpdu{kind: noticeType}, p.role == Root && p.tcWhile != 0
+		return bpdu{kind: noticeType}, p.Role == Root && p.tcWhile != 0
 	}
 	return m, true
 }

@@ -16,9 +16,9 @@ type TLV struct {
 // TLVMap places the tun_metadata fields in Key.TunOpts. It is immutable, and a
 // nil map is empty. A field keeps its place for as long as it is mapped.
 type TLVMap struct {
-	mapped  uint64                `journal:"1"`
-	tlvs    [NumTunMetadata]TLV   `journal:"2"`
-	offsets [NumTunMetadata]uint8 `journal:"3"`
+	Mapped  uint64                `journal:"1"`
+	TLVs    [NumTunMetadata]TLV   `journal:"2"`
+	Offsets [NumTunMetadata]uint8 `journal:"3"`
 }
 
 // TLVSpace is the bytes of option data that a TLVMap can place.
@@ -41,13 +41,13 @@ func (m *TLVMap) With(t TLV) (*TLVMap, error) {
 	}
 	var used uint64 // a bit for each 4 bytes
 	for other := range m.All() {
-		used |= (1<<(other.Len/4) - 1) << (m.offsets[other.Index] / 4)
+		used |= (1<<(other.Len/4) - 1) << (m.Offsets[other.Index] / 4)
 	}
 	for offset := 0; offset+int(t.Len) <= TLVSpace; offset += 4 {
 		if used>>(offset/4)&(1<<(t.Len/4)-1) == 0 {
 			next := m.Without(t.Index)
-			next.mapped |= 1 << t.Index
-			next.tlvs[t.Index], next.offsets[t.Index] = t, uint8(offset)
+			next.Mapped |= 1 << t.Index
+			next.TLVs[t.Index], next.Offsets[t.Index] = t, uint8(offset)
 			return next, nil
 		}
 	}
@@ -60,16 +60,16 @@ func (m *TLVMap) Without(index uint8) *TLVMap {
 	if m != nil {
 		*next = *m
 	}
-	next.mapped &^= 1 << index
+	next.Mapped &^= 1 << index
 	return next
 }
 
 // At returns the binding of a field.
 func (m *TLVMap) At(index uint8) (TLV, bool) {
-	if m == nil || m.mapped>>index&1 == 0 {
+	if m == nil || m.Mapped>>index&1 == 0 {
 		return TLV{}, false
 	}
-	return m.tlvs[index], true
+	return m.TLVs[index], true
 }
 
 // Find returns the binding of an option.
@@ -85,7 +85,7 @@ func (m *TLVMap) Find(class uint16, kind uint8) (TLV, bool) {
 // All yields the bindings in the order of their fields.
 func (m *TLVMap) All() iter.Seq[TLV] {
 	return func(yield func(TLV) bool) {
-		for i := uint8(0); m != nil && m.mapped>>i != 0; i++ {
+		for i := uint8(0); m != nil && m.Mapped>>i != 0; i++ {
 			if t, ok := m.At(i); ok && !yield(t) {
 				return
 			}
@@ -104,5 +104,5 @@ func (m *TLVMap) place(index uint8) place {
 	if !ok {
 		return place{}
 	}
-	return place{end: 8*int(WordTunOpts) + int(m.offsets[index]) + int(t.Len), bits: 8 * int(t.Len)}
+	return place{end: 8*int(WordTunOpts) + int(m.Offsets[index]) + int(t.Len), bits: 8 * int(t.Len)}
 }
