@@ -107,6 +107,8 @@ func (f Formatter) action(headers *flow.Key, action datapath.Action) string {
 		return formatConntrack(&a.Request)
 	case *datapath.SamplePacket:
 		return formatSample(a)
+	case datapath.SetQueue:
+		return fmt.Sprintf("set_queue(%d)", a.Queue)
 	case datapath.Capture:
 		return "capture"
 	case datapath.ConntrackClear:

@@ -42,14 +42,14 @@ func TestAFragmentTeachesNoPort(t *testing.T) {
 
 func TestMeanings(t *testing.T) {
 	const swap, swapped = "udp,actions=push:udp_src,move:udp_dst->udp_src,pop:udp_dst,3", "set(udp(src=2,dst=1)),3"
-	const queued = "set(skb_priority(0x5)),3"
+	const queued = "set_queue(5),3"
 	for _, c := range []struct{ name, flows, packet, actions string }{
 		{"a first fragment's ports can be swapped", swap, "udp,nw_frag=first,udp_src=1,udp_dst=2", swapped},
 		{"no weight", "group_id=1,type=select,bucket=weight:0,3,bucket=weight:0,4; actions=group:1", "udp", "drop"},
 		{"the last weight", "group_id=1,type=select,bucket=weight:0,3,bucket=weight:1,4; actions=group:1", "udp", "4"},
 		{"enqueue in a bucket", "group_id=1,type=all,bucket=enqueue:3:5; actions=group:1", "udp", queued},
 		{"enqueue as 1.1 writes it", "group_id=1,type=all,bucket=set_queue:5,3,pop_queue; actions=group:1", "udp", queued},
-		{"a queue that is popped", "group_id=1,type=all,bucket=set_queue:5,pop_queue,3; actions=group:1", "udp", "3"},
+		{"a queue that is popped", "group_id=1,type=all,bucket=set_queue:5,pop_queue,3; actions=group:1", "udp", "set_queue(0),3"},
 	} {
 		t.Run(c.name, func(t *testing.T) {
 			s := newTwoBridges(t, c.flows)

@@ -32,6 +32,9 @@ func newTwoBridges(t testing.TB, lines string) *twoBridges {
 	for n, b := range map[int]*xlate.Bridge{2: s.br0, 3: s.br0, 4: s.br0, 5: s.br1} {
 		b.SetPort(&xlate.Port{Number: openflow.Port(n), Device: datapath.PortID(n), Live: n != 4})
 	}
+	if strings.Contains(lines, "queue") {
+		s.br0.Port(3).Queues = []xlate.Queue{{ID: 1}, {ID: 2}, {ID: 3}, {ID: 4}, {ID: 5}}
+	}
 	s.br0.SetPort(&xlate.Port{Number: 9, Name: "a", Peer: "b"})
 	s.br1.SetPort(&xlate.Port{Number: 9, Name: "b", Peer: "a"})
 	s.br0.Set.Meters[1] = &table.Meter{MeterConfig: openflow.MeterConfig{ID: 1}, Datapath: 7}
@@ -103,7 +106,7 @@ func TestTranslations(t *testing.T) {
 		{"flood", "actions=flood; br1 actions=5", "udp", "", "3,4,5"},
 		{"output from a register", "actions=load:3->reg1[4..19],output:reg1[4..19]", "udp", "", "3"},
 		{"truncation", "actions=output(port=3,max_len=99),4", "udp", "", "trunc(99),3,4"},
-		{"enqueue", "actions=enqueue:3:5,4", "udp", "", "set(skb_priority(0x5)),3,set(skb_priority(0)),4"},
+		{"enqueue", "actions=enqueue:3:5,4", "udp", "", "set_queue(5),3,4"},
 		{"writing does not read", "actions=" + mac + ",resubmit(,1); table=1,dl_dst=02:00:00:00:00:09,actions=3", "udp", "", setMAC + ",3"},
 		{"a write that goes nowhere", "actions=3," + mac, "udp", "", "3"},
 		{"a write that is undone", "actions=push:eth_dst," + mac + ",pop:eth_dst,3", "udp", "eth(dst=00:00:00:00:00:00)", "3"},
@@ -248,7 +251,7 @@ func choices(t *testing.T, weights map[int]int, order ...int) (chosen []string, 
 }
 
 func TestSelectGroupIsFairAndConsistent(t *testing.T) {
-	bucket := func(n int) string { return fmt.Sprintf("set(skb_priority(%#x)),3", n) }
+	bucket := func(n int) string { return fmt.Sprintf("set_queue(%d),3", n) }
 	if _, shares := choices(t, map[int]int{1: 5, 2: 2}, 1, 2, 3); shares[bucket(1)] != 40 || shares[bucket(2)] != 16 {
 		t.Errorf("weights 5, 2 and 1 got %v", shares)
 	}
