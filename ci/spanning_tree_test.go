@@ -50,9 +50,9 @@ func (r *treeRing) states() string {
 	return strings.ReplaceAll(strings.Join(states, ""), "B", "D")
 }
 
-func (r *treeRing) awaitStates(want string) {
+func (r *treeRing) awaitTree() {
 	r.Helper()
-	harness.Eventually(r, "the states "+want, func() bool { return r.states() == want })
+	harness.Eventually(r, "one port to block", func() bool { return r.states() == "FFFFFD" })
 }
 
 // reachOnce checks that each host's broadcast reaches each other host, and none twice.
@@ -96,7 +96,7 @@ func TestSpanningTreeBreaksARing(t *testing.T) {
 					}
 				}
 				r := newTreeRing(t, protocol, switches...)
-				r.awaitStates("FFFFFD")
+				r.awaitTree()
 				r.reachOnce()
 				column := map[string]string{"stp": "status:stp_designated_root", "rstp": "rstp_status:rstp_root_id"}[protocol]
 				if a, b := switches[0].Get("Bridge", "br0", column), switches[1].Get("Bridge", "br0", column); a != b || a == "" {
@@ -110,7 +110,7 @@ func TestSpanningTreeBreaksARing(t *testing.T) {
 func TestRSTPMendsACutAndOutlastsRestarts(t *testing.T) {
 	t.Parallel()
 	r := newTreeRing(t, "rstp", harness.Start(t), harness.Start(t), harness.Start(t))
-	r.awaitStates("FFFFFD")
+	r.awaitTree()
 	r.reachOnce()
 	last := r.switches[2]
 	if shown := last.Appctl("rstp/show", "br0"); !strings.Contains(shown, "root-port       next") || !strings.Contains(shown, "prev       Alternate  Discarding 2000     128.2") {
@@ -138,7 +138,7 @@ func TestRSTPMendsACutAndOutlastsRestarts(t *testing.T) {
 	}
 	_ = last.Daemon.Wait() // it was killed
 	last.Launch()
-	r.awaitStates("FFFFFD")
+	r.awaitTree()
 	r.reachOnce()
 
 	// The stations that were learnt along the old way must be forgotten.
@@ -160,7 +160,33 @@ func TestRSTPMendsACutAndOutlastsRestarts(t *testing.T) {
 		return err != nil
 	})
 	last.Daemon.Signal(syscall.SIGCONT)
-	r.awaitStates("FFFFFD")
+	r.awaitTree()
+	r.reachOnce()
+}
+
+// The bridges of one switch are joined as by Mininet's "--topo torus,3,3".
+func TestSTPBreaksTheLoopsOfATorus(t *testing.T) {
+	t.Parallel()
+	s := harness.Start(t)
+	r := &treeRing{T: t}
+	var ports []string
+	for n := range 9 {
+		bridge := fmt.Sprint("s", n)
+		s.AddBridge(bridge, "fail_mode=standalone", "stp_enable=true", "other_config:stp-forward-delay=4", "other_config:stp-max-age=6")
+		for way, far := range []int{n/3*3 + (n+1)%3, (n + 3) % 9} {
+			name := fmt.Sprint(bridge, "-", way)
+			s.Veth(name, s.Host, name+"-far")
+			ports = append(ports, "--", "add-port", bridge, name, "--", "add-port", fmt.Sprint("s", far), name+"-far")
+		}
+		if n%4 == 0 {
+			r.wires = append(r.wires, s.AddWire(bridge, bridge+"-host", 9))
+		}
+	}
+	s.Vsctl(ports...)
+	harness.Eventually(t, "a tree of 8 links and 3 hosts", func() bool {
+		shown := s.Appctl("stp/show")
+		return strings.Count(shown, "blocking") == 10 && strings.Count(shown, "forwarding") == 29
+	})
 	r.reachOnce()
 }
 

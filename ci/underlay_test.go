@@ -33,12 +33,12 @@ func TestATunnelFollowsItsNextHopsNewMAC(t *testing.T) {
 					outside.Send(arriving.Frame())
 					inside.Send(inner)
 					for {
-						frame, err := outside.TryReceive(20 * time.Millisecond)
-						if err != nil {
+						switch frame, err := outside.TryReceive(20 * time.Millisecond); {
+						case err != nil:
 							return false
-						} else if binary.BigEndian.Uint16(frame[12:]) == packet.EthARP {
+						case binary.BigEndian.Uint16(frame[12:]) == packet.EthARP:
 							outside.Send(packet.ARPFrame(packet.ARPReply, [6]byte(harness.MAC(mac)), [4]byte{192, 0, 2, 2}, [4]byte{192, 0, 2, 1}))
-						} else if slices.Equal(frame[:6], harness.MAC(mac)) {
+						case slices.Equal(frame[:6], harness.MAC(mac)):
 							return true
 						}
 					}
