@@ -4,7 +4,7 @@
 SUDO := $(if $(filter 0,$(shell id -u)),,sudo)
 BINARY := bin/dpdkswitchd
 
-.PHONY: build bench package check-install check-clients check-nics check-releases cross fuzz test race chaos lint demo clean
+.PHONY: build bench package check-install check-clients check-fleet check-nics check-releases cross fuzz test race chaos lint demo clean
 
 build:
 	@ci/install-packages build
@@ -67,6 +67,10 @@ race:
 	go test -race -count=1 -timeout 12m -exec '$(SUDO) env' $(RACE_PACKAGES)
 	go build -race -o $(BINARY)-race ./cmd/dpdkswitchd
 	go test -count=1 -exec '$(SUDO) env DPDKSWITCHD=$(abspath $(BINARY))-race' -run '$(RACE_E2E)' ./ci
+
+check-fleet: build
+	@ci/install-packages demo test
+	go test -count=1 -v -exec '$(SUDO) env DPDKSWITCHD=$(abspath $(BINARY))' -run TestWatchKeepsAFleet ./ci -fleet.size=50
 
 CHAOSTIME ?= 30m
 SEED ?= 0

@@ -139,6 +139,7 @@ func TestSlipsAreRefusedEvenInADryRun(t *testing.T) {
 		{"output:a", "output:010", "leading zero"},
 		{"priority=1,", "priority=1,priority=2,", "priority is given twice"},
 		{"zone=1", "zone=1,zone=2", "zone is given twice"},
+		{"priority=1,", "table=254,", ":9: table 254 is the switch's own"},
 		{"priority=1,", "table=7,", ":9: the switch refused it: OFPFMFC_TABLE_FULL"},
 		{"  ports:", "  flow_tables: {0: {flow_limit: 1}}\n  ports:", ":10: table 0 is full"},
 		{"  ports:", "  protocols: OpenFlow10\n  ports:", "must allow OpenFlow13"},

@@ -83,7 +83,7 @@ func TestWatchKeepsAFleet(t *testing.T) {
 	for _, s := range switches {
 		wires = append(wires, s.in)
 	}
-	nag(t, time.Duration(len(wires))*200*time.Microsecond, wires...)
+	nag(t, time.Duration(len(wires))*500*time.Microsecond, wires...)
 	// The interval is too long to help, so each repair is an answer to an event.
 	watch := func() *harness.Process {
 		return operator.Start(harness.Binary(t), "apply", "switch.yaml", "--inventory", "fleet.yaml", "--watch", "--interval", "1h")
@@ -124,6 +124,8 @@ func TestWatchKeepsAFleet(t *testing.T) {
 			case 4:
 				s.Vsctl("remove", "Interface", "in", "external_ids", "host")
 			}
+		}
+		for _, s := range switches {
 			s.awaitFlow("cookie=0x2b/-1")
 			s.Ofctl("del-flows", "br0", "cookie=0x2b/-1")
 		}

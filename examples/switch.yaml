@@ -1,5 +1,5 @@
 # A switch for "dpdkswitchd apply" or "dpdkswitchd run --config".
-# Its ports are virtual, so it runs anywhere; docs/apply.md explains the keys.
+# Its ports are TAP devices, so it needs root but no NIC; docs/apply.md explains the keys.
 bridges:
   - name: br0
     fail_mode: secure

@@ -233,6 +233,8 @@ func parseText(kind manifest.Kind, text string, c *openflow.Codec, s openflow.Sy
 		fm, err := s.ParseFlow(text)
 		if err != nil {
 			return nil, err
+		} else if fm.Table == openflow.MaxTable {
+			return nil, fmt.Errorf("table %d is the switch's own; use one from 0 to %d", fm.Table, fm.Table-1)
 		} else if fm.Importance != 0 && c.Version < openflow.V14 {
 			return nil, errNeedsLaterVersion
 		}

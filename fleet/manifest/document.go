@@ -93,6 +93,10 @@ func explainSyntax(path string, text []byte, err error) error {
 	switch {
 	case bytes.HasPrefix(bytes.TrimLeft(line, " "), []byte("\t")):
 		advice = "indent with spaces, not tabs"
+	case bytes.HasPrefix(line, []byte("```")):
+		advice = "remove the fence that Markdown puts around code"
+	case bytes.Contains(slices.Concat(lines[max(number-2, 0):number]...), []byte("\u00a0")):
+		advice = "this line or the one before has a no-break space; replace it with a plain one"
 	case bytes.Contains(line, []byte("${")):
 		advice = "between braces or brackets, put quotes around a value that has a ${variable}"
 	}

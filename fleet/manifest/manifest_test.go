@@ -103,6 +103,7 @@ func TestMistakesNameLineCauseAndNearestWord(t *testing.T) {
 		{"    protocols:", "    tag: 5\n    protocols:", `f:4: "tag" is a key of the port, not of the bridge; check its indentation`},
 		{"        interfaces:", "       interfaces:", "f:11: this is not valid YAML"},
 		{"      actions=output", "     actions=output", "f:16: this is not valid YAML"},
+		{"name: br0", "name:\u00a0br0", "no-break space"},
 		{"name: br0", "name: a/b", "f:3: the name of a bridge"},
 		{"tag: 5", "tag: [1, 2]", "f:8: tag cannot have 2 values"},
 		{"tag: 5", "tag: 5, tag: 6", `f:8: "tag" is given twice`},
