@@ -104,7 +104,7 @@ func runExample(s *harness.Switch, script string, files map[string]string) (stri
 			return "", err
 		}
 	}
-	given := "remove Open_vSwitch . other_config pmd-cpu-mask"
+	given := "remove Open_vSwitch . other_config pmd-cpu-mask -- --all destroy Flow_Sample_Collector_Set"
 	for bridge := range strings.FieldsSeq(s.Vsctl("list-br")) {
 		given += " -- del-br " + bridge
 	}

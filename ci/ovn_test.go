@@ -18,7 +18,8 @@ import (
 type ovnCluster struct {
 	central     *harness.Host
 	ours, stock *harness.Switch
-	outside     *harness.Host // 203.0.113.9
+	outside     *harness.Host      // 203.0.113.9
+	controllers []*harness.Process // on ours, and on the stock switch
 }
 
 func (c *ovnCluster) nbctl(command string, more ...string) {
@@ -46,7 +47,7 @@ func startOVN(t *testing.T) *ovnCluster {
 			"external_ids:ovn-encap-type=geneve", fmt.Sprintf("external_ids:ovn-encap-ip=192.0.2.%d", n+1),
 			"external_ids:ovn-bridge-datapath-type=netdev", "external_ids:ovn-bridge-mappings=physnet:br-ex")
 		s.AddBridge("br-ex", "fail_mode=standalone")
-		s.Start("ovn-controller", "unix:"+s.Path("db.sock"))
+		c.controllers = append(c.controllers, s.Start("ovn-controller", "unix:"+s.Path("db.sock")))
 	}
 	c.ours.Veth("uplink", c.outside, "eth0")
 	c.ours.AddPort("br-ex", "uplink", 1)

@@ -39,7 +39,7 @@ func (b *Bridge) Configure(config BridgeConfig) error {
 
 func (b *Bridge) configure(c BridgeConfig) error {
 	return errors.Join(
-		b.core.Configure(bridge.Config{DatapathID: c.DatapathID, Tables: c.Tables, Description: c.Description}),
+		b.core.Configure(bridge.Config{DatapathID: c.DatapathID, Tables: c.Tables, Description: c.Description, Sampling: c.Sampling}),
 		b.sessions.Configure(session.Config{
 			Protocols: c.Protocols, Secure: c.Secure, NoDefaultFlow: c.NoDefaultFlow, Controllers: c.Controllers, BundleIdleTimeout: c.BundleIdleTimeout,
 		}))

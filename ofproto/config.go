@@ -15,6 +15,7 @@ type BridgeConfig struct {
 	DatapathID  uint64
 	Tables      map[uint8]TableConfig
 	Description Description
+	Sampling    bridge.Sampling
 
 	Protocols         []string
 	Secure            bool

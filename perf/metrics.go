@@ -8,6 +8,7 @@ import (
 	"github.com/dpdkswitchd/dpdkswitchd/hugepages"
 	"github.com/dpdkswitchd/dpdkswitchd/internal/datapath"
 	"github.com/dpdkswitchd/dpdkswitchd/ofproto"
+	"github.com/dpdkswitchd/dpdkswitchd/ofproto/sampling"
 	"github.com/dpdkswitchd/dpdkswitchd/vswitch"
 )
 
@@ -84,6 +85,11 @@ var (
 			visit(b, b.Name)
 		}
 	}, "bridge")
+	exporters = newScope(func(s *Snapshot, visit func(sampling.Status, ...string)) {
+		for _, x := range s.Exporters {
+			visit(x, x.Bridge, x.Name)
+		}
+	}, "bridge", "exporter")
 	controllers = newScope(func(s *Snapshot, visit func(controller, ...string)) {
 		for _, b := range s.SlowPath.Bridges {
 			for _, c := range b.Controllers {
@@ -209,6 +215,11 @@ var metrics = []*metric{
 	define(transactions, "openflow_dropped_transactions_total", "Transactions that were never finished.", func(t *tally) uint64 { return t.Dropped }),
 	define(controllers, "controller_connected", "Whether the controller is connected.", func(c controller) int { return truth(c.Connected) }),
 	define(controllers, "controller_primary", "Whether the controller has the master role.", func(c controller) int { return truth(c.Role == "master") }),
+
+	define(exporters, "samples_total", "Packets that were sampled for sFlow or IPFIX.", func(x sampling.Status) uint64 { return x.Samples }),
+	define(exporters, "sample_datagrams_total", "Datagrams sent to collectors.", func(x sampling.Status) uint64 { return x.Sent }),
+	define(exporters, "sample_datagram_errors_total", "Datagrams that could not be sent, or that a collector refused.", func(x sampling.Status) uint64 { return x.Failed }),
+	define(daemon, "samples_lost_total", "Samples for which a worker had no room.", func(s *Snapshot) uint64 { return s.SamplesLost }),
 
 	define(running, "conntrack_connections", "Tracked connections.", func(s *Snapshot) uint32 { return s.Conntrack.Connections }),
 	define(running, "conntrack_limit", "The most connections that are tracked.", func(s *Snapshot) uint32 { return s.ConntrackLimit }),

@@ -75,12 +75,20 @@ func (s *Snapshot) Summary() string {
 // String is the overview that "dpdkswitchd show" prints.
 func (s *Snapshot) String() string {
 	sections := []string{"dpdkswitchd " + s.Version + ": " + s.Summary()}
-	for _, table := range []Table{s.bridgeTable(), s.interfaceTable(), s.queueTable(), s.treeTable(), s.neighborTable(), s.pmdTable(), s.databaseTable(), s.problemTable()} {
+	for _, table := range []Table{s.bridgeTable(), s.interfaceTable(), s.queueTable(), s.treeTable(), s.neighborTable(), s.pmdTable(), s.exporterTable(), s.databaseTable(), s.problemTable()} {
 		if all := table.Lines(); all != nil {
 			sections = append(sections, strings.Join(all, "\n"))
 		}
 	}
 	return strings.Join(sections, "\n\n") + "\n"
+}
+
+func (s *Snapshot) exporterTable() Table {
+	table := Table{{"EXPORTER", "BRIDGE", ">SAMPLES", ">DATAGRAMS", ">FAILED", "COLLECTORS"}}
+	for _, x := range s.Exporters {
+		table.Add(x.Name, x.Bridge, x.Samples, x.Sent, x.Failed, strings.TrimSuffix(fmt.Sprint(x.Targets)[1:], "]"))
+	}
+	return table
 }
 
 func (s *Snapshot) bridgeTable() Table {

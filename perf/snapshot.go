@@ -20,6 +20,7 @@ import (
 	"github.com/dpdkswitchd/dpdkswitchd/internal/datapath"
 	"github.com/dpdkswitchd/dpdkswitchd/internal/dataplane/conntrack"
 	"github.com/dpdkswitchd/dpdkswitchd/ofproto"
+	"github.com/dpdkswitchd/dpdkswitchd/ofproto/sampling"
 	"github.com/dpdkswitchd/dpdkswitchd/ovsdb"
 	"github.com/dpdkswitchd/dpdkswitchd/ovsdb/server"
 	"github.com/dpdkswitchd/dpdkswitchd/vswitch"
@@ -40,6 +41,9 @@ type Snapshot struct {
 	HugePages      []hugepages.Pool
 	Conntrack      conntrack.Status
 	ConntrackLimit uint32
+
+	Exporters   []sampling.Status
+	SamplesLost uint64
 
 	Databases        []Database
 	DatabaseSessions int
@@ -102,6 +106,7 @@ func (m *Monitor) Gather() *Snapshot {
 		s.HugePages, _ = hugepages.System.Pools() // a kernel may have none
 		s.SlowPath = m.Switch.OpenFlow.Statistics()
 		s.State = m.Switch.State()
+		s.Exporters, s.SamplesLost = m.Switch.Samples.Status()
 	}
 	s.Time = time.Now()
 	if m.Switch != nil {

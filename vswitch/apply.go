@@ -139,6 +139,7 @@ func (s *Switch) settle() {
 		}
 		s.reportBridge(b)
 	}
+	s.nameSampledPorts()
 	s.placePorts()
 	s.closeDevices()
 	if len(s.pending.opened) > 0 {

@@ -12,6 +12,8 @@ import (
 	"go.uber.org/zap"
 
 	"github.com/dpdkswitchd/dpdkswitchd/ofproto"
+	"github.com/dpdkswitchd/dpdkswitchd/ofproto/openflow"
+	"github.com/dpdkswitchd/dpdkswitchd/ofproto/sampling"
 	"github.com/dpdkswitchd/dpdkswitchd/ovsdb"
 )
 
@@ -37,6 +39,7 @@ type bridge struct {
 	datapathID  uint64
 
 	controllers map[ovsdb.UUID]controllerState // as last reported
+	bridgeSampling
 }
 
 func newBridge(r row) *bridge {
@@ -61,6 +64,7 @@ func (s *Switch) removeBridge(b *bridge) {
 		b.openflow.Delete()
 		b.openflow, s.pending.sync = nil, true
 	}
+	s.Samples.Configure(b.name, sampling.Config{})
 	delete(s.bridges, b.name)
 	delete(s.pending.bridges, b.name)
 	s.log.Info("deleted bridge", zap.String("bridge", b.name))
@@ -189,9 +193,11 @@ func (s *Switch) bridgeConfig(b *bridge) (ofproto.BridgeConfig, error) {
 	for number, id := range ovsdb.Pairs[int64, ovsdb.UUID](b.row.Get("flow_tables")) {
 		config.Tables[uint8(number)] = tableConfig(s.snapshot.rows[id])
 	}
-	var refused error
-	config.Controllers, refused = s.controllerConfigs(b)
-	return config, refused
+	var controllersErr, samplingErr error
+	config.Controllers, controllersErr = s.controllerConfigs(b)
+	config.Sampling.Points, samplingErr = s.configureSampling(b)
+	config.Sampling.IPFIXStats = func(ofSets bool) []openflow.IPFIXStats { return s.Samples.IPFIXStats(b.name, ofSets) }
+	return config, errors.Join(controllersErr, samplingErr)
 }
 
 func tableConfig(r row) ofproto.TableConfig {
@@ -211,6 +217,7 @@ func (s *Switch) reportBridge(b *bridge) {
 		status["refused"] = refused.Error()
 	}
 	rapid := describeTree(b, status)
+	s.describeSampling(b, status)
 	s.report(b.row, ovsdb.Values{
 		"datapath_id": optional(id), "datapath_version": ovsdb.Of(datapathVersion), "status": ovsdb.MapOf(status), "rstp_status": ovsdb.MapOf(rapid),
 	})

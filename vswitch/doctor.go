@@ -32,6 +32,7 @@ func (s *Switch) examine([]string) (fmt.Stringer, error) {
 	explained := host.Check(r)
 	s.snapshot.examineSettings(r)
 	s.examineFlowSources(r)
+	s.examineSampling(r)
 	for _, name := range inNaturalOrder(s.interfaces) {
 		if examineNIC(r, s.interfaces[name]); !slices.Contains(explained, name) {
 			s.examineInterface(r, s.interfaces[name])

@@ -95,12 +95,12 @@ const foreignPrefix = "ovn-"
 // when it is not empty, zero or false.
 var missingFeatures = map[string]map[string]string{
 	bridgeTable: {
-		"netflow": "NetFlow", "sflow": "sFlow", "ipfix": "IPFIX", "auto_attach": "AutoAttach",
+		"netflow": "NetFlow", "auto_attach": "AutoAttach",
 	},
 	portTable:                   {"bond_fake_iface": "a bond's fake interface"},
 	interfaceTable:              {"cfm_mpid": "CFM"},
 	controllerTable:             {"local_ip": "in-band control", "local_netmask": "in-band control", "local_gateway": "in-band control"},
-	"Flow_Sample_Collector_Set": {"ipfix": "IPFIX", "local_group_id": "local sampling"},
+	"Flow_Sample_Collector_Set": {"local_group_id": "local sampling"},
 	// These, and local_group_id, are in the schemas of later releases of Open vSwitch.
 }
 

@@ -43,7 +43,7 @@ func accepted(rule keyRule) (text string, effective bool) {
 // explainedIn returns the page of the manual that has the key in a table, or else anywhere.
 func explainedIn(t *testing.T, key string) string {
 	var pages []string
-	for _, name := range []string{"configuration", "qos", "switching", "spanning-tree", "tunnels", "ports", "openflow", "transactions", "conntrack", "ovn"} {
+	for _, name := range []string{"configuration", "qos", "switching", "spanning-tree", "tunnels", "ports", "openflow", "transactions", "conntrack", "ovn", "sampling"} {
 		pages = append(pages, "../docs/"+name+".md")
 	}
 	word := "`(\\w+:)?" + regexp.QuoteMeta(key) + "[`=]"
@@ -61,7 +61,7 @@ func explainedIn(t *testing.T, key string) string {
 func TestReference(t *testing.T) {
 	var out strings.Builder
 	out.WriteString(referenceHead)
-	order := []string{switchTable, bridgeTable, portTable, interfaceTable, controllerTable, managerTable, qosTable, queueTable}
+	order := []string{switchTable, bridgeTable, portTable, interfaceTable, controllerTable, managerTable, qosTable, queueTable, ipfixTable}
 	for _, column := range slices.SortedFunc(maps.Keys(keyRules), func(a, b keyedColumn) int {
 		return cmp.Or(slices.Index(order, a.table)-slices.Index(order, b.table), strings.Compare(a.name, b.name))
 	}) {

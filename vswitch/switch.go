@@ -21,6 +21,7 @@ import (
 	"github.com/dpdkswitchd/dpdkswitchd/internal/datapath/forwarder"
 	"github.com/dpdkswitchd/dpdkswitchd/internal/sys/stream"
 	"github.com/dpdkswitchd/dpdkswitchd/ofproto"
+	"github.com/dpdkswitchd/dpdkswitchd/ofproto/sampling"
 	"github.com/dpdkswitchd/dpdkswitchd/ovsdb"
 )
 
@@ -30,7 +31,7 @@ const tick = 250 * time.Millisecond
 // watchedTables are those that configure a switch.
 var watchedTables = []string{
 	switchTable, bridgeTable, portTable, interfaceTable, controllerTable, managerTable, qosTable, queueTable,
-	"Flow_Table", "Mirror", datapathTable, zoneTable, policyTable, "Flow_Sample_Collector_Set",
+	"Flow_Table", "Mirror", datapathTable, zoneTable, policyTable, collectorSetTable, sflowTable, ipfixTable,
 }
 
 // Options name the parts that a Switch joins. It closes none of them.
@@ -47,8 +48,9 @@ type Options struct {
 // Switch keeps the forwarder and ofproto in step with the database.
 type Switch struct {
 	Options
-	log   *zap.Logger
-	ready chan struct{}
+	Samples *sampling.Exporter
+	log     *zap.Logger
+	ready   chan struct{}
 
 	mu          sync.Mutex
 	snapshot    *snapshot
@@ -60,6 +62,8 @@ type Switch struct {
 	devices     map[datapath.PortID]*iface
 	failed      map[string]*iface // whose device may yet appear
 	clashing    set[*iface]       // tunnels whose packets another takes
+
+	collectorSets set[ovsdb.UUID]
 
 	pending     work
 	updates     []update
@@ -90,6 +94,9 @@ func New(options Options) (*Switch, error) {
 		failed:     map[string]*iface{},
 		clashing:   set[*iface]{},
 		pending:    newWork(),
+
+		Samples:       sampling.New(options.Forwarder.Samples()),
+		collectorSets: set[ovsdb.UUID]{},
 	}, nil
 }
 
@@ -112,6 +119,9 @@ func (s *Switch) Run(ctx context.Context) {
 	})
 	s.logFailure("cannot close a device that the database no longer names", s.Forwarder.CloseUnclaimedPorts())
 	defer s.serveCaptures().Close()
+	var exporting sync.WaitGroup
+	defer exporting.Wait()
+	exporting.Go(func() { s.Samples.Run(ctx) })
 	close(s.ready)
 	for {
 		select {
@@ -142,6 +152,7 @@ func (s *Switch) reconcile(changes []ovsdb.Change) {
 	before := s.snapshot.root
 	s.apply(s.snapshot.plan(changes, s.RunDir))
 	s.followDatapaths(changes)
+	s.followSampling(changes)
 	root := s.snapshot.root
 	if idOf(root) != idOf(before) {
 		s.reportSwitch()
@@ -164,6 +175,7 @@ func (s *Switch) onTick(now time.Time) {
 	}
 	for _, b := range s.bridges {
 		s.reportControllers(b, refresh)
+		s.pollCounters(b, now)
 	}
 	s.reportLinks()
 }

@@ -86,6 +86,7 @@ func (s *Switch) AddBridge(name string) (*Bridge, error) {
 func (b *Bridge) Configure(config Config) error {
 	old := b.Config
 	b.Config = config
+	b.setSampling(config.Sampling.Points)
 	return b.configureTables(old.Tables)
 }
 

@@ -16,6 +16,7 @@ type Config struct {
 	DatapathID  uint64
 	Tables      map[uint8]TableConfig
 	Description Description
+	Sampling    Sampling
 }
 
 // Description is the reply to a description request.

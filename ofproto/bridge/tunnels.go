@@ -93,7 +93,7 @@ func (s *Switch) CheckTunnel(config *PortConfig) error {
 		return fmt.Errorf("tunnel %s has the same type, dst_port, remote_ip, local_ip and in_key; change one of them", holder.Name)
 	}
 	for _, l := range s.Pipeline.Tunnels.Listeners() {
-		if l.Port == config.Tunnel.Port && l.Type != config.Tunnel.Type {
+		if l.Port != 0 && l.Port == config.Tunnel.Port && l.Type != config.Tunnel.Type { // GRE and ERSPAN have no port
 			return fmt.Errorf("UDP port %d is taken by tunnels of another type; choose another options:dst_port", l.Port)
 		}
 	}

@@ -79,9 +79,6 @@ func init() {
 	defineMessage(standard(7), AllVersions, bare[GetConfigRequest])
 	defineMessage(standard(9), AllVersions, decodeSetConfig)
 	defineMessage(multipart(0), AllVersions, bare[DescRequest])
-	for _, ipfix := range []uint32{3, 4} {
-		defineMessage(nxst(ipfix), AllVersions, func(r *request) Message { r.fail(ErrNotConfigured); return nil })
-	}
 }
 
 // The capabilities of a switch.

@@ -197,6 +197,8 @@ func (c *conn) query(message openflow.Message) (openflow.Message, error) {
 		return b.DescribeMeters(m.ID)
 	case *openflow.MeterStatsRequest:
 		return b.MeterStats(m.ID)
+	case *openflow.IPFIXStatsRequest:
+		return b.IPFIXStats(m.OfSets)
 	case *openflow.MeterFeaturesRequest:
 		return &bridge.MeterFeatures, nil
 	case *openflow.BundleFeaturesRequest:

@@ -117,6 +117,8 @@ func (x *translation) do(action openflow.Action) bool {
 		x.conntrack(a)
 	case *openflow.CTClear:
 		x.clearConntrack()
+	case *openflow.Sample:
+		x.sample(a)
 	case *openflow.Learn:
 		x.learn(a)
 	case *openflow.FinTimeout:

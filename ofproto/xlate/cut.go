@@ -155,6 +155,7 @@ func (x *translation) search(search datapath.Search, frames []frame) {
 	x.searches, x.extra = x.searches+1, int16(search.Extra)
 	search.Next = uint64(x.save(frames, nil).id)
 	x.extra = 0
+	x.noteGoesOn()
 	x.emit(search)
 	if x.result.Searches = true; x.cuts.doneAt == 0 {
 		x.cuts.doneAt = x.work()

@@ -23,6 +23,7 @@ const headerBytes = 192
 func (x *translation) newSample(purpose datapath.SamplePurpose) *datapath.SamplePacket {
 	s := &datapath.SamplePacket{SnapLen: headerBytes}
 	s.Bridge, s.Purpose, s.InPort = StableID(x.bridge.Name), purpose, uint32(x.inPort())
+	x.own(tunnelSpan)
 	if k := &x.key; k.TunType != 0 {
 		s.InTunnel = datapath.SampleTunnel{Src: k.TunIPv6Src, Dst: k.TunIPv6Dst, Key: uint32(k.TunID.Get()), Port: k.TunUDPDst.Get(), Type: k.TunType}
 		if k.TunIPv4Dst != (flow.IPv4{}) {
@@ -85,6 +86,7 @@ func (x *translation) noteGoesOn() {
 
 // sampledTunnel describes the headers that an output to a tunnel port would push.
 func (x *translation) sampledTunnel(port *Port) datapath.SampleTunnel {
+	x.own(tunnelSpan)
 	c, mark := port.Tunnel, port.Tunnel.Mark
 	if !c.SetMark {
 		packetMark := read(x, &x.key.PktMark)
