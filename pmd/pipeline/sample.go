@@ -3,8 +3,10 @@ package pipeline
 import (
 	"math"
 	"math/rand/v2"
+	"unsafe"
 
 	"github.com/dpdkswitchd/dpdkswitchd/internal/datapath"
+	"github.com/dpdkswitchd/dpdkswitchd/internal/dataplane/prefetch"
 	"github.com/dpdkswitchd/dpdkswitchd/internal/net/flow"
 	"github.com/dpdkswitchd/dpdkswitchd/internal/net/packet"
 )
@@ -61,10 +63,22 @@ func (p *Pipeline) receivePicking(rate uint64, port datapath.PortID, frames []*p
 		if passed == len(frames) {
 			return
 		}
-		p.sampler.picked = true
-		p.receiveAny(p.table.Classifier(originOf(port)), port, frames[passed:passed+1])
-		p.sampler.picked, frames = false, frames[passed+1:]
-		p.flush() // a wire's frames go round the queues
+		p.receivePicked(port, frames[passed:passed+1])
+		frames = frames[passed+1:]
+	}
+}
+
+func (p *Pipeline) receivePicked(port datapath.PortID, frame []*packet.Buffer) {
+	classifier := p.table.Classifier(originOf(port))
+	sifts := classifier != nil && classifier.State.sifts
+	p.sampler.picked = true
+	p.receiveAny(classifier, port, frame)
+	p.sampler.picked = false
+	if classifier = p.table.Classifier(originOf(port)); classifier != nil {
+		classifier.State.sifts = sifts // this frame says nothing of the next
+		if classifier.Constant() != 0 {
+			p.flush() // a wire's frames go round the queues
+		}
 	}
 }
 
@@ -89,6 +103,9 @@ func (p *Pipeline) useVariants(programs []datapath.ProgramRef) {
 	}
 }
 
+// linesAhead covers the two samples that a picked packet often gives.
+var linesAhead = []uintptr{64, 128, 192, 256, 320, 384, 448, 512, 576}
+
 func (p *Pipeline) sample(samples operands[datapath.SamplePacket], group []*flow.Packet) {
 	s, taken, lost := &p.sampler, false, uint64(0)
 	for _, pkt := range group {
@@ -107,6 +124,8 @@ func (p *Pipeline) sample(samples operands[datapath.SamplePacket], group []*flow
 		header.SamplePacket, header.Length, header.Copied = *sample, uint32(b.Len()), uint32(copied)
 		header.WireFrames, header.WireBytes = uint32(b.WireFrames()), uint32(b.WireBytes())
 		copy(datapath.AsBytes(rest), b.Bytes()[:copied])
+		// Control has read the ring's lines. Without this, publishing the next sample would wait for them.
+		prefetch.ToWrite(unsafe.Pointer(&message[len(message)-1]), linesAhead)
 		taken = true
 	}
 	if taken {
