@@ -257,3 +257,17 @@ func TestOnlySamplesAreLost(t *testing.T) {
 		return lost > 0 && taken+lost == 51*len(frames)
 	})
 }
+
+func TestABridgeThatOnlyACollectorSetKeepsIsDeleted(t *testing.T) {
+	s := dummyBridge(t)
+	addCollectorSet(s, "br0", 1, "targets=127.0.0.1")
+	bridge := s.Get("Bridge", "br0", "_uuid")
+	s.Vsctl("clear", "Open_vSwitch", ".", "bridges")
+	if _, err := s.TryOfctl("show", "br0"); err == nil || strings.Contains(s.Appctl("dpctl/show"), "p1") {
+		t.Errorf("the bridge lives on:\n%s", s.Appctl("dpctl/show"))
+	}
+	s.Vsctl("add", "Open_vSwitch", ".", "bridges", bridge)
+	if shown := s.Ofctl("show", "br0"); !strings.Contains(shown, "1(p1)") {
+		t.Errorf("the bridge did not come back:\n%s", shown)
+	}
+}

@@ -52,7 +52,10 @@ func (s *snapshot) plan(changes []ovsdb.Change, runDir string) *plan {
 	s.noteRefusals(configuring, faulty)
 	for _, id := range moved {
 		r := s.rows[id]
-		touched.noteRow(r)
+		if touched.noteRow(r); tableOf(r) == bridgeTable {
+			touched.interfaces.add(nameOf(r))
+			touched.notePorts(r)
+		}
 		if owners := s.owners[id]; len(owners) > 1 && (tableOf(r) == portTable || tableOf(r) == interfaceTable) {
 			result.findings = append(result.findings, finding{text: fmt.Sprintf("%s belongs to %s; %s cannot have it too",
 				label(r), label(s.owner(r)), label(s.rows[owners[1]]))})

@@ -9,6 +9,7 @@ import (
 // ownedColumns are the references along which a change to a row becomes a
 // change to the bridge or port that uses it.
 var ownedColumns = map[string][]string{
+	switchTable: {"bridges"},
 	bridgeTable: {"ports", "controller", "flow_tables", "mirrors"},
 	portTable:   {"interfaces", "qos"},
 	qosTable:    {"queues"},
@@ -66,13 +67,23 @@ func (s *snapshot) update(c ovsdb.Change) (moved []ovsdb.UUID) {
 }
 
 // find returns the bridge, port or interface of that name.
-func (s *snapshot) find(table, name string) row { return s.rows[s.named[rowName{table, name}]] }
+func (s *snapshot) find(table, name string) row { return s.inForce(s.named[rowName{table, name}]) }
+
+// inForce returns a row, or nil for a bridge that was deleted and whose row only a collector set keeps.
+func (s *snapshot) inForce(id ovsdb.UUID) row {
+	if r := s.rows[id]; tableOf(r) != bridgeTable || len(s.owners[id]) > 0 {
+		return r
+	}
+	return nil
+}
 
 // owner returns a port's bridge or an interface's port. The schema allows
 // several; the first one keeps it.
 func (s *snapshot) owner(r row) row {
-	if owners := s.owners[idOf(r)]; len(owners) > 0 {
-		return s.rows[owners[0]]
+	for _, id := range s.owners[idOf(r)] {
+		if owner := s.inForce(id); owner != nil {
+			return owner
+		}
 	}
 	return nil
 }
