@@ -36,14 +36,13 @@ func settings(priority uint16, n int, rapid bool) Config {
 	return Config{ID: NewBridgeID(priority, flow.MAC{2, 5: byte(n)}), Times: Times{MaxAge: 20, Hello: 2, ForwardDelay: 15}, Rapid: rapid, HoldCount: 6}
 }
 
-func (n *network) join(a, b int, cost uint32) *cable {
+func (n *network) join(a, b int, cost uint32) {
 	c := &cable{bridges: [2]int{a, b}}
 	for end, bridge := range c.bridges {
 		c.ports[end] = n.bridges[bridge].AddPort("", PortConfig{Priority: 128, Cost: cost, AutoEdge: true}, SavedPort{}, n.sender(c, end))
 	}
 	n.cables = append(n.cables, c)
 	c.set(true)
-	return c
 }
 
 func (n *network) sender(c *cable, end int) func([]byte) {
