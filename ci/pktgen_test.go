@@ -3,6 +3,7 @@ package ci
 import (
 	"encoding/json"
 	"fmt"
+	"net/netip"
 	"os"
 	"strings"
 	"testing"
@@ -120,7 +121,7 @@ func TestGeneratorTalksToARouter(t *testing.T) {
 			var r pktgen.Report
 			runForJSON(tester, &r, strings.Fields(fmt.Sprintf("pktgen --json --eal=--no-pci --tx near --rx far --gateway %s --rx-gateway %s --src %s --flows 4 "+
 				"--streams switch.yaml --bidirectional --core=-1,-1 --line-rate 10M --rate 50%% --warm-up 300ms --duration 500ms --html report.html",
-				c.near[:strings.Index(c.near, "/")], c.far[:strings.Index(c.far, "/")], src))...)
+				netip.MustParsePrefix(c.near).Addr(), netip.MustParsePrefix(c.far).Addr(), src))...)
 			if len(r.Streams) != 4 || r.Lost() != 0 || r.Out.Percent > 50.1 || r.In != r.Out || r.Streams[3].Name != "voice back" || r.Streams[3].Received == 0 ||
 				r.Streams[0].Received < 2*r.Streams[2].Received {
 				t.Errorf("got:\n%v", r)

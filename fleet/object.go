@@ -231,11 +231,12 @@ func parseText(kind manifest.Kind, text string, c *openflow.Codec, s openflow.Sy
 	switch kind {
 	case manifest.Flow:
 		fm, err := s.ParseFlow(text)
-		if err != nil {
+		switch {
+		case err != nil:
 			return nil, err
-		} else if fm.Table == openflow.MaxTable {
+		case fm.Table == openflow.MaxTable:
 			return nil, fmt.Errorf("table %d is the switch's own; use one from 0 to %d", fm.Table, fm.Table-1)
-		} else if fm.Importance != 0 && c.Version < openflow.V14 {
+		case fm.Importance != 0 && c.Version < openflow.V14:
 			return nil, errNeedsLaterVersion
 		}
 		return flowObject(c, fm, true, may10), nil

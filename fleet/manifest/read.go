@@ -180,11 +180,12 @@ func (r *reader) children(parent *Row, link Link, m member) {
 			}
 		}
 	}
-	if link.Shape == Single && isNull(r.open(m.value)) {
+	switch {
+	case link.Shape == Single && isNull(r.open(m.value)):
 		r.fail(m.at, "%s has no value; give it keys, or write [] for none", m.key)
-	} else if link.Shape == Single && len(rows) > 1 {
+	case link.Shape == Single && len(rows) > 1:
 		r.fail(m.at, "a %s has at most one %s", Noun(parent.Table), m.key)
-	} else if len(rows) > 0 {
+	case len(rows) > 0:
 		r.check(m.at, vswitch.CheckColumn(parent.Table, link.Column))
 	}
 	parent.Children[link.Table] = rows

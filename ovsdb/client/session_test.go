@@ -105,7 +105,7 @@ func TestProbesFindASilentServerAndSpareAnIdleOne(t *testing.T) {
 }
 
 type misspelt struct {
-	Name string `ovsdb:"nmae"`
+	Name string `ovsdb:"naym"`
 }
 
 type mistyped struct {
@@ -129,7 +129,7 @@ func TestMistakesAreErrors(t *testing.T) {
 		"not a table of the monitor":       failure(client.NewCache[Pen](monitor)),
 		"holds a value of type string":     failure(must(monitor.Index("Animal", "name")).Find(7)),
 		`the nearest is "weight"`:          failure(client.Save(Animal{UUID: ovsdb.NewUUID()}, "wieght")),
-		"nmae":                             failure(c.Monitor(t.Context(), Database, client.Tables(misspelt{}))),
+		"naym":                             failure(c.Monitor(t.Context(), Database, client.Tables(misspelt{}))),
 	} {
 		if err == nil || !strings.Contains(err.Error(), want) {
 			t.Errorf("got %v, want %s", err, want)

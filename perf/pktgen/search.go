@@ -101,7 +101,8 @@ func BackToBack(most uint64, repetitions int, run func(frames uint64) (Report, e
 			report, err := run(frames)
 			if err != nil {
 				return b, err
-			} else if report.Lost() > 0 {
+			}
+			if report.Lost() > 0 {
 				failed = frames
 			} else {
 				passed = frames

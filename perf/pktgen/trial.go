@@ -109,10 +109,12 @@ func (g *Generator) prepare(t *Trial) {
 }
 
 func (g *Generator) standing() (all standing) {
+	all.listened = math.MaxInt64
 	for _, w := range g.workers {
 		w.mu.Lock()
 		all.add(&w.live.Counts)
 		all.sending, all.seconds = all.sending || w.live.sending, max(all.seconds, w.live.seconds)
+		all.listened = min(all.listened, w.live.listened)
 		w.mu.Unlock()
 	}
 	return all
@@ -138,12 +140,11 @@ func (g *Generator) Run(ctx context.Context, t Trial) Report {
 			shown = time.Now()
 		}
 	}
-	for began, heard := time.Now(), time.Now(); !t.SendOnly && time.Since(began) < longestDrain; time.Sleep(glance) {
-		latest := g.standing()
-		if latest != now {
-			now, heard = latest, time.Now()
+	for heard := now; !t.SendOnly && now.listened < longestDrain; time.Sleep(glance) {
+		if now = g.standing(); now.Counts != heard.Counts {
+			heard = now
 		}
-		if quiet := time.Since(heard); quiet >= silence || quiet >= shortSilence && now.Received+now.Refused >= now.Offered {
+		if quiet := now.listened - heard.listened; quiet >= silence || quiet >= shortSilence && now.Received+now.Refused >= now.Offered {
 			break
 		}
 	}

@@ -66,6 +66,8 @@ type standing struct {
 	Counts
 	sending bool
 	seconds float64 // for which it sent
+	// listened is for how long it has received since, apart from the times that it was held up.
+	listened time.Duration
 }
 
 func (w *worker) serve(core int, started chan<- error) {
@@ -89,8 +91,7 @@ func (w *worker) serve(core int, started chan<- error) {
 	}
 }
 
-func (w *worker) publish(sending bool, seconds float64) {
-	now := standing{sending: sending, seconds: seconds}
+func (w *worker) publish(now standing) {
 	for i := range w.tally.streams {
 		now.add(&w.tally.streams[i].Counts)
 	}
@@ -118,9 +119,10 @@ func (w *worker) run(t *Trial) {
 				}
 			}
 		}
-		w.publish(true, time.Duration(now-start).Seconds())
+		w.publish(standing{sending: true, seconds: time.Duration(now - start).Seconds()})
 	}
-	for seconds := time.Duration(max(now-start, 1)).Seconds(); !w.drained.Load(); w.publish(false, seconds) {
+	for after := (standing{seconds: time.Duration(max(now-start, 1)).Seconds()}); !w.drained.Load(); w.publish(after) {
+		after.listened += time.Duration(attention)
 		for pause := monotonic() + attention; monotonic() < pause; {
 			w.receive()
 		}
