@@ -8,6 +8,7 @@ import (
 	"github.com/dpdkswitchd/dpdkswitchd/hugepages"
 	"github.com/dpdkswitchd/dpdkswitchd/internal/datapath"
 	"github.com/dpdkswitchd/dpdkswitchd/ofproto"
+	"github.com/dpdkswitchd/dpdkswitchd/ofproto/residence"
 	"github.com/dpdkswitchd/dpdkswitchd/ofproto/sampling"
 	"github.com/dpdkswitchd/dpdkswitchd/vswitch"
 )
@@ -97,6 +98,13 @@ var (
 			}
 		}
 	}, "bridge", "target")
+	residents = newScope(func(s *Snapshot, visit func(residence.Status, ...string)) {
+		for _, t := range s.SlowPath.Residents {
+			if t.InForwarder() {
+				visit(t, t.Bridge, strconv.Itoa(int(t.Table)))
+			}
+		}
+	}, "bridge", "table")
 	transactions = newScope(func(s *Snapshot, visit func(*tally, ...string)) { visit(&s.SlowPath.Transactions) })
 	refusals     = newScope(func(s *Snapshot, visit func(uint64, ...string)) {
 		running.each(s, func(s *Snapshot, _ ...string) {
@@ -183,6 +191,10 @@ var metrics = []*metric{
 	define(devices, "interface_errors_total", "Receive and transmit errors that the device reports.", func(p port) uint64 { return p.RxErrors + p.TxErrors }),
 	define(queues, "queue_received_packets_total", "Packets taken from a polled receive queue.", func(q Queue) uint64 { return q.Packets }),
 	define(queues, "queue_load_ratio", "The share of a core that the queue took lately.", func(q Queue) float64 { return q.Load }),
+
+	define(residents, "resident_table_rules", "Rules of a table that the forwarder searches itself.", func(t residence.Status) int { return t.Rules }),
+	define(residents, "resident_table_bytes", "The shared memory that they take.", func(t residence.Status) int { return t.Bytes }),
+	define(residents, "resident_table_searches_total", "Packets that searched it.", func(t residence.Status) uint64 { return t.Hits }),
 
 	define(daemon, "megaflows", "Megaflows in the cache.", func(s *Snapshot) int { return s.SlowPath.Cache.Flows }),
 	define(daemon, "megaflow_limit", "The most megaflows that are cached.", func(s *Snapshot) int { return s.SlowPath.MegaflowLimit }),

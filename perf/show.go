@@ -75,7 +75,7 @@ func (s *Snapshot) Summary() string {
 // String is the overview that "dpdkswitchd show" prints.
 func (s *Snapshot) String() string {
 	sections := []string{"dpdkswitchd " + s.Version + ": " + s.Summary()}
-	for _, table := range []Table{s.bridgeTable(), s.interfaceTable(), s.queueTable(), s.treeTable(), s.neighborTable(), s.pmdTable(), s.exporterTable(), s.databaseTable(), s.problemTable()} {
+	for _, table := range []Table{s.bridgeTable(), s.residentTable(), s.interfaceTable(), s.queueTable(), s.treeTable(), s.neighborTable(), s.pmdTable(), s.exporterTable(), s.databaseTable(), s.problemTable()} {
 		if all := table.Lines(); all != nil {
 			sections = append(sections, strings.Join(all, "\n"))
 		}
@@ -99,6 +99,14 @@ func (s *Snapshot) bridgeTable() Table {
 			states = append(states, c.Target+map[bool]string{true: " (connected)", false: " (not connected)"}[c.Connected])
 		}
 		table.Add(b.Name, b.Flows, b.Groups, b.Meters, strings.Join(states, ", "))
+	}
+	return table
+}
+
+func (s *Snapshot) residentTable() Table {
+	table := Table{{"BRIDGE", ">TABLE", "STATE", "WHY", ">RULES", ">BYTES", ">SEARCHES"}}
+	for _, t := range s.SlowPath.Residents {
+		table.Add(t.Bridge, t.Table, t.State, cmp.Or(t.Error, t.Cause.String(), "pinned"), t.Rules, t.Bytes, t.Hits)
 	}
 	return table
 }

@@ -85,6 +85,9 @@ type Status struct {
 	Hits uint64
 }
 
+// InForwarder reports whether packets search the table now.
+func (s Status) InForwarder() bool { return s.State == "resident" }
+
 // Statuses lists the tables by bridge and number.
 func (k *Keeper) Statuses() (all []Status) {
 	for _, t := range k.tenants {
