@@ -190,12 +190,13 @@ func TestATableIsResidentWhileItsTrafficNeverRepeats(t *testing.T) {
 	if tables, flows := r.residentTables(), r.Stats().Flows; !slices.Equal(tables, []uint8{2}) || flows != 64+2 {
 		t.Fatalf("tables %v are resident, with %d megaflows; want the routes, and one for each source and next hop", tables, flows)
 	}
-	misses := r.Stats().Misses
+	r.Credit(r.now)
+	misses, hits := r.Stats().Misses, r.Residents()[0].Hits
 	for range 12 {
 		offer(2000, 64, 512)
 	}
-	if r.Credit(r.now); r.Stats().Misses != misses || r.Residents() == nil || r.Residents()[0].Hits != 27_000 {
-		t.Fatalf("%d more misses, and %+v; want none, and 27,000 hits", r.Stats().Misses-misses, r.Residents())
+	if r.Credit(r.now); r.Stats().Misses != misses || r.Residents() == nil || r.Residents()[0].Hits != hits+24_000 {
+		t.Fatalf("%d more misses, and %+v; want none, and %d hits", r.Stats().Misses-misses, r.Residents(), hits+24_000)
 	}
 	for range 22 {
 		offer(1000, 4, 4)

@@ -11,7 +11,7 @@ import (
 // Megaflows beat any classifier on traffic that they can hold. So tables become resident
 // only on signs that they cannot, and leave when their traffic turns out to repeat.
 const (
-	// Up to so many megaflows, or half their limit, no number of misses is a sign.
+	// Up to so many megaflows, or half their limit, misses are a sign only under heavy traffic. Up to a stage's share, never.
 	manyFlows = 48 << 10
 	// Traffic needs too many megaflows if it heads for so many, or if it never stops missing.
 	tooManyFlows = 250_000
@@ -41,6 +41,7 @@ type watch struct {
 	keys            []flow.Key
 	first           time.Time // of those
 	effort          datapath.Effort
+	flows           int // at the first
 	floodBegan      time.Time
 	promoted        time.Time
 	skip, patience  int // misses to ignore after a judgement that found nothing, now and next time
@@ -59,11 +60,7 @@ type stay struct {
 func (k *Keeper) Missed(key *flow.Key, now time.Time) {
 	w := &k.watch
 	flows, limit := k.cache.Occupancy()
-	least := min(manyFlows, limit/2)
-	if now.Sub(w.promoted) < aftermath {
-		least /= stageShare
-	}
-	if flows < least || k.forwarder == nil || k.Building() {
+	if flows < min(manyFlows, limit/2)/stageShare || k.forwarder == nil || k.Building() {
 		return
 	}
 	if w.skip > 0 {
@@ -71,7 +68,7 @@ func (k *Keeper) Missed(key *flow.Key, now time.Time) {
 		return
 	}
 	if len(w.keys) == 0 {
-		if w.first, w.effort = now, k.forwarder.Effort(); w.floodBegan.IsZero() {
+		if w.first, w.effort, w.flows = now, k.forwarder.Effort(), flows; w.floodBegan.IsZero() {
 			w.floodBegan = now
 		}
 	}
@@ -116,7 +113,16 @@ func (k *Keeper) judgeFlood(now time.Time) {
 	packets, misses := effort.Packets-w.effort.Packets, effort.Misses-w.effort.Misses
 	// The share of packets that hit tells what share of the megaflows that they need there is.
 	hit := 1 - float64(misses)/float64(max(packets, misses, 1))
-	if float64(flows) >= hit*float64(min(tooManyFlows, limit/2)) || now.Sub(w.floodBegan) >= longFlood || now.Sub(w.promoted) < aftermath {
+	many := flows >= min(manyFlows, limit/2)
+	if !many {
+		flows = w.flows
+	}
+	// Flows that take turns all miss at first. So an early share must be of more packets than a cache has flows.
+	sure, recent := many || packets >= tooManyFlows, now.Sub(w.promoted) < aftermath
+	if !sure && !recent && now.Sub(w.first) < longFlood {
+		return
+	}
+	if sure && float64(flows) >= hit*float64(min(tooManyFlows, limit/2)) || many && now.Sub(w.floodBegan) >= longFlood || recent {
 		if k.promote(k.blame(w.keys, byValues(min(manyFlows, limit/2)/stageShare), now), Misses) {
 			w.promoted, w.patience = now, 0
 		} else {
