@@ -8,6 +8,8 @@ import (
 	"sync"
 	"time"
 
+	"github.com/cenkalti/backoff/v5"
+
 	"github.com/dpdkswitchd/dpdkswitchd/fleet/manifest"
 	"github.com/dpdkswitchd/dpdkswitchd/internal/sys/logging"
 )
@@ -128,11 +130,12 @@ func (j *job) announced(ctx context.Context, doing string, step func(*job, conte
 	defer announcer.Wait()
 	defer close(done)
 	announcer.Go(func() {
-		for gap := progressGap; j.Progress != nil; gap = min(2*gap, 5*progressGap) {
+		gaps := backoff.ExponentialBackOff{InitialInterval: progressGap, Multiplier: 2, MaxInterval: 5 * progressGap}
+		for j.Progress != nil {
 			select {
 			case <-done:
 				return
-			case <-time.After(gap):
+			case <-time.After(gaps.NextBackOff()):
 				j.Progress(j.Name, doing, time.Since(began))
 			}
 		}

@@ -14,7 +14,6 @@ import (
 	"strconv"
 	"sync"
 	"time"
-	"unsafe"
 
 	"github.com/dpdkswitchd/dpdkswitchd/hugepages"
 	"github.com/dpdkswitchd/dpdkswitchd/internal/datapath"
@@ -166,17 +165,12 @@ func (w Worker) Since(before datapath.WorkerCounters) Worker {
 		return w
 	}
 	gap := w.LongestGapNanos
-	now, then := counterWords(&w.WorkerCounters), counterWords(&before)
+	now, then := w.WorkerCounters.Words(), before.Words()
 	for i := range now {
 		now[i] -= min(then[i], now[i])
 	}
 	w.LongestGapNanos = gap
 	return w
-}
-
-// counterWords relies on WorkerCounters being all uint64, as shared memory needs it to be.
-func counterWords(c *datapath.WorkerCounters) []uint64 {
-	return unsafe.Slice((*uint64)(unsafe.Pointer(c)), unsafe.Sizeof(*c)/8)
 }
 
 // Ratio is part/whole, or zero for no whole.

@@ -4,6 +4,8 @@ import (
 	"slices"
 	"time"
 
+	"github.com/cenkalti/backoff/v5"
+
 	"github.com/dpdkswitchd/dpdkswitchd/internal/datapath"
 	"github.com/dpdkswitchd/dpdkswitchd/internal/net/flow"
 	"github.com/dpdkswitchd/dpdkswitchd/internal/net/packet"
@@ -20,7 +22,7 @@ const (
 	lease = int64(time.Second)
 	// A drain may keep other ports waiting for drainLimit. The gap to the next doubles while they fail.
 	drainLimit                     = int64(5 * time.Millisecond)
-	leastDrainGap, longestDrainGap = int64(100 * time.Millisecond), int64(10 * time.Second)
+	leastDrainGap, longestDrainGap = 100 * time.Millisecond, 10 * time.Second
 )
 
 // shortcuts is the kernel-port worker's account of the connections that the kernel
@@ -35,11 +37,12 @@ type shortcuts struct {
 	unused []*cut
 	open   map[shortcut.Key]*cut
 
-	unsampled           int
-	mask                flow.Key
-	collectAt           int64
-	behind              bool // the last sample is bulk that a short cut waits for
-	drainAt, drainPause int64
+	unsampled int
+	mask      flow.Key
+	collectAt int64
+	behind    bool // the last sample is bulk that a short cut waits for
+	drainAt   int64
+	drainGaps backoff.ExponentialBackOff
 }
 
 // cut is one short cut.
@@ -56,6 +59,7 @@ type cut struct {
 }
 
 func (s *shortcuts) start(table *shortcut.Table) {
+	s.drainGaps = backoff.ExponentialBackOff{InitialInterval: leastDrainGap, Multiplier: 2, MaxInterval: longestDrainGap}
 	s.table, s.open, s.used = table, make(map[shortcut.Key]*cut, len(s.cuts)), make([]*cut, 0, len(s.cuts))
 	for i := range s.cuts {
 		s.cuts[i].entry = shortcut.Entry(i)
@@ -104,10 +108,10 @@ func (w *kernelWorker) drain(l *link) {
 	for deadline := w.now + drainLimit; served && !caughtUp && w.now < deadline; w.shared.Counters.BusyNanos += w.tick() {
 		served, caughtUp = w.serveBurst(l)
 	}
-	if s.drainPause = min(max(2*s.drainPause, leastDrainGap), longestDrainGap); caughtUp {
-		s.drainPause = leastDrainGap
+	if caughtUp {
+		s.drainGaps.Reset()
 	}
-	s.drainAt = w.now + s.drainPause
+	s.drainAt = w.now + int64(s.drainGaps.NextBackOff())
 }
 
 // sample looks for bulk TCP, and for its acknowledgements.

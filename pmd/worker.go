@@ -4,6 +4,7 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/cenkalti/backoff/v5"
 	"golang.org/x/sys/unix"
 
 	"github.com/dpdkswitchd/dpdkswitchd/internal/datapath"
@@ -90,8 +91,9 @@ func (w *worker) do(fn func()) {
 // waitUntil polls for what a worker does within microseconds. A PMD cannot
 // signal a goroutine without entering the scheduler.
 func waitUntil(done func() bool) {
-	for pause := 10 * time.Microsecond; !done(); pause = min(2*pause, time.Millisecond) {
-		_ = unix.Nanosleep(&unix.Timespec{Nsec: int64(pause)}, nil) // waking early does no harm
+	pauses := backoff.ExponentialBackOff{InitialInterval: 10 * time.Microsecond, Multiplier: 2, MaxInterval: time.Millisecond}
+	for !done() {
+		_ = unix.Nanosleep(&unix.Timespec{Nsec: int64(pauses.NextBackOff())}, nil) // waking early does no harm
 	}
 }
 

@@ -65,7 +65,7 @@ func (s *Switch) apply(p *plan) {
 		if spec.request != i.ofport {
 			i.owner.ofports.withdraw(i.name, i.ofport) // before anyone else in this batch asks for it
 		}
-		i.interfaceSpec, i.retryGap = spec, 0
+		i.interfaceSpec, i.retries = spec, deviceRetries
 		s.notePeer(i)
 		s.pending.interfaces[i.name] = i
 	}

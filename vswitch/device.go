@@ -8,6 +8,7 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/cenkalti/backoff/v5"
 	"github.com/vishvananda/netlink"
 	"go.uber.org/zap"
 	"golang.org/x/sys/unix"
@@ -19,7 +20,7 @@ import (
 
 // A device that would not open is tried again, less and less often. Nothing
 // announces that a NIC was bound to vfio-pci, or that huge pages were reserved.
-const minRetryGap, maxRetryGap = time.Second, 8 * time.Second
+var deviceRetries = backoff.ExponentialBackOff{InitialInterval: time.Second, Multiplier: 2, MaxInterval: 8 * time.Second}
 
 // device is an open port of the forwarder. It is safe for concurrent use.
 type device struct {
@@ -65,8 +66,7 @@ func (s *Switch) open(i *iface) {
 		i.status = datapath.PortStatus{MAC: derivedMAC(i.row), AdminUp: true, LinkUp: true}
 	default:
 		if i.failure = s.openDevice(i); i.failure != nil {
-			i.retryGap = min(max(2*i.retryGap, minRetryGap), maxRetryGap)
-			i.retryAt, s.failed[i.name] = time.Now().Add(i.retryGap), i
+			i.retryAt, s.failed[i.name] = time.Now().Add(i.retries.NextBackOff()), i
 		}
 	}
 	if i.failure != nil {
@@ -112,7 +112,7 @@ func (s *Switch) openDevice(i *iface) error {
 	if status.Gone {
 		return errors.New("the device vanished as it was being configured; the port will open when it is back")
 	}
-	i.applied, i.retryGap = config, 0
+	i.applied, i.retries = config, deviceRetries
 	i.setStatus(status)
 	s.pending.opened = append(s.pending.opened, id)
 	return nil

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"time"
 
+	"github.com/cenkalti/backoff/v5"
 	"go.uber.org/zap"
 
 	"github.com/dpdkswitchd/dpdkswitchd/internal/datapath"
@@ -30,10 +31,10 @@ type iface struct {
 
 	inTree bool // as last reported
 
-	failure  error // for the error column
-	logged   error
-	retryAt  time.Time
-	retryGap time.Duration
+	failure error // for the error column
+	logged  error
+	retryAt time.Time
+	retries backoff.ExponentialBackOff
 }
 
 func (s *Switch) addInterface(spec interfaceSpec) *iface {

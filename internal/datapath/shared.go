@@ -101,6 +101,11 @@ type WorkerCounters struct {
 	LongestGapNanos uint64
 }
 
+// Words views the counters, which are all uint64.
+func (c *WorkerCounters) Words() []uint64 {
+	return unsafe.Slice((*uint64)(unsafe.Pointer(c)), WordsOf[WorkerCounters](1))
+}
+
 // GapWindow is the time after which a PMD begins to forget a gap.
 const GapWindow = 30 * time.Second
 
