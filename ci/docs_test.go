@@ -111,7 +111,7 @@ func runExample(s *harness.Switch, script string, files map[string]string) (stri
 	s.Vsctl(strings.Fields(given)...)
 	if !strings.Contains(script, "add-br br0") && !strings.Contains(script, "switch.yaml") {
 		given = "add-br br0 -- set-controller br0 tcp:127.0.0.1:6653"
-		if strings.Contains(script, "add-port br-int") {
+		if strings.Contains(script, "add-port br-int") || strings.Contains(script, "Bridge br-int") {
 			given += " -- add-br br-int"
 		}
 		for _, port := range examplePort.FindAllString(script, -1) {

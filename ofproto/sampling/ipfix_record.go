@@ -203,7 +203,7 @@ func (b *builder) describeTunnel(t *datapath.SampleTunnel) {
 	b.bytes(tunnelProtocolIdentifier, tunnelProto(t))
 	b.number(tunnelSourceTransportPort, 2, 0)
 	b.number(tunnelDestinationTransportPort, 2, uint64(t.Port))
-	if _, dst := ends(t); dst.Is4() {
+	if overIPv4(t) {
 		b.shape |= hasIPv4Tunnel
 		b.bytes(tunnelSourceIPv4Address, t.Src[12:]...)
 		b.bytes(tunnelDestinationIPv4Address, t.Dst[12:]...)

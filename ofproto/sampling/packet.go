@@ -65,9 +65,7 @@ func (s *sampled) ipBytes() uint64 {
 	return min(all, packet.IPv6Len+uint64(binary.BigEndian.Uint16(l3[4:])))
 }
 
-func ends(t *datapath.SampleTunnel) (src, dst netip.Addr) {
-	return netip.AddrFrom16(t.Src).Unmap(), netip.AddrFrom16(t.Dst).Unmap()
-}
+func overIPv4(t *datapath.SampleTunnel) bool { return netip.AddrFrom16(t.Dst).Is4In6() }
 
 func tunnelProto(t *datapath.SampleTunnel) uint8 {
 	if t.Type == flow.VXLAN || t.Type == flow.Geneve {

@@ -122,7 +122,7 @@ func TestEverySampleIsInARecordThatItsTemplateDescribes(t *testing.T) {
 
 func TestParseTarget(t *testing.T) {
 	for text, want := range map[string]string{
-		"192.0.2.1": "192.0.2.1:4739", " 192.0.2.1:99 ": "192.0.2.1:99", "2001:db8::1": "[2001:db8::1]:4739", "[2001:db8::1]": "[2001:db8::1]:4739",
+		"192.0.2.1": "192.0.2.1:4739", "192.0.2.1:99\r\n": "192.0.2.1:99", "2001:db8::1": "[2001:db8::1]:4739", "[2001:db8::1]": "[2001:db8::1]:4739",
 		"[2001:db8::1]:99": "[2001:db8::1]:99", "collector:99": "", "192.0.2.1:0": "", "0.0.0.0": "", "": "",
 	} {
 		if got, err := ParseTarget(text, IPFIXPort); (err != nil) != (want == "") || err == nil && got.String() != want {

@@ -155,7 +155,7 @@ func (x *xdr) tunnel(add func(uint32, func()), t *datapath.SampleTunnel, ipv4, i
 		return
 	}
 	format, addressLen := ipv6, net.IPv6len
-	if _, dst := ends(t); dst.Is4() {
+	if overIPv4(t) {
 		format, addressLen = ipv4, net.IPv4len
 	}
 	add(format, func() {
