@@ -98,7 +98,5 @@ var hashKey = rand.Uint64()
 
 // Mix adds a word to a hash.
 func Mix(hash, word uint64) uint64 {
-	hi, lo := bits.Mul64(hash^word^hashKey, 0x9e3779b97f4a7c15)
-	hi, lo = bits.Mul64(hi^lo, 0xd6e8feb86659fd93)
-	return hi ^ lo
+	return flow.Mix(flow.Mix(hash^word^hashKey, 0x9e3779b97f4a7c15), 0xd6e8feb86659fd93)
 }

@@ -5,6 +5,7 @@ import (
 	"math"
 	"math/bits"
 
+	"github.com/dpdkswitchd/dpdkswitchd/internal/net/flow"
 	"github.com/dpdkswitchd/dpdkswitchd/internal/net/packet"
 )
 
@@ -83,7 +84,7 @@ func (v *visit) searchPorts(back *tuple, end int, low, high uint16) bool {
 		if count <= portAttempts {
 			draw = uint64(uint32(draw)%count + 1)
 		} else {
-			draw = mix(draw^v.secret[1], v.secret[2]) // neighbours of a used port tend to be used
+			draw = flow.Mix(draw^v.secret[1], v.secret[2]) // neighbours of a used port tend to be used
 		}
 	}
 	return false

@@ -4,6 +4,7 @@ import (
 	"encoding/binary"
 	"math/bits"
 
+	"github.com/dpdkswitchd/dpdkswitchd/internal/net/flow"
 	"github.com/dpdkswitchd/dpdkswitchd/internal/net/packet"
 )
 
@@ -99,17 +100,12 @@ func (t *tuple) setWirePorts(ports uint32) {
 // secret keys the hashes of a table, so that no sender can aim at one bucket.
 type secret [4]uint64
 
-func mix(a, b uint64) uint64 {
-	high, low := bits.Mul64(a, b)
-	return high ^ low
-}
-
 // hash is the same for a tuple and its reverse, so a connection that is not
 // translated needs one entry in the index.
 func (s *secret) hash(addrs uint64, ports uint32, c class) uint32 {
 	addrs = min(addrs, bits.RotateLeft64(addrs, 32))
 	ports = min(ports, bits.RotateLeft32(ports, 16))
-	return uint32(mix(mix(addrs^s[0], (uint64(ports)|uint64(c)<<32)^s[1]), s[2]))
+	return uint32(flow.Mix(flow.Mix(addrs^s[0], (uint64(ports)|uint64(c)<<32)^s[1]), s[2]))
 }
 
 // brief returns a tuple's addresses in one word: IPv4's as a load from the
@@ -124,5 +120,5 @@ func (s *secret) brief(t *tuple) uint64 {
 func (s *secret) brief6(from, to *address) uint64 { return s.digest(from)>>32 | s.digest(to)>>32<<32 }
 
 func (s *secret) digest(a *address) uint64 {
-	return mix(binary.LittleEndian.Uint64(a[:])^s[3], binary.LittleEndian.Uint64(a[8:])^s[0]) * (s[2] | 1)
+	return flow.Mix(binary.LittleEndian.Uint64(a[:])^s[3], binary.LittleEndian.Uint64(a[8:])^s[0]) * (s[2] | 1)
 }
