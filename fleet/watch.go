@@ -144,17 +144,22 @@ func (k *keeper) keep(ctx context.Context, sentry *session) error {
 			continue
 		}
 		// The sentry is posted first, so that nothing which happens during the pass goes unnoticed.
-		dismiss, began := k.post(ctx, sentry), time.Now()
+		dismiss, complete := k.post(ctx, sentry)
+		began := time.Now()
 		j := newJob(*k.assignment.Load(), k.Options)
 		j.watched = true
 		if together(ctx, j); ctx.Err() == nil && sentry.db.Err() == nil {
 			k.report(j.outcome)
 		}
-		if j.outcome.Err != nil { // its own undoing would wake it at once
+		rest := max(shortestRest, min(restFactor*time.Since(began), lastRetry))
+		switch {
+		case j.outcome.Err != nil: // its own undoing would wake it at once
 			_, err = k.rest(ctx, sentry, time.After(retry.NextBackOff()), nil)
-		} else {
+		case !complete: // a switch's database answers before its bridges do
+			err = k.awaitDrift(ctx, sentry, rest, retry.NextBackOff())
+		default:
 			retry.Reset()
-			err = k.awaitDrift(ctx, sentry, max(shortestRest, min(restFactor*time.Since(began), lastRetry)))
+			err = k.awaitDrift(ctx, sentry, rest, k.Interval)
 		}
 		dismiss()
 	}
@@ -174,16 +179,18 @@ func (k *keeper) rest(ctx context.Context, sentry *session, due <-chan time.Time
 	return false, errors.Join(ctx.Err(), sentry.db.Err())
 }
 
-func (k *keeper) awaitDrift(ctx context.Context, sentry *session, least time.Duration) error {
+func (k *keeper) awaitDrift(ctx context.Context, sentry *session, least, most time.Duration) error {
 	if urgent, err := k.rest(ctx, sentry, time.After(least), nil); urgent || err != nil {
 		return err
 	}
-	_, err := k.rest(ctx, sentry, time.After(k.Interval), k.wake)
+	_, err := k.rest(ctx, sentry, time.After(most), k.wake)
 	return err
 }
 
-// post has the keeper woken when a row's settings or a flow change, or a bridge hangs up.
-func (k *keeper) post(ctx context.Context, sentry *session) (dismiss func()) {
+// post has the keeper woken when a row's settings or a flow change, or a bridge hangs up. It reports whether
+// every bridge that offers a way in is monitored.
+func (k *keeper) post(ctx context.Context, sentry *session) (dismiss func(), complete bool) {
+	complete = true
 	var listeners sync.WaitGroup
 	listening, stop := context.WithCancel(ctx)
 	sentry.rows.Take()
@@ -200,8 +207,8 @@ func (k *keeper) post(ctx context.Context, sentry *session) (dismiss func()) {
 	})
 	monitor := &openflow.FlowMonitor{FlowFilter: *openflow.AllFlows(), Flags: openflow.MonitorAdd | openflow.MonitorRemoved | openflow.MonitorModify}
 	for _, bridge := range sentry.bridges() {
-		// A bridge that cannot be monitored is still compared at each interval.
 		if sentry.step(ctx, func(ctx context.Context) error { return tell(ctx, sentry, bridge, monitor) }) != nil {
+			complete = complete && !sentry.reaches(bridge)
 			continue
 		}
 		conn := sentry.channels[nameOf(bridge)]
@@ -215,7 +222,7 @@ func (k *keeper) post(ctx context.Context, sentry *session) (dismiss func()) {
 		stop()
 		listeners.Wait()
 		sentry.closeChannels()
-	}
+	}, complete
 }
 
 func changesSettings(c ovsdb.Change) bool {

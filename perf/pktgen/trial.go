@@ -122,7 +122,7 @@ func (g *Generator) standing() (all standing) {
 
 // Run makes one trial. If ctx ends, so does the trial, with what it has measured.
 func (g *Generator) Run(ctx context.Context, t Trial) Report {
-	// Frames are waited for until there is a silence. When none is missing, a short one shows any duplicates.
+	// Frames are waited for until there is a silence after the first. When none is missing, a short one shows any duplicates.
 	const liveGap, glance, shortSilence, silence, longestDrain = 250 * time.Millisecond, 5 * time.Millisecond, 10 * time.Millisecond, 250 * time.Millisecond, 2 * time.Second
 	g.prepare(&t)
 	wait, lines := g.onEachCore(func(w *worker) { w.run(&t) }), g.LineRate*float64(g.Directions())
@@ -144,7 +144,7 @@ func (g *Generator) Run(ctx context.Context, t Trial) Report {
 		if now = g.standing(); now.Counts != heard.Counts {
 			heard = now
 		}
-		if quiet := now.listened - heard.listened; quiet >= silence || quiet >= shortSilence && now.Received+now.Refused >= now.Offered {
+		if quiet := now.listened - heard.listened; quiet >= silence && now.Received > 0 || quiet >= shortSilence && now.Received+now.Refused >= now.Offered {
 			break
 		}
 	}
