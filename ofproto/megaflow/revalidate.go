@@ -174,14 +174,15 @@ func (c *Cache) supersede(e *entry, result *xlate.Result, now time.Time) {
 	cacheable, fits := isCacheable(result), old.mask.covers(&result.Mask)
 	c.stats.Replaced++
 	var successor datapath.FlowID
-	if cacheable && result.Searches && *old.mask.key.Words() != *result.Mask.Words() {
+	switch {
+	case cacheable && result.Searches && *old.mask.key.Words() != *result.Mask.Words():
 		// The table has become resident, and the old mask has all that it read.
 		if m := c.exactMask(key, &result.Mask).match(key); c.find(m) == 0 {
 			successor = c.install(m, c.holdTrail(m.mask, result), result.Actions, 0, now)
 		}
-	} else if cacheable && fits {
+	case cacheable && fits:
 		successor = c.install(match{old.mask, key, e.hash}, c.holdTrail(old.mask, result), result.Actions, e.id, now)
-	} else if cacheable {
+	case cacheable:
 		// One that is there already is either right, or about to be put right.
 		if m := c.chooseMask(key, &result.Mask).match(key); c.find(m) == 0 {
 			successor = c.install(m, c.holdTrail(m.mask, result), result.Actions, 0, now)

@@ -9,14 +9,13 @@ import (
 )
 
 // admit makes a table a tenant. It is built once no transaction waits that the tenant has not heard of.
-func (k *Keeper) admit(b *xlate.Bridge, t *table.Table, cause Cause) *tenant {
+func (k *Keeper) admit(b *xlate.Bridge, t *table.Table, cause Cause) {
 	if k.byTable[t] == nil {
 		k.byTable[t] = &tenant{bridge: b, table: t}
 		k.tenants = append(k.tenants, k.byTable[t])
 	}
 	k.byTable[t].cause = cause
 	k.recordTenant(t, cause)
-	return k.byTable[t]
 }
 
 // withdraw gives a table back to the megaflows.
