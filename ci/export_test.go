@@ -114,6 +114,30 @@ func TestExportHoldsRowsOfEveryKind(t *testing.T) {
 	}
 }
 
+func TestExportFollowsTheSchema(t *testing.T) {
+	t.Parallel()
+	from, to := harness.Start(t), harness.Start(t)
+	from.AddBridge("br0", "datapath_type=dummy", "stp_enable=true", "other_config:stp-priority=4096")
+	from.AddPort("br0", "a", 1, "type=dummy")
+	from.Vsctl(strings.Fields(`-- --id=@0 create Queue other_config:max-rate=1000000 -- --id=@q create QoS type=linux-htb queues:0=@0 queues:1=@0 -- set Port a qos=@q
+		-- --id=@s create sFlow targets="127.0.0.1:6343" sampling=64 -- --id=@i create IPFIX targets="127.0.0.1:4739" sampling=32 -- set Bridge br0 sflow=@s ipfix=@i
+		-- --id=@br get Bridge br0 -- --id=@j create IPFIX targets="127.0.0.1:4740" -- create Flow_Sample_Collector_Set id=4 bridge=@br ipfix=@j
+		-- --id=@z create CT_Zone external_ids:k=v -- --id=@d create Datapath datapath_version=0 ct_zones:5=@z -- set Open_vSwitch . datapaths:netdev=@d`)...)
+	from.Run("ovsdb-client", "transact", `["Open_vSwitch", {"op": "update", "table": "CT_Zone", "where": [], "row": {"limit": 77}}]`) // older clients lack the column
+	from.Set("max-idle=9000")                                                                                                         // returns once the switch has the limit too
+	file := tool(from.Host, "export", 0, "stp_enable: true", "stp-priority", "max-rate", "sampling: 64", "sampling: 32", "127.0.0.1:4740", "limit: 77")
+	declare(to.Host, file)
+	tool(to.Host, "apply switch.yaml", 0, "applied")
+	tool(to.Host, "apply switch.yaml", 0, "up to date")
+	if restored := tool(to.Host, "export", 0, "127.0.0.1:4740", "limit: 77"); fromBridges(restored) != fromBridges(file) || strings.Contains(restored, "connection_limits") {
+		t.Error(cmp.Diff(file, restored), restored)
+	}
+	declare(to.Host, "bridges: []")
+	if tool(to.Host, "apply switch.yaml", 0, "applied"); to.Vsctl("list", "Queue")+to.Vsctl("list", "IPFIX")+to.Vsctl("list", "CT_Zone") != "" {
+		t.Error("an empty file left rows")
+	}
+}
+
 func TestExportKeepsTextFromTheTerminal(t *testing.T) {
 	t.Parallel()
 	const hostile = "x\x1b[2J\u009b\u202e\t"
