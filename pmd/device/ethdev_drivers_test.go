@@ -253,6 +253,7 @@ func TestSetupSuitsTheDriver(t *testing.T) {
 		{"net_i40e", config{RxQueues: 4, SteerLACP: true}, Needs{TxQueues: 50, Unfinished: true}, 5, 16, true},
 		{"net_i40e", config{TxOffload: datapath.OffloadOff}, Needs{Unfinished: true}, 1, 1, false},
 		{"net_vmxnet3", config{RxQueues: 7, TxOffload: datapath.OffloadOn}, Needs{TxQueues: 3}, 4, 3, true},
+		{"net_e1000_em", config{RxQueues: 2}, Needs{TxQueues: 2}, 1, 1, false},
 		{"net_virtio", config{RxQueues: 2}, Needs{TxQueues: 3}, 2, 2, false},
 	} {
 		s, err := planSetup(c.config, drivers[c.driver].info(c.driver), c.needs)

@@ -15,6 +15,8 @@ type quirks struct {
 	// Its queues come in pairs. A transmit queue without its receive queue is
 	// refused, or draws frames to a queue that nobody polls.
 	paired bool
+	// It offers two queues each way for all its devices, though some have one, and frames sent on the other vanish.
+	oneQueue bool
 	// It receives only on a power of two of queues.
 	powerOfTwo bool
 	// It keeps no buffers in its receive queues.
@@ -34,6 +36,7 @@ type quirks struct {
 var driverQuirks = map[string]quirks{
 	"net_af_packet":    {paired: true, startsOnce: true},
 	"net_af_xdp":       {paired: true},
+	"net_e1000_em":     {oneQueue: true},
 	"net_e1000_igb_vf": {missesResets: true},
 	"net_ena":          {timers: true},
 	"net_memif":        {paired: true},
@@ -61,6 +64,9 @@ func planSetup(config datapath.PortConfig, info dpdk.PortInfo, needs Needs) (s d
 	s.RxDescriptors = min(cmp.Or(config.RxDescriptors, descriptors), mostDescriptors)
 	s.TxDescriptors = min(cmp.Or(config.TxDescriptors, descriptors), mostDescriptors)
 
+	if quirks.oneQueue {
+		info.MaxRxQueues, info.MaxTxQueues = 1, 1
+	}
 	if s.RxQueues = max(config.RxQueues, 1); config.SteerLACP {
 		s.RxQueues++
 	}
