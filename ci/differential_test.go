@@ -51,7 +51,8 @@ func differFromOVS(t *testing.T, between func(tw *wiredTwins, g *generator, seed
 	tw.stock.Appctl("upcall/disable-megaflows")
 	compared := 0
 	for seed := *firstSeed; seed < *firstSeed+*seedCount; seed++ {
-		g := &generator{Rand: rand.New(rand.NewPCG(seed, 0))}
+		// Stock releases disagree on whether a clone runs the action set written before it, so no pipeline has both.
+		g := &generator{Rand: rand.New(rand.NewPCG(seed, 0)), without: []string{"write_actions", "clone"}[seed%2]}
 		var packets [randomPorts][][]byte
 		for i := range randomPorts * packetsPerPort {
 			packets[i%randomPorts] = append(packets[i%randomPorts], g.packet(i))
@@ -119,7 +120,7 @@ func (tw *wiredTwins) compare(when string, port int, frames [][]byte) (count int
 	return count
 }
 
-// explain fails the test with the stock switch's trace of the first packet that came out differently.
+// explain fails the test with both switches' traces of the first packet that came out differently.
 func (tw *wiredTwins) explain(when string, port int, sent, missing, surplus [][]byte) {
 	tw.t.Helper()
 	tag := func(frame []byte) string {
@@ -133,7 +134,9 @@ func (tw *wiredTwins) explain(when string, port int, sent, missing, surplus [][]
 				continue
 			}
 			if fmt.Fprintf(&report, "%s %x\n", name, frame); name[0] == 's' {
-				tw.t.Log(tw.stock.Appctl("ofproto/trace", "br0", fmt.Sprint("in_port=", port+1), hex.EncodeToString(frame)))
+				for _, s := range tw.both() {
+					tw.t.Log(s.Appctl("ofproto/trace", "br0", fmt.Sprint("in_port=", port+1), hex.EncodeToString(frame)))
+				}
 			}
 		}
 	}

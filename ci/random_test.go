@@ -27,6 +27,7 @@ type generator struct {
 	*rand.Rand
 	flows    []string // the table, priority and match of each flow that may exist
 	priority int      // the last one used; no two flows have the same
+	without  string   // an action that no flow gets
 }
 
 var placeholders = map[string][]string{
@@ -129,6 +130,7 @@ func (g *generator) actions(table int, p protocol) string {
 		list = append(list, "write_actions("+strings.Join(g.some(3, "output:{PORT} output:{PORT} group:{GROUP} dec_ttl"+settable), ",")+")")
 	}
 	list = append(list, g.some(1, "write_metadata:{SMALL}/3")...)
+	list = slices.DeleteFunc(list, func(action string) bool { return strings.HasPrefix(action, g.without+"(") })
 	next := g.fill("output:{PORT}")
 	if !last {
 		if next = fmt.Sprintf("resubmit(,%d)", table+1+g.IntN(randomTables-1-table)); g.IntN(4) > 0 {

@@ -188,6 +188,7 @@ func (x *translation) setQueue(queue uint32) {
 
 func (x *translation) clone(actions []openflow.Action) {
 	x.onCopy(func() {
+		x.actionSet = nil // the original runs what was written so far
 		x.run(actions)
 		exited := x.exited
 		x.finishPipeline()

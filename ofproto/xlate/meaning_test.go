@@ -80,3 +80,13 @@ func TestPacketInReasons(t *testing.T) {
 		}
 	}
 }
+
+func TestACloneRunsOnlyItsOwnActionSet(t *testing.T) {
+	const before = "actions=write_actions(3),goto_table:1; table=2,actions=write_actions(4); table=1,actions="
+	for actions, want := range map[string]string{"clone(4)": "4,3", "clone(resubmit(,2))": "4,3", "resubmit(,2)": "4"} {
+		s := newTwoBridges(t, before+actions)
+		if _, got := s.describe(s.packet("udp")); got != want {
+			t.Errorf("%s gives %s, want %s", actions, got, want)
+		}
+	}
+}
