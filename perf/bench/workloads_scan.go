@@ -107,9 +107,10 @@ func (d dice) nextHops() []string {
 		numbered(hops, func(n int) string { return fmt.Sprintf("table=1,ip,reg0=%d,actions=%s", n, nextHop(n)) })...)
 }
 
+// blockList blocks destinations, as the generator takes its sources in order.
 func (d dice) blockList(head, actions string) []string {
 	return numbered(100_000, func(n int) string {
-		return fmt.Sprintf("%spriority=1,ip,nw_src=%v,actions=%s", head, d.network(clients, n%3), actions)
+		return fmt.Sprintf("%spriority=1,ip,nw_dst=%v,actions=%s", head, d.network(everywhere, 4*(n%3)), actions)
 	})
 }
 
