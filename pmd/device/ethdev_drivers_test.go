@@ -68,8 +68,8 @@ func exceeds(value, limit int) bool { return limit != 0 && value > limit }
 
 func (n *testNIC) accepts(o dpdk.Outgoing) bool {
 	mss := o.Request.SegmentSize
-	return !exceeds(len(o.Pieces), n.preparedChain) && !exceeds(len(o.Pieces[0]), n.longestHead) && !(o.IPChecksum && n.noIPChecksums) &&
-		(mss == 0 || mss >= n.leastMSS && !exceeds(mss, n.mostMSS) && !(o.Request.IPv6 && n.noIPv6Segments))
+	return !exceeds(len(o.Pieces), n.preparedChain) && !exceeds(len(o.Pieces[0]), n.longestHead) && (!o.IPChecksum || !n.noIPChecksums) &&
+		(mss == 0 || mss >= n.leastMSS && !exceeds(mss, n.mostMSS) && (!o.Request.IPv6 || !n.noIPv6Segments))
 }
 
 func (n *testNIC) Prepare(_ *dpdk.Thread, _ int, frames []*packet.Buffer) int {
