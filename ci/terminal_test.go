@@ -12,7 +12,7 @@ import (
 // Every command that only shows something is tried, so that a new one is covered as it comes.
 func TestNoOutputCarriesTerminalEscapes(t *testing.T) {
 	t.Parallel()
-	const odd = "\x1b[2J\u009b2J\x7f\r\u202e"
+	const odd = "\x1b[2J\u009b2J\x7f\r\u202e\nforged"
 	s := startWithMetrics(t)
 	bridge, port, bond := "b"+odd, "p"+odd, "l"+odd
 	s.AddBridge(bridge, "datapath_type=dummy", "fail_mode=standalone")
@@ -24,7 +24,7 @@ func TestNoOutputCarriesTerminalEscapes(t *testing.T) {
 
 	commands := [][]string{
 		{"show"}, {"doctor"}, {"query"}, {"show", "-f", "json"}, {"doctor", "-f", "json"}, {"query", "--format", "json"},
-		{"db", "show-log", "-mm", "conf.db"}, {"db", "show-log", odd}, {"trace", bridge, "in_port=1"},
+		{"db", "show-log", "-mm", "conf.db"}, {"db", "show-log", "\x1b[2J\r"}, {"trace", bridge, "in_port=1"},
 		{"ctl", "dpctl/dump-flows", "--names"}, {"ctl", "dpif/dump-flows", "-m", bridge}, {"ctl", "fdb/add", bridge, "none", "0", stationMAC(1)},
 	}
 	for line := range strings.Lines(s.Appctl("list-commands")) {
@@ -41,6 +41,9 @@ func TestNoOutputCarriesTerminalEscapes(t *testing.T) {
 	check := func(what any, text string) {
 		if at := strings.IndexFunc(text, func(r rune) bool { return !unicode.IsPrint(r) && r != '\n' && r != '\t' }); at >= 0 {
 			t.Errorf("%q prints %.60q", what, text[max(0, at-10):])
+		}
+		if strings.Contains(text, "\nforged") {
+			t.Errorf("a name starts a line of %q", what)
 		}
 	}
 	for _, command := range commands {

@@ -5,12 +5,14 @@ import (
 	"fmt"
 	"io"
 	"time"
+
+	"github.com/dpdkswitchd/dpdkswitchd/internal/sys/logging"
 )
 
 // Show describes the bond as "ovs-appctl bond/show" does. ActiveMAC is the address of its active member.
 func (b *Bond) Show(w io.Writer, name, activeMAC string, now time.Time) {
 	c := &b.config
-	fmt.Fprintf(w, "---- %s ----\nbond_mode: %v\nbond-hash-basis: %d\n", name, c.Mode, c.Basis)
+	fmt.Fprintf(w, "---- %s ----\nbond_mode: %v\nbond-hash-basis: %d\n", logging.Printable(name), c.Mode, c.Basis)
 	if c.Mode == BalanceSLB {
 		fmt.Fprintf(w, "all members active: %t\n", c.AllActive)
 	}
@@ -20,10 +22,10 @@ func (b *Bond) Show(w io.Writer, name, activeMAC string, now time.Time) {
 	}
 	active := "none"
 	if b.active != nil {
-		active = b.active.Name
+		active = logging.Printable(b.active.Name)
 	}
 	fmt.Fprintf(w, "lacp_status: %v\nlacp_fallback_ab: %t\nactive-backup primary: %s\nactive member mac: %s(%s)\n",
-		b.lacp, c.Fallback, cmp.Or(c.Primary, "<none>"), activeMAC, active)
+		b.lacp, c.Fallback, cmp.Or(logging.Printable(c.Primary), "<none>"), activeMAC, active)
 	for _, m := range b.members {
 		b.showMember(w, m, now)
 	}
@@ -35,7 +37,7 @@ func (b *Bond) showMember(w io.Writer, m *Member, now time.Time) {
 	if m.Enabled {
 		state, delay = "enabled", "downdelay"
 	}
-	fmt.Fprintf(w, "\nmember %s: %s\n", m.Name, state)
+	fmt.Fprintf(w, "\nmember %s: %s\n", logging.Printable(m.Name), state)
 	if m == b.active {
 		fmt.Fprintln(w, "  active member")
 	}

@@ -11,6 +11,7 @@ import (
 	"strconv"
 	"strings"
 
+	"github.com/dpdkswitchd/dpdkswitchd/internal/sys/logging"
 	"github.com/dpdkswitchd/dpdkswitchd/internal/sys/unixctl"
 	"github.com/dpdkswitchd/dpdkswitchd/ofproto/bfd"
 	"github.com/dpdkswitchd/dpdkswitchd/ofproto/bond"
@@ -152,9 +153,9 @@ func (s *set) listBonds(args []string) (string, error) {
 	rows, err := s.showAggregates("bond", hasBond, func(w io.Writer, a *bridge.Aggregate) {
 		var names []string
 		for _, m := range a.Bond.Members() {
-			names = append(names, m.Name)
+			names = append(names, logging.Printable(m.Name))
 		}
-		fmt.Fprintf(w, "%s\t%v\t0\t%s\n", a.Config.Name, a.Bond.Config().Mode, strings.Join(names, ", "))
+		fmt.Fprintf(w, "%s\t%v\t0\t%s\n", logging.Printable(a.Config.Name), a.Bond.Config().Mode, strings.Join(names, ", "))
 	})(args)
 	return "bond\ttype\trecircID\tmembers\n" + rows, err
 }
@@ -169,7 +170,7 @@ func (s *set) onMember(run func(*bond.Bond, *bond.Member, []string) (string, err
 		a, name := found[0], args[len(args)-1]
 		m := a.Bond.Member(name)
 		if m == nil {
-			return "", fmt.Errorf("bond %s has no member %q; bond/show lists them", a.Config.Name, name)
+			return "", fmt.Errorf("bond %q has no member %q; bond/show lists them", a.Config.Name, name)
 		}
 		defer s.Sync()
 		defer a.Members[0].Bridge.RunBond(a)
@@ -233,7 +234,7 @@ func (s *set) showSessions(args []string) (string, error) {
 	var text strings.Builder
 	for _, p := range ports {
 		if len(args) == 0 {
-			fmt.Fprintf(&text, "---- %s ----\n", p.Config.Name)
+			fmt.Fprintf(&text, "---- %s ----\n", logging.Printable(p.Config.Name))
 		}
 		err = cmp.Or(err, s.ask(&text, link.Question{About: link.AboutBFD, Port: p.Pipeline.Serial}))
 	}

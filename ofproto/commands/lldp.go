@@ -25,7 +25,7 @@ func (s *set) showLLDP(args []string) (string, error) {
 	var text strings.Builder
 	for _, p := range ports {
 		for _, n := range p.Heard.Neighbors {
-			fmt.Fprintf(&text, "Interface: %s\n", p.Config.Name)
+			fmt.Fprintf(&text, "Interface: %s\n", logging.Printable(p.Config.Name))
 			for _, line := range [][2]string{
 				{"Chassis ID", n.Chassis}, {"SysName", n.SystemName}, {"SysDescr", n.SystemDescription}, {"MgmtIP", strings.Join(n.Addresses, ", ")},
 				{"PortID", n.Port}, {"PortDescr", n.PortDescription}, {"TTL", fmt.Sprint(n.TTL)},

@@ -197,7 +197,7 @@ func addStaticMAC(b *bridge.Bridge, args []string) (reply string, err error) {
 	}
 	switch was := sw.MACs.Lookup(station); {
 	case to == nil:
-		return "", fmt.Errorf("bridge %s has no port %q", b.Name, args[0])
+		return "", fmt.Errorf("bridge %q has no port %q", b.Name, args[0])
 	case normal.IsMulticast(station.MAC):
 		return "", errors.New("a multicast address cannot be tied to one port; add a flow for it")
 	case was != nil && was != to && sw.MACs.IsStatic(station):

@@ -4,6 +4,8 @@ import (
 	"fmt"
 	"io"
 	"net"
+
+	"github.com/dpdkswitchd/dpdkswitchd/internal/sys/logging"
 )
 
 func either(condition bool, yes, no string) string {
@@ -17,11 +19,11 @@ func either(condition bool, yes, no string) string {
 func (g *Group) Show(w io.Writer, name string) {
 	c := &g.config
 	fmt.Fprintf(w, "---- %s ----\n  status: %s%s\n  sys_id: %v\n  sys_priority: %d\n  aggregation key: %d\n  lacp_time: %s\n",
-		name, either(c.Active, "active", "passive"), either(g.status == Negotiated, " negotiated", ""),
+		logging.Printable(name), either(c.Active, "active", "passive"), either(g.status == Negotiated, " negotiated", ""),
 		net.HardwareAddr(c.System[:]), c.SystemPriority, g.key, either(c.Fast, "fast", "slow"))
 	for _, m := range g.members {
 		fmt.Fprintf(w, "\nmember: %s: %v %s\n  port_id: %d\n  port_priority: %d\n  may_enable: %t\n",
-			m.Name, m.freshness, either(m.attached, "attached", "detached"), m.Port, m.Priority, g.MayEnable(m))
+			logging.Printable(m.Name), m.freshness, either(m.attached, "attached", "detached"), m.Port, m.Priority, g.MayEnable(m))
 		g.actor(m).show(w, "actor")
 		m.partner.show(w, "partner")
 	}
@@ -35,11 +37,11 @@ func (i Info) show(w io.Writer, end string) {
 
 // ShowStats describes the port as "ovs-appctl lacp/show-stats" does.
 func (g *Group) ShowStats(w io.Writer, name string) {
-	fmt.Fprintf(w, "---- %s statistics ----\n", name)
+	fmt.Fprintf(w, "---- %s statistics ----\n", logging.Printable(name))
 	for _, m := range g.members {
 		s := &m.Stats
 		fmt.Fprintf(w, "\nmember: %s:\n  TX PDUs: %d\n  RX PDUs: %d\n  RX Bad PDUs: %d\n  RX Marker Request PDUs: %d\n"+
 			"  Link Expired: %d\n  Link Defaulted: %d\n  Carrier Status Changed: %d\n",
-			m.Name, s.Sent, s.Received, s.Bad, s.Markers, s.Expired, s.Defaulted, s.CarrierChanges)
+			logging.Printable(m.Name), s.Sent, s.Received, s.Bad, s.Markers, s.Expired, s.Defaulted, s.CarrierChanges)
 	}
 }

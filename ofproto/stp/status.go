@@ -9,6 +9,8 @@ import (
 	"slices"
 	"strings"
 	"time"
+
+	"github.com/dpdkswitchd/dpdkswitchd/internal/sys/logging"
 )
 
 // State is what a port does with frames.
@@ -117,18 +119,18 @@ func (b *Bridge) Show(w io.Writer, name string) {
 		fmt.Fprintf(w, "%s ID:\n  stp-priority  %s%d\n  stp-system-id   %v\n  stp-hello-time  %ds\n  stp-max-age     %ds\n  stp-fwd-delay   %ds\n",
 			title, gap, id>>48, net.HardwareAddr(binary.BigEndian.AppendUint64(nil, uint64(id))[2:]), t.Hello, t.MaxAge, t.ForwardDelay)
 	}
-	fmt.Fprintf(w, "---- %s ----\n", name)
+	fmt.Fprintf(w, "---- %s ----\n", logging.Printable(name))
 	if showID("Root", b.root.Root, b.rootTimes); b.rootPort == nil {
 		fmt.Fprint(w, "  This bridge is the root\n\n")
 	} else {
-		fmt.Fprintf(w, "  root-port       %s\n  root-path-cost  %d\n\n", b.rootPort.name, b.root.Cost)
+		fmt.Fprintf(w, "  root-port       %s\n  root-path-cost  %d\n\n", logging.Printable(b.rootPort.name), b.root.Cost)
 	}
 	showID("Bridge", b.config.ID, b.config.Times)
 	const row = "  %-10s %-10s %-10s %-*v %s\n"
 	fmt.Fprintf(w, "\n"+row+row, "Interface", "Role", "State", costWidth, "Cost", "Pri.Nbr",
 		"----------", "----------", "----------", costWidth, strings.Repeat("-", costWidth), "-------")
 	for _, p := range slices.SortedFunc(slices.Values(b.ports), func(p, q *Port) int { return cmp.Compare(p.Number, q.Number) }) {
-		fmt.Fprintf(w, row, p.name, p.Role.Text(rapid), p.state().Text(rapid), costWidth, p.config.Cost, fmt.Sprintf("%d.%d", p.config.Priority, p.Number))
+		fmt.Fprintf(w, row, logging.Printable(p.name), p.Role.Text(rapid), p.state().Text(rapid), costWidth, p.config.Cost, fmt.Sprintf("%d.%d", p.config.Priority, p.Number))
 	}
 	fmt.Fprintln(w)
 }
