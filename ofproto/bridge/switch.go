@@ -40,10 +40,11 @@ type Switch struct {
 	Bridges map[string]*Bridge
 	Keeper  *restart.Keeper
 
-	meterIDs    meterIDs
-	restored    bool                        // flow-restore-wait is over for good
-	inheritance func() *restart.Inheritance // until Recover
-	beatAt      time.Time                   // by the real clock
+	meterIDs       meterIDs
+	restored       bool // flow-restore-wait is over for good
+	restoreSection *restart.Section
+	inheritance    func() *restart.Inheritance // until Recover
+	beatAt         time.Time                   // by the real clock
 
 	packet xlate.PacketIn // space for reuse
 
@@ -57,10 +58,10 @@ func NewSwitch(path *slowpath.Path, options Options) *Switch {
 	s.Upcall, s.BeforeMisses = s.upcall, s.makeUpForAbsence
 	s.startLinks()
 	s.startTunnels()
+	// Flows that come back from the journal need no restoring, though OVN leaves the setting on.
+	s.restoreSection = restart.NewSection("restore-wait", func() bool { return !s.restored }, s.setRestoring)
 	s.Keeper = restart.NewKeeper(path, options.Restartable, options.RunDir,
-		restart.NewSection("underlay", s.saveUnderlay, s.restoreUnderlay),
-		// Flows that come back from the journal need no restoring, though OVN leaves the setting on.
-		restart.NewSection("restore-wait", func() bool { return !s.restored }, s.SetRestoring))
+		restart.NewSection("underlay", s.saveUnderlay, s.restoreUnderlay), s.restoreSection)
 	if s.inheritance = s.Keeper.Inherit(); s.inheritance != nil {
 		s.Recovering = true
 	} else {
@@ -73,7 +74,13 @@ func NewSwitch(path *slowpath.Path, options Options) *Switch {
 	return s
 }
 
+// SetRestoring follows flow-restore-wait. Once that is lifted, no crash may bring it back.
 func (s *Switch) SetRestoring(wait bool) {
+	s.setRestoring(wait)
+	s.Keeper.Record("", s.restoreSection)
+}
+
+func (s *Switch) setRestoring(wait bool) {
 	s.restored = s.restored || !wait
 	s.Restoring = !s.restored
 }

@@ -46,7 +46,7 @@ const (
 	sectionShare = 200
 )
 
-// Record journals a bridge's section at once, if it has changed.
+// Record journals a bridge's section, or with no name the switch's, at once, if it has changed.
 func (k *Keeper) Record(bridge string, s *Section) {
 	if !k.handingOver {
 		k.record(bridge, s)
