@@ -17,12 +17,14 @@ import (
 	"github.com/spf13/cobra"
 	"go.uber.org/zap"
 
+	"github.com/dpdkswitchd/dpdkswitchd/internal/datapath"
 	"github.com/dpdkswitchd/dpdkswitchd/internal/datapath/forwarder"
 	"github.com/dpdkswitchd/dpdkswitchd/internal/sys/logging"
 	"github.com/dpdkswitchd/dpdkswitchd/internal/sys/unixctl"
 	"github.com/dpdkswitchd/dpdkswitchd/ofproto"
 	"github.com/dpdkswitchd/dpdkswitchd/ovsdb"
 	"github.com/dpdkswitchd/dpdkswitchd/perf"
+	"github.com/dpdkswitchd/dpdkswitchd/pmd/pipeline"
 	"github.com/dpdkswitchd/dpdkswitchd/vswitch"
 	"github.com/dpdkswitchd/dpdkswitchd/vswitch/dbservice"
 )
@@ -242,7 +244,10 @@ func (d *daemon) newSwitch(db *ovsdb.Database, databases *dbservice.Service) (*v
 		return nil, d.startup.err
 	}
 	openflow := ofproto.New(ofproto.Options{
-		Flows: packets.Flows(), Links: packets, Restartable: packets.Legacy(), Rehearse: packets.Rehearse, FlushConntrack: vswitch.ConntrackFlusher(packets),
+		Flows: packets.Flows(), Links: packets, Restartable: packets.Legacy(), FlushConntrack: vswitch.ConntrackFlusher(packets),
+		Rehearse: func(vlans int, madeUp bool) (datapath.Rehearsal, error) {
+			return pipeline.NewRehearsal(vlans, madeUp, packets.LendConnections)
+		},
 		Log: d.log.Named("ofproto"), RunDir: d.runDir, Version: version(), TestClock: os.Getenv("DPDKSWITCHD_TEST_CLOCK") == "1",
 	})
 	d.onStop(func() {

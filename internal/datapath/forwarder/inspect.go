@@ -8,15 +8,12 @@ import (
 
 	"github.com/dpdkswitchd/dpdkswitchd/internal/datapath"
 	"github.com/dpdkswitchd/dpdkswitchd/internal/net/pcapfilter"
-	"github.com/dpdkswitchd/dpdkswitchd/pmd/pipeline"
 )
 
-// Rehearse starts a rehearsal that parses so many VLAN tags, for real or for made-up frames.
-func (f *Forwarder) Rehearse(vlans int, madeUp bool) (datapath.Rehearsal, error) {
-	return pipeline.NewRehearsal(vlans, madeUp, func(request datapath.LoanRequest) (lent []byte, err error) {
-		err = f.Call("LendConnections", request, &lent)
-		return lent, err
-	})
+// LendConnections returns copies of tracked connections, for a rehearsal.
+func (f *Forwarder) LendConnections(request datapath.LoanRequest) (lent []byte, err error) {
+	err = f.Call("LendConnections", request, &lent)
+	return lent, err
 }
 
 // claiming is held from finding a free capture to turning it on.
