@@ -16,7 +16,7 @@ linters:
         - name: superfluous-else
         - name: unreachable-code
     depguard:
-      # The layers of docs/architecture.md: imports point down.
+      # What the layers of docs/architecture.md know nothing of. ci/layers_test.go holds their order.
       rules:
         ovsdb:
           files: ["**/ovsdb/**"]
@@ -32,6 +32,10 @@ linters:
             - {pkg: github.com/dpdkswitchd/dpdkswitchd/vswitch, desc: the slow path knows nothing of OVSDB}
             - {pkg: github.com/dpdkswitchd/dpdkswitchd/pmd, desc: the slow path knows nothing of DPDK}
             - {pkg: github.com/dpdkswitchd/dpdkswitchd/internal/dataplane/dpdk, desc: the slow path knows nothing of DPDK}
+        control:
+          files: ["**/ofproto/**", "**/vswitch/**", "**/ovsdb/**", "**/fleet/**", "**/cmd/**", "**/perf/*.go", "**/internal/sys/**", "**/internal/datapath/forwarder/**"]
+          deny:
+            - {pkg: unsafe, desc: control is safe Go; shared memory is viewed in internal/datapath}
         forwarder:
           files: ["**/pmd/**", "**/internal/datapath/**"]
           deny:

@@ -65,6 +65,10 @@ func TestNothingIsOpenToOtherUsers(t *testing.T) {
 		switch fields := strings.Fields(line); {
 		case !strings.HasPrefix(fields[0], "u_"):
 			t.Errorf("open unasked: %s", line)
+		case strings.HasPrefix(fields[4], "/proc/self/fd/"): // the vhost library's, whose file the forwarder removes
+			if name := filepath.Base(fields[4]); !strings.HasPrefix(name, ".guest.") || slices.Contains(seen, name) {
+				t.Errorf("open unasked: %s", line)
+			}
 		case fields[4] != "*": // which has no address, so nobody can connect
 			expectClosed(t, fields[4])
 		}

@@ -22,12 +22,12 @@ func captured(pattern, text string) (found []string) {
 
 func TestDocsLinksLeadSomewhere(t *testing.T) {
 	pages := manualPages(t)
-	punctuation := regexp.MustCompile(`[^\w -]`)
+	punctuation, codeSpan := regexp.MustCompile(`[^\w -]`), regexp.MustCompile("`[^`\n]*`")
 	for page, text := range pages {
 		if name := strings.TrimPrefix(page, "../"); name != "README.md" && !strings.Contains(pages["../README.md"], "("+name+")") {
 			t.Errorf("the README does not list %s", name)
 		}
-		for _, link := range captured(`\]\(([^):]+)\)`, fencedBlock.ReplaceAllString(text, "")) {
+		for _, link := range captured(`\]\(([^):]+)\)`, codeSpan.ReplaceAllString(fencedBlock.ReplaceAllString(text, ""), "")) {
 			file, anchor, _ := strings.Cut(link, "#")
 			target := page
 			if file != "" {

@@ -93,9 +93,9 @@ func addCollectorSet(s *harness.Switch, bridge string, id int, columns ...string
 		[]string{"--", "create", "Flow_Sample_Collector_Set", fmt.Sprint("id=", id), "bridge=@b", "ipfix=@i"})...)
 }
 
-// addExporter takes "sFlow" or "IPFIX".
-func addExporter(s *harness.Switch, bridge, table string, columns ...string) {
-	s.Vsctl(slices.Concat([]string{"--", "--id=@x", "create", table}, columns, []string{"--", "set", "Bridge", bridge, strings.ToLower(table) + "=@x"})...)
+// addExporter gives br0 a row of "sFlow" or "IPFIX".
+func addExporter(s *harness.Switch, table string, columns ...string) {
+	s.Vsctl(slices.Concat([]string{"--", "--id=@x", "create", table}, columns, []string{"--", "set", "Bridge", "br0", strings.ToLower(table) + "=@x"})...)
 }
 
 // stopSampling has the switch send every sample that it holds.
@@ -109,8 +109,8 @@ func TestCollectorsAddUpWhatWasSampled(t *testing.T) {
 	s.AddBridge("br0")
 	in, out := s.AddTap("br0", "p1", 1), s.AddWire("br0", "p2", 2)
 	sflow, ipfix, byFlow := startCollector(s.Host, "sfcapd", 6343), startCollector(s.Host, "nfcapd", 4739), startCollector(s.Host, "nfcapd", 4740)
-	addExporter(s, "br0", "sFlow", sflow.target(), "sampling=4")
-	addExporter(s, "br0", "IPFIX", ipfix.target(), "sampling=10", "cache_active_timeout=100", "cache_max_flows=3")
+	addExporter(s, "sFlow", sflow.target(), "sampling=4")
+	addExporter(s, "IPFIX", ipfix.target(), "sampling=10", "cache_active_timeout=100", "cache_max_flows=3")
 	addCollectorSet(s, "br0", 5, byFlow.target())
 	s.AddFlows("br0", "udp,udp_dst=1,actions=dec_ttl,output:2", "udp,udp_dst=3,actions=sample(probability=65535,collector_set_id=9),output:2",
 		"udp,udp_dst=2,actions=sample(probability=26214,collector_set_id=5,obs_point_id=7),ct(table=1)", "table=1,actions=output:2",
@@ -201,8 +201,8 @@ func TestSamplesTellOfTunnelsAndCounters(t *testing.T) {
 	dump := near.Start("tcpdump", "-lnvvi", "lo", "udp port 6343")
 	dump.WaitForLog("listening on")
 	records := near.Start("socat", "-u", "UDP-RECV:4739", "CREATE:"+near.Path("ipfix"))
-	addExporter(near, "br0", "sFlow", "targets=127.0.0.1", "sampling=1", "polling=1", "agent=br-phy")
-	addExporter(near, "br0", "IPFIX", "targets=127.0.0.1", "sampling=1", "other_config:virtual_obs_id=tenant-a")
+	addExporter(near, "sFlow", "targets=127.0.0.1", "sampling=1", "polling=1", "agent=br-phy")
+	addExporter(near, "IPFIX", "targets=127.0.0.1", "sampling=1", "other_config:virtual_obs_id=tenant-a")
 	ends := func(from, to string) []byte {
 		return slices.Concat([]byte{1, 3, 0x12, 0x34, 0x56, 17, 0, 0, 0x12, 0xb5}, netip.MustParseAddr(from).AsSlice(), netip.MustParseAddr(to).AsSlice(), []byte("\x08tenant-a"))
 	}
@@ -231,7 +231,7 @@ func TestOnlySamplesAreLost(t *testing.T) {
 	s.AddFlows("br0", "actions=output:2")
 	s.IP("link", "set", "lo", "up")
 	// One target refuses, one has no route, and one is no address.
-	addExporter(s, "br0", "sFlow", `targets=["127.0.0.1:9", "192.0.2.9:6343", "collector:6343"]`, "sampling=1", "header=1024", "agent=127.0.0.1")
+	addExporter(s, "sFlow", `targets=["127.0.0.1:9", "192.0.2.9:6343", "collector:6343"]`, "sampling=1", "header=1024", "agent=127.0.0.1")
 	if refused := s.Get("Bridge", "br0", "status:refused"); !strings.Contains(refused, `target "collector:6343" is refused`) {
 		t.Errorf("the status says %q", refused)
 	}

@@ -165,7 +165,7 @@ func (w Worker) Since(before datapath.WorkerCounters) Worker {
 		return w
 	}
 	gap := w.LongestGapNanos
-	now, then := w.WorkerCounters.Words(), before.Words()
+	now, then := w.Words(), before.Words()
 	for i := range now {
 		now[i] -= min(then[i], now[i])
 	}

@@ -111,11 +111,13 @@ func (w *kernelWorker) wait(events []unix.EpollEvent) int {
 	w.bell.Arm()
 	defer w.bell.Disarm()
 	timeout := longestWait
-	if w.request.Load() != nil || w.pipeline.CommandsWait() || w == w.first && (w.toKernel.reader.Ready() || w.linkHost.outgoing.Ready()) || w.pipeline.ExpiryDue() {
+	switch {
+	case w.request.Load() != nil, w.pipeline.CommandsWait(), w.pipeline.ExpiryDue(),
+		w == w.first && (w.toKernel.reader.Ready() || w.linkHost.outgoing.Ready()):
 		timeout = 0
-	} else if len(w.backlogs.ports) > 0 {
+	case len(w.backlogs.ports) > 0:
 		timeout = w.untilRelease()
-	} else if len(w.shortcuts.used) > 0 {
+	case len(w.shortcuts.used) > 0:
 		timeout = collectEvery
 	}
 	n, err := unix.EpollWait(w.epoll, events, int(timeout.Milliseconds()))

@@ -97,11 +97,12 @@ func (t *tally) count(frame []byte, at *port, now int64) bool {
 		f.ReceivedBytes += uint64(len(frame) + crcLen)
 		f.latencies.add(s.age(now))
 		newest := &t.newest[uint16(s.flow())+s.lane()*1021]
-		if s.flow() >= l.flows {
+		switch {
+		case s.flow() >= l.flows:
 			f.NewReceived++
-		} else if newest.flow == s.flow()+1 && newest.lane == s.lane() && int32(s.serial()-newest.serial) < 0 {
+		case newest.flow == s.flow()+1 && newest.lane == s.lane() && int32(s.serial()-newest.serial) < 0:
 			f.Reordered++
-		} else {
+		default:
 			*newest = sighting{s.flow() + 1, s.serial(), s.lane()}
 		}
 	}

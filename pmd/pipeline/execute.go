@@ -95,12 +95,13 @@ func (p *Pipeline) run(op *datapath.Op, group []*flow.Packet, state progress) (d
 			p.drop(datapath.Operand[datapath.Drop](op).Reason, group...)
 			return true
 		default:
-			if op.Code.Is(datapath.TagEdit) {
+			switch {
+			case op.Code.Is(datapath.TagEdit):
 				group = p.editTags(op, group, &state)
 				state.parsed = false
-			} else if op.Next().Code == datapath.OpEnd {
+			case op.Next().Code == datapath.OpEnd:
 				return p.consume(op, group, state) || delivered
-			} else if p.consumeCopies(op, group, state) {
+			case p.consumeCopies(op, group, state):
 				delivered, state.accounted = true, true
 			}
 		}

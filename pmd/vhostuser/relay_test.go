@@ -53,7 +53,7 @@ func (r *recorder) dial() (*net.UnixConn, error) {
 				_ = (&Message{Request: getVringBase, Payload: state(uint32(m.ring()), 100+uint32(m.ring()))}).write(far)
 			default:
 				r.mu.Lock()
-				r.heard = append(r.heard, fmt.Sprint(m.Request, m.Payload, len(m.Files)))
+				r.heard = append(r.heard, fmt.Sprintf("%v %x %d", m.Request, m.Payload, len(m.Files)))
 				r.mu.Unlock()
 			}
 		}
@@ -121,7 +121,7 @@ func TestAGuestMovesToAnotherBackend(t *testing.T) {
 		{Request: setVringBase, Payload: state(1, 101)}, {Request: setVringBase, Payload: state(0, 100)},
 		{Request: setVringCall, Payload: state(0, 0), Files: file}, {Request: setVringKick, Payload: state(0, 0), Files: file}, {Request: setVringEnable, Payload: state(0, 1)},
 	} {
-		want = append(want, fmt.Sprint(m.Request, m.Payload, len(m.Files)))
+		want = append(want, fmt.Sprintf("%v %x %d", m.Request, m.Payload, len(m.Files)))
 	}
 	if second.mu.Lock(); !slices.Equal(second.heard, want) {
 		t.Errorf("the second backend heard\n%q, want\n%q", second.heard, want)
