@@ -21,7 +21,7 @@ import (
 type Options struct {
 	Flows datapath.Flows
 	// Restartable, if it is set, makes the switch keep a journal, and go on from an earlier one.
-	Restartable datapath.Legacy
+	Restartable datapath.Restartable
 	// Links reaches the forwarder's link part. Without it no protocol runs.
 	Links link.Caller
 	Log   *zap.Logger

@@ -244,7 +244,7 @@ func (d *daemon) newSwitch(db *ovsdb.Database, databases *dbservice.Service) (*v
 		return nil, d.startup.err
 	}
 	openflow := ofproto.New(ofproto.Options{
-		Flows: packets.Flows(), Links: packets, Restartable: packets.Legacy(), FlushConntrack: vswitch.ConntrackFlusher(packets),
+		Flows: packets.Flows(), Links: packets, Restartable: packets.Restartable(), FlushConntrack: vswitch.ConntrackFlusher(packets),
 		Rehearse: func(vlans int, madeUp bool) (datapath.Rehearsal, error) {
 			return pipeline.NewRehearsal(vlans, madeUp, packets.LendConnections)
 		},

@@ -22,7 +22,7 @@ import (
 // Options are the settings of a Switch that never change.
 type Options struct {
 	// Restartable, if it is set, makes the switch keep a journal, and go on from an earlier one.
-	Restartable datapath.Legacy
+	Restartable datapath.Restartable
 	// Links reaches the forwarder's link part. Without it no protocol runs.
 	Links link.Caller
 	// RunDir holds the journal and each bridge's sockets.

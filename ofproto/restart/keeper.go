@@ -33,7 +33,7 @@ type Keeper struct {
 	// Journal is nil while none is kept.
 	Journal *table.Journal
 	// Forwarder is nil if none is ever kept.
-	Forwarder datapath.Legacy
+	Forwarder datapath.Restartable
 
 	path     *slowpath.Path
 	file     string
@@ -57,7 +57,7 @@ type Bridge struct {
 }
 
 // NewKeeper returns a keeper that writes nothing until Start.
-func NewKeeper(path *slowpath.Path, forwarder datapath.Legacy, runDir string, sections ...*Section) *Keeper {
+func NewKeeper(path *slowpath.Path, forwarder datapath.Restartable, runDir string, sections ...*Section) *Keeper {
 	k := &Keeper{Forwarder: forwarder, path: path, file: filepath.Join(runDir, "switch.journal"), bridges: map[string]*Bridge{}, sections: sections}
 	if forwarder != nil {
 		forwarder.BeforeFlush(k.commitJournal)

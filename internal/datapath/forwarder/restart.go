@@ -10,8 +10,8 @@ import (
 	"github.com/dpdkswitchd/dpdkswitchd/internal/net/flow"
 )
 
-// Legacy returns what lets this control process follow another, and be followed.
-func (f *Forwarder) Legacy() datapath.Legacy { return f.flows }
+// Restartable returns what lets this control process follow another, and be followed.
+func (f *Forwarder) Restartable() datapath.Restartable { return f.flows }
 
 // Adopted reports whether the forwarder ran before this process did.
 func (f *Forwarder) Adopted() bool { return f.adopted }

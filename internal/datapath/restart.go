@@ -7,9 +7,9 @@ import (
 	"github.com/dpdkswitchd/dpdkswitchd/internal/net/flow"
 )
 
-// Legacy is what a forwarder offers so that one control process can follow
+// Restartable is what a forwarder offers so that one control process can follow
 // another. It is bound by the same rules as Flows.
-type Legacy interface {
+type Restartable interface {
 	Tallies
 	// Inherit yields, once, the megaflows that the forwarder had when this process
 	// met it. The caller then owns their IDs. It must come before any Install.
