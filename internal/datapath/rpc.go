@@ -9,10 +9,6 @@ import (
 	"github.com/dpdkswitchd/dpdkswitchd/internal/sys/stream"
 )
 
-// Protocol must change whenever the two processes would understand each other
-// differently. The layout of the shared memory is part of it.
-const Protocol = 5<<48 | uint64(memorySize)
-
 // Socket returns where the forwarder of a run directory listens. It greets a
 // connection with a Greeting and the Files, and then serves net/rpc on it.
 func Socket(runDir string) stream.Target {
