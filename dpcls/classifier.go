@@ -6,6 +6,7 @@ import (
 
 	"github.com/dpdkswitchd/dpdkswitchd/internal/dataplane/offheap"
 	"github.com/dpdkswitchd/dpdkswitchd/internal/net/flow"
+	"github.com/dpdkswitchd/dpdkswitchd/internal/net/packet"
 )
 
 // rankEvery is the number of packets looked up between two rankings.
@@ -47,7 +48,7 @@ func (c *Classifier[S]) Constant() uint64 {
 // Lookup stores the value for each packet, or zero, in values. It returns how
 // many times a packet visited a subtable.
 func (c *Classifier[S]) Lookup(packets []*flow.Packet, values []uint64) (visits int) {
-	var room [MaxBurst]uint8
+	var room [packet.MaxBurst]uint8
 	pending := room[:len(packets)]
 	for i := range pending {
 		pending[i], values[i] = uint8(i), 0

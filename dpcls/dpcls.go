@@ -24,9 +24,6 @@ import (
 	"github.com/dpdkswitchd/dpdkswitchd/internal/net/flow"
 )
 
-// MaxBurst is the most packets that one lookup takes.
-const MaxBurst = 64
-
 const directorySize = 1 << 15
 
 // Table holds megaflows, each with a value other than zero. Each classifier

@@ -8,6 +8,7 @@ import (
 
 	"github.com/dpdkswitchd/dpdkswitchd/internal/dataplane/offheap"
 	"github.com/dpdkswitchd/dpdkswitchd/internal/net/flow"
+	"github.com/dpdkswitchd/dpdkswitchd/internal/net/packet"
 )
 
 func newTable(t testing.TB) *Table[struct{}] {
@@ -143,11 +144,11 @@ func BenchmarkLookup(b *testing.B) {
 	for _, size := range []struct{ megaflows, masks int }{{1000, 1}, {1000, 8}, {100_000, 1}, {100_000, 8}} {
 		b.Run(fmt.Sprintf("%d megaflows, %d masks", size.megaflows, size.masks), func(b *testing.B) {
 			table := newTable(b)
-			packets, values := routes(table, size.megaflows, size.masks), make([]uint64, MaxBurst)
-			for at := 0; b.Loop(); at = (at + MaxBurst) % (len(packets) - MaxBurst) {
-				table.Classifier(0).Lookup(packets[at:at+MaxBurst], values)
+			packets, values := routes(table, size.megaflows, size.masks), make([]uint64, packet.MaxBurst)
+			for at := 0; b.Loop(); at = (at + packet.MaxBurst) % (len(packets) - packet.MaxBurst) {
+				table.Classifier(0).Lookup(packets[at:at+packet.MaxBurst], values)
 			}
-			b.ReportMetric(float64(b.Elapsed())/float64(b.N*MaxBurst), "ns/packet")
+			b.ReportMetric(float64(b.Elapsed())/float64(b.N*packet.MaxBurst), "ns/packet")
 		})
 	}
 }

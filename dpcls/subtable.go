@@ -7,6 +7,7 @@ import (
 
 	"github.com/dpdkswitchd/dpdkswitchd/internal/dataplane/offheap"
 	"github.com/dpdkswitchd/dpdkswitchd/internal/net/flow"
+	"github.com/dpdkswitchd/dpdkswitchd/internal/net/packet"
 )
 
 const (
@@ -208,8 +209,8 @@ func (s *subtable) lookup(packets []*flow.Packet, values []uint64, pending []uin
 // search works a word at a time over the burst, so that the loads of different
 // packets overlap, and sheds packets at the end of each stage.
 func (s *subtable) search(x *index, packets []*flow.Packet, values []uint64, pending []uint8) (found int) {
-	var hashes [MaxBurst]uint64
-	var alive [MaxBurst]uint8
+	var hashes [packet.MaxBurst]uint64
+	var alive [packet.MaxBurst]uint8
 	n := copy(alive[:], pending)
 	for at := range n {
 		hashes[at] = s.secret.start
@@ -223,14 +224,14 @@ func (s *subtable) search(x *index, packets []*flow.Packet, values []uint64, pen
 		}
 		kept := 0
 		for at, i := range alive[:n] {
-			alive[kept%MaxBurst], hashes[kept%MaxBurst] = i, hashes[at]
+			alive[kept%packet.MaxBurst], hashes[kept%packet.MaxBurst] = i, hashes[at]
 			kept += (int(*x.counter(hashes[at])) + math.MaxUint8) >> 8 // one unless the count is zero
 		}
 		if n = kept; n == 0 {
 			return 0
 		}
 	}
-	var heads [MaxBurst]*Megaflow
+	var heads [packet.MaxBurst]*Megaflow
 	for at := range n {
 		heads[at] = *x.bucket(hashes[at])
 	}

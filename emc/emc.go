@@ -22,9 +22,6 @@ import (
 	"github.com/dpdkswitchd/dpdkswitchd/internal/net/packet"
 )
 
-// MaxBurst is the most packets that one call takes.
-const MaxBurst = 64
-
 const (
 	// An entry is a value and then the masked words, in 4, 8, 16 or 32 words.
 	narrowWords = 3
@@ -120,7 +117,7 @@ func LookupEach(memory *Memory, caches []*Cache, packets []*flow.Packet, values 
 	caches, values = caches[:len(packets)], values[:len(packets)]
 	for i, c := range caches {
 		if c != nil && c.entries != nil {
-			c.gatherAt(packets[i:i+1], unsafe.Pointer(&memory.rows[i%MaxBurst]))
+			c.gatherAt(packets[i:i+1], unsafe.Pointer(&memory.rows[i%packet.MaxBurst]))
 		}
 	}
 	for i, c := range caches {
@@ -128,7 +125,7 @@ func LookupEach(memory *Memory, caches []*Cache, packets []*flow.Packet, values 
 			continue
 		}
 		if c.lookups++; c.entries != nil {
-			values[i] = c.value(&memory.rows[i%MaxBurst])
+			values[i] = c.value(&memory.rows[i%packet.MaxBurst])
 		}
 	}
 }
@@ -162,7 +159,7 @@ func (c *Cache) Sift(memory *Memory, frames []*packet.Buffer, values []uint64) (
 	if c.entries == nil {
 		return 0, 0
 	}
-	rows := (*[MaxBurst]flow.Row)(unsafe.Pointer(&memory.rows))
+	rows := (*[packet.MaxBurst]flow.Row)(unsafe.Pointer(&memory.rows))
 	for sifted := step; sifted == step && count < len(frames); count += sifted {
 		var more uint64
 		if sifted, more = c.sieve.Sift(frames[count:min(count+step, len(frames))], rows[count:]); sifted > 0 {
@@ -217,7 +214,7 @@ func (c *Cache) gatherAt(packets []*flow.Packet, rows unsafe.Pointer) {
 }
 
 func (c *Cache) gatherPortable(packets []*flow.Packet, rows unsafe.Pointer) {
-	var places [MaxBurst]uintptr
+	var places [packet.MaxBurst]uintptr
 	for i, pkt := range packets {
 		r, hash := rowAt(rows, uintptr(i)*c.stride), c.secret[0]
 		for word, probe := range c.probes[:c.words] {

@@ -6,6 +6,7 @@ import (
 
 	"github.com/dpdkswitchd/dpdkswitchd/internal/dataplane/offheap"
 	"github.com/dpdkswitchd/dpdkswitchd/internal/net/flow"
+	"github.com/dpdkswitchd/dpdkswitchd/internal/net/packet"
 )
 
 type rig struct {
@@ -17,7 +18,7 @@ type rig struct {
 
 func newRig(t *testing.T, budget int, mask *flow.Key) *rig {
 	r := &rig{memory: Memory{Arena: new(offheap.Arena), Budget: budget}}
-	for range MaxBurst {
+	for range packet.MaxBurst {
 		r.packets = append(r.packets, new(flow.Packet))
 	}
 	r.SetMask(&r.memory, mask)
@@ -33,7 +34,7 @@ func newRig(t *testing.T, budget int, mask *flow.Key) *rig {
 // burst looks the packets up as a worker does, checks each hit against truth, and counts them.
 func (r *rig) burst(t *testing.T, truth func(*flow.Packet) uint64) (hits int) {
 	t.Helper()
-	var values [MaxBurst]uint64
+	var values [packet.MaxBurst]uint64
 	var missed []*flow.Packet
 	var answers []uint64
 	r.Lookup(&r.memory, r.packets, values[:])
@@ -86,7 +87,7 @@ func TestHitsAgreeWithAMap(t *testing.T) {
 			for _, pkt := range r.packets {
 				pkt.Key = r.packets[0].Key
 			}
-			odd := r.packets[rng.IntN(MaxBurst)]
+			odd := r.packets[rng.IntN(packet.MaxBurst)]
 			usual := truth(odd)
 			odd.Words()[rng.IntN(flow.NumWords)] ^= rng.Uint64()
 			if got, want := r.Alike(r.packets), truth(odd) == usual && r.stride != 0; got != want {
@@ -104,11 +105,11 @@ func (r *rig) cycle(t *testing.T, flows, bursts int) float64 {
 	hits := 0
 	for burst := range bursts {
 		for i, pkt := range r.packets {
-			pkt.Words()[flow.WordIPv4] = uint64((burst*MaxBurst + i) % flows)
+			pkt.Words()[flow.WordIPv4] = uint64((burst*packet.MaxBurst + i) % flows)
 		}
 		hits += r.burst(t, func(pkt *flow.Packet) uint64 { return pkt.Words()[flow.WordIPv4] + 1 })
 	}
-	return float64(hits) / float64(bursts*MaxBurst)
+	return float64(hits) / float64(bursts*packet.MaxBurst)
 }
 
 func addressMask() *flow.Key {

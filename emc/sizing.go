@@ -5,6 +5,7 @@ import (
 	"unsafe"
 
 	"github.com/dpdkswitchd/dpdkswitchd/internal/dataplane/offheap"
+	"github.com/dpdkswitchd/dpdkswitchd/internal/net/packet"
 )
 
 // A cache needs no ageing: when it is full it starts again, larger if it filled
@@ -33,7 +34,7 @@ type Memory struct {
 	// may prefetch the elements, as its caller will read them next.
 	Records unsafe.Pointer
 
-	rows [MaxBurst]row
+	rows [packet.MaxBurst]row
 }
 
 func (m *Memory) release(entries []uint64) {

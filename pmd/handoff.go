@@ -6,7 +6,6 @@ import (
 	"github.com/dpdkswitchd/dpdkswitchd/internal/datapath"
 	"github.com/dpdkswitchd/dpdkswitchd/internal/dataplane/offheap"
 	"github.com/dpdkswitchd/dpdkswitchd/internal/net/packet"
-	"github.com/dpdkswitchd/dpdkswitchd/pmd/device"
 )
 
 const (
@@ -71,7 +70,7 @@ func (w *worker) takeOver(h *handoff) bool {
 		return false
 	}
 	frames, port := w.received[:0], datapath.NoPort
-	for n := 0; n < device.MaxBurst && h.reader.Ready(); n++ {
+	for n := 0; n < packet.MaxBurst && h.reader.Ready(); n++ {
 		_, message := h.reader.Next()
 		header, rest := datapath.Split[handedFrame](message)
 		if header.port != port && len(frames) > 0 {

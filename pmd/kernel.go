@@ -8,6 +8,7 @@ import (
 
 	"github.com/dpdkswitchd/dpdkswitchd/internal/datapath"
 	"github.com/dpdkswitchd/dpdkswitchd/internal/dataplane/conntrack"
+	"github.com/dpdkswitchd/dpdkswitchd/internal/net/packet"
 	"github.com/dpdkswitchd/dpdkswitchd/pmd/device"
 	"github.com/dpdkswitchd/dpdkswitchd/pmd/pipeline"
 )
@@ -76,7 +77,7 @@ func (w *kernelWorker) watch(port datapath.PortID, old, fd int) error {
 func (w *kernelWorker) run() {
 	defer w.retire()
 	defer w.reviewShortcuts(true)
-	events := make([]unix.EpollEvent, device.MaxBurst)
+	events := make([]unix.EpollEvent, packet.MaxBurst)
 	for !w.stopping {
 		ready := events[:w.wait(events)]
 		w.shared.Counters.IdleNanos += w.tick()

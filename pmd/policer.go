@@ -3,7 +3,6 @@ package pmd
 import (
 	"github.com/dpdkswitchd/dpdkswitchd/internal/datapath"
 	"github.com/dpdkswitchd/dpdkswitchd/internal/net/packet"
-	"github.com/dpdkswitchd/dpdkswitchd/pmd/device"
 )
 
 // policer limits one direction of a port, for all workers together.
@@ -34,7 +33,7 @@ func (p *policer) with(config datapath.Policer) *policer {
 // police drops the frames that exceed a policer, and returns the others.
 func (w *worker) police(p *policer, l *link, frames []*packet.Buffer, reason datapath.DropReason) []*packet.Buffer {
 	draw := func(bucket *datapath.Bucket, perPacket bool) {
-		var amounts [device.MaxBurst]int
+		var amounts [packet.MaxBurst]int
 		for i, b := range frames {
 			amounts[i] = datapath.Tokens(b, perPacket)
 		}

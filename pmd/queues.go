@@ -72,7 +72,7 @@ func (s *Service) QueueCounters(id datapath.PortID, counters *[]datapath.QueueCo
 type backlogs struct {
 	ports  []datapath.PortID
 	listed pipeline.PortSet
-	room   [device.MaxBurst]*packet.Buffer
+	room   [packet.MaxBurst]*packet.Buffer
 }
 
 // enqueue is transmit for a port with queues.

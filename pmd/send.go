@@ -5,7 +5,6 @@ import (
 
 	"github.com/dpdkswitchd/dpdkswitchd/internal/datapath"
 	"github.com/dpdkswitchd/dpdkswitchd/internal/net/packet"
-	"github.com/dpdkswitchd/dpdkswitchd/pmd/device"
 )
 
 // Send takes frames for a port, and counts each as sent or as dropped.
@@ -67,7 +66,7 @@ type staging struct {
 }
 
 func (s *staging) bind(w *worker) {
-	s.frames = make([]*packet.Buffer, 0, device.MaxBurst)
+	s.frames = make([]*packet.Buffer, 0, packet.MaxBurst)
 	s.alloc = func(length int) *packet.Buffer { return w.Alloc(length) }
 	s.flush = func() {
 		w.transmit(s.link, s.frames, measure(s.frames).Bytes)

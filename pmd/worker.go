@@ -37,7 +37,7 @@ type worker struct {
 	maxSleep time.Duration
 	now      int64
 
-	received [device.MaxBurst]*packet.Buffer
+	received [packet.MaxBurst]*packet.Buffer
 	single   [1]*packet.Buffer
 	staging  staging
 	backlogs backlogs

@@ -6,6 +6,7 @@ import (
 	"unsafe"
 
 	"github.com/dpdkswitchd/dpdkswitchd/internal/net/flow"
+	"github.com/dpdkswitchd/dpdkswitchd/internal/net/packet"
 )
 
 // ErrUnsuited says that a table's rules are too much alike, or too little, to be searched quickly.
@@ -98,7 +99,7 @@ func (s *Searcher) matches(r *record, i uint8) bool {
 	var differ uint64
 	term := (*flow.Term)(unsafe.Add(unsafe.Pointer(r), sizeOf[record]()))
 	for left := r.terms; left > 0; left-- {
-		differ |= s.columns[term.Word%maxWords][i%maxBurst]&term.Mask ^ term.Value
+		differ |= s.columns[term.Word%maxWords][i%packet.MaxBurst]&term.Mask ^ term.Value
 		term = (*flow.Term)(unsafe.Add(unsafe.Pointer(term), sizeOf[flow.Term]()))
 	}
 	return differ == 0
@@ -107,8 +108,8 @@ func (s *Searcher) matches(r *record, i uint8) bool {
 // scan compares packets with the rules in their buckets.
 func (s *Searcher) scan(hits *hits) {
 	for k, i := range hits.indexes() {
-		best := &s.best[i%maxBurst]
-		for r := range s.shared.records(hits.refs[k%maxBurst]) {
+		best := &s.best[i%packet.MaxBurst]
+		for r := range s.shared.records(hits.refs[k%packet.MaxBurst]) {
 			if r.leaf.rank() < best.rank() {
 				break
 			}

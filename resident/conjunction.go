@@ -4,6 +4,7 @@ import (
 	"math/bits"
 
 	"github.com/dpdkswitchd/dpdkswitchd/internal/net/flow"
+	"github.com/dpdkswitchd/dpdkswitchd/internal/net/packet"
 )
 
 // A search keeps a cell for each clause of each conjunction: the set of the packets that
@@ -88,8 +89,8 @@ func (c *candidate) order() uint64 { return uint64(c.rank)<<32 | uint64(^c.id) }
 // searchClauses asks the groups of clauses about some packets. It gives up on a packet once that lacks a clause
 // which every conjunction has, and which no group that is left can satisfy.
 func (s *Searcher) searchClauses(v *version, f family, packets []uint8) {
-	var hopeful, asked [maxBurst]uint8
-	var satisfied [maxBurst]uint64 // the indexes, for each packet
+	var hopeful, asked [packet.MaxBurst]uint8
+	var satisfied [packet.MaxBurst]uint64 // the indexes, for each packet
 	var ahead [maxGroups + 2*numFamilies + 1]uint64
 	groups := v.clauses()
 	for j := len(groups) - 1; j >= 0; j-- {
@@ -101,7 +102,7 @@ func (s *Searcher) searchClauses(v *version, f family, packets []uint8) {
 		if g := &groups[j]; g.serves(f) {
 			count := 0
 			for _, i := range packets {
-				if hopeful[count%maxBurst] = i; v.indexes&^(ahead[j]|satisfied[i%maxBurst]) == 0 {
+				if hopeful[count%packet.MaxBurst] = i; v.indexes&^(ahead[j]|satisfied[i%packet.MaxBurst]) == 0 {
 					count++
 				}
 			}
@@ -115,10 +116,10 @@ func (s *Searcher) searchClauses(v *version, f family, packets []uint8) {
 }
 
 // satisfy notes the clauses in their buckets that packets match, above their best rules.
-func (s *Searcher) satisfy(hits *hits, satisfied *[maxBurst]uint64) {
+func (s *Searcher) satisfy(hits *hits, satisfied *[packet.MaxBurst]uint64) {
 	for k, i := range hits.indexes() {
-		floor := s.best[i%maxBurst].rank()
-		for r := range s.shared.records(hits.refs[k%maxBurst]) {
+		floor := s.best[i%packet.MaxBurst].rank()
+		for r := range s.shared.records(hits.refs[k%packet.MaxBurst]) {
 			if r.leaf.rank() <= floor {
 				break
 			}
@@ -130,8 +131,8 @@ func (s *Searcher) satisfy(hits *hits, satisfied *[maxBurst]uint64) {
 				if *cell == 0 {
 					s.candidates = append(s.candidates, candidate{clause: c, rank: r.leaf.rank()})
 				}
-				*cell |= 1 << (i % maxBurst)
-				satisfied[i%maxBurst] |= 1 << c.index()
+				*cell |= 1 << (i % packet.MaxBurst)
+				satisfied[i%packet.MaxBurst] |= 1 << c.index()
 			}
 		}
 	}
@@ -157,15 +158,15 @@ func (s *Searcher) complete() []candidate {
 // conjoin searches again for the packets that satisfy a conjunction, with one ID after another until one finds a rule.
 func (s *Searcher) conjoin(v *version, f family, count int) {
 	for whole := s.complete(); len(whole) > 0; {
-		var orders [maxBurst]uint64
+		var orders [packet.MaxBurst]uint64
 		for j := range whole {
 			for set := whole[j].packets; set != 0; set &= set - 1 {
-				i := bits.TrailingZeros64(set) % maxBurst
+				i := bits.TrailingZeros64(set) % packet.MaxBurst
 				orders[i] = max(orders[i], whole[j].order())
 			}
 		}
-		var room [maxBurst]uint8
-		var ordinary [maxBurst]Leaf
+		var room [packet.MaxBurst]uint8
+		var ordinary [packet.MaxBurst]Leaf
 		again := room[:0]
 		for i, order := range orders[:count] {
 			if order != 0 {
@@ -186,7 +187,7 @@ func (s *Searcher) conjoin(v *version, f family, count int) {
 }
 
 // dropTried keeps of conjunctions only some packets, each for those behind the one that it has tried.
-func dropTried(whole []candidate, packets uint64, tried *[maxBurst]uint64) []candidate {
+func dropTried(whole []candidate, packets uint64, tried *[packet.MaxBurst]uint64) []candidate {
 	left := whole[:0]
 	for _, c := range whole {
 		c.packets &= packets

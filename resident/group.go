@@ -7,6 +7,7 @@ import (
 
 	"github.com/dpdkswitchd/dpdkswitchd/internal/dataplane/prefetch"
 	"github.com/dpdkswitchd/dpdkswitchd/internal/net/flow"
+	"github.com/dpdkswitchd/dpdkswitchd/internal/net/packet"
 )
 
 // maxHashed bounds the words of a group's mask.
@@ -195,8 +196,8 @@ func (g *group) commit() {
 // hits lists packets by their indexes, each with a block.
 type hits struct {
 	count int
-	index [maxBurst]uint8
-	refs  [maxBurst]ref
+	index [packet.MaxBurst]uint8
+	refs  [packet.MaxBurst]ref
 }
 
 func (h *hits) indexes() []uint8 { return h.index[:h.count] }
@@ -219,7 +220,7 @@ func (s *Searcher) probe(g *groupHead, secret uint64, packets []uint8, found *hi
 	for _, term := range g.mask() {
 		column := &s.columns[term.Word%maxWords]
 		for k, i := range packets {
-			hashes[k] = mix(hashes[k], column[i%maxBurst]&term.Mask)
+			hashes[k] = mix(hashes[k], column[i%packet.MaxBurst]&term.Mask)
 		}
 	}
 	for k, hash := range hashes {
@@ -233,7 +234,7 @@ func (s *Searcher) probe(g *groupHead, secret uint64, packets []uint8, found *hi
 	var count uint32
 	for k, i := range packets {
 		e := at[entry](shared, offsets[k])
-		found.index[count%maxBurst], found.refs[count%maxBurst] = i, e.bucket
+		found.index[count%packet.MaxBurst], found.refs[count%packet.MaxBurst] = i, e.bucket
 		count += e.filter >> (hashes[k] % 32) & 1
 	}
 	if found.count = int(count); large {

@@ -183,7 +183,7 @@ func (r *rig) check(s *source, table Address, rules []Rule) {
 	q, tunnel := Query{Table: table, EthType: s.ethType(), HidesPorts: s.IntN(2) == 0}, s.key(0)
 	q.Given.Add(flow.WordTunID, flow.WordTunOpts)
 	q.Given.Add(flow.WordConjID, flow.WordConjID+1)
-	packets := make([]*flow.Packet, 1+s.IntN(maxBurst))
+	packets := make([]*flow.Packet, 1+s.IntN(packet.MaxBurst))
 	for i := range packets {
 		packets[i] = &flow.Packet{Key: s.key(0)}
 		if len(rules) > 0 && s.IntN(4) > 0 {
@@ -194,7 +194,7 @@ func (r *rig) check(s *source, table Address, rules []Rule) {
 		packets[i].EthType.Set(q.EthType)
 		packets[i].IPFrag = uint8(s.IntN(6) / 5)
 	}
-	var leaves [maxBurst]Leaf
+	var leaves [packet.MaxBurst]Leaf
 	r.searcher.Search(&q, []Operand{{uint64(flow.WordTunID), tunnel.Words()[flow.WordTunID]}}, packets, leaves[:])
 	for i, pkt := range packets {
 		key := pkt.Key

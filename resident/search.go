@@ -6,10 +6,10 @@ import (
 
 	"github.com/dpdkswitchd/dpdkswitchd/internal/dataplane/offheap"
 	"github.com/dpdkswitchd/dpdkswitchd/internal/net/flow"
+	"github.com/dpdkswitchd/dpdkswitchd/internal/net/packet"
 )
 
 const (
-	maxBurst = 64
 	// maxWords is a power of two, so that no index needs a check.
 	maxWords = 128
 
@@ -49,17 +49,17 @@ type Searcher struct {
 	shared *Shared
 	tally  *tally
 
-	best         [maxBurst]Leaf
-	hashes       [maxBurst]uint64
-	offsets      [maxBurst]uintptr
-	childOffsets [maxBurst]uintptr
+	best         [packet.MaxBurst]Leaf
+	hashes       [packet.MaxBurst]uint64
+	offsets      [packet.MaxBurst]uintptr
+	childOffsets [packet.MaxBurst]uintptr
 	found, tails hits
 	searches     uint64
 
 	cells      []uint64
 	candidates []candidate
 
-	columns [maxWords][maxBurst]uint64 // the words that the table reads, for each packet
+	columns [maxWords][packet.MaxBurst]uint64 // the words that the table reads, for each packet
 }
 
 // NewSearcher returns the searcher of the worker with that number.
@@ -76,7 +76,7 @@ func (s *Searcher) Close() {
 	offheap.Free(s.candidates)
 }
 
-var everyIndex = func() (indexes [maxBurst]uint8) {
+var everyIndex = func() (indexes [packet.MaxBurst]uint8) {
 	for i := range indexes {
 		indexes[i] = uint8(i)
 	}
@@ -132,7 +132,7 @@ func (s *Searcher) gather(v *version, q *Query, operands []Operand, packets []*f
 	if q.HidesPorts && v.words.Has(flow.WordL4) {
 		for i, pkt := range packets {
 			if pkt.IsFragment() {
-				s.columns[flow.WordL4][i%maxBurst] &^= portBits
+				s.columns[flow.WordL4][i%packet.MaxBurst] &^= portBits
 			}
 		}
 	}
@@ -140,7 +140,7 @@ func (s *Searcher) gather(v *version, q *Query, operands []Operand, packets []*f
 
 // search asks groups, which come by descending rank, about the packets at some indexes.
 func (s *Searcher) search(v *version, groups []groupHead, f family, packets []uint8) {
-	var room [maxBurst]uint8
+	var room [packet.MaxBurst]uint8
 	for j, asked := 0, false; j < len(groups); j++ {
 		g := &groups[j]
 		if !g.serves(f) {
@@ -162,11 +162,11 @@ func (s *Searcher) search(v *version, groups []groupHead, f family, packets []ui
 }
 
 // improvable returns those of some packets that a rule of a rank could still win.
-func (s *Searcher) improvable(packets []uint8, rank uint32, room *[maxBurst]uint8) []uint8 {
+func (s *Searcher) improvable(packets []uint8, rank uint32, room *[packet.MaxBurst]uint8) []uint8 {
 	var count uint32
 	for _, i := range packets {
-		room[count%maxBurst] = i
-		count += (s.best[i%maxBurst].rank() - rank - 1) >> 31
+		room[count%packet.MaxBurst] = i
+		count += (s.best[i%packet.MaxBurst].rank() - rank - 1) >> 31
 	}
 	return room[:count]
 }

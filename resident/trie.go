@@ -5,6 +5,7 @@ import (
 	"unsafe"
 
 	"github.com/dpdkswitchd/dpdkswitchd/internal/dataplane/prefetch"
+	"github.com/dpdkswitchd/dpdkswitchd/internal/net/packet"
 )
 
 // node decides on one byte of an address. Neighbouring values with the same outcome
@@ -56,9 +57,9 @@ func (s *Searcher) findTries(g *groupHead, found *hits) {
 	}
 	count := 0
 	for k, i := range found.indexes() {
-		for r := range s.shared.records(found.refs[k%maxBurst]) {
+		for r := range s.shared.records(found.refs[k%packet.MaxBurst]) {
 			if s.matches(r, i) {
-				found.index[count%maxBurst], found.refs[count%maxBurst] = i, ref(r.leaf)
+				found.index[count%packet.MaxBurst], found.refs[count%packet.MaxBurst] = i, ref(r.leaf)
 				count++
 				break
 			}
@@ -84,14 +85,14 @@ func (s *Searcher) walk(f field, active *hits) {
 }
 
 // locateRuns finds each packet's leaf and child in its node. A node without children gives the offset of a zero.
-func (s *Searcher) locateRuns(column *[maxBurst]uint64, shift uintptr, active *hits) {
+func (s *Searcher) locateRuns(column *[packet.MaxBurst]uint64, shift uintptr, active *hits) {
 	shared := s.shared
 	for k, i := range active.indexes() {
-		offset := active.refs[k%maxBurst].offset()
+		offset := active.refs[k%packet.MaxBurst].offset()
 		n := at[node](shared, offset)
-		run := n.runOf(uint8(column[i%maxBurst] >> (shift % 64)))
-		s.offsets[k%maxBurst] = offset + nodeBytes + run*8
-		s.childOffsets[k%maxBurst] = (offset + n.childrenOffset() + run*4) & uintptr(int32(n.parent))
+		run := n.runOf(uint8(column[i%packet.MaxBurst] >> (shift % 64)))
+		s.offsets[k%packet.MaxBurst] = offset + nodeBytes + run*8
+		s.childOffsets[k%packet.MaxBurst] = (offset + n.childrenOffset() + run*4) & uintptr(int32(n.parent))
 	}
 }
 
@@ -99,11 +100,11 @@ func (s *Searcher) locateRuns(column *[maxBurst]uint64, shift uintptr, active *h
 func (s *Searcher) descend(active, tails *hits) {
 	shared, nodes, ended := s.shared, uint32(0), uint32(tails.count)
 	for k, i := range active.indexes() {
-		best := &s.best[i%maxBurst]
-		*best = shared.better(*best, *at[Leaf](shared, s.offsets[k%maxBurst]))
-		child := *at[ref](shared, s.childOffsets[k%maxBurst])
-		active.index[nodes%maxBurst], active.refs[nodes%maxBurst] = i, child
-		tails.index[ended%maxBurst], tails.refs[ended%maxBurst] = i, child&^isTail
+		best := &s.best[i%packet.MaxBurst]
+		*best = shared.better(*best, *at[Leaf](shared, s.offsets[k%packet.MaxBurst]))
+		child := *at[ref](shared, s.childOffsets[k%packet.MaxBurst])
+		active.index[nodes%packet.MaxBurst], active.refs[nodes%packet.MaxBurst] = i, child
+		tails.index[ended%packet.MaxBurst], tails.refs[ended%packet.MaxBurst] = i, child&^isTail
 		nodes, ended = nodes+uint32(-child&^child)>>31, ended+uint32(child)>>31
 	}
 	active.count, tails.count = int(nodes), int(ended)
@@ -113,8 +114,8 @@ func (s *Searcher) finishTails(f field, tails *hits) {
 	s.prefetch(tails)
 	first, second := &s.columns[f.word()%maxWords], &s.columns[(f.word()+1)%maxWords]
 	for k, i := range tails.indexes() {
-		t, best := at[tail](s.shared, tails.refs[k%maxBurst].offset()), &s.best[i%maxBurst]
-		a := f.read(first[i%maxBurst], second[i%maxBurst])
+		t, best := at[tail](s.shared, tails.refs[k%packet.MaxBurst].offset()), &s.best[i%packet.MaxBurst]
+		a := f.read(first[i%packet.MaxBurst], second[i%packet.MaxBurst])
 		for j, leaf := range &t.leaves {
 			if mask := maskOfLength(t.lengths[j]); (a[0]^t.addresses[j][0])&mask[0]|(a[1]^t.addresses[j][1])&mask[1] != 0 {
 				leaf = 0

@@ -44,7 +44,7 @@ type tester struct {
 	thread device.PMDThread
 	ends   [2]end
 	report *Report
-	burst  [device.MaxBurst]*packet.Buffer
+	burst  [packet.MaxBurst]*packet.Buffer
 }
 
 // Run starts DPDK, which works once in a process. It fails only if the ports cannot be opened; the report has all else.

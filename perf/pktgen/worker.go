@@ -24,7 +24,7 @@ type pacer struct {
 }
 
 func (p *pacer) take(elapsed int64, most int) int {
-	p.credit = min(p.credit+p.perNanosecond*float64(elapsed), 2*device.MaxBurst)
+	p.credit = min(p.credit+p.perNanosecond*float64(elapsed), 2*packet.MaxBurst)
 	taken := min(int(p.credit), most)
 	p.credit -= float64(taken)
 	return taken
@@ -54,7 +54,7 @@ type worker struct {
 	jobs    chan func()
 	senders []*sender
 	tally   tally
-	burst   [device.MaxBurst]*packet.Buffer
+	burst   [packet.MaxBurst]*packet.Buffer
 	polls   uint
 
 	mu   sync.Mutex
@@ -114,7 +114,7 @@ func (w *worker) run(t *Trial) {
 			}
 			// Receiving has precedence, so that frames do not wait here and seem late.
 			for range 4 * len(w.senders) {
-				if w.receive() < device.MaxBurst {
+				if w.receive() < packet.MaxBurst {
 					break
 				}
 			}
@@ -130,14 +130,14 @@ func (w *worker) run(t *Trial) {
 }
 
 func (w *worker) send(s *sender, t *Trial, sinceStart, elapsed, now int64) {
-	count := int(min(device.MaxBurst, s.left))
+	count := int(min(packet.MaxBurst, s.left))
 	switch {
 	case t.OwnTiming:
 		count = w.due(s, sinceStart, count)
 	case t.Rate > 0:
 		count = s.frames.take(elapsed, count)
 	case s.part < 1:
-		s.frames.perNanosecond = s.part * device.MaxBurst
+		s.frames.perNanosecond = s.part * packet.MaxBurst
 		count = s.frames.take(1, count)
 	}
 	burst, fresh := w.burst[:count], s.fresh.take(elapsed, count)
@@ -187,7 +187,7 @@ func (w *worker) alloc(burst []*packet.Buffer) bool {
 func (w *worker) fill(s *sender, burst []*packet.Buffer, fresh int, now int64) {
 	c, m := s.composer, mark{w.tally.trial, s.number, s.lane.issue(uint32(len(burst))), now}
 	// The frames of new flows must not always be the ones that a full queue refuses.
-	firstFresh, bytes := int(m.serial/device.MaxBurst)%(len(burst)-fresh+1), 0
+	firstFresh, bytes := int(m.serial/packet.MaxBurst)%(len(burst)-fresh+1), 0
 	for i, b := range burst {
 		flow := s.nextNewFlow
 		if uint(i-firstFresh) < uint(fresh) {

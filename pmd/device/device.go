@@ -12,9 +12,6 @@ import (
 	"github.com/dpdkswitchd/dpdkswitchd/internal/net/packet"
 )
 
-// MaxBurst is the most frames that one call moves.
-const MaxBurst = 64
-
 // Thread is a worker's access to buffers, and whatever its devices keep for each thread.
 type Thread interface {
 	// Alloc returns a buffer for a frame of that length, with its length set,
@@ -27,7 +24,7 @@ type Thread interface {
 
 // Device is an open port.
 type Device interface {
-	// Receive fills into, which holds MaxBurst, and returns the number of frames.
+	// Receive fills into, which holds packet.MaxBurst, and returns the number of frames.
 	Receive(t Thread, queue int, into []*packet.Buffer) int
 	// Send takes as many frames as it returns. It moves those that the device
 	// refuses to the end, where they remain the caller's. The frames fit the MTU

@@ -119,11 +119,11 @@ func BenchmarkReplayToNull(b *testing.B) {
 		b.Run(name, func(b *testing.B) {
 			r := pmdRig(b)
 			in := r.open(dpdkPort("net_pcap0,infinite_rx=1,rx_pcap=" + writePcap(b, frames, 64))).Device
-			out, burst := r.open(dpdkPort("net_null0")).Device, make([]*packet.Buffer, MaxBurst)
+			out, burst := r.open(dpdkPort("net_null0")).Device, make([]*packet.Buffer, packet.MaxBurst)
 			for b.Loop() {
 				out.Send(r.Thread, 0, burst[:in.Receive(r.Thread, 0, burst)])
 			}
-			b.ReportMetric(float64(b.N)*MaxBurst/b.Elapsed().Seconds()/1e6, "Mpps")
+			b.ReportMetric(float64(b.N)*packet.MaxBurst/b.Elapsed().Seconds()/1e6, "Mpps")
 		})
 	}
 }

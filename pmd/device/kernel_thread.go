@@ -62,22 +62,22 @@ type kernelThread struct {
 	// The length of a frame is not known until it has been read, so each is
 	// read into a large buffer, behind its vnetHeader.
 	// What does not fit goes on in a spill, which has room in front for the rest.
-	landing  [MaxBurst]*packet.Buffer
+	landing  [packet.MaxBurst]*packet.Buffer
 	spills   [][largeFrame + packet.MaxBigSegment]byte
-	areas    [MaxBurst][2]unix.Iovec
-	controls [MaxBurst]auxMessage
-	inbox    [MaxBurst]message
+	areas    [packet.MaxBurst][2]unix.Iovec
+	controls [packet.MaxBurst]auxMessage
+	inbox    [packet.MaxBurst]message
 
-	headers [MaxBurst]vnetHeader
-	vectors [MaxBurst][2]unix.Iovec
-	marks   [MaxBurst]markMessage
-	outbox  [MaxBurst]message
+	headers [packet.MaxBurst]vnetHeader
+	vectors [packet.MaxBurst][2]unix.Iovec
+	marks   [packet.MaxBurst]markMessage
+	outbox  [packet.MaxBurst]message
 }
 
 // NewKernelThread returns the buffers of a worker that serves kernel and dummy ports.
 func NewKernelThread() Thread {
 	t := &kernelThread{small: newArena(smallFrame, smallBuffers), large: newArena(largeFrame, largeBuffers)}
-	t.spills = offheap.Make[[largeFrame + packet.MaxBigSegment]byte](MaxBurst)
+	t.spills = offheap.Make[[largeFrame + packet.MaxBigSegment]byte](packet.MaxBurst)
 	for i := range t.landing {
 		t.areas[i][1].Base = &t.spills[i][largeFrame]
 		t.areas[i][1].SetLen(packet.MaxBigSegment)

@@ -165,7 +165,7 @@ func (r rig) send(d Device, queue int, frames ...*packet.Buffer) {
 func (r rig) receive(d Device, queue, count int) (frames []*packet.Buffer) {
 	r.Helper()
 	eventually(r, fmt.Sprint(count, " frames"), func() bool {
-		var burst [MaxBurst]*packet.Buffer
+		var burst [packet.MaxBurst]*packet.Buffer
 		got := burst[:d.Receive(r.Thread, queue, burst[:])]
 		for _, b := range got {
 			frames = append(frames, packet.NewBuffer(b.Bytes()))

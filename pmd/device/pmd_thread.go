@@ -18,7 +18,7 @@ type PMDThread interface {
 type pmdThread struct {
 	dpdk.Thread
 	buffers *family
-	scratch [MaxBurst]*packet.Buffer
+	scratch [packet.MaxBurst]*packet.Buffer
 }
 
 // NewPMDThread introduces the calling thread to DPDK. It must be locked to its

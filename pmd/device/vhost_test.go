@@ -84,7 +84,7 @@ func TestFramesOfAllKindsKeepTheirOrderThroughAGuest(t *testing.T) {
 }
 
 func (r rig) carriesMixture(rng *rand.Rand, from, to Device) {
-	buffers, lengths := make([]*packet.Buffer, 1+rng.IntN(MaxBurst)), []int{}
+	buffers, lengths := make([]*packet.Buffer, 1+rng.IntN(packet.MaxBurst)), []int{}
 	for i := range buffers {
 		lengths = append(lengths, 60+rng.IntN(40))
 		if buffers[i] = r.buffer(tcpFrame(lengths[i])); rng.IntN(50) == 0 {
@@ -107,7 +107,7 @@ func TestAGuestThatDoesNotReadFillsUp(t *testing.T) {
 	host := r.open(vhostPort(filepath.Join(socketDir(t), "s")))
 	r.guest(host, 1)
 	eventually(t, "a full ring", func() bool {
-		burst := make([]*packet.Buffer, MaxBurst)
+		burst := make([]*packet.Buffer, packet.MaxBurst)
 		for i := range burst {
 			burst[i] = r.buffer(tcpFrame(60))
 		}
@@ -120,7 +120,7 @@ func TestAGuestThatDoesNotReadFillsUp(t *testing.T) {
 func TestGuestVanishesWhilePolled(t *testing.T) {
 	r := pmdRig(t)
 	host := r.open(vhostPort(filepath.Join(socketDir(t), "s")))
-	burst := make([]*packet.Buffer, MaxBurst)
+	burst := make([]*packet.Buffer, packet.MaxBurst)
 	// No callback may wait for the collector while it holds a ring that a thread spins for.
 	var collecting sync.WaitGroup
 	ctx, stop := context.WithCancel(t.Context())

@@ -1,6 +1,10 @@
 package pipeline
 
-import "math/bits"
+import (
+	"math/bits"
+
+	"github.com/dpdkswitchd/dpdkswitchd/internal/net/packet"
+)
 
 // burstSet has a bit for each index in a burst.
 type burstSet uint64
@@ -9,7 +13,7 @@ type burstSet uint64
 // which takes twice as long on AMD's processors.
 const deBruijn = 0x03f79d71b4ca8b09
 
-var bitOfProduct = func() (table [MaxBurst]uint8) {
+var bitOfProduct = func() (table [packet.MaxBurst]uint8) {
 	for bit := range table {
 		table[uint64(deBruijn)<<bit>>58] = uint8(bit)
 	}

@@ -6,13 +6,14 @@ import (
 	"github.com/dpdkswitchd/dpdkswitchd/internal/datapath"
 	"github.com/dpdkswitchd/dpdkswitchd/internal/dataplane/conntrack"
 	"github.com/dpdkswitchd/dpdkswitchd/internal/net/flow"
+	"github.com/dpdkswitchd/dpdkswitchd/internal/net/packet"
 )
 
 // tracking is a worker's share of the connection tracker.
 type tracking struct {
 	table    *conntrack.Table
 	worker   *conntrack.Worker
-	requests [MaxBurst]*conntrack.Request        // scratch
+	requests [packet.MaxBurst]*conntrack.Request // scratch
 	borrow   func(zone uint16, pkt *flow.Packet) // set only in a Rehearsal, whose groups have one packet
 }
 
@@ -30,7 +31,7 @@ func (p *Pipeline) track(op *datapath.Op, group []*flow.Packet, state progress) 
 	} else {
 		own := &p.tracking.requests
 		for i, pkt := range group {
-			own[i%MaxBurst] = requests.of(pkt)
+			own[i%packet.MaxBurst] = requests.of(pkt)
 		}
 		verdicts = p.tracking.worker.TrackEach(own[:], group)
 	}
@@ -80,10 +81,10 @@ func (p *Pipeline) reassemble(op *datapath.Op, pkt *flow.Packet, state progress)
 
 // runOnFragments runs ops on each fragment, with the metadata of the one that came last.
 func (p *Pipeline) runOnFragments(op *datapath.Op, last *flow.Packet, whole *conntrack.Fragments, state progress) {
-	var room [MaxBurst]*flow.Packet
+	var room [packet.MaxBurst]*flow.Packet
 	for frame := whole.Next(); frame != nil; {
 		twins, used := room[:0], p.used
-		for ; frame != nil && len(twins) < MaxBurst; frame = whole.Next() {
+		for ; frame != nil && len(twins) < packet.MaxBurst; frame = whole.Next() {
 			b := p.io.Alloc(len(frame))
 			if b == nil {
 				p.count(last, datapath.DropNoBuffer)
@@ -107,7 +108,7 @@ func (p *Pipeline) ExpiryDue() bool { return p.tracking.worker.ReapDue() }
 
 // Expire drops a few fragments whose datagrams were given up.
 func (p *Pipeline) Expire() {
-	var room [MaxBurst]uint32
+	var room [packet.MaxBurst]uint32
 	for _, port := range p.tracking.worker.ReapFragments(room[:]) {
 		p.shared.Ports[port%datapath.MaxPorts].Drops[datapath.DropReassembly]++
 	}

@@ -14,7 +14,7 @@ func (p *Pipeline) consumeCopies(op *datapath.Op, group []*flow.Packet, state pr
 		to := operandsOf[datapath.Output](op, &state)
 		q := p.queueWithRoom(to.of(group[0]).Port)
 		for i, b := range buffers {
-			if q.count == MaxBurst || !to.alike() {
+			if q.count == packet.MaxBurst || !to.alike() {
 				q = p.queueWithRoom(to.of(group[i]).Port)
 			}
 			if b != nil {
@@ -23,7 +23,7 @@ func (p *Pipeline) consumeCopies(op *datapath.Op, group []*flow.Packet, state pr
 		}
 		return true
 	}
-	var room [MaxBurst]*flow.Packet
+	var room [packet.MaxBurst]*flow.Packet
 	copies, used := room[:0], p.used
 	for i, b := range buffers {
 		if b == nil {

@@ -14,12 +14,12 @@ func (p *Pipeline) execute(group []*flow.Packet, programs []datapath.ProgramRef)
 	if len(group) == 0 {
 		return
 	}
-	var room [MaxBurst]*packet.Buffer
+	var room [packet.MaxBurst]*packet.Buffer
 	left := p.runHeaders(portOf(group[0]), buffersOf(group, &room), programs)
 	p.interpret(keep(group, left), keep(programs, left))
 }
 
-func buffersOf(group []*flow.Packet, room *[MaxBurst]*packet.Buffer) []*packet.Buffer {
+func buffersOf(group []*flow.Packet, room *[packet.MaxBurst]*packet.Buffer) []*packet.Buffer {
 	frames := room[:len(group)]
 	for i, pkt := range group {
 		packet.Store(&frames[i], pkt.Buf)
@@ -41,7 +41,7 @@ func (p *Pipeline) interpret(group []*flow.Packet, programs []datapath.ProgramRe
 		p.run(program.Ops(), group, progress{parsed: true})
 		return
 	}
-	var shapeRoom [MaxBurst]uint64
+	var shapeRoom [packet.MaxBurst]uint64
 	var edits datapath.Edits
 	code, shapes := unsafe.Pointer(&p.memory.Programs), shapeRoom[:len(group)]
 	for i, pkt := range group {
@@ -73,7 +73,7 @@ func (p *Pipeline) executeAll(value uint64, group []*flow.Packet, state progress
 	if !state.parsed {
 		flow.Parse(group, p.VLANs)
 	}
-	var programRoom [MaxBurst]datapath.ProgramRef
+	var programRoom [packet.MaxBurst]datapath.ProgramRef
 	programs := programRoom[:len(group)]
 	for i := range programs {
 		programs[i] = ref

@@ -168,7 +168,7 @@ func (p *Pipeline) checkLength(check *datapath.CheckLengthOperand, group []*flow
 	}
 	others := allOf(len(group)) &^ larger
 	if larger != 0 {
-		var room [MaxBurst]*flow.Packet
+		var room [packet.MaxBurst]*flow.Packet
 		copy(room[:], group)
 		delivered = p.consume(&check.Larger, keep(room[:len(group)], larger), state)
 	}

@@ -58,16 +58,16 @@ func hasLargeSegment(group []*flow.Packet) bool {
 
 // runOnPieces is run for a group with large segments, each of which is replaced by its pieces.
 func (p *Pipeline) runOnPieces(op *datapath.Op, group []*flow.Packet, state progress) (delivered bool) {
-	var room [MaxBurst]*flow.Packet
+	var room [packet.MaxBurst]*flow.Packet
 	for i, pkt := range group {
 		if !pkt.Buf.IsLargeSegment() {
 			delivered = p.run(op, group[i:i+1], state) || delivered
 			continue
 		}
 		frames := p.cut(pkt)
-		for rest := frames; len(rest) > 0; rest = rest[min(len(rest), MaxBurst):] {
+		for rest := frames; len(rest) > 0; rest = rest[min(len(rest), packet.MaxBurst):] {
 			twins, used := room[:0], p.used
-			for _, b := range rest[:min(len(rest), MaxBurst)] {
+			for _, b := range rest[:min(len(rest), packet.MaxBurst)] {
 				if twin := p.twin(pkt, b); twin != nil {
 					twins = append(twins, twin)
 				}

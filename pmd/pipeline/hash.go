@@ -13,7 +13,7 @@ import (
 const saltA, saltB, saltC = 0x9e3779b97f4a7c15, 0xc2b2ae3d27d4eb4f, 0x165667b19e3779f9
 
 func setHash(group []*flow.Packet, basis uint32, symmetric bool) {
-	var hashes [MaxBurst]uint32
+	var hashes [packet.MaxBurst]uint32
 	hashConnections(group, hashes[:], basis, symmetric)
 	for i, pkt := range group {
 		pkt.DPHash.Set(max(hashes[i], 1))

@@ -78,7 +78,7 @@ func runTagOps(code unsafe.Pointer, frames []*packet.Buffer, programs []datapath
 
 func (p *Pipeline) enqueue(port datapath.PortID, frames []*packet.Buffer, set burstSet) {
 	q := p.queueWithRoom(port)
-	if q.count+set.len() > MaxBurst {
+	if q.count+set.len() > packet.MaxBurst {
 		p.send(q)
 	}
 	q.addSet(frames, set)
@@ -86,7 +86,7 @@ func (p *Pipeline) enqueue(port datapath.PortID, frames []*packet.Buffer, set bu
 
 func (p *Pipeline) dropSet(in datapath.PortID, reason datapath.DropReason, frames []*packet.Buffer, set burstSet) {
 	q := &p.outputs.garbage
-	if q.count+set.len() > MaxBurst {
+	if q.count+set.len() > packet.MaxBurst {
 		p.freeGarbage()
 	}
 	p.memory.CountDrops(p.shared, in, reason, q.addSet(frames, set)...)

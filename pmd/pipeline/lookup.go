@@ -47,7 +47,7 @@ func (p *Pipeline) forward(classifier *dpcls.Classifier[cache], group []*flow.Pa
 		p.executeAll(value, group, state)
 		return
 	}
-	var valueRoom [MaxBurst]uint64
+	var valueRoom [packet.MaxBurst]uint64
 	values := valueRoom[:len(group)]
 	if !p.DisableEMC {
 		p.exactCache(classifier).Lookup(&p.caches, group, values)
@@ -56,8 +56,8 @@ func (p *Pipeline) forward(classifier *dpcls.Classifier[cache], group []*flow.Pa
 		p.executeAll(values[0], group, state)
 		return
 	}
-	var frameRoom [MaxBurst]*packet.Buffer
-	var programRoom [MaxBurst]datapath.ProgramRef
+	var frameRoom [packet.MaxBurst]*packet.Buffer
+	var programRoom [packet.MaxBurst]datapath.ProgramRef
 	frames, programs := buffersOf(group, &frameRoom), programRoom[:len(group)]
 	if !p.creditCached(frames, values, programs) {
 		p.classify(group, programs)
@@ -71,8 +71,8 @@ func (p *Pipeline) forward(classifier *dpcls.Classifier[cache], group []*flow.Pa
 // sift is forward for frames that have just come in. It makes keys only for those
 // that turn out to need them. It stops at a frame that is not plain, and returns the rest.
 func (p *Pipeline) sift(classifier *dpcls.Classifier[cache], port datapath.PortID, frames []*packet.Buffer) (rest []*packet.Buffer) {
-	var valueRoom [MaxBurst]uint64
-	var programRoom [MaxBurst]datapath.ProgramRef
+	var valueRoom [packet.MaxBurst]uint64
+	var programRoom [packet.MaxBurst]datapath.ProgramRef
 	c := p.exactCache(classifier)
 	count, bytes := c.Sift(&p.caches, frames, valueRoom[:])
 	if c.sifts = false; count == 0 {
@@ -160,8 +160,8 @@ func credit(records *datapath.Records, frames []*packet.Buffer, values []uint64,
 // classify asks dpcls about the packets that have no program. It parks those
 // that miss there too, and runs the programs of all others.
 func (p *Pipeline) classify(group []*flow.Packet, programs []datapath.ProgramRef) {
-	var packetRoom [MaxBurst]*flow.Packet
-	var found [MaxBurst]datapath.ProgramRef
+	var packetRoom [packet.MaxBurst]*flow.Packet
+	var found [packet.MaxBurst]datapath.ProgramRef
 	asked := packetRoom[:0]
 	for i, pkt := range group {
 		if programs[i] == noProgram {
@@ -197,11 +197,11 @@ func (p *Pipeline) classify(group []*flow.Packet, programs []datapath.ProgramRef
 
 // search is credit for the values that dpcls has for packets of one origin, which it offers to emc.
 func (p *Pipeline) search(classifier *dpcls.Classifier[cache], group []*flow.Packet, programs []datapath.ProgramRef) {
-	var valueRoom [MaxBurst]uint64
+	var valueRoom [packet.MaxBurst]uint64
 	values := valueRoom[:len(group)]
 	p.shared.Counters.SubtableVisits += uint64(classifier.Lookup(group, values))
 	p.releaseEarlier(values...)
-	if missed := credit(&p.shared.Records, buffersOf(group, new([MaxBurst]*packet.Buffer)), values, programs); missed < len(group) {
+	if missed := credit(&p.shared.Records, buffersOf(group, new([packet.MaxBurst]*packet.Buffer)), values, programs); missed < len(group) {
 		p.shared.Counters.DpclsHits += uint64(len(group) - missed)
 		if !p.DisableEMC {
 			classifier.State.Insert(&p.caches, group, values, p.now)

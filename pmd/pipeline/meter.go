@@ -31,7 +31,7 @@ func (p *Pipeline) setMeter(message *datapath.MeterMessage) {
 func (p *Pipeline) meter(id datapath.MeterID, group []*flow.Packet, in datapath.Counters) []*flow.Packet {
 	meter := &p.memory.Meters[id]
 	meter.In.Add(in)
-	var amounts [MaxBurst]int
+	var amounts [packet.MaxBurst]int
 	for i, pkt := range group {
 		amounts[i] = datapath.Tokens(pkt.Buf, meter.PerPacket)
 	}

@@ -78,7 +78,7 @@ func TestEachPacketOfAGroupGetsItsOwnOperands(t *testing.T) {
 			twin.installAll(inPort, 1+id, actions...)
 		}
 		for range 6 {
-			burst := make([][]byte, 1+rng.IntN(MaxBurst))
+			burst := make([][]byte, 1+rng.IntN(packet.MaxBurst))
 			for i := range burst {
 				burst[i] = frames[rng.IntN(destinations)]
 				twin.receive(burst[i])
@@ -136,7 +136,7 @@ func BenchmarkOwnActions(b *testing.B) {
 		},
 	} {
 		b.Run(name, func(b *testing.B) {
-			r, frames, burst := newRig(b), make([][]byte, programs), make([]*packet.Buffer, MaxBurst)
+			r, frames, burst := newRig(b), make([][]byte, programs), make([]*packet.Buffer, packet.MaxBurst)
 			r.sent = nil
 			for n := range frames {
 				s := udp
@@ -144,8 +144,8 @@ func BenchmarkOwnActions(b *testing.B) {
 				frames[n] = s.frame(b)
 				r.install(keyOf(frames[n]), &flow.Key{IPv4Src: flow.IPv4{3: 0xff}, IPv4Dst: flow.IPv4{3: 0xff}}, actions(r, n)...)
 			}
-			for at := 0; b.Loop(); at = (at + MaxBurst) % programs {
-				for i, frame := range frames[at : at+MaxBurst] {
+			for at := 0; b.Loop(); at = (at + packet.MaxBurst) % programs {
+				for i, frame := range frames[at : at+packet.MaxBurst] {
 					if burst[i] = r.Alloc(len(frame)); burst[i].Headroom() < packet.Headroom {
 						burst[i].Pull(packet.Headroom - burst[i].Headroom())
 						burst[i].SetLen(len(frame))
@@ -154,7 +154,7 @@ func BenchmarkOwnActions(b *testing.B) {
 				}
 				r.Receive(inPort, burst)
 			}
-			b.ReportMetric(float64(b.Elapsed())/float64(b.N*MaxBurst), "ns/packet")
+			b.ReportMetric(float64(b.Elapsed())/float64(b.N*packet.MaxBurst), "ns/packet")
 		})
 	}
 }

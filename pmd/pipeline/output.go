@@ -12,7 +12,7 @@ type queue struct {
 	listed bool   // for the next flush
 	next   *queue // among those that are waiting
 	port   datapath.PortID
-	frames [MaxBurst]*packet.Buffer
+	frames [packet.MaxBurst]*packet.Buffer
 }
 
 type outputs struct {
@@ -32,7 +32,7 @@ func (p *Pipeline) queueWithRoom(port datapath.PortID) *queue {
 	if !q.listed {
 		q.port, q.listed, q.next, p.outputs.waiting = port, true, p.outputs.waiting, q
 	}
-	if q.count == MaxBurst {
+	if q.count == packet.MaxBurst {
 		p.send(q)
 	}
 	return q
@@ -45,7 +45,7 @@ func (p *Pipeline) send(q *queue) {
 }
 
 func (q *queue) add(b *packet.Buffer) {
-	packet.Store(&q.frames[uint(q.count)%MaxBurst], b)
+	packet.Store(&q.frames[uint(q.count)%packet.MaxBurst], b)
 	q.count++
 }
 
@@ -62,7 +62,7 @@ func (q *queue) addSet(frames []*packet.Buffer, set burstSet) []*packet.Buffer {
 
 func (p *Pipeline) free(b *packet.Buffer) {
 	q := &p.outputs.garbage
-	if q.count == MaxBurst {
+	if q.count == packet.MaxBurst {
 		p.freeGarbage()
 	}
 	q.add(b)

@@ -173,7 +173,7 @@ func (p *Pipeline) sweepAll() {
 func (p *Pipeline) sweep() {
 	k := &p.parked
 	k.swept[p.depth] = p.serial
-	var slots [MaxBurst]*slot
+	var slots [packet.MaxBurst]*slot
 	batch := slots[:0]
 	for n, end := k.oldest, k.next; n < end; n++ {
 		// Releases may park packets anew, in slots whose numbers this loop has yet to reach.
@@ -184,7 +184,7 @@ func (p *Pipeline) sweep() {
 		if s.Buf == nil || s.depth != p.depth {
 			continue
 		}
-		if len(batch) == MaxBurst || len(batch) > 0 && batch[0].Words()[flow.WordInPort] != s.Words()[flow.WordInPort] {
+		if len(batch) == packet.MaxBurst || len(batch) > 0 && batch[0].Words()[flow.WordInPort] != s.Words()[flow.WordInPort] {
 			p.releaseMatching(batch)
 			batch = batch[:0]
 		}
@@ -203,9 +203,9 @@ func (p *Pipeline) releaseMatching(slots []*slot) {
 	if classifier == nil {
 		return
 	}
-	var packets [MaxBurst]*flow.Packet
-	var values [MaxBurst]uint64
-	var programs [MaxBurst]datapath.ProgramRef
+	var packets [packet.MaxBurst]*flow.Packet
+	var values [packet.MaxBurst]uint64
+	var programs [packet.MaxBurst]datapath.ProgramRef
 	for i, s := range slots {
 		packets[i] = &s.Packet
 	}
@@ -220,7 +220,7 @@ func (p *Pipeline) releaseMatching(slots []*slot) {
 			matched++
 		}
 	}
-	credit(&p.shared.Records, buffersOf(packets[:matched], new([MaxBurst]*packet.Buffer)), values[:], programs[:])
+	credit(&p.shared.Records, buffersOf(packets[:matched], new([packet.MaxBurst]*packet.Buffer)), values[:], programs[:])
 	p.resume(packets[:matched], programs[:matched])
 	p.used = used
 }

@@ -19,9 +19,6 @@ import (
 	"github.com/dpdkswitchd/dpdkswitchd/resident"
 )
 
-// MaxBurst is the most frames that Receive takes.
-const MaxBurst = emc.MaxBurst
-
 // MaxRecirculations is how many times a packet may be looked up again.
 const MaxRecirculations = 15
 
@@ -65,9 +62,9 @@ type Pipeline struct {
 
 	packets  []flow.Packet // a stack: the burst, then copies
 	used     int
-	burst    [MaxBurst]*flow.Packet
-	group    [MaxBurst]*flow.Packet // the burst, to be reordered and filtered in place
-	copies   [MaxBurst]*packet.Buffer
+	burst    [packet.MaxBurst]*flow.Packet
+	group    [packet.MaxBurst]*flow.Packet // the burst, to be reordered and filtered in place
+	copies   [packet.MaxBurst]*packet.Buffer
 	depth    int // see searchDepth
 	kin      kinship
 	outputs  outputs
@@ -79,7 +76,7 @@ type Pipeline struct {
 }
 
 // stackSize allows copies of whole bursts, nested deeper than real pipelines do.
-const stackSize = MaxBurst * 128
+const stackSize = packet.MaxBurst * 128
 
 // New returns the pipeline of the worker with that number. It reads commands
 // from that worker's CommandTail on.
@@ -93,7 +90,7 @@ func New(memory *datapath.Memory, connections *conntrack.Table, number int, io I
 		misses:   new(datapath.FairWriter),
 		upcalls:  new(datapath.FairWriter),
 		packets:  offheap.Make[flow.Packet](stackSize),
-		used:     MaxBurst,
+		used:     packet.MaxBurst,
 		outputs:  newOutputs(),
 		parked:   newParking(shared.OldestParked.Load()),
 	}

@@ -175,7 +175,7 @@ func TestBurstsOfOneVLANGoUnparsedOnlyWhileThatIsRight(t *testing.T) {
 }
 
 func TestForwardingAllocatesNothing(t *testing.T) {
-	r, frames := newRig(t), make([][]byte, MaxBurst)
+	r, frames := newRig(t), make([][]byte, packet.MaxBurst)
 	r.sent = nil
 	for i := range frames {
 		s := udp
@@ -193,7 +193,7 @@ func TestForwardingAllocatesNothing(t *testing.T) {
 		r.install(keyOf(frames[i]), mask, actions...)
 	}
 	r.installAll(inPort, 1, out)
-	id, burst := r.installAll(datapath.TunnelPort, 0, out), make([]*packet.Buffer, MaxBurst)
+	id, burst := r.installAll(datapath.TunnelPort, 0, out), make([]*packet.Buffer, packet.MaxBurst)
 	terms := flow.AppendTerms(nil, keyOf(frames[9]), &flow.Key{IPTTL: 0xff, IPv4Dst: flow.IPv4{3: 0xff}})
 	if allocations := testing.AllocsPerRun(50, func() {
 		for i, frame := range frames {
@@ -217,21 +217,21 @@ func BenchmarkRouting(b *testing.B) {
 		b.Run(fmt.Sprint(flows, " flows"), func(b *testing.B) {
 			r, rng, routed := newRig(b), rand.New(rand.NewPCG(1, 0)), udp
 			r.sent, routed.ttl, routed.dstMAC = nil, 63, 9
-			frames, burst := make([][]byte, flows), make([]*packet.Buffer, MaxBurst)
+			frames, burst := make([][]byte, flows), make([]*packet.Buffer, packet.MaxBurst)
 			for i := range frames {
 				frames[i] = udp.frame(b)
 				binary.BigEndian.PutUint32(frames[i][30:], uint32(rng.IntN(flows/8))<<16|uint32(i))
 				mask := &flow.Key{EthType: flow.U16{0xff, 0xff}, IPTTL: 0xff, IPv4Dst: flow.IPv4{0xff, 0xff, 0xff << (frames[i][31] % 8)}}
 				r.install(keyOf(frames[i]), mask, append(setsBetween(udp.frame(b), routed.frame(b)), datapath.Output{Port: datapath.PortID(outPort + rng.IntN(2))})...)
 			}
-			for at := 0; b.Loop(); at = (at + MaxBurst) % flows {
-				for i, frame := range frames[at : at+MaxBurst] {
+			for at := 0; b.Loop(); at = (at + packet.MaxBurst) % flows {
+				for i, frame := range frames[at : at+packet.MaxBurst] {
 					burst[i] = r.Alloc(len(frame))
 					copy(burst[i].Bytes(), frame)
 				}
 				r.Receive(inPort, burst)
 			}
-			b.ReportMetric(float64(b.Elapsed())/float64(b.N*MaxBurst), "ns/packet")
+			b.ReportMetric(float64(b.Elapsed())/float64(b.N*packet.MaxBurst), "ns/packet")
 		})
 	}
 }

@@ -52,19 +52,19 @@ func (p *Pipeline) recirculateEach(group []*flow.Packet, to operands[datapath.Re
 
 // forwardEach is forward for packets of one input port that each have an origin of their own.
 func (p *Pipeline) forwardEach(group []*flow.Packet) {
-	var caches [MaxBurst]*emc.Cache
-	var valueRoom [MaxBurst]uint64
-	var programRoom [MaxBurst]datapath.ProgramRef
+	var caches [packet.MaxBurst]*emc.Cache
+	var valueRoom [packet.MaxBurst]uint64
+	var programRoom [packet.MaxBurst]datapath.ProgramRef
 	values, programs := valueRoom[:len(group)], programRoom[:len(group)]
 	if !p.DisableEMC {
 		for i, pkt := range group {
 			if classifier := p.table.Classifier(pkt.Words()[flow.WordInPort]); classifier != nil {
-				caches[i%MaxBurst] = &p.exactCache(classifier).Cache
+				caches[i%packet.MaxBurst] = &p.exactCache(classifier).Cache
 			}
 		}
 		emc.LookupEach(&p.caches, caches[:], group, values)
 	}
-	if p.creditCached(buffersOf(group, new([MaxBurst]*packet.Buffer)), values, programs) {
+	if p.creditCached(buffersOf(group, new([packet.MaxBurst]*packet.Buffer)), values, programs) {
 		p.execute(group, programs)
 	} else {
 		p.classify(group, programs)

@@ -4,6 +4,7 @@ import (
 	"github.com/dpdkswitchd/dpdkswitchd/dpcls"
 	"github.com/dpdkswitchd/dpdkswitchd/internal/datapath"
 	"github.com/dpdkswitchd/dpdkswitchd/internal/net/flow"
+	"github.com/dpdkswitchd/dpdkswitchd/internal/net/packet"
 	"github.com/dpdkswitchd/dpdkswitchd/resident"
 )
 
@@ -29,8 +30,8 @@ func (p *Pipeline) searchResident(search *datapath.Search, own operands[datapath
 		p.drop(datapath.DropRecirculationLimit, group...)
 		return
 	}
-	var leafRoom [MaxBurst]resident.Leaf
-	var lengths [MaxBurst]uint32
+	var leafRoom [packet.MaxBurst]resident.Leaf
+	var lengths [packet.MaxBurst]uint32
 	leaves := leafRoom[:len(group)]
 	p.searcher.Search(&search.Query, search.Operands[:], group, leaves)
 	p.searcher.Prefetch(leaves)
@@ -42,7 +43,7 @@ func (p *Pipeline) searchResident(search *datapath.Search, own operands[datapath
 		words := pkt.Words()
 		words[flow.WordInPort], words[flow.WordLeaf] = flow.Origin(inPort, uint32(next)), uint64(leaves[i])
 		pkt.Residue |= flow.ResiduePipeline
-		lengths[i%MaxBurst], bytes, differences = uint32(length+int(search.Extra)), bytes+uint64(length), differences|(next^first)
+		lengths[i%packet.MaxBurst], bytes, differences = uint32(length+int(search.Extra)), bytes+uint64(length), differences|(next^first)
 	}
 	p.shared.Counters.Recirculations += uint64(len(group))
 	p.depth += searchDepth

@@ -10,10 +10,10 @@ import (
 
 // rewrite runs an OpRewrite.
 func rewrite(group []*flow.Packet, rewrites operands[datapath.Rewrite]) {
-	var room [MaxBurst]*packet.Buffer
-	var programs [MaxBurst]datapath.ProgramRef
+	var room [packet.MaxBurst]*packet.Buffer
+	var programs [packet.MaxBurst]datapath.ProgramRef
 	for i, pkt := range group {
-		programs[i%MaxBurst] = datapath.ProgramRef(pkt.Program & rewrites.mask)
+		programs[i%packet.MaxBurst] = datapath.ProgramRef(pkt.Program & rewrites.mask)
 	}
 	datapath.RewriteFrames(buffersOf(group, &room), rewrites.first, programs[:])
 	noteRewrites(group)

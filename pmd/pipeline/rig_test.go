@@ -99,7 +99,7 @@ func (r *rig) Send(port datapath.PortID, frames []*packet.Buffer, _ packet.Surve
 }
 
 func (r *rig) receive(frames ...[]byte) {
-	var room [MaxBurst]*packet.Buffer
+	var room [packet.MaxBurst]*packet.Buffer
 	for i, frame := range frames {
 		room[i] = r.Alloc(len(frame))
 		copy(room[i].Bytes(), frame)

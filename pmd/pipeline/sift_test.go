@@ -60,12 +60,12 @@ func TestMixedBurstsGoAsTheirFramesWouldAlone(t *testing.T) {
 		}
 		suited := 0
 		for serial := range uint32(200) {
-			burst := make([][]byte, 1+rng.IntN(MaxBurst))
+			burst := make([][]byte, 1+rng.IntN(packet.MaxBurst))
 			for i := range burst {
 				s := udp
 				s.src, s.dst, s.dstMAC, s.tos, s.dstPort = byte(rng.IntN(4)), byte(rng.IntN(16)), byte(rng.IntN(8)), byte(rng.IntN(8)), uint16(rng.IntN(2))
 				s.proto = []layers.IPProtocol{layers.IPProtocolUDP, layers.IPProtocolTCP}[rng.IntN(2)]
-				s.payload = binary.BigEndian.AppendUint32(make([]byte, rng.IntN(9)), serial*MaxBurst+uint32(i))
+				s.payload = binary.BigEndian.AppendUint32(make([]byte, rng.IntN(9)), serial*packet.MaxBurst+uint32(i))
 				if rng.IntN(100) == 0 {
 					s.ipv6, s.vlan, s.ttl = rng.IntN(2) == 0, uint16(rng.IntN(2)), byte(rng.IntN(256))
 				}
@@ -118,7 +118,7 @@ func TestAFrameWithNoRoomForItsTagIsDroppedAlone(t *testing.T) {
 
 func TestGroupsThatOverfillAQueueLoseNothing(t *testing.T) {
 	r, frame := newRig(t), udp.frame(t)
-	const each = MaxBurst - 1
+	const each = packet.MaxBurst - 1
 	for _, actions := range [][]datapath.Action{{out}, {out}, nil, nil} {
 		frames := make([]*packet.Buffer, each)
 		for i := range frames {

@@ -1,6 +1,9 @@
 package pipeline
 
-import "github.com/dpdkswitchd/dpdkswitchd/internal/net/flow"
+import (
+	"github.com/dpdkswitchd/dpdkswitchd/internal/net/flow"
+	"github.com/dpdkswitchd/dpdkswitchd/internal/net/packet"
+)
 
 // kinship has, for a few bits of each shape, the packets that have such a one. It is empty between uses.
 type kinship [1 << 8]burstSet
@@ -8,15 +11,15 @@ type kinship [1 << 8]burstSet
 func (k *kinship) of(shape uint64) *burstSet { return &k[uint8(shape>>32)] }
 
 type sortedBurst struct {
-	group  [MaxBurst]*flow.Packet
-	shapes [MaxBurst]uint64
+	group  [packet.MaxBurst]*flow.Packet
+	shapes [packet.MaxBurst]uint64
 }
 
 // fill brings the packets of each shape together, but for rare collisions. No
 // packet passes one of the same shape.
 func (s *sortedBurst) fill(kin *kinship, group []*flow.Packet, shapes []uint64) ([]*flow.Packet, []uint64) {
 	for i, shape := range shapes {
-		*kin.of(shape) |= 1 << (i % MaxBurst)
+		*kin.of(shape) |= 1 << (i % packet.MaxBurst)
 	}
 	count := 0
 	for _, shape := range shapes {

@@ -24,7 +24,7 @@ func holdsManyTunnelHeaders(pkt *flow.Packet) bool {
 
 // popTunnel decapsulates parsed packets, and returns the sound ones, parsed again.
 func (p *Pipeline) popTunnel(kind flow.TunnelType, group []*flow.Packet) []*flow.Packet {
-	var ends [MaxBurst]uint32
+	var ends [packet.MaxBurst]uint32
 	unsound := openIP(kind, group, &ends)
 	if kind.OverUDP() {
 		unsound = openUDP(kind, group, &ends, unsound)
@@ -56,7 +56,7 @@ func uncover(b *packet.Buffer, begin, end int) bool {
 }
 
 // openIP moves what the outer IP headers say to the tunnel fields, and notes where each datagram ends. It returns the unsound packets.
-func openIP(kind flow.TunnelType, group []*flow.Packet, ends *[MaxBurst]uint32) (unsound uint64) {
+func openIP(kind flow.TunnelType, group []*flow.Packet, ends *[packet.MaxBurst]uint32) (unsound uint64) {
 	for i, pkt := range group {
 		if pkt.Residue >= flow.ResidueMetadata {
 			clearAllButMark(pkt)
@@ -66,18 +66,18 @@ func openIP(kind flow.TunnelType, group []*flow.Packet, ends *[MaxBurst]uint32) 
 		b := pkt.Buf
 		switch layers := b.Layers; {
 		case layers.L4 == 0 || pkt.IsFragment():
-			unsound |= 1 << (i % MaxBurst)
+			unsound |= 1 << (i % packet.MaxBurst)
 		case pkt.EthType.Get() == packet.EthIPv6:
 			pkt.TunIPv6Src, pkt.TunIPv6Dst = pkt.IPv6Src, pkt.IPv6Dst
-			ends[i%MaxBurst] = uint32(int(layers.L3) + packet.IPv6Len + b.IPv6().PayloadLen())
+			ends[i%packet.MaxBurst] = uint32(int(layers.L3) + packet.IPv6Len + b.IPv6().PayloadLen())
 		default:
 			ip := (*packet.IPv4)(unsafe.Add(b.Data(), layers.L3))
-			pkt.Words()[flow.WordTunIPv4], ends[i%MaxBurst] = pkt.Words()[flow.WordIPv4], uint32(int(layers.L3)+ip.TotalLen())
+			pkt.Words()[flow.WordTunIPv4], ends[i%packet.MaxBurst] = pkt.Words()[flow.WordIPv4], uint32(int(layers.L3)+ip.TotalLen())
 			if ip.DontFragment() {
 				pkt.TunFlags[1] = flow.TunDontFragment
 			}
 			if (layers.L4-layers.L3 != packet.IPv4Len || !ip.Sum().Valid()) && !ipv4HeaderIsIntact(b) {
-				unsound |= 1 << (i % MaxBurst)
+				unsound |= 1 << (i % packet.MaxBurst)
 			}
 		}
 	}
@@ -98,11 +98,11 @@ func ipv4HeaderIsIntact(b *packet.Buffer) bool {
 }
 
 // openUDP uncovers the frames in VXLAN or Geneve datagrams, and adds to the unsound packets.
-func openUDP(kind flow.TunnelType, group []*flow.Packet, ends *[MaxBurst]uint32, unsound uint64) uint64 {
+func openUDP(kind flow.TunnelType, group []*flow.Packet, ends *[packet.MaxBurst]uint32, unsound uint64) uint64 {
 	const headersLen, checksumAt = packet.UDPLen + vxlanLen, 6
 	for i, pkt := range group {
-		b, bit := pkt.Buf, uint64(1)<<(i%MaxBurst)
-		inner, end := int(b.Layers.L4)+headersLen, int(ends[i%MaxBurst])
+		b, bit := pkt.Buf, uint64(1)<<(i%packet.MaxBurst)
+		inner, end := int(b.Layers.L4)+headersLen, int(ends[i%packet.MaxBurst])
 		if unsound&bit != 0 || pkt.IPProto != packet.ProtoUDP || inner > end {
 			unsound |= bit
 			continue

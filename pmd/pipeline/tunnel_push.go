@@ -20,7 +20,7 @@ const (
 
 // pushTunnel encapsulates parsed packets, and returns those that had room.
 func (p *Pipeline) pushTunnel(templates operands[datapath.TunnelTemplate], group []*flow.Packet) []*flow.Packet {
-	var hashes [MaxBurst]uint32
+	var hashes [packet.MaxBurst]uint32
 	common := templates.of(group[0])
 	if group = p.makeRoom(common, group); len(group) == 0 {
 		return nil
@@ -102,7 +102,7 @@ func (p *Pipeline) makeRoom(t *datapath.TunnelTemplate, group []*flow.Packet) []
 
 // encapsulate puts the last shortHeader bytes of the outer headers, or all, in
 // front of frames that have room, and fills in all but L4 checksums.
-func encapsulate(templates operands[datapath.TunnelTemplate], group []*flow.Packet, hashes *[MaxBurst]uint32) {
+func encapsulate(templates operands[datapath.TunnelTemplate], group []*flow.Packet, hashes *[packet.MaxBurst]uint32) {
 	common := templates.of(group[0])
 	headerLen, l4, ipv6, overUDP := int(common.Len), int(common.L4), common.IPv6, common.Type.OverUDP()
 	for i, pkt := range group {
@@ -125,7 +125,7 @@ func encapsulate(templates operands[datapath.TunnelTemplate], group []*flow.Pack
 		}
 		if overUDP {
 			udp := (*[packet.UDPLen]byte)(unsafe.Add(outer, l4))
-			binary.BigEndian.PutUint16(udp[:], uint16(hashes[i%MaxBurst])|firstDynamicPort)
+			binary.BigEndian.PutUint16(udp[:], uint16(hashes[i%packet.MaxBurst])|firstDynamicPort)
 			binary.BigEndian.PutUint32(udp[4:], uint32(l4Len)<<16)
 		}
 	}

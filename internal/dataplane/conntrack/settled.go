@@ -34,13 +34,13 @@ func screen(packets []*flow.Packet, offsets []uintptr) (suspect uint64) {
 	for i, p := range packets {
 		b := p.Buf
 		if b.Layers.L4-b.Layers.L3 != packet.IPv4Len || p.IPFrag&flow.FragAny|p.CTState[1]&translated != 0 {
-			offsets[i], suspect = 0, suspect|1<<(i%MaxBurst)
+			offsets[i], suspect = 0, suspect|1<<(i%packet.MaxBurst)
 			continue
 		}
 		h := headersOf(b)
 		length := h.segmentLen()
 		if p.IPProto == packet.ProtoUDP && binary.BigEndian.Uint16(h[packet.IPv4Len+udpLengthAt:]) != length {
-			offsets[i], suspect = 0, suspect|1<<(i%MaxBurst)
+			offsets[i], suspect = 0, suspect|1<<(i%packet.MaxBurst)
 		}
 		if verified(b, &p.Key) {
 			continue
@@ -49,7 +49,7 @@ func screen(packets []*flow.Packet, offsets []uintptr) (suspect uint64) {
 		header, carry := bits.Add64(binary.LittleEndian.Uint64(h[:]), addrs, 0)
 		header, carry = bits.Add64(header, uint64(binary.LittleEndian.Uint32(h[8:])), carry)
 		if header, _ = bits.Add64(header, 0, carry); !isChecksummed(header) {
-			offsets[i], suspect = 0, suspect|1<<(i%MaxBurst)
+			offsets[i], suspect = 0, suspect|1<<(i%packet.MaxBurst)
 		}
 		// In a ones' complement sum, a shift by 8 swaps the bytes of a number.
 		sum := packet.Sum(addrs).Add((uint64(p.IPProto) + uint64(length)) << 8)
@@ -59,7 +59,7 @@ func screen(packets []*flow.Packet, offsets []uintptr) (suspect uint64) {
 			sum = addShort(sum, unsafe.Pointer(&h[packet.IPv4Len]), uintptr(length))
 		}
 		if !isChecksummed(uint64(sum)) && (p.IPProto != packet.ProtoUDP || binary.LittleEndian.Uint16(h[packet.IPv4Len+udpChecksumAt:]) != 0) {
-			offsets[i], suspect = 0, suspect|1<<(i%MaxBurst)
+			offsets[i], suspect = 0, suspect|1<<(i%packet.MaxBurst)
 		}
 	}
 	return suspect
@@ -92,11 +92,11 @@ func stateWord(state uint8, zone uint16, mark uint32) uint64 {
 type shortcut struct {
 	table       *Table
 	connections unsafe.Pointer
-	guesses     [MaxBurst]uintptr // the offset of each packet's likely connection
-	offsets     [MaxBurst]uintptr // the same, but only for those that pass the screen
-	zoneWord    uint64            // see stateWord
-	class       class             // without the protocol
-	annotation  *Request          // the request, if it stores a mark or a label
+	guesses     [packet.MaxBurst]uintptr // the offset of each packet's likely connection
+	offsets     [packet.MaxBurst]uintptr // the same, but only for those that pass the screen
+	zoneWord    uint64                   // see stateWord
+	class       class                    // without the protocol
+	annotation  *Request                 // the request, if it stores a mark or a label
 	now         tick
 	states      uint8 // the bits of ct_state that the request can give
 }
@@ -115,7 +115,7 @@ func (s *shortcut) prepare(r *Request) {
 // of the first that needs a visit.
 func (s *shortcut) trackSettled(packets []*flow.Packet, i int) int {
 	for ; uint(i) < uint(len(packets)); i++ {
-		p, c := packets[i], (*connection)(unsafe.Add(s.connections, s.offsets[uint(i)%MaxBurst]))
+		p, c := packets[i], (*connection)(unsafe.Add(s.connections, s.offsets[uint(i)%packet.MaxBurst]))
 		words, d := p.Words(), original
 		if words[flow.WordIPv4] != c.addrs[original] {
 			d = reply

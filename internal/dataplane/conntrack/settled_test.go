@@ -6,6 +6,7 @@ import (
 	"testing"
 
 	"github.com/dpdkswitchd/dpdkswitchd/internal/net/flow"
+	"github.com/dpdkswitchd/dpdkswitchd/internal/net/packet"
 )
 
 // A request with Force always goes by a visit, and without Commit forces nothing,
@@ -85,7 +86,7 @@ func TestABurstOfMixedRequestsAgreesWithSinglePackets(t *testing.T) {
 		var requests []*Request
 		var got, want []*flow.Packet
 		var verdicts Verdicts
-		for i := range 1 + rng.IntN(MaxBurst) {
+		for i := range 1 + rng.IntN(packet.MaxBurst) {
 			request, frame := choices[rng.IntN(len(choices))], paths[rng.IntN(len(paths))].udp(filler)
 			requests, got, want = append(requests, request), append(got, parsed(frame)), append(want, parsed(frame))
 			verdicts.Clashed |= single.worker.Track(request, want[i:]).Clashed << i

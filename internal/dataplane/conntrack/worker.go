@@ -11,9 +11,6 @@ import (
 	"github.com/dpdkswitchd/dpdkswitchd/internal/net/packet"
 )
 
-// MaxBurst is the most packets that Track takes.
-const MaxBurst = 64
-
 // Worker is one thread's handle on a table.
 type Worker struct {
 	table   *Table
@@ -25,7 +22,7 @@ type Worker struct {
 	random    rand.PCG
 	fragments *fragmentStore
 
-	hashes   [MaxBurst]uint32
+	hashes   [packet.MaxBurst]uint32
 	suspect  uint64 // the packets of the burst that did not pass the screen
 	shortcut shortcut
 	visit    visit
@@ -141,7 +138,7 @@ func (w *Worker) trackRun(r *Request, packets []*flow.Packet, first int, verdict
 			v := &w.visit
 			v.request, v.key, v.buffer = r, &p.Key, p.Buf
 			v.screened = w.suspect>>i&1 == 0 && (p.IPProto == packet.ProtoTCP || p.IPProto == packet.ProtoUDP)
-			v.guess = slot(w.shortcut.offsets[i%MaxBurst] / lineSize)
+			v.guess = slot(w.shortcut.offsets[i%packet.MaxBurst] / lineSize)
 			switch v.track(p.Buf.Bytes()[p.Buf.Layers.L3:], ethType == packet.EthIPv6) {
 			case Full:
 				verdicts.Full |= 1 << i

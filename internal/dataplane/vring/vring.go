@@ -21,9 +21,6 @@ import (
 	"github.com/dpdkswitchd/dpdkswitchd/internal/net/packet"
 )
 
-// MaxBurst is the most frames that one call moves.
-const MaxBurst = 64
-
 // KnownFeatures are the feature bits (virtio 1.2, sections 5.1.3 and 6) under which a Ring is right.
 // With any other, such as packed rings, an IOMMU, a longer header or a migration's log, it must not be used.
 const KnownFeatures = offloadFeatures | controlFeatures | ringFeatures
@@ -81,11 +78,11 @@ const headerLen = 12
 // Burst holds the buffers between the stages. Its zero value is ready for use.
 type Burst struct {
 	position uint16
-	heads    [MaxBurst]uint16
-	offsets  [MaxBurst]uintptr // of the descriptors
-	lengths  [MaxBurst]uint32
+	heads    [packet.MaxBurst]uint16
+	offsets  [packet.MaxBurst]uintptr // of the descriptors
+	lengths  [packet.MaxBurst]uint32
 	// A driver that aligns its frames leaves each header in the cache line before.
-	headers, frames [MaxBurst]unsafe.Pointer
+	headers, frames [packet.MaxBurst]unsafe.Pointer
 }
 
 // addresses views pointers as numbers, which are stored without a write barrier.
@@ -107,7 +104,7 @@ func (r *Ring) Waiting() int { return int(index(r.Available) - r.Position()) }
 // not within one region, or has no room for a header.
 func (r *Ring) collect(b *Burst, limit int, flags uint16) int {
 	b.position = r.Position()
-	count := min(limit, MaxBurst, int(index(r.Available)-b.position), int(r.Size))
+	count := min(limit, packet.MaxBurst, int(index(r.Available)-b.position), int(r.Size))
 	mask, offsets := uint16(r.Size-1), b.offsets[:count]
 	for i := range offsets {
 		head := *(*uint16)(unsafe.Add(r.Available, entriesAt+2*uintptr((b.position+uint16(i))&mask)))
@@ -162,7 +159,7 @@ func (r *Ring) used(position uint16) *usedElement {
 // prefetchUsed fetches the lines of the used ring that a burst will fill. The guest has read them last.
 func (r *Ring) prefetchUsed(position uint16, count int) {
 	const perLine = 64 / int(unsafe.Sizeof(usedElement{}))
-	var room [MaxBurst/perLine + 1]uintptr
+	var room [packet.MaxBurst/perLine + 1]uintptr
 	lines := room[:count/perLine+1]
 	for i := range lines {
 		lines[i] = uintptr(unsafe.Pointer(r.used(position + uint16(i*perLine))))

@@ -166,7 +166,7 @@ func FuzzRings(f *testing.F) {
 		d.offer(rand.New(rand.NewPCG(seed, 0)), uint16(seed%2*writable))
 		f.Add(bytes.Clone(descriptors), bytes.Clone(available))
 	}
-	frames := make([]*packet.Buffer, MaxBurst)
+	frames := make([]*packet.Buffer, packet.MaxBurst)
 	for i := range frames {
 		frames[i] = packet.NewBuffer(make([]byte, room))
 	}
@@ -174,7 +174,7 @@ func FuzzRings(f *testing.F) {
 		copy(descriptors, newDescriptors)
 		copy(available, newAvailable)
 		d.used.index = 0
-		d.Take(burst, frames[:d.Peek(burst, MaxBurst, room)])
+		d.Take(burst, frames[:d.Peek(burst, packet.MaxBurst, room)])
 		if d.Put(burst, frames); d.used.index > d.available.index {
 			t.Fatalf("%d buffers were used, of %d", d.used.index, d.available.index)
 		}

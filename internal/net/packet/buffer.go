@@ -10,6 +10,9 @@ import "unsafe"
 // Headroom is the room that a fresh buffer has in front of its frame.
 const Headroom = 128
 
+// MaxBurst is the most frames that any stage, from a device to a table, takes in one call.
+const MaxBurst = 64
+
 // Buffer has the layout of DPDK's rte_mbuf, so that drivers and Go code work on
 // the same memory. Buffers of kernel devices have it too, with no pool.
 type Buffer struct {
