@@ -160,12 +160,16 @@ func (k *Key) extractIPv6(l3 []byte) int {
 	if proto != packet.ProtoUDP && proto != packet.ProtoTCP {
 		at, proto, frag = skipExtensions(l3[:end])
 	}
-	k.Words()[WordIP] = uint64(proto) | uint64(ip.TrafficClass())<<8 | uint64(ip.HopLimit())<<16 | uint64(frag)<<24 |
-		uint64(bits.ReverseBytes32(ip.Label()))<<32
+	k.Words()[WordIP] = ipv6Word(ip, proto, frag)
 	if at == noL4 || proto == packet.ProtoICMP || proto == packet.ProtoIGMP || !k.extractL4(l3[at:end]) {
 		return noL4
 	}
 	return at
+}
+
+func ipv6Word(ip *packet.IPv6, proto, frag uint8) uint64 {
+	start := binary.BigEndian.Uint32(ip[:]) // version, traffic class and label
+	return uint64(proto) | uint64(start>>12&0xff00) | uint64(ip[7])<<16 | uint64(frag)<<24 | uint64(bits.ReverseBytes32(start&0xfffff))<<32
 }
 
 // skipExtensions returns the offset and protocol of the L4 header of an IPv6 packet.

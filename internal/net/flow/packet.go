@@ -168,6 +168,9 @@ func parseOthers(packets []*Packet, vlans int, stale Residue) int {
 		if p.Residue&stale&^overwritten != 0 {
 			p.Clear(stale &^ overwritten)
 		}
+		if p.Residue&ResidueVLAN == 0 && parsePlainIPv6(p) {
+			continue
+		}
 		layers, left := p.extract(p.Buf.Bytes(), vlans)
 		if p.Buf.Layers = layers; p.Residue&^left&overwritten != 0 {
 			p.Clear(overwritten &^ left)

@@ -59,3 +59,30 @@ func parsePlainPortable(packets []*Packet, stale Residue) int {
 	}
 	return len(packets)
 }
+
+// parsePlainIPv6 parses the like of a plain frame over IPv6, and reports whether the packet was one.
+func parsePlainIPv6(p *Packet) bool {
+	const l4 = plainL3 + packet.IPv6Len
+	bytes := p.Buf.Bytes()
+	if len(bytes) < l4+packet.UDPLen {
+		return false
+	}
+	frame := (*[l4 + packet.UDPLen]byte)(bytes)
+	ip := (*packet.IPv6)(frame[plainL3:])
+	proto, payload := ip.NextHeader(), ip.PayloadLen()
+	if binary.BigEndian.Uint16(frame[12:]) != packet.EthIPv6 || ip[0]>>4 != 6 || ip.HopLimit() < AmpleTTL ||
+		l4+payload > len(bytes) || packet.IPv4Len+payload < int(l4Shapes[proto].leastTotal) || proto != packet.ProtoUDP && proto != packet.ProtoTCP {
+		return false
+	}
+	ports := uint64(binary.LittleEndian.Uint32(frame[l4:]))
+	if proto == packet.ProtoTCP {
+		ports |= uint64(binary.LittleEndian.Uint16(bytes[l4+12:])&tcpFlagBits) << 32
+	}
+	words := p.Words()
+	words[WordEthDst], words[WordEthType] = binary.LittleEndian.Uint64(frame[:]), binary.LittleEndian.Uint64(frame[8:])<<16>>16
+	words[WordIP], words[WordIPv4], words[WordL4] = ipv6Word(ip, proto, 0), 0, ports
+	p.IPv6Src, p.IPv6Dst = *ip.Src(), *ip.Dst()
+	p.Buf.Layers = packet.Layers{L3: plainL3, L4: l4}
+	p.Residue |= ResidueIPv6
+	return true
+}
