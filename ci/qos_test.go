@@ -155,6 +155,9 @@ func wireRates(b *testing.B, client *harness.Host, address string, streams int, 
 			if err := json.Unmarshal([]byte(out), &report); err != nil {
 				return err
 			}
+			if len(report.Server.Intervals) < 3 {
+				return fmt.Errorf("iperf3 did not finish: %s", out)
+			}
 			for _, second := range report.Server.Intervals[1:3] { // while all streams run
 				rates[i] += second.Sum.Rate / 2 / payload / 1e6
 			}
@@ -164,6 +167,7 @@ func wireRates(b *testing.B, client *harness.Host, address string, streams int, 
 	if err := running.Wait(); err != nil {
 		b.Fatal(err)
 	}
+	time.Sleep(time.Second) // a server would take a datagram that is still queued for its next client's
 	return rates
 }
 
