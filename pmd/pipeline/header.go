@@ -30,13 +30,14 @@ func (p *Pipeline) runHeaders(in datapath.PortID, frames []*packet.Buffer, progr
 		exit := programAt(code, programs[pending.first()]).Exit
 		set := bound[exit]
 		bound[exit], pending = 0, pending&^set
-		if port, ok := exit.Port(); ok {
+		switch port, toPort := exit.Port(); {
+		case toPort:
 			p.enqueue(port, frames, set&^stuck)
-		} else if exit == datapath.ExitDropped {
+		case exit == datapath.ExitDropped:
 			p.dropSet(in, datapath.DropByRule, frames, set)
-		} else if exit == datapath.ExitMissed {
+		case exit == datapath.ExitMissed:
 			p.dropSet(in, datapath.DropTableMiss, frames, set)
-		} else {
+		default:
 			left = set
 		}
 	}
