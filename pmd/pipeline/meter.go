@@ -33,7 +33,14 @@ func (p *Pipeline) meter(id datapath.MeterID, group []*flow.Packet, in datapath.
 	meter.In.Add(in)
 	var amounts [packet.MaxBurst]int
 	for i, pkt := range group {
-		amounts[i] = datapath.Tokens(pkt.Buf, meter.PerPacket)
+		switch b := pkt.Buf; { // Tokens is too large to be inlined
+		case b.IsLargeSegment():
+			amounts[i] = datapath.Tokens(b, meter.PerPacket)
+		case meter.PerPacket:
+			amounts[i] = 1
+		default:
+			amounts[i] = b.Len()
+		}
 	}
 	// Bands are in order of falling rate, so a packet meets the first that it exceeds.
 	var met, dropped uint64
