@@ -5,6 +5,7 @@ import (
 	"maps"
 	"slices"
 	"strings"
+	"time"
 
 	"github.com/dpdkswitchd/dpdkswitchd/ovsdb/client"
 )
@@ -26,11 +27,11 @@ func (s *subject) transact(operations ...client.Operation) []client.Result {
 
 // commit also waits for the switch, as ovs-vsctl does.
 func (s *subject) commit(operations ...client.Operation) {
-	s.transact(append(operations, client.Mutate(rootTable, "next_cfg", "+=", 1))...)
-	s.await("the switch to apply its configuration", func() bool {
-		results := s.transact(client.Select(rootTable).Columns("cur_cfg", "next_cfg"))
-		return s.err == nil && results[0].Rows[0].Get("cur_cfg").Equal(results[0].Rows[0].Get("next_cfg"))
-	})
+	results := s.transact(append(operations, client.Mutate(rootTable, "next_cfg", "+=", 1), client.Select(rootTable).Columns("next_cfg"))...)
+	if s.err == nil {
+		next := results[len(results)-1].Rows[0].Get("next_cfg")
+		s.transact(client.Wait(client.Select(rootTable).Columns("cur_cfg"), client.Row{"cur_cfg": next}).Timeout(time.Minute))
+	}
 }
 
 // apply commits, and checks that every port works.
