@@ -168,8 +168,8 @@ func (k *Key) extractIPv6(l3 []byte) int {
 }
 
 func ipv6Word(ip *packet.IPv6, proto, frag uint8) uint64 {
-	start := binary.BigEndian.Uint32(ip[:]) // version, traffic class and label
-	return uint64(proto) | uint64(start>>12&0xff00) | uint64(ip[7])<<16 | uint64(frag)<<24 | uint64(bits.ReverseBytes32(start&0xfffff))<<32
+	return uint64(proto) | uint64(ip.TrafficClass())<<8 | uint64(ip.HopLimit())<<16 | uint64(frag)<<24 |
+		uint64(bits.ReverseBytes32(ip.Label()))<<32
 }
 
 // skipExtensions returns the offset and protocol of the L4 header of an IPv6 packet.
