@@ -15,9 +15,6 @@ type FlowID uint32
 // MaxFlows bounds the FlowIDs that are in use at once.
 const MaxFlows = 1 << 22
 
-// Ticket names a parked packet.
-type Ticket uint64
-
 // Counters count packets and their bytes.
 type Counters struct{ Packets, Bytes uint64 }
 
@@ -77,8 +74,9 @@ type Flows interface {
 
 	// Answer lets a parked packet go by a megaflow, which counts it.
 	Answer(ticket Ticket, id FlowID)
-	// AnswerOnce lets a parked packet go by actions that are not cached.
-	AnswerOnce(ticket Ticket, actions []Action)
+	// AnswerOnce lets a parked packet go by actions that are not cached. It reports
+	// false if the packet has left already, by a megaflow that has counted it.
+	AnswerOnce(ticket Ticket, actions []Action) bool
 	// Execute runs actions on a frame that has the metadata of key.
 	Execute(key *flow.Key, frame []byte, actions []Action) error
 

@@ -104,14 +104,3 @@ func GetPacket(message []uint64, key *flow.Key) (cookie uint64, frame []byte) {
 
 // GetKey makes a key of its first words.
 func GetKey(words []uint64, key *flow.Key) { clear(key.Words()[copy(key.Words()[:], words):]) }
-
-// A ticket is the number of a worker, and the count of packets that it had parked before.
-const ticketWorkerShift = 56
-
-// NewTicket names a worker's nth parked packet.
-func NewTicket(worker int, n uint64) Ticket { return Ticket(uint64(worker)<<ticketWorkerShift | n) }
-
-// Split returns the arguments of NewTicket.
-func (t Ticket) Split() (worker int, n uint64) {
-	return int(t >> ticketWorkerShift), uint64(t) & (1<<ticketWorkerShift - 1)
-}

@@ -65,6 +65,7 @@ type WorkerShared struct {
 
 	Records    Records
 	Ports      [MaxPorts]PortCounters
+	Claims     [ParkingSlots]Claim // which control writes too
 	Misses     [missWords]uint64
 	Upcalls    [upcallWords]uint64
 	LinkFrames [linkWords]uint64 // for the link part

@@ -95,8 +95,9 @@ func (c *Cache) answer(ticket datapath.Ticket, length int, result *xlate.Result,
 func (c *Cache) AnswerOnce(ticket datapath.Ticket, length int, result *xlate.Result, now time.Time) {
 	c.stats.Misses++
 	c.stats.Uncached++
-	c.flows.AnswerOnce(ticket, result.Actions)
-	c.Account(result, length, now)
+	if c.flows.AnswerOnce(ticket, result.Actions) {
+		c.Account(result, length, now)
+	}
 }
 
 // admit returns the megaflow for a translation, installing it unless an earlier

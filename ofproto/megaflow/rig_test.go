@@ -85,8 +85,9 @@ func (l *listFlows) Active() iter.Seq[datapath.FlowID] {
 	}
 }
 
-func (l *listFlows) AnswerOnce(_ datapath.Ticket, actions []datapath.Action) {
+func (l *listFlows) AnswerOnce(_ datapath.Ticket, actions []datapath.Action) bool {
 	l.answered = slices.Clone(actions)
+	return true
 }
 
 func (l *listFlows) Answer(_ datapath.Ticket, id datapath.FlowID) {

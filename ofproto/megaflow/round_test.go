@@ -55,8 +55,9 @@ func (f *parkingFlows) Answer(ticket datapath.Ticket, id datapath.FlowID) {
 	f.run(f.parked[ticket], f.flows[id].actions)
 }
 
-func (f *parkingFlows) AnswerOnce(ticket datapath.Ticket, actions []datapath.Action) {
+func (f *parkingFlows) AnswerOnce(ticket datapath.Ticket, actions []datapath.Action) bool {
 	f.run(f.parked[ticket], actions)
+	return true
 }
 
 func (f *parkingFlows) Poll(h datapath.Handler, limit int) (n int) {

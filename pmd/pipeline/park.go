@@ -12,9 +12,9 @@ import (
 // MaxParked is how many packets of one port can wait on one worker for the slow
 // path. That is its datapath.FairShare of the room that all ports have together.
 const (
-	MaxParked   = 4096
+	MaxParked   = numSlots / 2
 	parkingRoom = MaxParked + MaxParked/4
-	numSlots    = 2 * MaxParked
+	numSlots    = datapath.ParkingSlots
 )
 
 // parking holds packets in the order in which they missed. Each normally leaves
@@ -36,6 +36,7 @@ type parking struct {
 }
 
 type slot struct {
+	claim       *datapath.Claim
 	depth       int
 	since       int64
 	flow.Packet // with no buffer if the slot is free
@@ -76,7 +77,7 @@ func (p *Pipeline) park(group ...*flow.Packet) {
 			continue
 		}
 		s := k.slot(k.next)
-		s.depth, s.since, s.Buf = p.depth, p.now, pkt.Buf
+		s.claim, s.depth, s.since, s.Buf = &p.shared.Claims[k.next%numSlots], p.depth, p.now, pkt.Buf
 		s.CopyKey(pkt)
 		k.next++
 		k.count++
@@ -93,14 +94,16 @@ func (p *Pipeline) reportMiss(n uint64, pkt *flow.Packet) bool {
 	miss, rest := datapath.Split[datapath.MissMessage](message)
 	*miss = datapath.MissMessage{Ticket: datapath.NewTicket(p.number, n), Length: uint32(pkt.Buf.Len())}
 	copy(rest, key)
+	p.shared.Claims[n%numSlots].Open(n)
 	p.sentUp = true
 	return true
 }
 
-// unpark frees a slot, and returns its packet from the stack, or nil.
-func (p *Pipeline) unpark(s *slot) *flow.Packet {
+// unpark frees a slot, and returns its packet from the stack, or nil. If control
+// has counted the packet, it must go by the program that is returned too.
+func (p *Pipeline) unpark(s *slot) (pkt *flow.Packet, claimed datapath.ProgramRef) {
 	k := &p.parked
-	pkt := p.twin(&s.Packet, s.Buf)
+	pkt, claimed = p.twin(&s.Packet, s.Buf), s.claim.Close()
 	s.Buf = nil
 	p.countWait(time.Duration(p.now - s.since))
 	k.count--
@@ -108,7 +111,7 @@ func (p *Pipeline) unpark(s *slot) *flow.Packet {
 	for k.oldest != k.next && k.slot(k.oldest).Buf == nil {
 		k.oldest++
 	}
-	return pkt
+	return pkt, claimed
 }
 
 func (p *Pipeline) countWait(wait time.Duration) {
@@ -129,7 +132,7 @@ func (p *Pipeline) answer(message *datapath.AnswerMessage) {
 	}
 	used := p.used
 	p.depth = s.depth
-	pkt := p.unpark(s)
+	pkt, _ := p.unpark(s)
 	if message.ID != 0 {
 		p.takeUp(message.ID)
 		p.shared.Records.Count(p.shared.Records.SlotOf(message.ID), 1, uint64(pkt.Buf.Len()))
@@ -215,12 +218,17 @@ func (p *Pipeline) releaseMatching(slots []*slot) {
 		if values[i] == 0 {
 			continue
 		}
-		if pkt := p.unpark(s); pkt != nil {
-			packets[matched], values[matched] = pkt, values[i]
-			matched++
+		pkt, claimed := p.unpark(s)
+		if pkt == nil {
+			continue
 		}
+		if packets[matched] = pkt; claimed == noProgram {
+			credit(&p.shared.Records, []*packet.Buffer{pkt.Buf}, values[i:], programs[matched:])
+		} else {
+			programs[matched] = p.memory.Choose(claimed, p.links.news)
+		}
+		matched++
 	}
-	credit(&p.shared.Records, buffersOf(packets[:matched], new([packet.MaxBurst]*packet.Buffer)), values[:], programs[:])
 	p.resume(packets[:matched], programs[:matched])
 	p.used = used
 }
@@ -245,7 +253,8 @@ func (p *Pipeline) resend() {
 
 func (p *Pipeline) abandon(s *slot) {
 	used := p.used
-	p.drop(datapath.DropMissQueueFull, p.unpark(s))
+	pkt, _ := p.unpark(s)
+	p.drop(datapath.DropMissQueueFull, pkt)
 	p.used = used
 }
 

@@ -102,7 +102,7 @@ func (r *Rehearsal) collect(key *flow.Key) {
 	}
 	// With no megaflows, whatever is looked up again is parked.
 	for used := p.used; p.parked.count > 0; p.used = used {
-		pkt := p.unpark(p.parked.slot(p.parked.oldest))
+		pkt, _ := p.unpark(p.parked.slot(p.parked.oldest))
 		fate := datapath.Fate{Outcome: datapath.LookedUpAgain, Key: new(flow.Key), Frame: pkt.Buf.Bytes()}
 		datapath.GetKey(pkt.Used(), fate.Key)
 		r.fates = append(r.fates, fate)

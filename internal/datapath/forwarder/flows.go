@@ -169,16 +169,20 @@ func (f *flows) Answer(ticket datapath.Ticket, id datapath.FlowID) {
 	send(&f.commands, datapath.KindAnswer, datapath.AnswerMessage{Ticket: ticket, ID: id, Program: f.megaflows[id].program.ref})
 }
 
-func (f *flows) AnswerOnce(ticket datapath.Ticket, actions []datapath.Action) {
+func (f *flows) AnswerOnce(ticket datapath.Ticket, actions []datapath.Action) (waited bool) {
 	p, err := f.programs.acquire(actions)
 	if err != nil {
 		if p, err = f.programs.acquire([]datapath.Action{datapath.Drop{Reason: datapath.DropTooManyActions}}); err != nil {
 			f.session.kill("its room for actions is used up") // with no room even for that, the packet would block the queue for good
-			return
+			return false
 		}
 	}
-	send(&f.commands, datapath.KindAnswer, datapath.AnswerMessage{Ticket: ticket, Program: p.ref})
+	worker, n := ticket.Split()
+	if waited = f.session.memory.Workers[worker].Claims[n%datapath.ParkingSlots].Make(n, p.ref); waited {
+		send(&f.commands, datapath.KindAnswer, datapath.AnswerMessage{Ticket: ticket, Program: p.ref})
+	}
 	f.programs.release(p, f.writer.Position())
+	return waited
 }
 
 func (f *flows) Execute(key *flow.Key, frame []byte, actions []datapath.Action) error {

@@ -189,3 +189,31 @@ func BenchmarkReadingCounters(b *testing.B) {
 		}
 	}
 }
+
+// A newcomer that hits a new megaflow takes the parked packets along, whether or not control has answered for them.
+func TestAParkedPacketIsCountedByItsMegaflowOrByControl(t *testing.T) {
+	const byMegaflow, byAnswer = 7, 8
+	for _, controlFirst := range []bool{false, true} {
+		r, s := newRig(t, 1), station{port: 2, number: 1}
+		r.receive(0, s)
+		id := r.install(s, byMegaflow, 0)
+		r.settle()
+		answer := func() bool {
+			return r.AnswerOnce(datapath.NewTicket(0, 0), []datapath.Action{datapath.Output{Port: byAnswer}})
+		}
+		want, wantCounted := []datapath.PortID{byMegaflow, byMegaflow}, uint64(2)
+		if controlFirst {
+			if want, wantCounted = []datapath.PortID{byMegaflow, byAnswer}, 1; !answer() {
+				t.Error("control could not claim a packet that waits")
+			}
+		}
+		r.receive(0, s)
+		if !controlFirst && answer() {
+			t.Error("control claimed a packet that had left")
+		}
+		r.settle()
+		if slices.Sort(r.sent); !slices.Equal(r.sent, want) || r.Counters(id).Packets != wantCounted {
+			t.Errorf("frames left on %v and the megaflow counted %d; want %v and %d", r.sent, r.Counters(id).Packets, want, wantCounted)
+		}
+	}
+}
