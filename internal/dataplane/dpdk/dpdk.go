@@ -119,7 +119,7 @@ func Start(args []string, logger Logger) error {
 		if used = C.rte_eal_init(C.int(len(argv)), &argv[0]); used < 0 {
 			return lastErrno()
 		}
-		return C.shim_reserve_offload(C.size_t(packet.OffloadOffset), C.size_t(unsafe.Sizeof(packet.Offload{})), packet.OffloadFlagBit)
+		return C.shim_reserve_offload(C.size_t(packet.OffloadOffset), C.size_t(unsafe.Sizeof(packet.Offload{})), packet.OffloadFlagBit, packet.EncapsulatedFlagBit)
 	})
 	if err == nil && int(used) < len(args) {
 		return fmt.Errorf("start DPDK: %q is not an EAL option: %w", C.GoString(argv[used+1]), syscall.EINVAL)

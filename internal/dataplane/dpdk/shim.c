@@ -34,10 +34,11 @@ void shim_log_to(int socket) {
 	rte_openlog_stream(log_stream(0));
 }
 
-int shim_reserve_offload(size_t offset, size_t size, unsigned bit) {
+int shim_reserve_offload(size_t offset, size_t size, unsigned bit, unsigned tunnel_bit) {
 	struct rte_mbuf_dynfield field = {.name = "dpdkswitchd_offload", .size = size, .align = 2};
-	struct rte_mbuf_dynflag flag = {.name = "dpdkswitchd_offloaded"};
-	if (rte_mbuf_dynfield_register_offset(&field, offset) < 0 || rte_mbuf_dynflag_register_bitnum(&flag, bit) < 0)
+	struct rte_mbuf_dynflag flag = {.name = "dpdkswitchd_offloaded"}, tunnel_flag = {.name = "dpdkswitchd_encapsulated"};
+	if (rte_mbuf_dynfield_register_offset(&field, offset) < 0 || rte_mbuf_dynflag_register_bitnum(&flag, bit) < 0 ||
+	    rte_mbuf_dynflag_register_bitnum(&tunnel_flag, tunnel_bit) < 0)
 		return -rte_errno;
 	return 0;
 }

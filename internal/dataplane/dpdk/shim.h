@@ -37,7 +37,7 @@ enum {
 
 int shim_errno(void);
 void shim_log_to(int socket);
-int shim_reserve_offload(size_t offset, size_t size, unsigned bit);
+int shim_reserve_offload(size_t offset, size_t size, unsigned bit, unsigned tunnel_bit);
 struct rte_mempool *shim_pool_create(const char *name, unsigned count, unsigned cache, uint16_t room, int node);
 int shim_find_port(const char *devargs);
 const char *shim_arguments(const struct rte_device *device);

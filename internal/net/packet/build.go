@@ -35,20 +35,33 @@ func (h *IPHeaders) Frame(payload []byte) []byte {
 
 // AppendFrame appends what Frame returns.
 func (h *IPHeaders) AppendFrame(b, payload []byte) []byte {
+	return append(h.AppendHeaders(b, len(payload)), payload...)
+}
+
+// AppendHeaders appends the headers for a payload of that length.
+func (h *IPHeaders) AppendHeaders(b []byte, payloadLen int) []byte {
+	ethType := uint16(EthIPv4)
+	if h.Dst.Is6() {
+		ethType = EthIPv6
+	}
+	return h.appendIP(AppendEthernet(b, h.DstMAC, h.SrcMAC, ethType), payloadLen)
+}
+
+func (h *IPHeaders) appendIP(b []byte, payloadLen int) []byte {
 	if h.Dst.Is6() {
 		ip := IPv6{0: 6<<4 | h.TOS>>4, 1: h.TOS << 4, 6: h.Proto, 7: h.TTL}
-		ip.SetPayloadLen(len(payload))
+		ip.SetPayloadLen(payloadLen)
 		*ip.Src(), *ip.Dst() = h.Src.As16(), h.Dst.As16()
-		return append(append(AppendEthernet(b, h.DstMAC, h.SrcMAC, EthIPv6), ip[:]...), payload...)
+		return append(b, ip[:]...)
 	}
 	ip := IPv4{0: 4<<4 | IPv4Len/4, 1: h.TOS, 8: h.TTL, 9: h.Proto}
 	if h.DontFragment {
 		ip[6] = 0x40
 	}
-	ip.SetTotalLen(IPv4Len + len(payload))
+	ip.SetTotalLen(IPv4Len + payloadLen)
 	*ip.Src(), *ip.Dst() = h.Src.As4(), h.Dst.As4()
 	ip.Checksum().Set(Sum(0).AddBytes(ip[:]))
-	return append(append(AppendEthernet(b, h.DstMAC, h.SrcMAC, EthIPv4), ip[:]...), payload...)
+	return append(b, ip[:]...)
 }
 
 // ARPFrame returns a broadcast ARP or reverse ARP request.

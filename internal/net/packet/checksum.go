@@ -22,8 +22,24 @@ func (s Sum) Replace(from, to uint64) Sum { return s.Add(^from).Add(to) }
 // AddUint16 adds a number that stands in the packet in network byte order.
 func (s Sum) AddUint16(n uint16) Sum { return s.Add(uint64(bits.ReverseBytes16(n))) }
 
+// The assembly kernels take whole blocks, and pay from a few of them on.
+const sumBlock, fewestBlocks = 64, 3
+
+// AddCopy is AddBytes, and copies the data in the same pass.
+func (s Sum) AddCopy(to, data []byte) Sum {
+	to = to[:len(data)]
+	if blocks := len(data) &^ (sumBlock - 1); blocks >= fewestBlocks*sumBlock && hasSumKernel {
+		s, to, data = s.Add(copyBlocks(&to[0], data[:blocks])), to[blocks:], data[blocks:]
+	}
+	copy(to, data)
+	return s.AddBytes(data)
+}
+
 // AddBytes adds data that begins at an even offset.
 func (s Sum) AddBytes(data []byte) Sum {
+	if blocks := len(data) &^ (sumBlock - 1); blocks >= fewestBlocks*sumBlock && hasSumKernel {
+		s, data = s.Add(sumBlocks(data[:blocks])), data[blocks:]
+	}
 	sum, carry := uint64(s), uint64(0)
 	for ; len(data) >= 32; data = data[32:] {
 		sum, carry = bits.Add64(sum, binary.LittleEndian.Uint64(data), 0)

@@ -27,8 +27,8 @@ func SplitBig(frame []byte, segmentSize int, alloc func(length int) *Buffer, emi
 		if l4 != ipEnd {
 			to[l3+6] = ProtoTCP // in place of the jumbo option
 		}
-		fitIP(to[l3:], offset/segmentSize)
-		fitL4(to[ipEnd:], ProtoTCP, offset, offset+size >= len(payload))
+		fitIP(to[l3:], len(to)-l3, offset/segmentSize)
+		fitTCP(to[ipEnd:], offset, offset+size >= len(payload))
 		out.accept(datagram{l3: l3, l4: ipEnd, end: len(to), proto: ProtoTCP}, segmentSize)
 		emit(out)
 	}

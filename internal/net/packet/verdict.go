@@ -17,5 +17,5 @@ func (b *Buffer) Vouched() bool {
 	return payload == TypeTCP && (ipLen == IPv4Len || ipLen == IPv6Len) || payload == TypeUDP && ipLen == IPv4Len
 }
 
-// ForgetVerdict is for a frame that is no longer the one that the NIC checked.
-func (b *Buffer) ForgetVerdict() { b.Flags &^= ChecksumVerdicts }
+// ForgetVerdict is for a frame that is no longer the one that the NIC checked, or that the switch encapsulated.
+func (b *Buffer) ForgetVerdict() { b.Flags &^= ChecksumVerdicts | encapsulatedFlag }
