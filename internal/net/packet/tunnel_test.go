@@ -65,7 +65,7 @@ func TestJoinUndoesCutOrRefuses(t *testing.T) {
 		rng := rand.New(rand.NewPCG(seed, 5))
 		frames := tunnelledRun(t, rng)
 		b := train(frames)
-		whole := newFrame(b.Len())
+		whole := newFrame(0xffff)
 		if !b.Join(whole) || whole.OffloadIsOutermost() {
 			t.Fatalf("seed %d: not joined", seed)
 		}
