@@ -27,6 +27,11 @@ func plus(address netip.Addr, n uint32) netip.Addr {
 	return sum
 }
 
+// hostBits masks those of an address's last 32 bits that a prefix leaves open.
+func hostBits(p netip.Prefix) uint32 {
+	return math.MaxUint32 >> max(p.Bits()-p.Addr().BitLen()+32, 0)
+}
+
 // layer is an IP header and the transport header after it, by their offsets.
 type layer struct {
 	ip, l4 int
@@ -51,6 +56,7 @@ type composer struct {
 	reverse      bool
 
 	source, network, spread uint32 // the low bits of the first source, and of the destinations
+	stride, sourceSpread    uint32 // from one flow's source to the next, and the bits that may differ
 	portMask, portBits      uint32
 
 	// Flows are taken from a cycle: of all of them, or of draws made beforehand.
@@ -70,8 +76,11 @@ func (t Traffic) composer() *composer {
 	network := t.Destinations.Masked().Addr()
 	c := &composer{
 		reverse: t.Reverse, source: low(t.FirstSource), network: low(network), portMask: math.MaxUint32, portBits: highPorts,
-		spread: math.MaxUint32 >> max(t.Destinations.Bits()-network.BitLen()+32, 0),
-		plain:  network.Is4() && !t.TCP && !t.Reverse && t.VLAN == 0 && t.VNI == 0,
+		spread: hostBits(t.Destinations), stride: 1, sourceSpread: math.MaxUint32,
+		plain: network.Is4() && !t.TCP && !t.Reverse && t.VLAN == 0 && t.VNI == 0,
+	}
+	if t.Sources.IsValid() {
+		c.stride, c.sourceSpread = 0x9e3779b1, hostBits(t.Sources) // it is odd, so every source has its turn
 	}
 	if t.DstPort != 0 {
 		c.portMask, c.portBits = 0xffff0000, highPorts&0xffff0000|uint32(t.DstPort)
@@ -173,7 +182,7 @@ func (c *composer) nextLength() int {
 func (c *composer) write(frame []byte, flow uint32, m mark) {
 	const golden, ttlAndProto = 0x9e3779b97f4a7c15, ttl<<8 | packet.ProtoUDP
 	scatter := uint64(flow+1) * golden
-	src, dst, ports := uint64(c.source+flow), uint64(c.network|uint32(scatter>>32)&c.spread), uint64(uint32(scatter>>8)&c.portMask|c.portBits)
+	src, dst, ports := uint64(c.source+flow*c.stride&c.sourceSpread), uint64(c.network|uint32(scatter>>32)&c.spread), uint64(uint32(scatter>>8)&c.portMask|c.portBits)
 	if !c.plain {
 		c.writeAny(frame, flow, m, uint32(src), uint32(dst), uint32(ports))
 		return

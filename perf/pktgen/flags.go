@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"net/netip"
 	"os"
 	"regexp"
 	"slices"
@@ -110,7 +111,12 @@ func (t *Traffic) Flags() *pflag.FlagSet {
 	flags.Func("size", "frame `sizes` with the CRC, used in turn, or imix (default 64)", t.setSizes)
 	flags.BoolVar(&t.IPv6, "ipv6", t.IPv6, "send IPv6")
 	flags.BoolVar(&t.TCP, "tcp", t.TCP, "send TCP, and not UDP")
-	text("src", &t.FirstSource, "the source `address` of the first flow (default 10.0.0.0, or 2001:2::1)")
+	flags.Func("src", "the source `address` of the first flow, or a prefix to scatter them over (default 10.0.0.0, or 2001:2::1)", func(text string) error {
+		if t.Sources = (netip.Prefix{}); strings.Contains(text, "/") {
+			return t.Sources.UnmarshalText([]byte(text))
+		}
+		return t.FirstSource.UnmarshalText([]byte(text))
+	})
 	flags.Func("dst", "the destination, or their `prefix` (default 198.18.0.0/15, or 2001:2:0:1::/64)", func(text string) error {
 		if !strings.Contains(text, "/") {
 			text += map[bool]string{false: "/32", true: "/128"}[strings.Contains(text, ":")]

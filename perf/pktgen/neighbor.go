@@ -40,6 +40,10 @@ func claim(t Traffic, near, far *station) {
 		return
 	}
 	far.claims = append(far.claims, t.Destinations.Contains)
+	if t.Sources.IsValid() {
+		near.claims = append(near.claims, t.Sources.Contains)
+		return
+	}
 	near.claims = append(near.claims, func(a netip.Addr) bool {
 		flow := low(a) - low(t.FirstSource)
 		return flow < uint32(t.Flows) && plus(t.FirstSource, flow) == a

@@ -33,6 +33,22 @@ func TestFramesAreValidAndEachFlowIsDistinct(t *testing.T) {
 	}
 }
 
+func TestScatteredSourcesFillTheirPrefix(t *testing.T) {
+	traffic := DefaultTraffic()
+	if err := traffic.Flags().Parse([]string{"--src=172.16.5.9/22", "--flows=1024"}); err != nil {
+		t.Fatal(err)
+	}
+	seen, before := map[netip.Addr]bool{}, netip.Addr{}
+	for i, frame := range traffic.Frames(traffic.Flows) {
+		ip := (*packet.IPv4)(frame[packet.EthernetLen:])
+		src := netip.AddrFrom4(*ip.Src())
+		if seen[src] || src == before.Next() || !traffic.Sources.Contains(src) || !packet.Sum(0).AddBytes(ip[:]).Valid() {
+			t.Fatalf("frame %d comes from %v, after %v: %x", i, src, before, frame)
+		}
+		seen[src], before = true, src
+	}
+}
+
 // rewritten has another library work out a frame's lengths and checksums anew.
 func rewritten(t *testing.T, frame []byte) (again []byte, kinds string, ends [2]string) {
 	var stack []gopacket.SerializableLayer

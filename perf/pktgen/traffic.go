@@ -38,8 +38,8 @@ func (m *MAC) UnmarshalText(text []byte) error {
 	return nil
 }
 
-// Traffic describes one stream. Flow n comes from the first source plus n. Its
-// destination and ports are scattered, but always the same.
+// Traffic describes one stream. Flow n comes from the first source plus n, unless
+// there are Sources. Its destination and ports are scattered, but always the same.
 type Traffic struct {
 	Name string `json:"name,omitempty"`
 	// Share is the stream's part of its direction's frames, against that of the others.
@@ -55,6 +55,7 @@ type Traffic struct {
 
 	IPv6         bool         `json:"-"` // chooses the defaults of the next two
 	FirstSource  netip.Addr   `json:"src"`
+	Sources      netip.Prefix `json:"sources,omitzero"` // if given, they are scattered over it
 	Destinations netip.Prefix `json:"dst"`
 	TCP          bool         `json:"tcp"`
 	DstPort      uint16       `json:"dst_port,omitempty"` // scattered if zero
@@ -78,6 +79,9 @@ func DefaultTraffic() Traffic { return Traffic{Share: 1, Flows: 1, SrcMAC: nearM
 
 // complete fills in what was left out. The destinations are those that RFC 2544 and RFC 5180 set aside.
 func (t Traffic) complete() Traffic {
+	if t.Sources.IsValid() {
+		t.FirstSource = t.Sources.Masked().Addr()
+	}
 	src, dst := firstSource4, "198.18.0.0/15"
 	if t.IPv6 || t.FirstSource.Is6() || t.Destinations.Addr().Is6() {
 		src, dst = netip.MustParseAddr("2001:2::1"), "2001:2:0:1::/64"
@@ -137,7 +141,11 @@ func (t Traffic) check() error {
 
 // String describes a complete stream in a line.
 func (t Traffic) String() string {
-	text := fmt.Sprintf("%s from %v to %v, %d flows", map[bool]string{false: "UDP", true: "TCP"}[t.TCP], t.FirstSource, t.Destinations, t.Flows)
+	var from fmt.Stringer = t.FirstSource
+	if t.Sources.IsValid() {
+		from = t.Sources
+	}
+	text := fmt.Sprintf("%s from %v to %v, %d flows", map[bool]string{false: "UDP", true: "TCP"}[t.TCP], from, t.Destinations, t.Flows)
 	if t.Flows == 1 {
 		text = text[:len(text)-1]
 	}
