@@ -47,7 +47,17 @@ type Workload struct {
 
 // Workloads lists them all.
 func Workloads() []Workload {
-	return slices.Concat(replayWorkloads(), tcpWorkloads(), tunnelWorkloads(), systemWorkloads(), loadWorkloads(), scanWorkloads(), controlWorkloads())
+	return slices.Concat(
+		replayWorkloads(),
+		burstWorkloads(),
+		tcpWorkloads(),
+		tunnelWorkloads(),
+		systemWorkloads(),
+		ovnWorkloads(),
+		loadWorkloads(),
+		scanWorkloads(),
+		controlWorkloads(),
+	)
 }
 
 // Select finds workloads by name. "all" is all of them, and no name is the standard set.

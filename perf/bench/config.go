@@ -63,7 +63,7 @@ type iface struct {
 func dpdkPort(number int, driver, arguments string) iface {
 	return iface{
 		name: fmt.Sprint("p", number), kind: "dpdk", number: number,
-		options: options{"dpdk-devargs": fmt.Sprintf("net_%s%d,%s", driver, number, arguments)},
+		options: options{"dpdk-devargs": strings.TrimSuffix(fmt.Sprintf("net_%s%d,%s", driver, number, arguments), ",")},
 	}
 }
 

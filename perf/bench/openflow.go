@@ -1,6 +1,7 @@
 package bench
 
 import (
+	"errors"
 	"fmt"
 	"slices"
 	"strings"
@@ -67,16 +68,35 @@ func parseRule(text string) (openflow.Message, error) {
 	return syntax.ParseFlow(text)
 }
 
+// inject has the bridge take frames as if they had come from a port. They go with the next request.
+func (s *subject) inject(port int, frames ...[]byte) {
+	var syntax openflow.Syntax
+	from, noPort := syntax.ParseMatch(fmt.Sprint("in_port=", port))
+	actions, noActions := syntax.ParseActions("resubmit(,0)")
+	if conn := s.controller(bridge); s.check(errors.Join(noPort, noActions)) {
+		for _, frame := range frames {
+			conn.Send(&openflow.PacketOut{Packet: frame, BufferID: openflow.NoBuffer, Metadata: *from, Actions: actions})
+		}
+	}
+}
+
 // sent counts the frames that have left by a bridge's sinks.
 func (s *subject) sent(bridge string) (count uint64) {
+	for _, each := range s.sentByEach(bridge) {
+		count += each
+	}
+	return count
+}
+
+func (s *subject) sentByEach(bridge string) (counts []uint64) {
 	if conn := s.controller(bridge); s.err == nil {
 		s.check(client.Request(s.ctx, conn, &openflow.PortStatsRequest{Port: openflow.PortAny}, func(reply *openflow.PortStatsReply) {
 			for _, port := range reply.Ports {
 				if port.Port >= firstSink && port.Port != openflow.PortLocal {
-					count += port.TxPackets
+					counts = append(counts, port.TxPackets)
 				}
 			}
 		}))
 	}
-	return count
+	return counts
 }

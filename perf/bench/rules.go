@@ -1,6 +1,7 @@
 package bench
 
 import (
+	"encoding/binary"
 	"fmt"
 	"net/netip"
 	"slices"
@@ -35,9 +36,11 @@ func numbered(count int, format func(int) string) []string {
 	return lines
 }
 
-func nextHop(n int) string {
-	return fmt.Sprintf("dec_ttl,set_field:02:00:00:00:01:00->eth_src,set_field:02:00:00:00:02:%02x->eth_dst,output:%d", n%16, firstSink+n%2)
+func rewriteMACs(hop int) string {
+	return fmt.Sprintf("set_field:02:00:00:00:01:00->eth_src,set_field:02:00:00:00:02:%02x->eth_dst", hop%16)
 }
+
+func nextHop(n int) string { return fmt.Sprintf("dec_ttl,%s,output:%d", rewriteMACs(n), firstSink+n%2) }
 
 // routes are prefixes of nine lengths among the generator's destinations, and a default.
 func routes(count int, actions func(int) string) []string { return routesFor(eachOnce(count), actions) }
@@ -78,6 +81,27 @@ func overIPv6(frames [][]byte) (converted [][]byte) {
 	return converted
 }
 
+// shuffled puts the frames into an order of chance.
+func shuffled(frames [][]byte) [][]byte {
+	newDice().Shuffle(len(frames), func(i, j int) { frames[i], frames[j] = frames[j], frames[i] })
+	return frames
+}
+
+// withOption returns the frames with a router alert in their IPv4 header.
+func withOption(frames [][]byte) (longer [][]byte) {
+	routerAlert := []byte{148, 4, 0, 0}
+	for _, f := range frames {
+		f = slices.Concat(f[:udpAt], routerAlert, f[udpAt:])
+		ip := (*packet.IPv4)(f[packet.EthernetLen:])
+		ip[0]++ // the header's length, in words
+		ip.SetTotalLen(ip.TotalLen() + len(routerAlert))
+		*ip.Checksum() = packet.Checksum{}
+		ip.Checksum().Set(packet.Sum(0).AddBytes(f[packet.EthernetLen:][:ip.HeaderLen()]))
+		longer = append(longer, f)
+	}
+	return longer
+}
+
 // inVLAN returns the frames with a tag.
 func inVLAN(frames [][]byte) (tagged [][]byte) {
 	for _, f := range frames {
@@ -86,13 +110,14 @@ func inVLAN(frames [][]byte) (tagged [][]byte) {
 	return tagged
 }
 
-// accessList lets all traffic through to table 1, some of it by rules of five fields.
-func accessList(frames [][]byte) []string {
-	return append(numbered(len(frames), func(n int) string {
-		f := frames[n]
+// accessList has a filter that permits each frame.
+func accessList(frames [][]byte) (filters []filter) {
+	for n, f := range frames {
 		from, to := netip.PrefixFrom(addressAt(f, sourceAt), 20+4*(n%4)), netip.PrefixFrom(addressAt(f, destinationAt), 16+8*(n%3))
-		return fmt.Sprintf("priority=%d,udp,nw_src=%v,nw_dst=%v,tp_src=0x8000/0x8000,tp_dst=%#x,actions=goto_table:1", 2+n, from.Masked(), to.Masked(), f[udpAt+2:udpAt+4])
-	}), "priority=1,actions=goto_table:1")
+		port := int(binary.BigEndian.Uint16(f[udpAt+2:]))
+		filters = append(filters, filter{from: from.Masked(), to: to.Masked(), sourcePorts: ports{1 << 15, 1 << 16}, ports: ports{port, port + 1}})
+	}
+	return filters
 }
 
 // filters are rules of four shapes, one for each flow.

@@ -96,7 +96,7 @@ func replayWorkloads() []Workload {
 		}},
 		{Name: "acl", About: "1,000 filters of five fields and then 100 routes, 16,384 flows", metrics: rate, run: func(s *subject) []float64 {
 			frames, routing := eachOnce(1<<14), routes(100, nextHop)
-			s.addSwitch(2, append(accessList(frames[:1000]), numbered(len(routing), func(n int) string { return "table=1," + routing[n] })...)...)
+			s.addSwitch(2, append(filterRules(accessList(frames[:1000]), "goto_table:1"), numbered(len(routing), func(n int) string { return "table=1," + routing[n] })...)...)
 			return s.replay(frames)
 		}},
 		{Name: "stations", About: "NORMAL from 500 learnt stations to 500 static ones", metrics: rate, run: stations},

@@ -3,7 +3,6 @@ package bench
 import (
 	"encoding/binary"
 	"fmt"
-	"math/bits"
 	"math/rand/v2"
 	"net/netip"
 	"slices"
@@ -24,11 +23,17 @@ var (
 )
 
 func scanWorkloads() []Workload {
-	scan := func(name, about string, to netip.Prefix, rules func(dice) []string) Workload {
+	scanFrom := func(name, about, from string, to netip.Prefix, rules func(dice) []string) Workload {
 		return Workload{Name: name, About: about + "; no flow repeats", metrics: rate, run: func(s *subject) []float64 {
-			s.addSwitch(2, rules(dice{rand.New(rand.NewPCG(1, 1))})...)
-			return s.scan(to)
+			s.addSwitch(2, rules(newDice())...)
+			return s.scan(from, to)
 		}}
+	}
+	scan := func(name, about string, to netip.Prefix, rules func(dice) []string) Workload {
+		if to.Addr().Is6() {
+			return scanFrom(name, about, "2001:2::1", to, rules)
+		}
+		return scanFrom(name, about, pktgen.Source(0).String(), to, rules)
 	}
 	return []Workload{
 		scan("internet", "1,000,000 routes", everywhere, func(d dice) []string { return d.routes("", 1_000_000, everywhere, nextHop) }),
@@ -46,26 +51,47 @@ func scanWorkloads() []Workload {
 		scan("tracked-routes", "300,000 routes behind the connection tracker", everywhere, func(d dice) []string {
 			return append(d.routes("table=1,ct_state=+trk-inv,", 300_000, everywhere, nextHop), "ip,actions=ct(table=1)")
 		}),
+		scanFrom("cross", "4,096 networks of sources, then 4,096 routes", clients.String(), shared, dice.crossProduct),
+		scanFrom("acl-scan", "2,000 filters of five fields, under a scan of addresses and ports", clients.String(), servers, func(d dice) []string {
+			return filterRules(d.filters(2000), toSink)
+		}),
 		scan("port-ranges", "5,000 filters of five fields, with ranges of ports", servers, dice.rangeFilters),
 		scan("conjunctions", "100 conjunctions of 500 sources, 500 destinations and a range of ports", servers, dice.conjunctions),
 	}
 }
 
-func (s *subject) scan(to netip.Prefix) []float64 {
-	const settling = 3 * time.Second
-	feed := s.addFeed()
-	send := func(d time.Duration) float64 {
-		var r pktgen.Report
-		before := s.sent(bridge)
-		s.generate(&r, feed, "--flows=1000M", fmt.Sprint("--dst=", to), duration(d))
-		return r.Rate(s.sent(bridge)-before) / 1e6
-	}
-	send(settling)
-	return []float64{s.best(func() float64 { return send(s.window) })}
+// settling is how long a switch has to adapt to traffic that never repeats.
+const settling = 2 * time.Second
+
+// send has the generator send new flows for a while, and returns the millions a second that leave by the sinks.
+func (s *subject) send(d time.Duration, args ...string) float64 {
+	var r pktgen.Report
+	before := s.sent(bridge)
+	s.generate(&r, append(args, "--flows=1000M", duration(d))...)
+	return r.Rate(s.sent(bridge)-before) / 1e6
 }
 
-// dice draws rules.
+func (s *subject) scan(from string, to netip.Prefix) []float64 {
+	args := []string{s.addFeed(), "--src=" + from, fmt.Sprint("--dst=", to)}
+	s.send(settling, args...)
+	return []float64{s.best(func() float64 { return s.send(s.window, args...) })}
+}
+
+// connect is scan through the connection tracker. Each measurement begins with an empty table, and ends before that is full.
+func (s *subject) connect(feed string, to netip.Prefix, warmUp time.Duration) []float64 {
+	const longest = 200 * time.Millisecond
+	args := []string{feed, fmt.Sprint("--src=", clients), fmt.Sprint("--dst=", to)}
+	s.send(warmUp, args...)
+	return []float64{s.best(func() float64 {
+		s.appctl("dpctl/flush-conntrack")
+		return s.send(min(s.window, longest), args...)
+	})}
+}
+
+// dice draws rules, the same each time.
 type dice struct{ *rand.Rand }
+
+func newDice() dice { return dice{rand.New(rand.NewPCG(1, 1))} }
 
 // network returns a prefix within another, which leaves so many bits to its hosts. At most 32 bits are drawn.
 func (d dice) network(within netip.Prefix, hostBits int) netip.Prefix {
@@ -107,6 +133,28 @@ func (d dice) nextHops() []string {
 		numbered(hops, func(n int) string { return fmt.Sprintf("table=1,ip,reg0=%d,actions=%s", n, nextHop(n)) })...)
 }
 
+// crossProduct gives each pair of a source's network and a route a megaflow of its own.
+func (d dice) crossProduct() []string {
+	const networks = 4096
+	return append(numbered(networks, func(n int) string {
+		return fmt.Sprintf("ip,nw_src=%v/20,actions=set_field:%d->ip_dscp,goto_table:1", pktgen.Source(n<<12), n%64)
+	}), d.routes("table=1,", networks, shared, nextHop)...)
+}
+
+// filters have prefixes of many lengths, and any port, one, or a block of them. One in four denies.
+func (d dice) filters(count int) []filter {
+	filters := make([]filter, count)
+	for i := range filters {
+		size := []int{1, 1, 64, 1024, 1 << 15}[d.IntN(5)]
+		first := (1<<15 + d.IntN(1<<15)) &^ (size - 1) // the generator's ports are in the upper half
+		filters[i] = filter{
+			from: d.network(clients, []int{0, 8, 12, 16, 20}[d.IntN(5)]), to: d.network(servers, []int{0, 4, 8, 12}[d.IntN(4)]),
+			sourcePorts: anyPort, ports: ports{first, first + size}, denies: i%4 == 0,
+		}
+	}
+	return filters
+}
+
 // blockList blocks destinations, as the generator takes its sources in order.
 func (d dice) blockList(head, actions string) []string {
 	return numbered(100_000, func(n int) string {
@@ -114,27 +162,15 @@ func (d dice) blockList(head, actions string) []string {
 	})
 }
 
-// portRange returns the matches that cover the destination ports from low up to high, exclusive.
-func portRange(low, high int) (matches []string) {
-	for low < high {
-		size := 1 << min(bits.TrailingZeros16(uint16(low)), bits.Len(uint(high-low))-1)
-		matches, low = append(matches, fmt.Sprintf("tp_dst=%#x/%#x", low, uint16(-size))), low+size
-	}
-	return matches
-}
-
 func (d dice) rangeFilters() []string {
 	hostBits := [][2]int{{0, 0}, {0, 8}, {8, 0}, {8, 8}, {24, 0}, {0, 18}, {4, 4}, {16, 2}, {10, 16}, {24, 8}, {12, 12}}
-	rules := []string{"priority=0,actions=" + toSink}
-	for n := range 5000 {
+	filters := make([]filter, 5000)
+	for i := range filters {
 		shape, low := hostBits[d.IntN(len(hostBits))], d.IntN(60_000)
-		ends := [][2]int{{0, 1 << 16}, {low, low + 1}, {low, low + 1}, {1024, 1 << 16}, {low, low + 2 + d.IntN(2000)}}[d.IntN(5)]
-		from, to := d.network(clients, shape[0]), d.network(servers, shape[1])
-		for _, ports := range portRange(ends[0], ends[1]) {
-			rules = append(rules, fmt.Sprintf("priority=%d,udp,nw_src=%v,nw_dst=%v,%s,actions=output:%d", 1+n, from, to, ports, firstSink+n%2))
-		}
+		to := []ports{anyPort, {low, low + 1}, {low, low + 1}, {1024, 1 << 16}, {low, low + 2 + d.IntN(2000)}}[d.IntN(5)]
+		filters[i] = filter{from: d.network(clients, shape[0]), to: d.network(servers, shape[1]), sourcePorts: anyPort, ports: to, denies: i%4 == 0}
 	}
-	return rules
+	return filterRules(filters, toSink)
 }
 
 func (d dice) conjunctions() []string {
@@ -143,7 +179,7 @@ func (d dice) conjunctions() []string {
 		hosts := func(field string, within netip.Prefix) []string {
 			return numbered(500, func(int) string { return fmt.Sprint(field, "=", d.network(within, 0)) })
 		}
-		for i, clause := range [][]string{hosts("nw_src", clients), hosts("nw_dst", servers), portRange(1024, 2000+d.IntN(60_000))} {
+		for i, clause := range [][]string{hosts("nw_src", clients), hosts("nw_dst", servers), ports{1024, 2000 + d.IntN(60_000)}.matches("tp_dst")} {
 			for _, match := range clause {
 				rules = append(rules, fmt.Sprintf("priority=%d,udp,%s,actions=conjunction(%[1]d,%[3]d/3)", id, match, i+1))
 			}

@@ -13,14 +13,22 @@ import (
 // The workloads here replay TCP through the connection tracker, which follows its flags and sequence numbers.
 
 func tcpWorkloads() []Workload {
-	return []Workload{
-		{Name: "tcp", About: "8,192 tracked TCP connections, both ways", metrics: rate, run: func(s *subject) []float64 {
-			t := traffic(8192, pktgen.MinSize)
+	bothWays := func(name, about string, connections, size int) Workload {
+		return Workload{Name: name, About: about, metrics: rate, run: func(s *subject) []float64 {
+			t := traffic(connections, size)
 			t.TCP = true
 			back := t
 			back.Reverse = true
 			s.addSwitch(1, firewall...)
 			return s.replay(t.Frames(t.Flows), back.Frames(t.Flows))
+		}}
+	}
+	return []Workload{
+		bothWays("tcp", "8,192 tracked TCP connections, both ways", 8192, pktgen.MinSize),
+		bothWays("tcp-1518", "2,048 such connections, with frames of 1,518 bytes", 2048, 1518),
+		{Name: "new-connections", About: "the firewall, where each frame begins a connection", metrics: rate, run: func(s *subject) []float64 {
+			s.addSwitch(1, firewall...)
+			return s.connect(s.addFeed(), servers, s.window)
 		}},
 		{Name: "short-connections", About: "tracked TCP connections of seven frames, from SYN to the last ACK, 512 at a time", run: shortConnections,
 			metrics: []Metric{{Name: "connections", Unit: "k/s"}}},

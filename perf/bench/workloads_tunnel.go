@@ -2,6 +2,7 @@ package bench
 
 import (
 	"encoding/binary"
+	"fmt"
 	"net/netip"
 	"slices"
 
@@ -24,6 +25,7 @@ func tunnelWorkloads() []Workload {
 		tunnel("geneve", "4,096 flows into a Geneve tunnel", func(s *subject) []float64 { return s.intoTunnel("geneve") }),
 		tunnel("into-vxlan", "4,096 flows into a VXLAN tunnel", func(s *subject) []float64 { return s.intoTunnel("vxlan") }),
 		tunnel("out-of-vxlan", "4,096 flows out of a VXLAN tunnel", outOfVXLAN),
+		tunnel("tenant-tunnels", "8,192 flows of 1,024 tenants, each with its own VNI, into VXLAN tunnels to 64 hosts", tenantTunnels),
 	}
 }
 
@@ -43,6 +45,23 @@ func (s *subject) intoTunnel(kind string) []float64 {
 	s.program(underlay, "in_port=LOCAL,udp,actions="+toSink)
 	s.program(bridge, "in_port=1,actions=set_field:7->tun_id,output:50")
 	s.addPorts(bridge, s.source(1, eachOnce(4096)))
+	return []float64{s.steadyRate(underlay)}
+}
+
+func tenantTunnels(s *subject) []float64 {
+	const tenants, hosts, port = 1024, 64, 51
+	host := func(n int) string { return fmt.Sprint("192.0.2.", 10+n%hosts) }
+	s.addTunnel("vxlan")
+	s.addPorts(bridge, iface{name: "tunnels", kind: "vxlan", number: port, options: options{"remote_ip": "flow", "key": "flow"}})
+	for n := range hosts {
+		s.appctl("tnl/neigh/set", underlay, host(n), fmt.Sprintf("02:00:00:00:03:%02x", n))
+	}
+	s.addPorts(underlay, sink(firstSink))
+	s.program(underlay, "in_port=LOCAL,udp,actions="+toSink)
+	s.program(bridge, numbered(tenants, func(n int) string {
+		return fmt.Sprintf("ip,nw_src=%s,actions=set_field:%d->tun_id,set_field:%s->tun_dst,output:%d", tenant(n), 1+n, host(n), port)
+	})...)
+	s.addPorts(bridge, s.source(1, shuffled(eachOnce(tenants*hostsOfTenant))))
 	return []float64{s.steadyRate(underlay)}
 }
 
