@@ -90,11 +90,7 @@ func TestAPortRemovedAsTheForwarderDiesLeavesNoDevice(t *testing.T) {
 	for i, kind := range []string{"internal", "tap", "dpdkvhostuser"} {
 		s.AddPort("br0", "p"+kind, i+1, "type="+kind)
 	}
-	for _, pid := range s.Pids() {
-		if pid != s.Daemon.Pid {
-			s.Run("kill", "-STOP", fmt.Sprint(pid))
-		}
-	}
+	suspendForwarder(s)
 	s.Vsctl("--no-wait", "del-port", "pinternal", "--", "del-port", "ptap", "--", "del-port", "pdpdkvhostuser")
 	replaceForwarder(s)
 	harness.Eventually(t, "the devices and the socket to go", func() bool {

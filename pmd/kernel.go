@@ -75,6 +75,7 @@ func (w *kernelWorker) watch(port datapath.PortID, old, fd int) error {
 }
 
 func (w *kernelWorker) run() {
+	w.shared.Running.Store(datapath.WorkerWorks)
 	defer w.retire()
 	defer w.reviewShortcuts(true)
 	events := make([]unix.EpollEvent, packet.MaxBurst)

@@ -105,6 +105,7 @@ func (w *pmd) run(ready chan<- error) {
 	if ready <- err; err != nil {
 		return
 	}
+	w.shared.Running.Store(datapath.WorkerWorks)
 	defer w.retire()
 	holdProcessor()
 	defer releaseProcessor()

@@ -60,7 +60,7 @@ func (w *worker) init(f *fabric, number int) {
 
 // enlist makes control wait for the worker's reading of commands.
 func (w *worker) enlist() {
-	w.shared.Running.Store(1)
+	w.shared.Running.Store(datapath.WorkerStarts)
 	w.memory.WorkersUsed.Store(max(w.memory.WorkersUsed.Load(), uint64(w.number+1)))
 }
 

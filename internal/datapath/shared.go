@@ -53,7 +53,7 @@ type Shared struct {
 // the tails of its two rings. A worker that takes over a number goes on counting
 // where the last one stopped.
 type WorkerShared struct {
-	Running     Position // not zero while control must wait for CommandTail
+	Running     Position // WorkerStarts or WorkerWorks while control must wait for CommandTail, and else zero
 	CommandTail Position
 	// Tickets below OldestParked need no answer.
 	OldestParked           Position
@@ -72,6 +72,12 @@ type WorkerShared struct {
 	Captures   [MaxCaptures]CaptureRing
 	Samples    SampleRing
 }
+
+// The values of WorkerShared.Running. A worker that works and does not read its clock is hung.
+const (
+	WorkerStarts = 1
+	WorkerWorks  = 2
+)
 
 const cacheLine = 64
 

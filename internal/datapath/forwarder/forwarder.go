@@ -13,8 +13,8 @@ import (
 	"sync/atomic"
 	"time"
 
-	"github.com/cenkalti/backoff/v5"
 	"go.uber.org/zap"
+	"golang.org/x/time/rate"
 
 	"github.com/dpdkswitchd/dpdkswitchd/internal/datapath"
 	"github.com/dpdkswitchd/dpdkswitchd/internal/sys/logging"
@@ -60,6 +60,8 @@ func Start(options Options) (*Forwarder, error) {
 		other, replacing := errors.AsType[otherVersion](err)
 		if replacing {
 			options.Log.Info("replacing a forwarder of another version")
+		} else if errors.Is(err, errHung) {
+			options.Log.Error("killed the forwarder; starting another", zap.NamedError("reason", errHung))
 		}
 		if s, err = spawn(options); err != nil {
 			return nil, err
@@ -183,17 +185,14 @@ func (f *Forwarder) startDPDK() error {
 
 // supervise relays changes of the ports, and replaces each forwarder that dies.
 func (f *Forwarder) supervise() {
-	const stableAfter = 10 * time.Second
-	pause := &backoff.ExponentialBackOff{InitialInterval: 100 * time.Millisecond, Multiplier: 2, MaxInterval: 30 * time.Second}
-	for lastDeath := (time.Time{}); ; lastDeath = time.Now() {
+	const atOnce = 30 // deaths in a row, after which each waits its turn
+	for starts := rate.NewLimiter(rate.Every(time.Second), atOnce); ; {
 		s := f.current.Load()
 		f.relayChanges(s)
 		s.awaitExit()
 		wait := time.Duration(0)
-		if time.Since(lastDeath) > stableAfter+pause.MaxInterval {
-			pause.Reset()
-		} else if f.current.Load() == s {
-			wait = pause.NextBackOff()
+		if f.current.Load() == s {
+			wait = starts.Reserve().Delay()
 		}
 		select {
 		case <-f.stopped:

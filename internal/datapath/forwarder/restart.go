@@ -21,6 +21,7 @@ func (f *Forwarder) Leave() {
 	defer f.lock()()
 	if !f.isStopped() {
 		close(f.stopped)
+		close(f.current.Load().left)
 		f.current.Load().client.Close()
 	}
 }

@@ -17,13 +17,17 @@ import (
 
 	"github.com/dpdkswitchd/dpdkswitchd/internal/datapath"
 	"github.com/dpdkswitchd/dpdkswitchd/internal/dataplane/conntrack"
+	"github.com/dpdkswitchd/dpdkswitchd/internal/sys/rights"
 	"github.com/dpdkswitchd/dpdkswitchd/internal/sys/stream"
 )
 
-// patience is how long a forwarder may take to start, answer or stop before it is killed.
+// patience is how long a forwarder whose workers go on may take to start, answer or stop before it is killed.
 const patience = 60 * time.Second
 
-var errDied = errors.New("the forwarder died")
+var (
+	errDied = errors.New("the forwarder died")
+	errHung = errors.New("it was found hung")
+)
 
 // otherVersion is the error of meeting a forwarder that speaks another protocol.
 type otherVersion struct{ conntrack *conntrack.Settings }
@@ -40,6 +44,7 @@ type session struct {
 	dead      atomic.Bool
 	killedFor atomic.Pointer[string]
 	exited    chan struct{}
+	left      chan struct{} // closed when the forwarder is left to another control process
 }
 
 // spawn starts a forwarder and meets it.
@@ -77,20 +82,15 @@ func meet(runDir string) (*session, error) {
 	if err != nil {
 		return nil, err
 	}
-	greeting, fds, err := readGreeting(conn.(*net.UnixConn))
+	s := &session{exited: make(chan struct{}), left: make(chan struct{})}
+	greeting, fds, err := s.readGreeting(conn.(*net.UnixConn))
 	if err != nil {
 		conn.Close()
 		return nil, fmt.Errorf("greet the forwarder: %w", err)
 	}
-	s := &session{exited: make(chan struct{}), client: rpc.NewClient(conn)}
-	if err := s.follow(int(greeting.PID)); err != nil || greeting.Protocol != datapath.Protocol {
-		for _, fd := range fds {
-			unix.Close(fd)
-		}
+	if s.client = rpc.NewClient(conn); greeting.Protocol != datapath.Protocol {
+		rights.Close(fds...)
 		defer conn.Close()
-		if err != nil {
-			return nil, err
-		}
 		var other otherVersion
 		if isFirstRelease(greeting.Protocol) {
 			other.conntrack = s.firstReleaseSettings()
@@ -108,27 +108,28 @@ func meet(runDir string) (*session, error) {
 		return nil, fmt.Errorf("duplicate an eventfd: %w", err)
 	}
 	s.poll = os.NewFile(uintptr(poll), "poll bell")
+	go s.watch()
 	return s, nil
 }
 
-func readGreeting(conn *net.UnixConn) (greeting datapath.Greeting, fds []int, err error) {
-	if err := conn.SetReadDeadline(time.Now().Add(patience)); err != nil {
-		return greeting, nil, err
+// readGreeting also begins to follow the process. One that hangs is killed.
+func (s *session) readGreeting(conn *net.UnixConn) (greeting datapath.Greeting, fds []int, err error) {
+	peer, err := rights.Peer(conn)
+	if err == nil {
+		err = s.follow(int(peer.Pid))
 	}
-	const roomForFiles = 64
-	control := make([]byte, unix.CmsgSpace(roomForFiles*4))
-	_, controlLen, _, _, err := conn.ReadMsgUnix(greeting.Bytes(), control)
 	if err != nil {
 		return greeting, nil, err
 	}
-	messages, err := unix.ParseSocketControlMessage(control[:controlLen])
-	if err != nil || len(messages) != 1 {
-		return greeting, nil, errors.Join(errDied, err)
+	for silence := (stall{pid: s.process.Pid}); !silence.isHang(); {
+		_ = conn.SetReadDeadline(time.Now().Add(watchGap)) // it is open
+		if _, fds, err = rights.Receive(conn, greeting.Bytes()); !errors.Is(err, os.ErrDeadlineExceeded) {
+			return greeting, fds, errors.Join(err, conn.SetReadDeadline(time.Time{}))
+		}
 	}
-	if fds, err = unix.ParseUnixRights(&messages[0]); err != nil {
-		return greeting, nil, err
-	}
-	return greeting, fds, conn.SetReadDeadline(time.Time{})
+	s.kill(errHung.Error())
+	<-s.exited
+	return greeting, nil, errHung
 }
 
 // follow closes s.exited when the process, which need not be our child, has ended.
