@@ -55,7 +55,16 @@ func (f fenced) tc() string {
 	return f.Run("tc", "qdisc", "show", "dev", "p1") + f.Run("tc", "filter", "show", "dev", "p1", "ingress") + f.Run("tc", "filter", "show", "dev", "p1", "egress")
 }
 
-func TestASystemPortBelongsToTheSwitchAlone(t *testing.T) {
+// state is all that a port may change, but for what ends a moment after it.
+func (f fenced) state() string {
+	return f.tc() + f.IP("link", "show", "p1") + f.Run("ethtool", "-k", "p1") + f.Run("ethtool", "-k", "p1-w")
+}
+
+func TestASystemPortBelongsToTheSwitchAlone(t *testing.T) { belongsToTheSwitchAlone(t, "system") }
+func TestAnAFXDPPortBelongsToTheSwitchAlone(t *testing.T) { belongsToTheSwitchAlone(t, "afxdp") }
+
+func belongsToTheSwitchAlone(t *testing.T, kind string) {
+	t.Parallel()
 	for name, remove := range map[string]func(fenced){
 		"del-port":      func(f fenced) { f.Vsctl("del-port", "p1") },
 		"exit, cleanup": func(f fenced) { f.Appctl("exit", "--cleanup"); _ = f.Daemon.Wait() },
@@ -68,18 +77,20 @@ func TestASystemPortBelongsToTheSwitchAlone(t *testing.T) {
 	} {
 		t.Run(name, func(t *testing.T) {
 			f := newFenced(t)
-			before := f.tc()
-			f.AddPort("br0", "p1", 1)
+			harness.Eventually(t, "the link", func() bool { return strings.Contains(f.state(), "state UP") })
+			before := f.state()
+			f.AddPort("br0", "p1", 1, "type="+kind)
 			f.exchange("running")
 			f.Daemon.Kill()
 			f.exchange("no control")
 			killForwarder(f.Switch)
 			f.exchange("no forwarder")
 			f.Launch()
+			wantColumns(t, f.Switch, "Interface", "p1", "error=")
 			f.exchange("restarted")
 			remove(f)
 			f.expectFirstWord("removed")
-			if after := f.tc(); after != before {
+			if after := f.state(); after != before {
 				t.Errorf("the device had\n%s\nand now has\n%s", before, after)
 			}
 		})

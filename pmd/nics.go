@@ -36,7 +36,7 @@ func (m *manager) deviceOptions(id datapath.PortID) device.Options {
 // needs does not count internal ports as a source of unfinished frames: every bridge has one, and few carry much.
 func (m *manager) needs() device.Needs {
 	for _, p := range m.ports {
-		if kind := p.config.Type; kind != datapath.DPDK && kind != datapath.Internal && kind != datapath.Dummy {
+		if kind := p.config.Type; kind.ReceivesUnfinished() && kind != datapath.Internal {
 			m.nics.unfinished = time.Now()
 			break
 		}

@@ -67,7 +67,7 @@ func (s *Switch) foreseeFailure(r row, datapathType string) error {
 		return err
 	}
 	switch driver, pci := spec.device.Type, pciDevargs.FindStringSubmatch(spec.device.Devargs); {
-	case driver == datapath.System:
+	case driver.OfHost():
 		if _, err := net.InterfaceByName(spec.name); err != nil {
 			return fmt.Errorf("the host has no network device %q; create it, or give the port a type", spec.name)
 		}

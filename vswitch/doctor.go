@@ -184,7 +184,7 @@ func ofctl(b *bridge, args ...string) string {
 }
 
 func bringUp(i *iface) string {
-	if i.status.IfIndex != 0 && !i.device.Type.NeedsDPDK() {
+	if i.status.IfIndex != 0 && i.device.Type.InKernel() {
 		return doctor.Command("ip", "link", "set", "dev", i.name, "up")
 	}
 	return ofctl(i.owner, "mod-port", portWord(i.ofport), "up")

@@ -112,7 +112,7 @@ func (m move) examineDevices(specs []interfaceSpec) {
 		return spec.device.Type == datapath.Internal || spec.device.Type == datapath.Tap
 	}
 	specs = slices.DeleteFunc(slices.Clone(specs), func(spec interfaceSpec) bool {
-		return integer(spec.row, "ofport") <= 0 || !isMade(spec) && spec.device.Type != datapath.System
+		return integer(spec.row, "ofport") <= 0 || !isMade(spec) && !spec.device.Type.OfHost()
 	})
 	var names []string
 	for _, spec := range specs {

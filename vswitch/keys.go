@@ -6,7 +6,10 @@ import (
 	"github.com/dpdkswitchd/dpdkswitchd/ofproto/megaflow"
 )
 
-const maxQueues = 1024
+const (
+	maxQueues   = 1024
+	bestXDPMode = "best-effort"
+)
 
 // The settings of the switch as a whole.
 var (
@@ -51,12 +54,14 @@ var (
 var (
 	keyPeer          = declare(interfaceOptions, "peer", anyText, patchType)
 	keyDevargs       = declare(interfaceOptions, "dpdk-devargs", anyText, "dpdk")
-	keyRxQueues      = declare(interfaceOptions, "n_rxq", between(1, maxQueues), "dpdk")
+	keyRxQueues      = declare(interfaceOptions, "n_rxq", between(1, maxQueues), "dpdk", "afxdp", "afxdp-nonpmd")
 	keyRxDescriptors = declare(interfaceOptions, "n_rxq_desc", between(1, math.MaxUint16), "dpdk")
 	keyTxDescriptors = declare(interfaceOptions, "n_txq_desc", between(1, math.MaxUint16), "dpdk")
 	keyRxPause       = declare(interfaceOptions, "rx-flow-ctrl", boolean, "dpdk")
 	keyTxPause       = declare(interfaceOptions, "tx-flow-ctrl", boolean, "dpdk")
 	keyPauseAutoneg  = declare(interfaceOptions, "flow-ctrl-autoneg", boolean, "dpdk")
+	keyXDPMode       = declare(interfaceOptions, "xdp-mode", oneOf(bestXDPMode, "native-with-zerocopy", "native", "generic"), "afxdp", "afxdp-nonpmd")
+	keyNeedWakeup    = declare(interfaceOptions, "use-need-wakeup", boolean, "afxdp", "afxdp-nonpmd")
 	keyVhostPath     = declare(interfaceOptions, "vhost-server-path", anyText, "dpdkvhostuserclient")
 	keyAffinity      = declare(interfaceConfig, "pmd-rxq-affinity", queueAffinity)
 )
@@ -77,8 +82,7 @@ func init() {
 	moot(interfaceOptions, "a full guest queue is never waited for", "tx-retries-max")
 
 	unimplemented(switchConfig, "hw-offload", "n-offload-threads", "tc-policy", "offload-rebalance", "enable-statistics")
-	unimplemented(interfaceOptions, "vhost-max-queue-pairs", "xdp-mode", "use-need-wakeup",
-		"pcap", "rxq_pcap", "tx_pcap", "stream", "pstream", "ifindex", "numa_id")
+	unimplemented(interfaceOptions, "vhost-max-queue-pairs", "pcap", "rxq_pcap", "tx_pcap", "stream", "pstream", "ifindex", "numa_id")
 	fixed(interfaceConfig, "tx-steering", "thread")
 	fixed(interfaceConfig, "emc-enable", "true")
 

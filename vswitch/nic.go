@@ -43,13 +43,16 @@ func examineNIC(r *doctor.Report, i *iface) {
 		r.Add(severity, "dmesg --level=err,warn  # and check the NIC's firmware, and any physical function",
 			"Interface %q: faults of its device: %d; at %s, %s", i.name, i.faults.Count, at.Format(time.DateTime), i.faults.Last)
 	}
+	if why := i.status.Details["offloads_left_on"]; why != "" {
+		r.Add(doctor.Problem, vsctl("set", i.row, "type=system"), "Interface %q: XDP may get frames without their tags or checksums: %s", i.name, why)
+	}
 	if i.status.Details["rx-steering"] == "unsupported" {
 		r.Add(doctor.Advice, vsctl("remove", i.row, "options", "rx-steering"), "Interface %q: its device cannot give LACP a queue of its own", i.name)
 	}
 }
 
 func (s *Switch) setDPDKState(args []string) (string, error) {
-	return s.setAdminState(args, "DPDK", datapath.PortType.NeedsDPDK)
+	return s.setAdminState(args, "DPDK", func(t datapath.PortType) bool { return t.NeedsDPDK() && !t.InKernel() })
 }
 
 func (s *Switch) detachDevice(args []string) (string, error) {

@@ -22,6 +22,7 @@ const (
 
 var deviceTypes = []datapath.PortType{
 	datapath.System, datapath.Internal, datapath.Tap, datapath.Dummy, datapath.DPDK, datapath.VhostUser, datapath.VhostUserClient,
+	datapath.AFXDP, datapath.AFXDPNoPMD,
 }
 
 // interfaceTypes lists the values that Interface.type may have.
@@ -96,6 +97,11 @@ func (s *snapshot) deviceConfig(spec *interfaceSpec, driver datapath.PortType, r
 		config.RxDescriptors, config.TxDescriptors = keyRxDescriptors.of(r), keyTxDescriptors.of(r)
 		config.FlowControl = datapath.FlowControl{Rx: keyRxPause.of(r), Tx: keyTxPause.of(r), Autoneg: keyPauseAutoneg.of(r)}
 		configureNIC(r, &config)
+	case datapath.AFXDP, datapath.AFXDPNoPMD:
+		config.RxQueues, config.AlwaysWake = keyRxQueues.of(r), !keyNeedWakeup.or(r, true)
+		if mode := keyXDPMode.of(r); mode != bestXDPMode {
+			config.XDPMode = mode
+		}
 	case datapath.VhostUserClient:
 		config.SocketPath = keyVhostPath.of(r)
 	case datapath.VhostUser:

@@ -22,16 +22,28 @@ const (
 	Internal        PortType = "internal"
 	Tap             PortType = "tap"
 	Dummy           PortType = "dummy"
+	AFXDP           PortType = "afxdp"
+	AFXDPNoPMD      PortType = "afxdp-nonpmd"
 	DPDK            PortType = "dpdk"
 	VhostUser       PortType = "dpdkvhostuser"
 	VhostUserClient PortType = "dpdkvhostuserclient"
 )
 
 // NeedsDPDK reports whether such a port needs EAL, and is polled by PMDs.
-func (t PortType) NeedsDPDK() bool { return t == DPDK || t == VhostUser || t == VhostUserClient }
+func (t PortType) NeedsDPDK() bool {
+	return t == DPDK || t == VhostUser || t == VhostUserClient || t == AFXDP
+}
 
 // InKernel reports whether such a port is a kernel device, which outlives a forwarder.
-func (t PortType) InKernel() bool { return t == System || t == Internal || t == Tap }
+func (t PortType) InKernel() bool { return t.OfHost() || t == Internal || t == Tap }
+
+// OfHost reports whether such a port takes a kernel device that the host already has.
+func (t PortType) OfHost() bool { return t == System || t == AFXDP || t == AFXDPNoPMD }
+
+// ReceivesUnfinished reports whether such a port may receive partial checksums and large segments.
+func (t PortType) ReceivesUnfinished() bool {
+	return t == System || t == Internal || t == Tap || t == VhostUser || t == VhostUserClient
+}
 
 // PortConfig is everything that can be asked of a port. Zero values mean defaults.
 type PortConfig struct {
@@ -49,6 +61,9 @@ type PortConfig struct {
 	LinkEvents    bool // where the device has an interrupt for them
 	SteerLACP     bool
 	VFMAC         [6]byte
+
+	XDPMode    string // of an afxdp port; empty for the best that works
+	AlwaysWake bool   // it does not wait for the driver to ask for a system call
 
 	SocketPath  string // of a vhost-user port
 	SocketOwner Owner  // of that socket, if the switch listens on it

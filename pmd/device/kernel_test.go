@@ -59,6 +59,9 @@ func TestKernelPathAllocatesNothing(t *testing.T) {
 
 func (r rig) allocatesNothing(from, to Device) {
 	frame, burst := tcpFrame(5000), make([]*packet.Buffer, packet.MaxBurst)
+	if !from.Shape().Segments {
+		frame = tcpFrame(1000)
+	}
 	allocations := testing.AllocsPerRun(2000, func() { // so many that link events, handled meanwhile, round down
 		burst[0] = r.Alloc(len(frame))
 		copy(burst[0].Bytes(), frame)

@@ -24,6 +24,7 @@ type netdev struct {
 	fd             int
 	changed        func()
 	carrierChanged func(up bool) // may be nil
+	tamed          bool          // offloads are off for its sake
 
 	rxErrors, txErrors atomic.Uint64
 	mtu                atomic.Int64 // as of the last Shape, so that Send judges frames as its caller did

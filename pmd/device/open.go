@@ -35,6 +35,8 @@ func Open(config datapath.PortConfig, options Options) (Device, error) {
 	switch config.Type {
 	case datapath.System:
 		return openSystem(config, options)
+	case datapath.AFXDP, datapath.AFXDPNoPMD:
+		return openAFXDP(config, options)
 	case datapath.Internal, datapath.Tap:
 		return openTap(config, options)
 	case datapath.Dummy:

@@ -7,25 +7,19 @@ import (
 	"sync/atomic"
 	"unsafe"
 
-	"github.com/vishvananda/netlink"
 	"golang.org/x/sys/unix"
 
 	"github.com/dpdkswitchd/dpdkswitchd/internal/datapath"
 	"github.com/dpdkswitchd/dpdkswitchd/internal/net/packet"
-	"github.com/dpdkswitchd/dpdkswitchd/pmd/fence"
 )
 
 // system is a device of the kernel, reached through a packet socket.
 type system struct {
-	netdev
+	fenced
 	meanLen int         // of the last burst; the worker's
 	missed  uint64      // frames that found the socket full; the kernel reports each once
 	bigTCP  atomic.Bool // it has received a segment of more than 64 KiB
-
-	fence      fence.Fence
-	unfenced   error       // why the host's stack can still send on the device
-	pushesTags atomic.Bool // the fence does
-	queues     kernelQueues
+	queues  kernelQueues
 }
 
 // auxMessage is the control message that comes with each frame.
@@ -35,21 +29,10 @@ type auxMessage struct {
 }
 
 func openSystem(config datapath.PortConfig, options Options) (Device, error) {
-	if err := checkDeviceName(config.Name); err != nil {
+	attrs, err := findEthernet(config.Name)
+	if err != nil {
 		return nil, err
 	}
-	link, err := netlink.LinkByName(config.Name)
-	if _, absent := errors.AsType[netlink.LinkNotFoundError](err); absent {
-		// ovs-cni and Kube-OVN look for the words before the semicolon.
-		return nil, fmt.Errorf("could not open network device %s (No such device); create it, or give the interface a type, such as internal or dpdk", config.Name)
-	} else if err != nil {
-		return nil, fmt.Errorf("look for network device %s: %w", config.Name, err)
-	}
-	attrs := link.Attrs()
-	if attrs.EncapType != "ether" {
-		return nil, fmt.Errorf("%s carries %s frames; only an Ethernet device can be a port", config.Name, attrs.EncapType)
-	}
-	attrs.Name = config.Name
 	fd := options.Borrow()
 	if fd < 0 {
 		// With no protocol yet, the socket gets no frames of other devices.
@@ -57,7 +40,7 @@ func openSystem(config datapath.PortConfig, options Options) (Device, error) {
 			return nil, needsPrivilege(fmt.Errorf("open a packet socket: %w", err))
 		}
 	}
-	d := &system{netdev: netdev{fd: fd, changed: options.Changed, carrierChanged: options.Carrier}, fence: fence.Fence{Owner: fence.OwnerOf(options.RunDir), IfIndex: attrs.Index}}
+	d := &system{fenced: newFenced(attrs, fd, options)}
 	if err = bindPacketSocket(fd, attrs.Index); err != nil {
 		err = fmt.Errorf("attach to %s: %w", config.Name, err)
 	} else if err = d.attach(attrs, withoutMAC(config)); err == nil {
@@ -74,12 +57,6 @@ func openSystem(config datapath.PortConfig, options Options) (Device, error) {
 	return d, nil
 }
 
-// withoutMAC keeps a device that is not ours at its own address.
-func withoutMAC(config datapath.PortConfig) datapath.PortConfig {
-	config.MAC = [6]byte{}
-	return config
-}
-
 func bindPacketSocket(fd, index int) error {
 	const queueBytes = 8 << 20 // more than one TCP connection has in flight
 	for forced, capped := range map[int]int{unix.SO_RCVBUFFORCE: unix.SO_RCVBUF, unix.SO_SNDBUFFORCE: unix.SO_SNDBUF} {
@@ -92,7 +69,7 @@ func bindPacketSocket(fd, index int) error {
 		unix.SetsockoptInt(fd, unix.SOL_PACKET, unix.PACKET_VNET_HDR, 1),
 		unix.SetsockoptInt(fd, unix.SOL_PACKET, unix.PACKET_AUXDATA, 1),
 		unix.SetsockoptInt(fd, unix.SOL_PACKET, unix.PACKET_IGNORE_OUTGOING, 1),
-		unix.SetsockoptPacketMreq(fd, unix.SOL_PACKET, unix.PACKET_ADD_MEMBERSHIP, &unix.PacketMreq{Ifindex: int32(index), Type: unix.PACKET_MR_PROMISC}),
+		bePromiscuous(fd, index),
 		unix.Bind(fd, &unix.SockaddrLinklayer{Protocol: everything, Ifindex: index}))
 }
 
@@ -189,14 +166,6 @@ func (d *system) Send(thread Thread, _ int, frames []*packet.Buffer) int {
 	return t.freeSent(frames, refused)
 }
 
-func (d *system) Status() datapath.PortStatus {
-	status := d.netdev.Status()
-	if d.unfenced != nil && status.Details != nil {
-		status.Details["host_can_send"] = d.unfenced.Error()
-	}
-	return status
-}
-
 func (d *system) Shape() Shape {
 	shape := d.netdev.Shape()
 	shape.Queues = d.queues.active.Load()
@@ -210,19 +179,9 @@ func (d *system) Statistics() map[string]uint64 {
 	if socket, err := unix.GetsockoptTpacketStats(d.fd, unix.SOL_PACKET, unix.PACKET_STATISTICS); err == nil {
 		d.missed += uint64(socket.Drops)
 	}
-	kernel, present := d.kernelStatistics()
-	if present {
-		d.mendFence()
-	}
-	return map[string]uint64{
-		"rx_errors":        kernel.RxErrors + d.rxErrors.Load(),
-		"tx_errors":        kernel.TxErrors + d.txErrors.Load(),
-		"rx_missed_errors": kernel.RxMissedErrors + d.missed,
-		"rx_crc_err":       kernel.RxCrcErrors,
-		"rx_frame_err":     kernel.RxFrameErrors,
-		"rx_over_err":      kernel.RxOverErrors,
-		"collisions":       kernel.Collisions,
-	}
+	statistics := d.fenced.Statistics()
+	statistics["rx_missed_errors"] += d.missed
+	return statistics
 }
 
 func (d *system) Update(config datapath.PortConfig) (bool, error) {
@@ -237,8 +196,7 @@ func (d *system) Update(config datapath.PortConfig) (bool, error) {
 
 func (d *system) Close(keep bool) error {
 	unwatchLink(&d.netdev)
-	// The kernel takes tens of milliseconds over a packet socket.
-	go func() { _ = unix.Close(d.fd) }()
+	closePacketSocket(d.fd)
 	if keep {
 		return nil
 	}

@@ -2,55 +2,13 @@ package device
 
 import (
 	"encoding/binary"
-	"errors"
-	"fmt"
 	"unsafe"
 
 	"golang.org/x/sys/unix"
 
 	"github.com/dpdkswitchd/dpdkswitchd/internal/net/packet"
 	"github.com/dpdkswitchd/dpdkswitchd/pmd/fence"
-	"github.com/dpdkswitchd/dpdkswitchd/pmd/qos"
 )
-
-// raiseFence fails if the device's frames would reach the host's stack.
-func (d *system) raiseFence() (err error) {
-	d.unfenced, err = d.fence.Raise()
-	d.pushesTags.Store(err == nil && d.unfenced == nil)
-	if errors.Is(err, unix.ENOENT) || errors.Is(err, unix.EOPNOTSUPP) {
-		err = fmt.Errorf("%w; run \"modprobe -a sch_ingress cls_bpf\"", err)
-	}
-	if err != nil {
-		return needsPrivilege(fmt.Errorf("keep the host's stack off %s: %w", d.name, err))
-	}
-	return nil
-}
-
-// mendFence undoes a "tc qdisc del".
-func (d *system) mendFence() {
-	if !d.fence.Stands() {
-		if err := d.raiseFence(); err != nil {
-			d.unfenced = err
-		}
-		d.changed()
-	}
-}
-
-// ReleaseUnused gives the host back each device that an earlier forwarder of the run
-// directory had as a system port, and that is no port now.
-func ReleaseUnused(runDir string) error {
-	owner := fence.OwnerOf(runDir)
-	var err error
-	lowered := owner.LowerAll(func(ifIndex int) (used bool) {
-		links.Lock()
-		defer links.Unlock()
-		if used = links.byIndex[ifIndex] != nil; !used && (fence.Fence{Owner: owner, IfIndex: ifIndex}).Stands() {
-			err = errors.Join(err, qos.Kernel{IfIndex: ifIndex}.Clear())
-		}
-		return used
-	})
-	return errors.Join(err, lowered)
-}
 
 // markMessage is the control message that gives one frame a mark.
 type markMessage struct {

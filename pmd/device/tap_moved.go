@@ -33,10 +33,14 @@ func names(path string, inode uint64) bool {
 
 // findNamespace returns a name of the namespace, or "".
 func findNamespace(inode uint64) string {
+	return searchNamespaces(func(path string) bool { return names(path, inode) })
+}
+
+func searchNamespaces(wanted func(path string) bool) string {
 	for _, pattern := range namespaceNames {
 		paths, _ := filepath.Glob(pattern) // the patterns are well formed
 		for _, path := range paths {
-			if names(path, inode) {
+			if wanted(path) {
 				return path
 			}
 		}

@@ -101,7 +101,7 @@ func unlessDied(err error) error {
 // restorePorts opens every port in a new forwarder. One that fails is reported as gone.
 func (f *Forwarder) restorePorts() {
 	// EAL is slow, and other ports need not wait for it. A NIC's offloads depend on the guests.
-	stageOf := map[datapath.PortType]int{datapath.VhostUser: 1, datapath.VhostUserClient: 1, datapath.DPDK: 2}
+	stageOf := map[datapath.PortType]int{datapath.VhostUser: 1, datapath.VhostUserClient: 1, datapath.AFXDP: 1, datapath.DPDK: 2}
 	for stage := range 3 {
 		for _, p := range f.byID[:] {
 			if p == nil || stageOf[p.config.Type] != stage {
