@@ -28,9 +28,12 @@ type address [2]uint64
 
 func (a *address) byteAt(depth int) uint8 { return uint8(a[depth/8%2] >> (56 - depth%8*8)) }
 
-func maskOfLength(length uint8) address {
-	return address{^(^uint64(0) >> length), ^(^uint64(0) >> (max(length, 64) - 64))}
-}
+var masksOfLengths = func() (masks [256]address) {
+	for length := range masks {
+		masks[length] = address{^(^uint64(0) >> length), ^(^uint64(0) >> (max(length, 64) - 64))}
+	}
+	return masks
+}()
 
 func (f field) word() flow.Word { return flow.Word(f.offset / 8) }
 
@@ -65,5 +68,5 @@ func (f field) split(rest, m match) (value address, length uint8, _ match, ok bo
 	}
 	mask := f.read(masks[0], masks[1])
 	length = uint8(bits.OnesCount64(mask[0]) + bits.OnesCount64(mask[1]))
-	return f.read(values[0], values[1]), length, rest, mask == maskOfLength(length)
+	return f.read(values[0], values[1]), length, rest, mask == masksOfLengths[length]
 }

@@ -31,6 +31,7 @@ type groupHead struct {
 	hashed              uint8
 	rank                uint32 // no rule has a higher one
 	directory           ref
+	only                ref    // the bucket, if nothing is hashed
 	indexes             uint64 // a bit for each that a clause in it has had
 	masks               [maxHashed]flow.Term
 }
@@ -146,7 +147,7 @@ func (g *group) setBucket(hash uint32, records []*record) {
 		next.filter |= filterOf(r.hash)
 	}
 	g.heap.retireBucket(e.bucket)
-	*e = next
+	*e, g.only = next, next.bucket
 }
 
 // crowd counts the records that have a hash.
@@ -207,10 +208,13 @@ func (s *Searcher) probe(g *groupHead, secret uint64, packets []uint8, found *hi
 	shared := s.shared
 	if g.hashed == 0 {
 		found.count = copy(found.index[:], packets)
-		bucket := at[entry](shared, shared.entryOffset(g, uint32(secret))).bucket
 		for k := range found.refs[:found.count] {
-			found.refs[k] = bucket
+			found.refs[k] = g.only
 		}
+		return
+	}
+	if useKernel {
+		probeIndex(s, g, secret, packets, found)
 		return
 	}
 	hashes, offsets := s.hashes[:len(packets)], s.offsets[:len(packets)]
@@ -226,20 +230,15 @@ func (s *Searcher) probe(g *groupHead, secret uint64, packets []uint8, found *hi
 	for k, hash := range hashes {
 		offsets[k] = shared.entryOffset(g, uint32(hash))
 	}
-	const cachedBits = 13
-	large := g.indexBits > cachedBits
-	if large {
-		prefetch.Lines(unsafe.Pointer(shared), offsets)
-	}
+	prefetch.Lines(unsafe.Pointer(shared), offsets)
 	var count uint32
 	for k, i := range packets {
 		e := at[entry](shared, offsets[k])
 		found.index[count%packet.MaxBurst], found.refs[count%packet.MaxBurst] = i, e.bucket
 		count += e.filter >> (hashes[k] % 32) & 1
 	}
-	if found.count = int(count); large {
-		s.prefetch(found)
-	}
+	found.count = int(count)
+	s.prefetch(found)
 }
 
 func (s *Shared) entryOffset(g *groupHead, hash uint32) uintptr {

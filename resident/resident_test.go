@@ -210,8 +210,11 @@ func (r *rig) check(s *source, table Address, rules []Rule) {
 func TestSearchAgreesWithScan(t *testing.T) {
 	r := newRig(t)
 	var seen Layout
-	for seed := range uint64(24) {
+	hasKernel := useKernel
+	defer func() { useKernel = hasKernel }()
+	for seed := range uint64(36) {
 		t.Log("seed", seed)
+		useKernel = hasKernel && seed < 24
 		s := &source{Rand: rand.New(rand.NewPCG(seed, 0)), style: int(seed % 4)}
 		rules := make([]Rule, []int{0, 20, 600}[seed/4%3])
 		for i := range rules {
@@ -261,6 +264,23 @@ func (r *rig) checkRemovalFreesAll(rules []Rule) {
 	if want := linesFor(sizeOf[sketch]()) + linesFor(sizeOf[version]()) + 1; r.heap.live != int(want) || len(r.cells) > 0 {
 		r.Fatalf("an empty table holds %d lines and %d conjunctions, want %d and none", r.heap.live, len(r.cells), want)
 	}
+}
+
+// Only a large table has dense nodes.
+func TestSearchAgreesWithScanAmongManyRoutes(t *testing.T) {
+	r, s := newRig(t), &source{Rand: rand.New(rand.NewPCG(1, 0))}
+	rules := make([]Rule, 3000)
+	for i := range rules {
+		key, mask := flow.Key{IPv4Dst: flow.IPv4{byte(s.IntN(256) * s.IntN(2)), byte(s.Uint32()), byte(s.Uint32()), byte(s.Uint32())}}, flow.Key{EthType: flow.U16{0xff, 0xff}}
+		key.EthType.Set(packet.EthIPv4)
+		setPrefix(mask.IPv4Dst[:], 6+s.IntN(27))
+		rules[i] = Rule{Leaf: NewLeaf(uint16(s.IntN(40)), 0, Slot(i)), Tie: s.Uint32(), Match: termsOf(&key, &mask)}
+	}
+	r.build(rules)
+	for range 30 {
+		r.check(s, r.Address(), rules)
+	}
+	r.checkRemovalFreesAll(rules)
 }
 
 func TestRulesThatNoGroupTellsApartAreRefused(t *testing.T) {

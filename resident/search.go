@@ -52,7 +52,6 @@ type Searcher struct {
 	best         [packet.MaxBurst]Leaf
 	hashes       [packet.MaxBurst]uint64
 	offsets      [packet.MaxBurst]uintptr
-	childOffsets [packet.MaxBurst]uintptr
 	found, tails hits
 	searches     uint64
 
@@ -146,18 +145,42 @@ func (s *Searcher) search(v *version, groups []groupHead, f family, packets []ui
 		if !g.serves(f) {
 			continue
 		}
+		if leaf := s.shared.catchAll(g); leaf != 0 {
+			s.offer(leaf, packets)
+			continue
+		}
 		if asked {
 			if packets = s.improvable(packets, g.rank, &room); len(packets) == 0 {
 				return
 			}
 		}
 		asked = true
-		if s.probe(g, v.secret, packets, &s.found); g.kind == filters {
+		switch s.probe(g, v.secret, packets, &s.found); {
+		case g.kind == prefixes:
+			s.walk(g.field, &s.found, s.findTries(g, &s.found))
+		case useKernel:
+			scanBuckets(s, &s.found)
+		default:
 			s.scan(&s.found)
-		} else {
-			s.findTries(g, &s.found)
-			s.walk(g.field, &s.found)
 		}
+	}
+}
+
+// catchAll returns the leaf of a group's best rule if that matches every packet, or else zero.
+func (s *Shared) catchAll(g *groupHead) Leaf {
+	if g.hashed != 0 || g.kind != filters {
+		return 0
+	}
+	if r := at[record](s, g.only.offset()+sizeOf[bucket]()); r.terms == 0 {
+		return r.leaf
+	}
+	return 0
+}
+
+func (s *Searcher) offer(leaf Leaf, packets []uint8) {
+	for _, i := range packets {
+		best := &s.best[i%packet.MaxBurst]
+		*best = s.shared.better(*best, leaf)
 	}
 }
 

@@ -72,10 +72,10 @@ func makeHuge[T any](elements []T) {
 	advise(elements, unix.MADV_POPULATE_WRITE) // for kernels before 6.1
 }
 
-// ref is the number of a block's first line. Zero is none.
+// ref is the number of a block's first line. Zero is none. Its top bits may tell what lies there.
 type ref uint32
 
-func (r ref) offset() uintptr { return uintptr(r) * lineBytes }
+func (r ref) offset() uintptr { return uintptr(r * lineBytes) }
 
 // at views what lies at an offset. The caller vouches for it.
 func at[T any](s *Shared, offset uintptr) *T { return (*T)(unsafe.Add(unsafe.Pointer(s), offset)) }

@@ -4,25 +4,31 @@ import (
 	"math/bits"
 	"unsafe"
 
-	"github.com/dpdkswitchd/dpdkswitchd/internal/dataplane/prefetch"
 	"github.com/dpdkswitchd/dpdkswitchd/internal/net/packet"
 )
 
 // node decides on one byte of an address. Neighbouring values with the same outcome
-// are a run. Behind the node lie, for each run, the best prefix that ends in this
-// byte, and then each run's child, if any has one. Last come the prefixes themselves,
-// which only control reads.
+// are a run. Behind the node lies each run's outcome, and then the prefixes that end
+// in this byte, which only control reads.
 //
 // A search keeps the best leaf of all levels, so priorities need not follow lengths,
 // and an edit changes only the nodes on the way to its prefix.
 type node struct {
-	starts   [4]uint64 // a bit for each value that begins a run
-	before   [4]uint8  // counts the runs that begin in earlier words
-	parent   uint32    // all ones if there are children, else zero
+	starts [4]uint64 // a bit for each value but zero that begins a run
+	// A bit for each four values, unless their outcomes are empty. Most searches in a sparse node end here.
+	taken    uint64
+	before   [4]uint8 // counts the bits in earlier words of starts
 	runs     uint16
 	prefixes uint16
-	_        uint32
 }
+
+// outcome is the best prefix that ends in a node's byte, and the child. Its leaf is in halves, so that it has no padding.
+type outcome struct {
+	low, high uint32
+	child     ref
+}
+
+func (o *outcome) leaf() Leaf { return Leaf(o.low) | Leaf(o.high)<<32 }
 
 // tail is a child that lists its few prefixes, in place of a chain of nodes.
 type tail struct {
@@ -33,94 +39,133 @@ type tail struct {
 
 const (
 	maxTail = 2
-	// isTail marks the ref of a tail.
-	isTail ref = 1 << 31
+	// A node with children and more runs gets one for each value, so that a search need not read the node itself.
+	maxSparseRuns = 96
 
-	nodeBytes = unsafe.Sizeof(node{})
+	// The ref of a child tells what it is.
+	isTail   ref = 1 << 31
+	isSparse ref = 1 << 30
+
+	nodeBytes, outcomeBytes = unsafe.Sizeof(node{}), unsafe.Sizeof(outcome{})
 )
-
-func (n *node) childrenOffset() uintptr { return nodeBytes + uintptr(n.runs)*8 }
 
 // runOf returns the run that has a value.
 func (n *node) runOf(value uint8) uintptr {
-	return uintptr(n.before[value/64]) + uintptr(bits.OnesCount64(n.starts[value/64]<<(^value%64))) - 1
+	return uintptr(n.before[value/64]) + uintptr(bits.OnesCount64(n.starts[value/64]<<(^value%64)))
 }
 
 // findTries replaces each packet's bucket with the trie that it has for the packet, if any.
-func (s *Searcher) findTries(g *groupHead, found *hits) {
+// It returns the union of their refs.
+func (s *Searcher) findTries(g *groupHead, found *hits) (kinds ref) {
 	if g.hashed == 0 {
 		root := ref(at[record](s.shared, found.refs[0].offset()+sizeOf[bucket]()).leaf)
 		for k := range found.refs[:found.count] {
 			found.refs[k] = root
 		}
-		return
+		return root
 	}
 	count := 0
 	for k, i := range found.indexes() {
 		for r := range s.shared.records(found.refs[k%packet.MaxBurst]) {
 			if s.matches(r, i) {
 				found.index[count%packet.MaxBurst], found.refs[count%packet.MaxBurst] = i, ref(r.leaf)
-				count++
+				count, kinds = count+1, kinds|ref(r.leaf)
 				break
 			}
 		}
 	}
 	found.count = count
 	s.prefetch(found)
+	return kinds
 }
 
 // walk takes packets down their tries, all of them a step at a time, so that their loads overlap.
-func (s *Searcher) walk(f field, active *hits) {
-	shared, tails := s.shared, &s.tails
-	tails.count = 0
+func (s *Searcher) walk(f field, active *hits, kinds ref) {
+	s.tails.count = 0
 	for place := uintptr(f.offset); active.count > 0; place++ {
-		s.locateRuns(&s.columns[place/8%maxWords], place%8*8, active)
-		prefetch.Lines(unsafe.Pointer(shared), s.offsets[:active.count])
-		s.descend(active, tails)
-		s.prefetch(active)
+		values := (*byteColumn)(unsafe.Add(unsafe.Pointer(&s.columns[place/8%maxWords]), place%8))
+		switch {
+		case !useKernel:
+			s.locate(values, active)
+			kinds = s.descend(active)
+		case kinds&isSparse == 0:
+			locateDense(s.shared, values, active)
+			kinds = descend(s, active)
+		default:
+			locateSparse(s.shared, values, active)
+			kinds = descend(s, active)
+		}
+		if kinds&isTail != 0 {
+			s.setTailsAside(active)
+		}
 	}
-	if tails.count > 0 {
-		s.finishTails(f, tails)
+	if s.tails.count > 0 {
+		s.finishTails(f, &s.tails)
 	}
 }
 
-// locateRuns finds each packet's leaf and child in its node. A node without children gives the offset of a zero.
-func (s *Searcher) locateRuns(column *[packet.MaxBurst]uint64, shift uintptr, active *hits) {
-	shared := s.shared
+// byteColumn has one byte of the key for each packet, at eight times its index.
+type byteColumn [8*packet.MaxBurst - 7]uint8
+
+// locate replaces each packet's node with the offset of its outcome, or leaves the packet out if that must be empty.
+func (s *Searcher) locate(values *byteColumn, active *hits) {
+	count := 0
 	for k, i := range active.indexes() {
-		offset := active.refs[k%packet.MaxBurst].offset()
-		n := at[node](shared, offset)
-		run := n.runOf(uint8(column[i%packet.MaxBurst] >> (shift % 64)))
-		s.offsets[k%packet.MaxBurst] = offset + nodeBytes + run*8
-		s.childOffsets[k%packet.MaxBurst] = (offset + n.childrenOffset() + run*4) & uintptr(int32(n.parent))
+		offset, value := active.refs[k].offset(), values[8*int(i)]
+		n := at[node](s.shared, offset)
+		active.index[count], active.refs[count] = i, ref(offset+nodeBytes+n.runOf(value)*outcomeBytes)
+		count += int(n.taken >> (value / 4) & 1)
 	}
+	active.count = count
 }
 
-// descend takes what locateRuns found.
-func (s *Searcher) descend(active, tails *hits) {
-	shared, nodes, ended := s.shared, uint32(0), uint32(tails.count)
+// descend takes the outcomes that locate found, and keeps the packets that have children. It returns the union of their refs.
+func (s *Searcher) descend(active *hits) (kinds ref) {
+	count := 0
 	for k, i := range active.indexes() {
-		best := &s.best[i%packet.MaxBurst]
-		*best = shared.better(*best, *at[Leaf](shared, s.offsets[k%packet.MaxBurst]))
-		child := *at[ref](shared, s.childOffsets[k%packet.MaxBurst])
+		o := at[outcome](s.shared, uintptr(active.refs[k]))
+		s.best[i] = s.shared.better(s.best[i], o.leaf())
+		active.index[count], active.refs[count] = i, o.child
+		count, kinds = count+int(min(o.child, 1)), kinds|o.child
+	}
+	active.count = count
+	return kinds
+}
+
+func (s *Searcher) setTailsAside(active *hits) {
+	tails := &s.tails
+	nodes, ended := uint(0), uint(tails.count)
+	for k, i := range active.indexes() {
+		child := active.refs[k%packet.MaxBurst]
 		active.index[nodes%packet.MaxBurst], active.refs[nodes%packet.MaxBurst] = i, child
-		tails.index[ended%packet.MaxBurst], tails.refs[ended%packet.MaxBurst] = i, child&^isTail
-		nodes, ended = nodes+uint32(-child&^child)>>31, ended+uint32(child)>>31
+		tails.index[ended%packet.MaxBurst], tails.refs[ended%packet.MaxBurst] = i, child
+		nodes, ended = nodes+uint(^child>>31), ended+uint(child>>31)
 	}
 	active.count, tails.count = int(nodes), int(ended)
 }
 
+// finishTails compares packets with the prefixes of their tails, which descend has prefetched.
 func (s *Searcher) finishTails(f field, tails *hits) {
-	s.prefetch(tails)
 	first, second := &s.columns[f.word()%maxWords], &s.columns[(f.word()+1)%maxWords]
+	var offers [packet.MaxBurst][maxTail]Leaf
+	var offered [packet.MaxBurst]uint8
+	var count uint
 	for k, i := range tails.indexes() {
-		t, best := at[tail](s.shared, tails.refs[k%packet.MaxBurst].offset()), &s.best[i%packet.MaxBurst]
+		t := at[tail](s.shared, tails.refs[k%packet.MaxBurst].offset())
 		a := f.read(first[i%packet.MaxBurst], second[i%packet.MaxBurst])
-		for j, leaf := range &t.leaves {
-			if mask := maskOfLength(t.lengths[j]); (a[0]^t.addresses[j][0])&mask[0]|(a[1]^t.addresses[j][1])&mask[1] != 0 {
-				leaf = 0
-			}
-			*best = s.shared.better(*best, leaf)
-		}
+		one, other := t.leafFor(0, a), t.leafFor(1, a)
+		offers[count%packet.MaxBurst], offered[count%packet.MaxBurst] = [...]Leaf{one, other}, i
+		count += uint((one | other | -(one | other)) >> 63)
 	}
+	for k, i := range offered[:count] {
+		best := &s.best[i%packet.MaxBurst]
+		*best = s.shared.better(s.shared.better(*best, offers[k][0]), offers[k][1])
+	}
+}
+
+// leafFor returns the leaf of one of the prefixes if that has an address, or else zero.
+func (t *tail) leafFor(j int, a address) Leaf {
+	mask := &masksOfLengths[t.lengths[j]]
+	differences := (a[0]^t.addresses[j][0])&mask[0] | (a[1]^t.addresses[j][1])&mask[1]
+	return t.leaves[j] &^ Leaf(int64(differences|-differences)>>63)
 }

@@ -1,6 +1,7 @@
 package resident
 
 import (
+	"math/bits"
 	"slices"
 
 	"github.com/dpdkswitchd/dpdkswitchd/internal/sys/grow"
@@ -126,9 +127,7 @@ type contents struct {
 	spans    []span
 }
 
-func (n *node) prefixesOffset() uintptr {
-	return n.childrenOffset() + uintptr(uint32(n.runs+1)/2*8&n.parent)
-}
+func (n *node) prefixesOffset() uintptr { return nodeBytes + (uintptr(n.runs)*outcomeBytes+7)&^7 }
 
 func (n *node) bytes() uintptr {
 	return n.prefixesOffset() + uintptr(n.prefixes)*(sizeOf[Leaf]()+sizeOf[span]())
@@ -225,6 +224,8 @@ func (h *heap) editNode(r ref, depth int, edits, spare []edit) ref {
 	return h.writeNode(c)
 }
 
+func hasChild(o outcome) bool { return o.child != 0 }
+
 // takeApart retires a node, if there is one, and returns what it held.
 func (h *heap) takeApart(r ref, depth int) *contents {
 	if h.levels[depth] == nil {
@@ -238,13 +239,12 @@ func (h *heap) takeApart(r ref, depth int) *contents {
 	leaves, spans := h.ownPrefixes(r)
 	c.leaves, c.spans = append(c.leaves, leaves...), append(c.spans, spans...)
 	n := at[node](h.Shared, r.offset())
-	if n.parent != 0 {
-		children := sliceAt[ref](h.Shared, r.offset()+n.childrenOffset(), int(n.runs))
+	if outcomes := sliceAt[outcome](h.Shared, r.offset()+nodeBytes, int(n.runs)); slices.ContainsFunc(outcomes, hasChild) {
 		for value := range c.children {
-			c.children[value] = children[n.runOf(uint8(value))]
+			c.children[value] = outcomes[n.runOf(uint8(value))].child
 		}
 	}
-	h.retire(r, n.bytes())
+	h.retire(r&^isSparse, n.bytes())
 	return c
 }
 
@@ -256,31 +256,39 @@ func (h *heap) writeNode(c *contents) ref {
 			best[value] = h.better(best[value], c.leaves[i])
 		}
 	}
-	// The runs move to the front of best and children.
-	n, anyChild := node{starts: [4]uint64{1}, runs: 1, prefixes: uint16(len(c.leaves))}, c.children[0]
-	for value, last := 1, uint8(0); value < len(best); value++ {
-		if value%64 == 0 {
-			n.before[value/64] = uint8(n.runs)
+	var room [256]outcome
+	n, outcomes, kind := node{prefixes: uint16(len(c.leaves))}, room[:0], isSparse
+	for value, last := 0, -1; value < len(best); value++ {
+		if best[value] != 0 || c.children[value] != 0 {
+			n.taken |= 1 << (value / 4)
 		}
-		if leaf, child := best[value], c.children[value]; leaf != best[last] || child != c.children[last] {
+		if last < 0 || best[value] != best[last] || c.children[value] != c.children[last] {
 			n.starts[value/64] |= 1 << (value % 64)
-			n.runs, last, anyChild = n.runs+1, last+1, anyChild|child
-			best[last], c.children[last] = leaf, child
+			outcomes, last = append(outcomes, c.outcome(&best, value)), value
 		}
 	}
-	if anyChild != 0 {
-		n.parent = ^uint32(0)
-	} else if n.prefixes == 0 {
+	if n.taken == 0 {
 		return 0
+	}
+	if len(outcomes) > maxSparseRuns && slices.ContainsFunc(outcomes, hasChild) {
+		for value := range room {
+			room[value], n.starts[value/64] = c.outcome(&best, value), ^uint64(0)
+		}
+		outcomes, kind = room[:], 0
+	}
+	n.starts[0], n.runs = n.starts[0]&^1, uint16(len(outcomes))
+	for word, starts := range n.starts[:len(n.starts)-1] {
+		n.before[word+1] = n.before[word] + uint8(bits.OnesCount64(starts))
 	}
 	r := h.alloc(n.bytes())
 	*at[node](h.Shared, r.offset()) = n
-	copy(sliceAt[Leaf](h.Shared, r.offset()+nodeBytes, int(n.runs)), best[:])
-	if anyChild != 0 {
-		copy(sliceAt[ref](h.Shared, r.offset()+n.childrenOffset(), int(n.runs)), c.children[:])
-	}
+	copy(sliceAt[outcome](h.Shared, r.offset()+nodeBytes, len(outcomes)), outcomes)
 	leaves, spans := h.ownPrefixes(r)
 	copy(leaves, c.leaves)
 	copy(spans, c.spans)
-	return r
+	return r | kind
+}
+
+func (c *contents) outcome(best *[256]Leaf, value int) outcome {
+	return outcome{uint32(best[value]), uint32(best[value] >> 32), c.children[value]}
 }

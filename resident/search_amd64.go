@@ -1,0 +1,39 @@
+package resident
+
+import (
+	"unsafe"
+
+	"golang.org/x/sys/cpu"
+
+	"github.com/dpdkswitchd/dpdkswitchd/internal/net/flow"
+)
+
+// Each kernel does what the method of a like name does, and prefetches what comes next as it goes.
+var useKernel = cpu.X86.HasAVX2 && cpu.X86.HasBMI2
+
+// Offsets for the kernels.
+//
+//nolint:unused // the assembly reads them through go_asm.h
+const (
+	termBytes = unsafe.Sizeof(flow.Term{})
+	termWord  = unsafe.Offsetof(flow.Term{}.Word)
+	termMask  = unsafe.Offsetof(flow.Term{}.Mask)
+	termValue = unsafe.Offsetof(flow.Term{}.Value)
+)
+
+//go:noescape
+func locateSparse(shared *Shared, values *byteColumn, active *hits)
+
+// locateDense is for nodes that all have a run for each value.
+//
+//go:noescape
+func locateDense(shared *Shared, values *byteColumn, active *hits)
+
+//go:noescape
+func descend(s *Searcher, active *hits) (kinds ref)
+
+//go:noescape
+func probeIndex(s *Searcher, group *groupHead, secret uint64, packets []uint8, found *hits)
+
+//go:noescape
+func scanBuckets(s *Searcher, found *hits)

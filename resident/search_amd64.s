@@ -1,0 +1,320 @@
+#include "go_asm.h"
+#include "textflag.h"
+
+// In each kernel R8 is Shared, DI a hits, CX counts those that were read and R10 those that are kept.
+
+#define LINE_SHIFT   $6
+#define COLUMN_SHIFT $9
+
+// BETTER leaves in DX the better of that leaf and the one in BX, or else goes to tie. R11 is 1<<rankShift-1.
+#define BETTER(tie) \
+	MOVQ    DX, R12  \
+	XORQ    BX, R12  \
+	DECQ    R12      \
+	CMPQ    R12, R11 \
+	JCS     tie      \
+	CMPQ    DX, BX   \
+	CMOVQCS BX, DX
+
+// BREAK_TIE is Shared.breakTie.
+#define BREAK_TIE \
+	MOVQ    $Shared_ties, R14    \
+	ADDQ    R8, R14              \
+	MOVL    DX, R12              \
+	ANDL    $const_SlotMask, R12 \
+	MOVL    (R14)(R12*4), R15    \
+	MOVL    BX, R12              \
+	ANDL    $const_SlotMask, R12 \
+	CMPL    (R14)(R12*4), R15    \
+	CMOVQCS BX, DX
+
+// func locateSparse(shared *Shared, values *byteColumn, active *hits)
+TEXT ·locateSparse(SB), NOSPLIT, $0-24
+	MOVQ shared+0(FP), R8
+	MOVQ values+8(FP), SI
+	MOVQ active+16(FP), DI
+	MOVQ hits_count(DI), R9
+	XORL CX, CX
+	XORL R10, R10
+	XORL R15, R15
+
+	PCALIGN $32
+packet:
+	MOVBLZX    hits_index(DI)(CX*1), AX
+	MOVL       hits_refs(DI)(CX*4), BX
+	SHLL       LINE_SHIFT, BX
+	MOVBLZX    (SI)(AX*8), DX
+	LEAQ       (R8)(BX*1), R11
+	MOVL       DX, R12
+	SHRL       $6, R12
+	MOVL       DX, R13
+	NOTL       R13
+	SHLXQ      R13, node_starts(R11)(R12*8), R13
+	POPCNTQ    R13, R13
+	MOVBLZX    node_before(R11)(R12*1), R12
+	ADDL       R12, R13
+	LEAL       (R13)(R13*2), R13
+	LEAL       node__size(BX)(R13*4), BX
+	SHRL       $2, DX
+	SHRXQ      DX, node_taken(R11), DX
+	ANDL       $1, DX
+	CMOVLEQ    R15, BX
+	PREFETCHT0 (R8)(BX*1)
+	PREFETCHT0 (outcome__size-1)(R8)(BX*1)
+	MOVB       AX, hits_index(DI)(R10*1)
+	MOVL       BX, hits_refs(DI)(R10*4)
+	ADDL       DX, R10
+	INCL       CX
+	CMPL       CX, R9
+	JNE        packet
+	MOVQ       R10, hits_count(DI)
+	RET
+
+// func locateDense(shared *Shared, values *byteColumn, active *hits)
+TEXT ·locateDense(SB), NOSPLIT, $0-24
+	MOVQ shared+0(FP), R8
+	MOVQ values+8(FP), SI
+	MOVQ active+16(FP), DI
+	MOVQ hits_count(DI), R9
+	XORL CX, CX
+
+	PCALIGN $32
+packet:
+	MOVBLZX    hits_index(DI)(CX*1), AX
+	MOVL       hits_refs(DI)(CX*4), BX
+	SHLL       LINE_SHIFT, BX
+	MOVBLZX    (SI)(AX*8), DX
+	LEAL       (DX)(DX*2), DX
+	LEAL       node__size(BX)(DX*4), BX
+	PREFETCHT0 (R8)(BX*1)
+	MOVL       BX, hits_refs(DI)(CX*4)
+	INCL       CX
+	CMPL       CX, R9
+	JNE        packet
+	RET
+
+// func descend(s *Searcher, active *hits) (kinds ref)
+TEXT ·descend(SB), NOSPLIT, $0-20
+	MOVQ s+0(FP), SI
+	MOVQ active+8(FP), DI
+	MOVQ Searcher_shared(SI), R8
+	MOVQ hits_count(DI), R9
+	MOVQ $(1<<const_rankShift-1), R11
+	XORL CX, CX
+	XORL R10, R10
+	XORL R13, R13
+	JMP  check
+
+	PCALIGN $32
+packet:
+	MOVBLZX hits_index(DI)(CX*1), AX
+	MOVL    hits_refs(DI)(CX*4), DX
+	MOVQ    outcome_low(R8)(DX*1), BX
+	MOVL    outcome_child(R8)(DX*1), R14
+	MOVB    AX, hits_index(DI)(R10*1)
+	MOVL    R14, hits_refs(DI)(R10*4)
+	ORL     R14, R13
+	CMPL    R14, $1
+	SBBL    $-1, R10
+	SHLL    LINE_SHIFT, R14
+	PREFETCHT0 (R8)(R14*1)
+	MOVQ    Searcher_best(SI)(AX*8), DX
+	BETTER(tie)
+
+store:
+	MOVQ DX, Searcher_best(SI)(AX*8)
+	INCL CX
+
+check:
+	CMPL CX, R9
+	JNE  packet
+	MOVQ R10, hits_count(DI)
+	MOVL R13, kinds+16(FP)
+	RET
+
+tie:
+	BREAK_TIE
+	JMP store
+
+// HASH_TERM mixes into DX the word of the packet in AX, from a column under a mask. R9 is the factor.
+#define HASH_TERM(column, mask) \
+	MOVQ  (column)(AX*8), BX \
+	ANDQ  mask, BX           \
+	XORQ  BX, DX             \
+	MULXQ R9, DX, BX         \
+	XORQ  BX, DX
+
+// COLUMN turns the number of a word into the address of its column, in the Searcher at SI.
+#define COLUMN(word) \
+	SHLL COLUMN_SHIFT, word \
+	LEAQ Searcher_columns(SI)(word*1), word
+
+// func probeIndex(s *Searcher, group *groupHead, secret uint64, packets []uint8, found *hits)
+TEXT ·probeIndex(SB), NOSPLIT, $0-56
+	MOVQ    s+0(FP), SI
+	MOVQ    group+8(FP), R13
+	MOVQ    packets_base+24(FP), DI
+	MOVQ    Searcher_shared(SI), R8
+	MOVQ    $0x9e3779b97f4a7c15, R9
+	MOVQ    packets_len+32(FP), R10
+	TESTL   R10, R10
+	JEQ     filter
+	LEAQ    groupHead_masks(R13), R14
+	MOVBLZX groupHead_hashed(R13), R15
+
+	// Each term but the last takes a pass of its own. Before the first, the hashes are the secret.
+	VPBROADCASTQ secret+16(FP), Y0
+	XORL         CX, CX
+
+begin:
+	VMOVDQU Y0, Searcher_hashes(SI)(CX*8)
+	ADDL    $4, CX
+	CMPL    CX, R10
+	JLT     begin
+	VZEROUPPER
+
+term:
+	MOVBLZX const_termWord(R14), R11
+	COLUMN(R11)
+	MOVQ    const_termMask(R14), R12
+	XORL    CX, CX
+	DECL    R15
+	JEQ     last
+
+mix:
+	MOVBLZX (DI)(CX*1), AX
+	MOVQ    Searcher_hashes(SI)(CX*8), DX
+	HASH_TERM(R11, R12)
+	MOVQ    DX, Searcher_hashes(SI)(CX*8)
+	INCL    CX
+	CMPL    CX, R10
+	JNE     mix
+	ADDQ    $const_termBytes, R14
+	JMP     term
+
+last:
+	MOVL    groupHead_directory(R13), R14
+	SHLL    LINE_SHIFT, R14
+	ADDQ    R8, R14
+	MOVBLZX groupHead_pageBits(R13), R15
+	MOVBLZX groupHead_indexBits(R13), R13
+
+	// This leaves in each hash its bit of a filter, and above that the offset of its entry.
+	PCALIGN $32
+locate:
+	MOVBLZX    (DI)(CX*1), AX
+	MOVQ       Searcher_hashes(SI)(CX*8), DX
+	HASH_TERM(R11, R12)
+	MOVL       DX, Searcher_hashes(SI)(CX*8)
+	SHRL       $const_filterBits, DX
+	BZHIL      R13, DX, DX
+	SHRXL      R15, DX, BX
+	BZHIL      R15, DX, DX
+	MOVL       (R14)(BX*4), BX
+	SHLL       LINE_SHIFT, BX
+	LEAL       (BX)(DX*8), BX
+	PREFETCHT0 (R8)(BX*1)
+	MOVL       BX, (Searcher_hashes+4)(SI)(CX*8)
+	INCL       CX
+	CMPL       CX, R10
+	JNE        locate
+
+filter:
+	MOVL R10, R9
+	MOVQ DI, R11
+	MOVQ found+48(FP), DI
+	XORL CX, CX
+	XORL R10, R10
+	XORL R15, R15
+	JMP  check
+
+	PCALIGN $32
+packet:
+	MOVBLZX    (R11)(CX*1), AX
+	MOVL       Searcher_hashes(SI)(CX*8), DX
+	MOVL       (Searcher_hashes+4)(SI)(CX*8), BX
+	SHRXL      DX, entry_filter(R8)(BX*1), DX
+	MOVL       entry_bucket(R8)(BX*1), BX
+	MOVB       AX, hits_index(DI)(R10*1)
+	MOVL       BX, hits_refs(DI)(R10*4)
+	SHLL       LINE_SHIFT, BX
+	ANDL       $1, DX
+	CMOVLEQ    R15, BX
+	PREFETCHT0 (R8)(BX*1)
+	ADDL       DX, R10
+	INCL       CX
+
+check:
+	CMPL CX, R9
+	JNE  packet
+	MOVQ R10, hits_count(DI)
+	RET
+
+// func scanBuckets(s *Searcher, found *hits)
+TEXT ·scanBuckets(SB), NOSPLIT, $0-16
+	MOVQ s+0(FP), SI
+	MOVQ found+8(FP), DI
+	MOVQ Searcher_shared(SI), R8
+	MOVQ $(1<<const_rankShift-1), R11
+	MOVQ hits_count(DI), CX
+	JMP  next
+
+	// R9 is the record, R10 the end of the bucket, and AX the Searcher moved by the packet's place in a column.
+	PCALIGN $32
+packet:
+	MOVBLZX hits_index(DI)(CX*1), AX
+	LEAQ    (SI)(AX*8), AX
+	MOVL    hits_refs(DI)(CX*4), R9
+	SHLL    LINE_SHIFT, R9
+	ADDQ    R8, R9
+	MOVQ    bucket_bytes(R9), R10
+	ADDQ    R9, R10
+	ADDQ    $bucket__size, R9
+	MOVQ    Searcher_best(AX), DX
+
+record:
+	MOVWLZX record_terms(R9), R13
+	LEAQ    record__size(R9), R14
+	XORL    R15, R15
+	TESTL   R13, R13
+	JEQ     match
+
+term:
+	MOVBLZX const_termWord(R14), R12
+	SHLL    COLUMN_SHIFT, R12
+	MOVQ    Searcher_columns(AX)(R12*1), R12
+	ANDQ    const_termMask(R14), R12
+	XORQ    const_termValue(R14), R12
+	ADDQ    $const_termBytes, R14
+	ORQ     R12, R15
+	DECL    R13
+	JNE     term
+	TESTQ   R15, R15
+	JNE     other
+
+match:
+	MOVQ record_leaf(R9), BX
+	BETTER(tie)
+
+store:
+	MOVQ DX, Searcher_best(AX)
+
+next:
+	DECQ CX
+	JGE  packet
+	RET
+
+other:
+	// A rule of a filter has no clauses, so the next record follows its terms. Those below the best need no look.
+	MOVQ R14, R9
+	CMPQ R9, R10
+	JCC  next
+	MOVQ record_leaf(R9), BX
+	ORQ  R11, BX
+	CMPQ BX, DX
+	JCC  record
+	JMP  next
+
+tie:
+	BREAK_TIE
+	JMP store
