@@ -60,7 +60,7 @@ func (c *Cache) adapt(memory *Memory, misses int, now int64) bool {
 	case c.wanted != 0:
 	case c.entries == nil:
 		c.wanted = leastEntries
-	case c.filled <= c.capacity*3/8:
+	case c.filled <= c.mostFilled():
 		return true
 	case now-c.started > quickFill:
 		c.wanted = max(c.capacity/2, leastEntries)
@@ -72,6 +72,15 @@ func (c *Cache) adapt(memory *Memory, misses int, now int64) bool {
 		return c.overflow(memory)
 	}
 	return c.restart(memory, now)
+}
+
+// mostFilled keeps a small cache so sparse that hardly an entry lies beyond its first line, where it costs a wrong guess of a branch.
+func (c *Cache) mostFilled() int {
+	const small = 1 << 15
+	if c.capacity <= small {
+		return c.capacity / 8
+	}
+	return c.capacity * 3 / 8
 }
 
 func (c *Cache) wordsFor(capacity int) int {
