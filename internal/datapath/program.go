@@ -50,6 +50,11 @@ func (e Exit) Port() (PortID, bool) { return PortID(e), e < MaxPorts }
 // ProgramOf views compiled code.
 func ProgramOf(code []uint64) *Program { return (*Program)(unsafe.Pointer(&code[0])) }
 
+// ProgramAt is Shared.Program without its check, for a reference that control has vouched for. Code is Shared.Programs.
+func ProgramAt(code unsafe.Pointer, ref ProgramRef) *Program {
+	return (*Program)(unsafe.Add(code, uintptr(ref)*8))
+}
+
 // Ops returns the program's first op.
 func (p *Program) Ops() *Op { return (*Op)(unsafe.Add(unsafe.Pointer(p), unsafe.Sizeof(*p))) }
 

@@ -10,18 +10,17 @@ import (
 )
 
 // Rewrite is any change to a frame's Ethernet addresses and TTL: all that a router
-// does to it. The header of a program, the interpreter and the kernel's short cut
-// all get its meaning from RewriteFrames.
+// does to it. The interpreter and the kernel's short cut get its meaning from
+// RewriteFrames, and a test holds the assembly of Exits.Sort to that.
 type Rewrite struct {
-	// The first 12 bytes of the frame become (bytes & keep) | store.
-	keepLow, storeLow   uint64
-	keepHigh, storeHigh uint32
+	// The first 16 bytes of the frame become (bytes & keep) | store. The last four are kept.
+	keep, store [2]uint64
 	// The TTL becomes (TTL & keep) + add.
 	ttlKeep, ttlAdd uint8
 	_               [6]byte
 }
 
-var noRewrite = Rewrite{keepLow: ^uint64(0), keepHigh: ^uint32(0), ttlKeep: 0xff}
+var noRewrite = Rewrite{keep: [2]uint64{^uint64(0), ^uint64(0)}, ttlKeep: 0xff}
 
 // Parts of the words of a key.
 const (
@@ -35,10 +34,11 @@ func (r *Rewrite) absorb(set Set) Set {
 	value := set.Value & set.Mask
 	switch set.Word {
 	case flow.WordEthDst:
-		r.keepLow, r.storeLow = r.keepLow&^set.Mask, r.storeLow&^set.Mask|value
+		r.keep[0], r.store[0] = r.keep[0]&^set.Mask, r.store[0]&^set.Mask|value
 		set.Mask = 0
 	case flow.WordEthType:
-		r.keepHigh, r.storeHigh = r.keepHigh&^uint32(set.Mask), r.storeHigh&^uint32(set.Mask)|uint32(value)
+		mask := set.Mask & addressBits
+		r.keep[1], r.store[1] = r.keep[1]&^mask, r.store[1]&^mask|value&mask
 		set.Mask &^= addressBits
 	case flow.WordIP:
 		// Some bits of a TTL that was lowered cannot be told this way.
@@ -67,7 +67,7 @@ func RewriteFrames(frames []*packet.Buffer, first *Rewrite, words []ProgramRef) 
 	for i, b := range frames {
 		r, frame := (*Rewrite)(unsafe.Add(unsafe.Pointer(first), uintptr(words[i])*8)), b.Data()
 		low, high := (*uint64)(frame), (*uint32)(unsafe.Add(frame, 8))
-		*low, *high = *low&r.keepLow|r.storeLow, *high&r.keepHigh|r.storeHigh
+		*low, *high = *low&r.keep[0]|r.store[0], *high&uint32(r.keep[1])|uint32(r.store[1])
 		if l3 := b.Layers.L3; (r.ttlAdd != 0 || r.ttlKeep == 0) && l3 != 0 {
 			header := unsafe.Add(frame, l3)
 			if ethType := binary.LittleEndian.Uint16((*[2]byte)(unsafe.Add(header, -2))[:]); ethType == loadedIPv4 {

@@ -14,11 +14,11 @@ func (p *Pipeline) consumeCopies(op *datapath.Op, group []*flow.Packet, state pr
 		to := operandsOf[datapath.Output](op, &state)
 		q := p.queueWithRoom(to.of(group[0]).Port)
 		for i, b := range buffers {
-			if q.count == packet.MaxBurst || !to.alike() {
+			if q.Len() == packet.MaxBurst || !to.alike() {
 				q = p.queueWithRoom(to.of(group[i]).Port)
 			}
 			if b != nil {
-				q.add(b)
+				q.Add(b)
 			}
 		}
 		return true

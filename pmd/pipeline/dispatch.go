@@ -45,7 +45,7 @@ func (p *Pipeline) interpret(group []*flow.Packet, programs []datapath.ProgramRe
 	var edits datapath.Edits
 	code, shapes := unsafe.Pointer(&p.memory.Programs), shapeRoom[:len(group)]
 	for i, pkt := range group {
-		program := programAt(code, programs[i])
+		program := datapath.ProgramAt(code, programs[i])
 		pkt.Program, shapes[i], edits = uint32(programs[i]), program.Shape, edits|program.Edits
 	}
 	if edits != 0 {
@@ -57,7 +57,7 @@ func (p *Pipeline) interpret(group []*flow.Packet, programs []datapath.ProgramRe
 	}
 	for len(group) > 0 {
 		same, leader := leadingRun(shapes), datapath.ProgramRef(group[0].Program)
-		p.run(programAt(code, leader).Ops(), group[:same], progress{parsed: true, leader: leader})
+		p.run(datapath.ProgramAt(code, leader).Ops(), group[:same], progress{parsed: true, leader: leader})
 		group, shapes = group[same:], shapes[same:]
 	}
 }

@@ -144,18 +144,17 @@ func (p *Pipeline) consume(op *datapath.Op, group []*flow.Packet, state progress
 func (p *Pipeline) output(to operands[datapath.Output], group []*flow.Packet) {
 	if !to.alike() {
 		for _, pkt := range group {
-			p.queueWithRoom(to.of(pkt).Port).add(pkt.Buf)
+			p.queueWithRoom(to.of(pkt).Port).Add(pkt.Buf)
 		}
 		return
 	}
 	for len(group) > 0 {
 		q := p.queueWithRoom(to.first.Port)
-		room := q.frames[q.count:]
-		room = room[:min(len(room), len(group))]
+		room := q.Extend(min(packet.MaxBurst-q.Len(), len(group)))
 		for i := range room {
 			packet.Store(&room[i], group[i].Buf)
 		}
-		q.count, group = q.count+len(room), group[len(room):]
+		group = group[len(room):]
 	}
 }
 

@@ -94,7 +94,7 @@ func (p *Pipeline) finish(pkt *flow.Packet) bool {
 func (p *Pipeline) outputTruncated(to *datapath.Output, group []*flow.Packet) {
 	send := func(b *packet.Buffer) {
 		b.SetLen(min(b.Len(), max(int(to.MaxLen), packet.EthernetLen)))
-		p.queueWithRoom(to.Port).add(b)
+		p.queueWithRoom(to.Port).Add(b)
 	}
 	for _, pkt := range group {
 		switch {

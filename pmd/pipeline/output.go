@@ -1,90 +1,67 @@
 package pipeline
 
 import (
+	"unsafe"
+
 	"github.com/dpdkswitchd/dpdkswitchd/internal/datapath"
 	"github.com/dpdkswitchd/dpdkswitchd/internal/dataplane/offheap"
 	"github.com/dpdkswitchd/dpdkswitchd/internal/net/packet"
 )
 
-// queue gathers the frames of a burst that go to one place.
-type queue struct {
-	count  int
-	listed bool   // for the next flush
-	next   *queue // among those that are waiting
-	port   datapath.PortID
-	frames [packet.MaxBurst]*packet.Buffer
-}
-
+// outputs gathers the frames of a burst that go to one place.
 type outputs struct {
-	queues  []queue    // by port
-	bound   []burstSet // by exit: the frames that runHeaders has yet to bring there
-	waiting *queue
-	garbage queue
+	exits   *datapath.Exits
+	drops   bool // an exit that is no port is listed
+	garbage datapath.ExitQueue
 }
 
-func newOutputs() outputs {
-	return outputs{queues: offheap.Make[queue](datapath.MaxPorts), bound: offheap.Make[burstSet](int(datapath.NumExits))}
-}
+func newOutputs() outputs { return outputs{exits: &offheap.Make[datapath.Exits](1)[0]} }
 
-// queueWithRoom returns a port's queue, listed for the next flush and not full.
-func (p *Pipeline) queueWithRoom(port datapath.PortID) *queue {
-	q := &p.outputs.queues[port]
-	if !q.listed {
-		q.port, q.listed, q.next, p.outputs.waiting = port, true, p.outputs.waiting, q
-	}
-	if q.count == packet.MaxBurst {
-		p.send(q)
+func (o *outputs) close() { offheap.Free(unsafe.Slice(o.exits, 1)) }
+
+// queueWithRoom returns a port's queue, listed for the next flush and with less than a burst.
+func (p *Pipeline) queueWithRoom(port datapath.PortID) *datapath.ExitQueue {
+	q := p.outputs.exits.Queue(datapath.Exit(port))
+	if q.Len() >= packet.MaxBurst {
+		p.send(port, q)
 	}
 	return q
 }
 
-func (p *Pipeline) send(q *queue) {
-	frames := q.frames[:q.count]
-	p.io.Send(q.port, frames, packet.SurveyOf(frames))
-	q.count = 0
-}
-
-func (q *queue) add(b *packet.Buffer) {
-	packet.Store(&q.frames[uint(q.count)%packet.MaxBurst], b)
-	q.count++
-}
-
-// addSet adds frames for which there is room, and returns them.
-func (q *queue) addSet(frames []*packet.Buffer, set burstSet) []*packet.Buffer {
-	added := q.frames[q.count:][:set.len()]
-	for i := range added {
-		packet.Store(&added[i], frames[set.first()])
-		set = set.rest()
+func (p *Pipeline) send(port datapath.PortID, q *datapath.ExitQueue) {
+	for rest := q.Take(); len(rest) > 0; {
+		frames := rest[:min(len(rest), packet.MaxBurst)]
+		rest = rest[len(frames):]
+		p.io.Send(port, frames, packet.SurveyOf(frames))
 	}
-	q.count += len(added)
-	return added
+}
+
+// sendOverfull leaves no queue with more than a burst.
+func (p *Pipeline) sendOverfull() {
+	for _, exit := range p.outputs.exits.Listed() {
+		if q := p.outputs.exits.Queue(exit); q.Len() > packet.MaxBurst {
+			p.send(datapath.PortID(exit), q)
+		}
+	}
 }
 
 func (p *Pipeline) free(b *packet.Buffer) {
 	q := &p.outputs.garbage
-	if q.count == packet.MaxBurst {
-		p.freeGarbage()
+	if q.Len() == packet.MaxBurst {
+		p.io.Free(q.Take())
 	}
-	q.add(b)
-}
-
-func (p *Pipeline) freeGarbage() {
-	q := &p.outputs.garbage
-	p.io.Free(q.frames[:q.count])
-	q.count = 0
+	q.Add(b)
 }
 
 // flush sends what the burst has gathered, to the ports and to control.
 func (p *Pipeline) flush() {
-	for q := p.outputs.waiting; q != nil; q = q.next {
-		if q.count > 0 {
-			p.send(q)
-		}
-		q.listed = false
+	o := &p.outputs
+	for _, exit := range o.exits.Listed() {
+		p.send(datapath.PortID(exit), o.exits.Queue(exit))
 	}
-	p.outputs.waiting = nil
-	if p.outputs.garbage.count > 0 {
-		p.freeGarbage()
+	o.exits.Unlist()
+	if o.drops = false; o.garbage.Len() > 0 {
+		p.io.Free(o.garbage.Take())
 	}
 	if p.links.sent {
 		p.flushLinks()

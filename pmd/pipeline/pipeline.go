@@ -139,8 +139,7 @@ func (p *Pipeline) Close() {
 	p.holdings.close()
 	p.searcher.Close()
 	offheap.Free(p.packets)
-	offheap.Free(p.outputs.queues)
-	offheap.Free(p.outputs.bound)
+	p.outputs.close()
 	offheap.Free(p.parked.slots)
 }
 
