@@ -21,16 +21,16 @@ import (
 
 type benchFlags struct {
 	bench.Options
-	list       bool
-	json, html string
-	nics, eal  string
+	list                 bool
+	json, html, markdown string
+	nics, eal            string
 }
 
 func init() {
 	var f benchFlags
 	cmd := &cobra.Command{
 		Use:   "bench [WORKLOAD... | all]",
-		Short: "Measure a private switch, alone or beside OVS-DPDK",
+		Short: "Measure a private switch, alone or beside OVS-DPDK and VPP",
 		Long: "Start a private switch and measure it: with no arguments, on a short standard set of workloads.\n" +
 			"It touches no running switch and no NIC, but keeps two cores busy.\n" +
 			"With --nic it tries two ports that a cable joins instead: every offload, MTU and queue count, and their rates.",
@@ -40,13 +40,15 @@ func init() {
 	flags := cmd.Flags()
 	flags.BoolVar(&f.list, "list", false, "list the workloads")
 	flags.BoolVar(&f.OVS, "ovs", false, "also measure Debian's openvswitch-switch-dpdk (needs root and huge pages)")
+	flags.StringVar(&f.VPP, "vpp", "", "also measure the VPP whose bin/vpp is in this `directory` (needs root and huge pages)")
 	flags.IntVar(&f.Runs, "runs", 1, "how often to measure each, for a median and a spread")
 	flags.DurationVar(&f.Window, "window", time.Second, "how long each measurement lasts")
 	flags.StringVar(&f.json, "json", "", "also write the results to this `file` as JSON; - prints them in place of the table")
 	flags.StringVar(&f.html, "html", "", "also write this `file`, one page with plots")
+	flags.StringVar(&f.markdown, "markdown", "", "also write the table to this `file` as Markdown")
 	flags.StringVar(&f.nics, "nic", "", "try these two `devices`, as A,B, which no running switch may have")
 	flags.StringVar(&f.eal, "eal", "", "with --nic, further EAL `arguments`, as in other_config:dpdk-extra")
-	for _, name := range []string{"list", "ovs", "runs", "html"} {
+	for _, name := range []string{"list", "ovs", "vpp", "runs", "html", "markdown"} {
 		cmd.MarkFlagsMutuallyExclusive("nic", name)
 	}
 	root.AddCommand(cmd)
@@ -84,7 +86,7 @@ func (f *benchFlags) run(cmd *cobra.Command, names []string) (err error) {
 	for _, failure := range report.Failures() {
 		err = errors.Join(err, errors.New(failure))
 	}
-	return errors.Join(err, writeReport(f.html, report.WriteHTML))
+	return errors.Join(err, writeReport(f.html, report.WriteHTML), writeReport(f.markdown, report.WriteMarkdown))
 }
 
 // publish prints a report, and writes it as JSON where --json says.

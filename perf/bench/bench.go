@@ -1,8 +1,9 @@
-// Package bench measures private switches: this one, and OVS-DPDK beside it.
+// Package bench measures private switches: this one, and OVS-DPDK and VPP beside it.
 //
-// Both are driven the same way, over OVSDB and OpenFlow, and each measurement
-// gets a fresh switch. dpdkswitchd runs on its defaults; Open vSwitch is
-// credited with the best of its cache settings.
+// The first two are driven the same way, over OVSDB and OpenFlow. VPP gets the
+// same devices and frames, and does the job with features of its own.
+// dpdkswitchd runs on its defaults; Open vSwitch is credited with the best of
+// its cache settings.
 package bench
 
 import (
@@ -26,6 +27,7 @@ type Options struct {
 	Binary, Version string // of dpdkswitchd
 	Workloads       []Workload
 	OVS             bool
+	VPP             string // the directory of a build, or none
 	Runs            int
 	Window          time.Duration // of each measurement
 	Progress        func(done, total int, doing string)
@@ -39,10 +41,14 @@ type Workload struct {
 	metrics []Metric
 	alone   bool // it has no counterpart on Open vSwitch
 	scraped bool // dpdkswitchd must serve its metrics
+	// lasting has one switch serve all the runs, as it is slow to set up. Its run must use repeat.
+	lasting bool
 	// missing returns why the machine cannot run the workload, or "".
 	missing func(machine) string
 	// run returns one value for each metric.
 	run func(*subject) []float64
+	// onVPP is run's counterpart, if VPP has a feature for the job.
+	onVPP func(*vpp) []float64
 }
 
 // Workloads lists them all.
@@ -128,40 +134,88 @@ func freeHugePages() (size hugepages.Size) {
 	return size
 }
 
+// contender is one of the switches that are compared.
+type contender struct {
+	name    string
+	takes   func(Workload) bool
+	measure func(*subject, Workload) []float64
+}
+
+func contenders(m machine, o Options) ([]contender, error) {
+	all := []contender{{"dpdkswitchd " + o.Version, func(Workload) bool { return true }, (*subject).measure}}
+	if o.OVS {
+		name, err := ovsVersion(m)
+		if err != nil {
+			return nil, err
+		}
+		all = append(all, contender{name, func(w Workload) bool { return !w.alone }, func(s *subject, w Workload) []float64 {
+			s.stock = true
+			defer s.contest.endRun()
+			return s.measure(w)
+		}})
+	}
+	if o.VPP != "" {
+		name, err := vppVersion(m, o.VPP)
+		if err != nil {
+			return nil, err
+		}
+		all = append(all, contender{name, func(w Workload) bool { return w.onVPP != nil }, func(s *subject, w Workload) []float64 { return s.measureVPP(o.VPP, w) }})
+	}
+	return all, nil
+}
+
+// turn is one switch's life, in which it serves so many runs.
+type turn struct{ contender, runs int }
+
+// turns has the contenders alternate, so that all meet the same noise.
+func (w Workload) turns(all []contender, runs int) (turns []turn) {
+	each := 1
+	if w.lasting {
+		each = runs
+	}
+	for range runs / each {
+		for i, c := range all {
+			if c.takes(w) {
+				turns = append(turns, turn{i, each})
+			}
+		}
+	}
+	return turns
+}
+
 // Run measures the workloads. One that fails says so in its rows, and the others go on.
 func Run(ctx context.Context, o Options) (*Report, error) {
 	m, err := claimMachine()
 	if err != nil {
 		return nil, err
 	}
-	report := &Report{Date: time.Now().UTC().Truncate(time.Second), Machine: m.describe(), Switches: []string{"dpdkswitchd " + o.Version}, Runs: o.Runs}
-	if o.OVS {
-		version, err := ovsVersion(m)
-		if err != nil {
-			return nil, err
-		}
-		report.Switches = append(report.Switches, version)
+	all, err := contenders(m, o)
+	if err != nil {
+		return nil, err
 	}
-	done, total := 0, len(o.Workloads)*o.Runs*len(report.Switches)
+	report := &Report{Date: time.Now().UTC().Truncate(time.Second), Machine: m.describe(), Runs: o.Runs}
+	for _, c := range all {
+		report.Switches = append(report.Switches, c.name)
+	}
+	done, total := 0, 0
 	for _, w := range o.Workloads {
-		rows := newRows(w, len(report.Switches))
-		for i := range o.Runs * len(report.Switches) { // in turn, so that both meet the same noise
-			which := i % len(report.Switches)
-			o.Progress(done, total, w.Name+" on "+report.Switches[which])
+		total += len(w.turns(all, o.Runs))
+	}
+	for _, w := range o.Workloads {
+		rows, contest := newRows(w, len(all)), newContest()
+		for _, t := range w.turns(all, o.Runs) {
+			o.Progress(done, total, w.Name+" on "+all[t.contender].name)
 			done++
 			if w.missing != nil && w.missing(m) != "" {
 				rows.skip(w.missing(m))
 				continue
 			}
-			if w.alone && which > 0 {
-				continue
-			}
-			s := &subject{ctx: ctx, machine: m, binary: o.Binary, stock: which == 1, window: o.Window}
-			values := s.measure(w)
+			s := &subject{ctx: ctx, machine: m, binary: o.Binary, window: o.Window, runs: t.runs, contest: contest}
+			values := all[t.contender].measure(s, w)
 			if ctx.Err() != nil {
 				return nil, errors.New("interrupted")
 			}
-			rows.record(which, values, s.tuning, s.err)
+			rows.record(t.contender, values, string(s.tuning), s.err)
 		}
 		report.Rows = append(report.Rows, rows...)
 	}

@@ -14,36 +14,20 @@ import (
 // Frames enter on ports from 1, and leave on ports from firstSink.
 const firstSink = 101
 
-// ovsTunings are the settings of Open vSwitch's caches that matter for its speed.
-var ovsTunings = []struct {
-	name     string
-	settings options
-}{
-	{"default", options{"emc-insert-inv-prob": "100", "smc-enable": "false"}},
-	{"no EMC", options{"emc-insert-inv-prob": "0", "smc-enable": "false"}},
-	{"SMC", options{"emc-insert-inv-prob": "0", "smc-enable": "true"}},
-}
-
-// best measures dpdkswitchd as it is, and Open vSwitch with each of its tunings.
-func (s *subject) best(measure func() float64) (highest float64) {
-	if !s.stock {
-		return measure()
-	}
-	for _, tuning := range ovsTunings {
-		s.set(tuning.settings)
-		s.sleep(s.window / 4)
-		if value := measure(); value > highest {
-			highest, s.tuning = value, tuning.name
-		}
-	}
-	return highest
-}
-
 // source is a port that receives the frames over and over, as fast as it is polled.
 func (s *subject) source(number int, frames [][]byte) iface {
 	path := s.path(fmt.Sprint(number, ".pcap"))
 	s.check(pcapfile.Write(path, frames))
+	s.replayed += len(frames)
 	return dpdkPort(number, "pcap", "infinite_rx=1,rx_pcap="+path)
+}
+
+// sources gives each list of frames a port.
+func (s *subject) sources(lists [][][]byte) (ports []iface) {
+	for i, frames := range lists {
+		ports = append(ports, s.source(1+i, frames))
+	}
+	return ports
 }
 
 // sinkRate returns the millions of frames a second that leave by a bridge's
@@ -67,17 +51,11 @@ func (s *subject) sinkRate(bridge string) float64 {
 func (s *subject) steadyRate(bridge string) float64 {
 	const longestWarmUp = 10 // windows
 	s.await("the first frame", func() bool { return s.sent(bridge) > 0 })
-	for i, before := 0, 0.0; i < longestWarmUp && s.err == nil; i++ {
-		rate := s.sinkRate(bridge)
-		if rate < 1.1*before {
-			if !s.stock {
-				return rate
-			}
-			break
-		}
-		before = rate
+	rate := s.sinkRate(bridge)
+	for i, before := 1, 0.0; i < longestWarmUp && s.err == nil && rate >= 1.1*before; i++ {
+		before, rate = rate, s.sinkRate(bridge)
 	}
-	return s.best(func() float64 { return s.sinkRate(bridge) })
+	return s.bestAfter(rate, func() float64 { return s.sinkRate(bridge) })
 }
 
 // memif is a port for the generator, with a ring as long as a NIC's longest.

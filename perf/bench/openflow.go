@@ -82,6 +82,9 @@ func (s *subject) inject(port int, frames ...[]byte) {
 
 // sent counts the frames that have left by a bridge's sinks.
 func (s *subject) sent(bridge string) (count uint64) {
+	if s.countSent != nil {
+		return s.countSent()
+	}
 	for _, each := range s.sentByEach(bridge) {
 		count += each
 	}

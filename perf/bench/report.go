@@ -1,6 +1,7 @@
 package bench
 
 import (
+	"errors"
 	"fmt"
 	"io"
 	"math"
@@ -36,7 +37,7 @@ type Row struct {
 	Metric
 	Skipped string   `json:"skipped,omitempty"`
 	Results []Result `json:"results"` // one for each switch
-	// Advantage is how many times better dpdkswitchd's median is than the other's.
+	// Advantage is how many times better dpdkswitchd's median is than the best other's.
 	Advantage float64 `json:"advantage,omitempty"`
 }
 
@@ -63,27 +64,69 @@ func (r rows) skip(reason string) {
 	}
 }
 
+// record takes a value for each row, from each of the runs that a switch served.
 func (r rows) record(which int, values []float64, tuning string, err error) {
 	for i := range r {
-		row, result := &r[i], &r[i].Results[which]
-		if err != nil || math.IsNaN(values[i]) || math.IsInf(values[i], 0) {
-			result.Error = "nothing was measured"
-			if err != nil {
-				result.Error = err.Error()
-			}
-			continue
+		if err != nil {
+			r[i].Results[which].Error = err.Error()
 		}
-		result.Values = slices.Sorted(slices.Values(append(result.Values, values[i])))
-		last := len(result.Values) - 1
-		if result.Median = (result.Values[last/2] + result.Values[(last+1)/2]) / 2; values[i] == result.Values[last] {
-			result.Tuning = tuning
+		for at := i; err == nil && at < len(values); at += len(r) {
+			r[i].Results[which].add(values[at], tuning)
 		}
-		if ours, other := row.Results[0].Median, row.Results[len(row.Results)-1].Median; which > 0 && ours > 0 && other > 0 {
-			if row.Advantage = ours / other; row.LowerIsBetter {
-				row.Advantage = other / ours
+		r[i].Advantage = 0
+		for peer := 1; peer < len(r[i].Results); peer++ {
+			if over := r[i].advantageOver(peer); over > 0 && (r[i].Advantage == 0 || over < r[i].Advantage) {
+				r[i].Advantage = over
 			}
 		}
 	}
+}
+
+func (r *Result) add(value float64, tuning string) {
+	if math.IsNaN(value) || math.IsInf(value, 0) {
+		r.Error = "nothing was measured"
+		return
+	}
+	r.Values = slices.Sorted(slices.Values(append(r.Values, value)))
+	last := len(r.Values) - 1
+	if r.Median = (r.Values[last/2] + r.Values[(last+1)/2]) / 2; value == r.Values[last] {
+		r.Tuning = tuning
+	}
+}
+
+// advantageOver is zero unless both switches have a figure.
+func (r *Row) advantageOver(peer int) float64 {
+	switch ours, other := r.Results[0].Median, r.Results[peer].Median; {
+	case ours <= 0 || other <= 0:
+		return 0
+	case r.LowerIsBetter:
+		return other / ours
+	default:
+		return ours / other
+	}
+}
+
+// Summary has a sentence on each peer that shares several forwarding rates with dpdkswitchd.
+func (r *Report) Summary() (sentences []string) {
+	for peer := 1; peer < len(r.Switches); peer++ {
+		var (
+			count          int
+			logSum, lowest float64
+			worst          string
+		)
+		for _, row := range r.Rows {
+			if over := row.advantageOver(peer); over > 0 && row.Metric == rate[0] {
+				if count, logSum = count+1, logSum+math.Log(over); count == 1 || over < lowest {
+					lowest, worst = over, row.Workload
+				}
+			}
+		}
+		if count > 1 {
+			sentences = append(sentences, fmt.Sprintf("Over %s, the geometric mean of %d rates is %.2fx, and the lowest is %.2fx (%s).",
+				r.Switches[peer], count, math.Exp(logSum/float64(count)), lowest, worst))
+		}
+	}
+	return sentences
 }
 
 // Failures lists the measurements that failed.
@@ -114,14 +157,13 @@ func (r Result) String() string {
 	return text
 }
 
-// WriteTable writes the report for a terminal.
-func (r *Report) WriteTable(out io.Writer) error {
-	table := tabwriter.NewWriter(out, 0, 0, 2, ' ', 0)
-	heading := append([]string{"WORKLOAD", "MEASURE"}, r.Switches...)
+// cells returns the table, whose first line is the heading.
+func (r *Report) cells() [][]string {
+	heading := append([]string{"Workload", "Measure"}, r.Switches...)
 	if len(r.Switches) > 1 {
-		heading = append(heading, "ADVANTAGE")
+		heading = append(heading, "Advantage")
 	}
-	fmt.Fprintf(table, "%s\n\n%s\n", r.Machine, strings.Join(heading, "\t"))
+	table := [][]string{heading}
 	for _, row := range r.Rows {
 		cells := []string{row.Workload, row.Name + ", " + row.Unit}
 		for _, result := range row.Results {
@@ -136,7 +178,44 @@ func (r *Report) WriteTable(out io.Writer) error {
 		} else if len(cells) < len(heading) {
 			cells = append(cells, "-")
 		}
+		table = append(table, cells)
+	}
+	return table
+}
+
+func (r *Report) writeSummary(out io.Writer) (err error) {
+	if sentences := r.Summary(); len(sentences) > 0 {
+		_, err = fmt.Fprintf(out, "\n%s\n", strings.Join(sentences, "\n"))
+	}
+	return err
+}
+
+// WriteTable writes the report for a terminal.
+func (r *Report) WriteTable(out io.Writer) error {
+	table, lines := tabwriter.NewWriter(out, 0, 0, 2, ' ', 0), r.cells()
+	for i, title := range lines[0] {
+		if !slices.Contains(r.Switches, title) {
+			lines[0][i] = strings.ToUpper(title)
+		}
+	}
+	fmt.Fprintf(table, "%s\n\n", r.Machine)
+	for _, cells := range lines {
 		fmt.Fprintln(table, strings.Join(cells, "\t"))
 	}
-	return table.Flush()
+	return errors.Join(table.Flush(), r.writeSummary(out))
+}
+
+// WriteMarkdown writes the same for a page of documentation.
+func (r *Report) WriteMarkdown(out io.Writer) error {
+	text := r.Machine + ".\n\n"
+	for i, cells := range r.cells() {
+		if i > 0 {
+			cells[0] = "`" + cells[0] + "`"
+		}
+		if text += "| " + strings.Join(cells, " | ") + " |\n"; i == 0 {
+			text += strings.Repeat("|---", len(cells)) + "|\n"
+		}
+	}
+	_, err := io.WriteString(out, text)
+	return errors.Join(err, r.writeSummary(out))
 }

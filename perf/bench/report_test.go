@@ -2,6 +2,7 @@ package bench
 
 import (
 	"errors"
+	"slices"
 	"strings"
 	"testing"
 )
@@ -29,5 +30,45 @@ func TestReportsShowMediansAndKeepTextAsText(t *testing.T) {
 	}
 	if failures := report.Failures(); len(failures) != 1 || strings.Contains(failures[0], "\x1b") {
 		t.Errorf("the failures are %q", failures)
+	}
+}
+
+func TestAdvantageIsOverTheBetterPeer(t *testing.T) {
+	both, one := newRows(Workload{Name: "both", metrics: rate}, 3), newRows(Workload{Name: "one", metrics: rate}, 3)
+	both.record(0, []float64{30, 20, 10}, "", nil)
+	both.record(1, []float64{2.5}, "SMC", nil)
+	both.record(2, []float64{16}, "", nil)
+	one.record(0, []float64{8}, "", nil)
+	one.record(1, []float64{4}, "default", nil)
+	report := &Report{Machine: "A box", Switches: []string{"ours", "slow", "fast"}, Rows: append(both, one...)}
+
+	var text strings.Builder
+	if err := report.WriteMarkdown(&text); err != nil {
+		t.Fatal(err)
+	}
+	want := strings.ReplaceAll(`A box.
+
+| Workload | Measure | ours | slow | fast | Advantage |
+|---|---|---|---|---|---|
+| 'both' | rate, Mpps | 20.0 (10.0 to 30.0) | 2.50, SMC | 16.0 | 1.25x |
+| 'one' | rate, Mpps | 8.00 | 4.00, default | - | 2.00x |
+
+Over slow, the geometric mean of 2 rates is 4.00x, and the lowest is 2.00x (one).
+`, "'", "`")
+	if text.String() != want {
+		t.Errorf("got\n%s\nwant\n%s", &text, want)
+	}
+}
+
+func TestOnlyTuningsThatFellWellBehindAreLeftOut(t *testing.T) {
+	c := newContest()
+	if c.endRun(); len(c.entrants) != len(ovsTunings) {
+		t.Errorf("a run that judged none left %q", c.entrants)
+	}
+	if winner := c.judge(map[tuning]float64{"default": 8, "no EMC": 9.5, "SMC": 10}); winner != "SMC" {
+		t.Errorf("the winner is %q", winner)
+	}
+	if c.endRun(); !slices.Equal(c.entrants, []tuning{"no EMC", "SMC"}) {
+		t.Errorf("the next run has %q", c.entrants)
 	}
 }

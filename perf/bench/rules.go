@@ -36,28 +36,44 @@ func numbered(count int, format func(int) string) []string {
 	return lines
 }
 
+const nextHops = 16
+
 func rewriteMACs(hop int) string {
-	return fmt.Sprintf("set_field:02:00:00:00:01:00->eth_src,set_field:02:00:00:00:02:%02x->eth_dst", hop%16)
+	return fmt.Sprintf("set_field:02:00:00:00:01:00->eth_src,set_field:02:00:00:00:02:%02x->eth_dst", hop%nextHops)
 }
 
 func nextHop(n int) string { return fmt.Sprintf("dec_ttl,%s,output:%d", rewriteMACs(n), firstSink+n%2) }
 
+// routeTable is networks of one family, the first of which is the default. Each leads to the next hop of its index.
+type routeTable []netip.Prefix
+
+// rules begin with head, which may name a table or match more.
+func (t routeTable) rules(head string, actions func(int) string) []string {
+	match := "ip,nw_dst"
+	if t[0].Addr().Is6() {
+		match = "ipv6,ipv6_dst"
+	}
+	return numbered(len(t), func(n int) string {
+		return fmt.Sprintf("%spriority=%d,%s=%v,actions=%s", head, t[n].Bits(), match, t[n], actions(n))
+	})
+}
+
 // routes are prefixes of nine lengths among the generator's destinations, and a default.
-func routes(count int, actions func(int) string) []string { return routesFor(eachOnce(count), actions) }
+func routes(count int, actions func(int) string) []string {
+	return routesFor(eachOnce(count)).rules("", actions)
+}
 
 // routesFor has a route for each frame, which is of IPv4 or made by overIPv6.
-func routesFor(frames [][]byte, actions func(int) string) []string {
-	family, field := "ip", "nw_dst"
-	prefix := func(n int) netip.Prefix { return netip.PrefixFrom(addressAt(frames[n], destinationAt), 20+n%9) }
-	if frames[0][packet.EthernetLen]>>4 == 6 {
-		family, field = "ipv6", "ipv6_dst"
-		prefix = func(n int) netip.Prefix {
-			return netip.PrefixFrom(netip.AddrFrom16(*(*packet.IPv6)(frames[n][packet.EthernetLen:]).Dst()), 52+n%9)
+func routesFor(frames [][]byte) routeTable {
+	t := make(routeTable, 1, 1+len(frames))
+	for n, frame := range frames {
+		address, bits := addressAt(frame, destinationAt), 20
+		if frame[packet.EthernetLen]>>4 == 6 {
+			address, bits = netip.AddrFrom16(*(*packet.IPv6)(frame[packet.EthernetLen:]).Dst()), 52
 		}
+		t[0], t = netip.PrefixFrom(address, 0).Masked(), append(t, netip.PrefixFrom(address, bits+n%9).Masked())
 	}
-	return append(numbered(len(frames), func(n int) string {
-		return fmt.Sprintf("priority=%d,%s,%s=%v,actions=%s", prefix(n).Bits(), family, field, prefix(n).Masked(), actions(n))
-	}), fmt.Sprintf("priority=1,%s,actions=%s", family, actions(0)))
+	return t
 }
 
 func addressAt(frame []byte, at int) netip.Addr { return netip.AddrFrom4([4]byte(frame[at:])) }

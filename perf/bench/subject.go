@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"maps"
 	"math/big"
 	"os"
 	"os/exec"
@@ -49,9 +50,15 @@ type subject struct {
 	binary string
 	stock  bool // it is Open vSwitch
 	window time.Duration
+	runs   int // that it serves
+	// countSent, if it is set, takes the place of the bridges' counters.
+	countSent func() uint64
+
+	contest       *contest
+	tuned, tuning tuning // of Open vSwitch: the present one, and that which did best
 
 	err       error
-	tuning    string // of Open vSwitch, that did best
+	replayed  int // frames, which the sources keep in buffers
 	dir       string
 	began     time.Time
 	namespace netns.NsHandle // none without the right to make one
@@ -70,6 +77,16 @@ func (s *subject) check(err error) (ok bool) {
 func (s *subject) path(name string) string { return filepath.Join(s.dir, name) }
 
 func (s *subject) measure(w Workload) []float64 {
+	return s.attend(func() []float64 {
+		if s.start(w.scraped); s.err != nil {
+			return nil
+		}
+		return w.run(s)
+	})
+}
+
+// attend gives a measurement its run directory and network namespace, and cleans up after it.
+func (s *subject) attend(measure func() []float64) []float64 {
 	const patience = 10 * time.Minute
 	var cancel func()
 	s.ctx, cancel = context.WithTimeout(s.ctx, patience)
@@ -79,20 +96,18 @@ func (s *subject) measure(w Workload) []float64 {
 			cleanup()
 		}
 	}()
-	if s.start(w.scraped); s.err != nil {
+	var err error
+	if s.dir, err = os.MkdirTemp("", "bench"); !s.check(err) {
 		return nil
 	}
-	return w.run(s)
+	s.cleanups = append(s.cleanups, func() { os.RemoveAll(s.dir) })
+	s.isolate()
+	return measure()
 }
 
 func (s *subject) start(withMetrics bool) {
 	s.bridges = make(map[string]*ofclient.Conn)
-	var err error
-	if s.dir, err = os.MkdirTemp("", "bench"); !s.check(err) {
-		return
-	}
-	s.cleanups = append(s.cleanups, func() { os.RemoveAll(s.dir) })
-	if s.isolate(); s.stock {
+	if s.stock {
 		s.execute("ovsdb-tool", "create", s.path("conf.db"), ovsSchema)
 		s.began = time.Now()
 		s.spawn("ovsdb-server", s.path("conf.db"), "--remote=punix:"+s.path("db.sock"))
@@ -110,6 +125,8 @@ func (s *subject) start(withMetrics bool) {
 		s.set(settings)
 		return
 	}
+	s.tuned = s.contest.entrants[0]
+	maps.Copy(settings, ovsTunings[s.tuned])
 	s.transact(client.Insert(rootTable, client.Row{"other_config": client.Map(settings)}))
 	s.check(os.Symlink(ovsDaemon, s.path("ovs-vswitchd"))) // its control socket takes this name
 	s.spawn(s.path("ovs-vswitchd"), "--pidfile")

@@ -57,7 +57,7 @@ func shortBursts(s *subject) []float64 {
 func mixed(s *subject) []float64 {
 	const flows, each = 1 << 14, 1 << 14 / 30
 	frames := scattered(flows)
-	s.addSwitch(2, slices.Concat(routesFor(frames[:1000], nextHop), routesFor(overIPv6(frames[:1000]), nextHop))...)
+	s.addSwitch(2, slices.Concat(routesFor(frames[:1000]).rules("", nextHop), routesFor(overIPv6(frames[:1000])).rules("", nextHop))...)
 	return s.replay(shuffled(slices.Concat(overIPv6(frames[:each]), inVLAN(frames[each:2*each]), withOption(frames[2*each:3*each]), frames[3*each:])))
 }
 

@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"regexp"
+	"slices"
 	"strconv"
 	"time"
 
@@ -22,7 +23,10 @@ func loadWorkloads() []Workload {
 	kept := []Metric{{Name: "established kept", Unit: "%"}}
 	return []Workload{
 		{Name: "generator", About: "the generator alone, into net_null: 1,000,000 flows", metrics: rate, alone: true, run: generatorAlone},
-		{Name: "1m-flows", About: "1,000 routes, 1,000,000 flows", metrics: rate, run: millionFlows},
+		{Name: "1m-flows", About: "1,000 routes, 1,000,000 flows", metrics: rate, lasting: true, run: func(s *subject) []float64 {
+			s.addSwitch(2, routes(1000, nextHop)...)
+			return s.millionFlows(s.addFeed())
+		}, onVPP: func(v *vpp) []float64 { return v.millionFlows(v.startFed(vppRouter(routesFor(eachOnce(1000))))) }},
 		{Name: "new-megaflows", About: "nothing but new flows, from cold caches", metrics: []Metric{{Name: "installed", Unit: "k/s"}}, run: newMegaflows},
 		// Open vSwitch answers a barrier before it revalidates.
 		{Name: "revalidation", About: "a flow mod that changes all of 200,000 megaflows", alone: true, run: revalidation, metrics: []Metric{
@@ -67,24 +71,25 @@ func (s *subject) addLoop(rules []string) []string {
 	return []string{s.addFeed(), "--rx=" + peer, "--rx-queues=" + queues, "--flows=1024", fmt.Sprint("--warm-up=", s.window/2)}
 }
 
-func millionFlows(s *subject) []float64 {
-	s.addSwitch(2, routes(1000, nextHop)...)
-	feed := s.addFeed()
-	send := func() float64 {
-		var r pktgen.Report
-		before := s.sent(bridge)
-		s.generate(&r, feed, "--flows=1M", duration(s.window))
-		return r.Rate(s.sent(bridge)-before) / 1e6
-	}
+// send runs the generator for a while, and returns the millions of frames a second that leave by the sinks.
+func (s *subject) send(d time.Duration, args ...string) float64 {
+	var r pktgen.Report
+	before := s.sent(bridge)
+	s.generate(&r, append(slices.Clip(args), duration(d))...)
+	return r.Rate(s.sent(bridge)-before) / 1e6
+}
+
+func (s *subject) millionFlows(feed string) []float64 {
+	send := func() float64 { return s.send(s.window, feed, "--flows=1M") }
 	send() // to warm the caches
-	return []float64{s.best(send)}
+	return s.repeat(func() float64 { return s.best(send) })
 }
 
 func newMegaflows(s *subject) []float64 {
 	const burst = 200 * time.Millisecond // too short to reach the limit on megaflows
 	var r pktgen.Report
 	s.addSwitch(1, ownMegaflow...)
-	s.generate(&r, s.addFeed(), "--flows=1000M", "--rate=1M", duration(burst))
+	s.generate(&r, s.addFeed(), endless, "--rate=1M", duration(burst))
 	return []float64{r.Rate(s.megaflows()) / 1e3}
 }
 

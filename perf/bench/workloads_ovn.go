@@ -18,10 +18,10 @@ import (
 func ovnWorkloads() []Workload {
 	return []Workload{
 		{Name: "ovn", About: "4,096 flows through OVN: two switches, a router and a stateful ACL", metrics: rate, run: ovn, missing: needsOVN},
-		{Name: "ovn-guests", About: "4,096 connections through OVN from one port to 64 guests, each in its own zone", metrics: rate, run: ovnGuests,
+		{Name: "ovn-guests", About: "4,096 connections through OVN from one port to 64 guests, each in its own zone", metrics: rate, lasting: true, run: ovnGuests,
 			missing: func(m machine) string { return cmp.Or(needsOVN(m), needsTestpmd(m)) }},
 		{Name: "ovn-scan", About: "OVN with 1,000 ports, 20 address sets of 500, stateful ACLs and 1,000 load balancers; each frame begins a connection",
-			metrics: rate, run: ovnScan, missing: needsOVN},
+			metrics: rate, lasting: true, run: ovnScan, missing: needsOVN},
 	}
 }
 
@@ -140,7 +140,7 @@ func ovnGuests(s *subject) []float64 {
 	for n, frames := range requests {
 		s.inject(firstSink+n, answers(frames)...) // which establish the connections
 	}
-	return []float64{s.steadyRate(bridge)}
+	return s.repeat(func() float64 { return s.steadyRate(bridge) })
 }
 
 // ovnScan balances over the ports that are on this host.

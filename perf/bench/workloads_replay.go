@@ -33,12 +33,20 @@ func (s *subject) addSwitch(sinks int, rules ...string) {
 
 // replay gives each list of frames a port, and returns the rate.
 func (s *subject) replay(sources ...[][]byte) []float64 {
-	ports := make([]iface, len(sources))
-	for i, frames := range sources {
-		ports[i] = s.source(1+i, frames)
+	s.addPorts(bridge, s.sources(sources)...)
+	return s.repeat(func() float64 { return s.steadyRate(bridge) })
+}
+
+// router is a workload that VPP has too.
+func router(name, about string, table func() routeTable, frames func() [][]byte) Workload {
+	return Workload{
+		Name: name, About: about, metrics: rate,
+		run: func(s *subject) []float64 {
+			s.addSwitch(2, table().rules("", nextHop)...)
+			return s.replay(frames())
+		},
+		onVPP: func(v *vpp) []float64 { return v.replay(vppRouter(table()), toVPP(frames())) },
 	}
-	s.addPorts(bridge, ports...)
-	return []float64{s.steadyRate(bridge)}
 }
 
 func replayWorkloads() []Workload {
@@ -50,13 +58,10 @@ func replayWorkloads() []Workload {
 		}}
 	}
 	routed := func(name, about string, frames func() [][]byte) Workload {
-		return Workload{Name: name, About: "1,000 routes, " + about, metrics: rate, run: func(s *subject) []float64 {
-			s.addSwitch(2, routes(1000, nextHop)...)
-			return s.replay(frames())
-		}}
+		return router(name, "1,000 routes, "+about, func() routeTable { return routesFor(eachOnce(1000)) }, frames)
 	}
 	filtered := func(name, about string, count int) Workload {
-		return Workload{Name: name, About: about + " rules of four shapes; 65,536 flows, each with its own", metrics: rate, run: func(s *subject) []float64 {
+		return Workload{Name: name, About: about + " rules of four shapes; 65,536 flows, each with its own", metrics: rate, lasting: true, run: func(s *subject) []float64 {
 			s.addSwitch(2, filters(count)...)
 			return s.replay(eachOnce(replayed))
 		}}
@@ -76,30 +81,22 @@ func replayWorkloads() []Workload {
 	for i := range 4 {
 		buckets += fmt.Sprint(",bucket=output:", firstSink+i)
 	}
+	wire := edit("port-to-port", "one rule", "in_port=1,actions="+toSink)
+	wire.onVPP = func(v *vpp) []float64 { return v.replay([]string{"test l2patch rx p1 tx p101"}, eachOnce(1024)) }
 	return []Workload{
-		standard(edit("port-to-port", "one rule", "in_port=1,actions="+toSink)),
+		standard(wire),
 		standard(routed("routing", "16,384 flows", func() [][]byte { return eachOnce(1 << 14) })),
 		standard(routed("imix", "4,096 flows of 64, 594 and 1,518 bytes", func() [][]byte { return eachOnce(4096, pktgen.IMIX...) })),
-		{Name: "10k-routes", About: "10,000 routes, 65,536 flows", metrics: rate, run: func(s *subject) []float64 {
-			s.addSwitch(2, routesFor(scattered(10_000), nextHop)...)
-			return s.replay(scattered(replayed))
-		}},
+		router("10k-routes", "10,000 routes, 65,536 flows", func() routeTable { return routesFor(scattered(10_000)) }, func() [][]byte { return scattered(replayed) }),
 		{Name: "route-churn", About: "the same, while 500 routes a second come and go", metrics: rate, run: func(s *subject) (rates []float64) {
-			s.addSwitch(2, routesFor(scattered(10_000), nextHop)...)
+			s.addSwitch(2, routesFor(scattered(10_000)).rules("", nextHop)...)
 			s.while(func() { rates = s.replay(scattered(replayed)) }, s.changeRoutes(500))
 			return rates
 		}},
-		{Name: "ipv6", About: "2,000 IPv6 routes, 16,384 flows", metrics: rate, run: func(s *subject) []float64 {
-			frames := overIPv6(scattered(1 << 14))
-			s.addSwitch(2, routesFor(frames[:2000], nextHop)...)
-			return s.replay(frames)
-		}},
-		{Name: "acl", About: "1,000 filters of five fields and then 100 routes, 16,384 flows", metrics: rate, run: func(s *subject) []float64 {
-			frames, routing := eachOnce(1<<14), routes(100, nextHop)
-			s.addSwitch(2, append(filterRules(accessList(frames[:1000]), "goto_table:1"), numbered(len(routing), func(n int) string { return "table=1," + routing[n] })...)...)
-			return s.replay(frames)
-		}},
-		{Name: "stations", About: "NORMAL from 500 learnt stations to 500 static ones", metrics: rate, run: stations},
+		router("ipv6", "2,000 IPv6 routes, 16,384 flows",
+			func() routeTable { return routesFor(overIPv6(scattered(2000))) }, func() [][]byte { return overIPv6(scattered(1 << 14)) }),
+		filteredRoutes(),
+		stations(),
 		routed("1518", "4,096 flows of 1,518 bytes", func() [][]byte { return eachOnce(4096, 1518) }),
 		routed("skewed", "65,536 frames drawn from 1,000,000 flows by Zipf's law", func() [][]byte {
 			t := traffic(1_000_000)
@@ -132,12 +129,12 @@ func replayWorkloads() []Workload {
 		{Name: "firewall", About: "8,192 tracked connections, both ways", Standard: true, metrics: rate, run: func(s *subject) []float64 {
 			s.addSwitch(1, firewall...)
 			return s.replay(eachOnce(8192), answers(eachOnce(8192)))
-		}},
+		}, onVPP: func(v *vpp) []float64 { return v.replay(vppFirewall(), eachOnce(8192), answers(eachOnce(8192))) }},
 		{Name: "nat", About: "8,192 tracked connections, whose destination is translated", metrics: rate, run: func(s *subject) []float64 {
 			s.addSwitch(1, "ip,actions=ct(table=1,nat)",
 				"table=1,priority=2,ip,ct_state=+trk+new-dnat,actions=ct(commit,nat(dst=192.0.2.1-192.0.2.16)),"+toSink, "table=1,priority=1,actions="+toSink)
 			return s.replay(eachOnce(8192))
-		}},
+		}, onVPP: func(v *vpp) []float64 { return v.replay(vppNAT(eachOnce(8192)), toVPP(eachOnce(8192))) }},
 		{Name: "32-ports", About: "16 ports routed to 16 others, 256 flows each", metrics: rate, run: func(s *subject) []float64 {
 			s.addSwitch(16, routes(100, func(n int) string { return fmt.Sprint("dec_ttl,output:", firstSink+n%16) })...)
 			return s.replay(slices.Collect(slices.Chunk(eachOnce(4096), 256))...)
@@ -147,14 +144,41 @@ func replayWorkloads() []Workload {
 	}
 }
 
-func stations(s *subject) []float64 {
-	const count = 500
-	s.addSwitch(2, "actions=NORMAL")
-	frames := eachOnce(count)
-	for i, frame := range frames {
-		binary.BigEndian.PutUint16(frame[3:], uint16(i))
-		binary.BigEndian.PutUint16(frame[9:], uint16(i))
-		s.appctl("fdb/add", bridge, sink(firstSink+i%2).name, "0", net.HardwareAddr(frame[:6]).String())
+func filteredRoutes() Workload {
+	const filters, routes, flows = 1000, 100, 1 << 14
+	return Workload{
+		Name: "acl", About: "1,000 filters of five fields and then 100 routes, 16,384 flows", metrics: rate,
+		run: func(s *subject) []float64 {
+			s.addSwitch(2, append(filterRules(accessList(eachOnce(filters)), "goto_table:1"), routesFor(eachOnce(routes)).rules("table=1,", nextHop)...)...)
+			return s.replay(eachOnce(flows))
+		},
+		onVPP: func(v *vpp) []float64 {
+			return v.replay(append(vppRouter(routesFor(eachOnce(routes))), vppFilters(accessList(eachOnce(filters)))...), toVPP(eachOnce(flows)))
+		},
 	}
-	return s.replay(frames)
+}
+
+func stations() Workload {
+	// between returns the frames, and tells where their destinations are.
+	between := func(place func(station, port string)) [][]byte {
+		frames := eachOnce(500)
+		for i, frame := range frames {
+			binary.BigEndian.PutUint16(frame[3:], uint16(i))
+			binary.BigEndian.PutUint16(frame[9:], uint16(i))
+			place(net.HardwareAddr(frame[:6]).String(), sink(firstSink+i%2).name)
+		}
+		return frames
+	}
+	return Workload{
+		Name: "stations", About: "NORMAL from 500 learnt stations to 500 static ones", metrics: rate,
+		run: func(s *subject) []float64 {
+			s.addSwitch(2, "actions=NORMAL")
+			return s.replay(between(func(station, port string) { s.appctl("fdb/add", bridge, port, "0", station) }))
+		},
+		onVPP: func(v *vpp) []float64 {
+			commands := []string{"set interface l2 bridge p1 1", "set interface l2 bridge p101 1", "set interface l2 bridge p102 1"}
+			frames := between(func(station, port string) { commands = append(commands, "l2fib add "+station+" 1 "+port+" static") })
+			return v.replay(commands, frames)
+		},
+	}
 }

@@ -8,6 +8,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/dpdkswitchd/dpdkswitchd/hugepages"
 	"github.com/dpdkswitchd/dpdkswitchd/perf/pktgen"
 )
 
@@ -22,70 +23,80 @@ var (
 	clients     = netip.MustParsePrefix("10.0.0.0/8")
 )
 
-func scanWorkloads() []Workload {
-	scanFrom := func(name, about, from string, to netip.Prefix, rules func(dice) []string) Workload {
-		return Workload{Name: name, About: about + "; no flow repeats", metrics: rate, run: func(s *subject) []float64 {
-			s.addSwitch(2, rules(newDice())...)
-			return s.scan(from, to)
-		}}
+// scan is a workload whose frames come from a first source, or a prefix of them, as the generator's --src takes it.
+func scan(name, about string, from fmt.Stringer, to netip.Prefix, rules func(dice) []string, commands func(*vpp, dice) []string) Workload {
+	args := func(feed string) []string {
+		return []string{feed, endless, fmt.Sprint("--src=", from), fmt.Sprint("--dst=", to)}
 	}
-	scan := func(name, about string, to netip.Prefix, rules func(dice) []string) Workload {
-		if to.Addr().Is6() {
-			return scanFrom(name, about, "2001:2::1", to, rules)
-		}
-		return scanFrom(name, about, pktgen.Source(0).String(), to, rules)
+	w := Workload{Name: name, About: about + "; no flow repeats", metrics: rate, lasting: true, run: func(s *subject) []float64 {
+		s.addSwitch(2, rules(newDice())...)
+		return s.scan(args(s.addFeed()))
+	}}
+	if commands != nil {
+		w.onVPP = func(v *vpp) []float64 { return v.scan(args(v.startFed(commands(v, newDice())))) }
+	}
+	return w
+}
+
+func scanWorkloads() []Workload {
+	first := pktgen.Source(0)
+	routed := func(name, about string, count int, from netip.Addr, to netip.Prefix) Workload {
+		return scan(name, about, from, to, func(d dice) []string { return d.routes(count, to).rules("", nextHop) }, func(v *vpp, d dice) []string {
+			v.heap, v.dropsCount = 1536*hugepages.MiB, to == everywhere // it routes nothing from 224.0.0.0 on
+			return vppRouter(d.routes(count, to))
+		})
+	}
+	filtered := func(name, about string, from fmt.Stringer, filters func(dice) []filter) Workload {
+		return scan(name, about, from, servers, func(d dice) []string { return filterRules(filters(d), toSink) },
+			func(_ *vpp, d dice) []string { return append(vppWire("p1", "p101"), vppFilters(filters(d))...) })
+	}
+	pipeline := func(name, about string, to netip.Prefix, rules func(dice) []string) Workload {
+		return scan(name, about, first, to, rules, nil)
 	}
 	return []Workload{
-		scan("internet", "1,000,000 routes", everywhere, func(d dice) []string { return d.routes("", 1_000_000, everywhere, nextHop) }),
-		scan("internet6", "200,000 IPv6 routes", everywhere6, func(d dice) []string { return d.routes("", 200_000, everywhere6, nextHop) }),
-		scan("vrfs", "256 VRFs of 1,000 routes", shared, dice.vrfs),
-		scan("next-hops", "300,000 routes, then a table of 1,000 next hops", everywhere, dice.nextHops),
-		scan("block-list", "100,000 blocked networks, then 300,000 routes", everywhere, func(d dice) []string {
-			return slices.Concat(d.blockList("", "drop"), []string{"priority=0,actions=goto_table:1"}, d.routes("table=1,", 300_000, everywhere, nextHop))
+		routed("internet", "1,000,000 routes", 1_000_000, first, everywhere),
+		routed("internet6", "200,000 IPv6 routes", 200_000, netip.MustParseAddr("2001:2::1"), everywhere6),
+		pipeline("vrfs", "256 VRFs of 1,000 routes", shared, dice.vrfs),
+		pipeline("next-hops", "300,000 routes, then a table of 1,000 next hops", everywhere, dice.nextHops),
+		pipeline("block-list", "100,000 blocked networks, then 300,000 routes", everywhere, func(d dice) []string {
+			return slices.Concat(d.blockList("", "drop"), []string{"priority=0,actions=goto_table:1"}, d.routes(300_000, everywhere).rules("table=1,", nextHop))
 		}),
-		scan("resubmits", "the same tables, called by resubmit", everywhere, func(d dice) []string {
+		pipeline("resubmits", "the same tables, called by resubmit", everywhere, func(d dice) []string {
 			toRegister := func(n int) string { return fmt.Sprintf("set_field:%d->reg1", firstSink+n%2) }
 			return slices.Concat([]string{"ip,actions=resubmit(,1),resubmit(,2),resubmit(,3)", "table=3,ip,reg0=0,actions=dec_ttl,output:NXM_NX_REG1[]"},
-				d.blockList("table=1,", "set_field:1->reg0"), d.routes("table=2,", 300_000, everywhere, toRegister))
+				d.blockList("table=1,", "set_field:1->reg0"), d.routes(300_000, everywhere).rules("table=2,", toRegister))
 		}),
-		scan("tracked-routes", "300,000 routes behind the connection tracker", everywhere, func(d dice) []string {
-			return append(d.routes("table=1,ct_state=+trk-inv,", 300_000, everywhere, nextHop), "ip,actions=ct(table=1)")
+		pipeline("tracked-routes", "300,000 routes behind the connection tracker", everywhere, func(d dice) []string {
+			return append(d.routes(300_000, everywhere).rules("table=1,ct_state=+trk-inv,", nextHop), "ip,actions=ct(table=1)")
 		}),
-		scanFrom("cross", "4,096 networks of sources, then 4,096 routes", clients.String(), shared, dice.crossProduct),
-		scanFrom("acl-scan", "2,000 filters of five fields, under a scan of addresses and ports", clients.String(), servers, func(d dice) []string {
-			return filterRules(d.filters(2000), toSink)
-		}),
-		scan("port-ranges", "5,000 filters of five fields, with ranges of ports", servers, dice.rangeFilters),
-		scan("conjunctions", "100 conjunctions of 500 sources, 500 destinations and a range of ports", servers, dice.conjunctions),
+		scan("cross", "4,096 networks of sources, then 4,096 routes", clients, shared, dice.crossProduct, nil),
+		filtered("acl-scan", "2,000 filters of five fields, under a scan of addresses and ports", clients, dice.filters),
+		filtered("port-ranges", "5,000 filters of five fields, with ranges of ports", first, dice.rangeFilters),
+		pipeline("conjunctions", "100 conjunctions of 500 sources, 500 destinations and a range of ports", servers, dice.conjunctions),
 	}
 }
 
 // settling is how long a switch has to adapt to traffic that never repeats.
 const settling = 2 * time.Second
 
-// send has the generator send new flows for a while, and returns the millions a second that leave by the sinks.
-func (s *subject) send(d time.Duration, args ...string) float64 {
-	var r pktgen.Report
-	before := s.sent(bridge)
-	s.generate(&r, append(args, "--flows=1000M", duration(d))...)
-	return r.Rate(s.sent(bridge)-before) / 1e6
-}
+const endless = "--flows=1000M"
 
-func (s *subject) scan(from string, to netip.Prefix) []float64 {
-	args := []string{s.addFeed(), "--src=" + from, fmt.Sprint("--dst=", to)}
+func (s *subject) scan(args []string) []float64 {
 	s.send(settling, args...)
-	return []float64{s.best(func() float64 { return s.send(s.window, args...) })}
+	return s.repeat(func() float64 { return s.best(func() float64 { return s.send(s.window, args...) }) })
 }
 
 // connect is scan through the connection tracker. Each measurement begins with an empty table, and ends before that is full.
 func (s *subject) connect(feed string, to netip.Prefix, warmUp time.Duration) []float64 {
 	const longest = 200 * time.Millisecond
-	args := []string{feed, fmt.Sprint("--src=", clients), fmt.Sprint("--dst=", to)}
+	args := []string{feed, endless, fmt.Sprint("--src=", clients), fmt.Sprint("--dst=", to)}
 	s.send(warmUp, args...)
-	return []float64{s.best(func() float64 {
-		s.appctl("dpctl/flush-conntrack")
-		return s.send(min(s.window, longest), args...)
-	})}
+	return s.repeat(func() float64 {
+		return s.best(func() float64 {
+			s.appctl("dpctl/flush-conntrack")
+			return s.send(min(s.window, longest), args...)
+		})
+	})
 }
 
 // dice draws rules, the same each time.
@@ -103,33 +114,28 @@ func (d dice) network(within netip.Prefix, hostBits int) netip.Prefix {
 }
 
 // routes are a default and distinct prefixes, most of which have 256 hosts, as on the Internet.
-func (d dice) routes(head string, count int, within netip.Prefix, actions func(int) string) []string {
+func (d dice) routes(count int, within netip.Prefix) routeTable {
 	hostBits := []int{8, 8, 8, 8, 8, 8, 8, 8, 8, 8, 8, 8, 9, 9, 10, 10, 11, 12, 14, 16}
-	family, field := "ip", "nw_dst"
-	if within.Addr().Is6() {
-		family, field = "ipv6", "ipv6_dst"
-	}
-	rules := []string{fmt.Sprintf("%spriority=0,%s,actions=%s", head, family, actions(0))}
-	for seen := map[netip.Prefix]bool{}; len(seen) < count; {
+	t := routeTable{netip.PrefixFrom(within.Addr(), 0).Masked()}
+	for seen := make(map[netip.Prefix]bool, count); len(seen) < count; {
 		if p := d.network(within, hostBits[d.IntN(len(hostBits))]); !seen[p] {
-			seen[p] = true
-			rules = append(rules, fmt.Sprintf("%spriority=%d,%s,%s=%v,actions=%s", head, p.Bits(), family, field, p, actions(len(seen))))
+			seen[p], t = true, append(t, p)
 		}
 	}
-	return rules
+	return t
 }
 
 func (d dice) vrfs() (rules []string) {
 	for vrf := range 256 {
 		rules = append(rules, fmt.Sprintf("ip,nw_src=0.0.0.%d/0.0.0.255,actions=set_field:%[1]d->metadata,goto_table:1", vrf))
-		rules = append(rules, d.routes(fmt.Sprintf("table=1,metadata=%d,", vrf), 1000, shared, nextHop)...)
+		rules = append(rules, d.routes(1000, shared).rules(fmt.Sprintf("table=1,metadata=%d,", vrf), nextHop)...)
 	}
 	return rules
 }
 
 func (d dice) nextHops() []string {
 	const hops = 1000
-	return append(d.routes("", 300_000, everywhere, func(n int) string { return fmt.Sprintf("set_field:%d->reg0,goto_table:1", n%hops) }),
+	return append(d.routes(300_000, everywhere).rules("", func(n int) string { return fmt.Sprintf("set_field:%d->reg0,goto_table:1", n%hops) }),
 		numbered(hops, func(n int) string { return fmt.Sprintf("table=1,ip,reg0=%d,actions=%s", n, nextHop(n)) })...)
 }
 
@@ -138,12 +144,12 @@ func (d dice) crossProduct() []string {
 	const networks = 4096
 	return append(numbered(networks, func(n int) string {
 		return fmt.Sprintf("ip,nw_src=%v/20,actions=set_field:%d->ip_dscp,goto_table:1", pktgen.Source(n<<12), n%64)
-	}), d.routes("table=1,", networks, shared, nextHop)...)
+	}), d.routes(networks, shared).rules("table=1,", nextHop)...)
 }
 
 // filters have prefixes of many lengths, and any port, one, or a block of them. One in four denies.
-func (d dice) filters(count int) []filter {
-	filters := make([]filter, count)
+func (d dice) filters() []filter {
+	filters := make([]filter, 2000)
 	for i := range filters {
 		size := []int{1, 1, 64, 1024, 1 << 15}[d.IntN(5)]
 		first := (1<<15 + d.IntN(1<<15)) &^ (size - 1) // the generator's ports are in the upper half
@@ -162,7 +168,7 @@ func (d dice) blockList(head, actions string) []string {
 	})
 }
 
-func (d dice) rangeFilters() []string {
+func (d dice) rangeFilters() []filter {
 	hostBits := [][2]int{{0, 0}, {0, 8}, {8, 0}, {8, 8}, {24, 0}, {0, 18}, {4, 4}, {16, 2}, {10, 16}, {24, 8}, {12, 12}}
 	filters := make([]filter, 5000)
 	for i := range filters {
@@ -170,7 +176,7 @@ func (d dice) rangeFilters() []string {
 		to := []ports{anyPort, {low, low + 1}, {low, low + 1}, {1024, 1 << 16}, {low, low + 2 + d.IntN(2000)}}[d.IntN(5)]
 		filters[i] = filter{from: d.network(clients, shape[0]), to: d.network(servers, shape[1]), sourcePorts: anyPort, ports: to, denies: i%4 == 0}
 	}
-	return filterRules(filters, toSink)
+	return filters
 }
 
 func (d dice) conjunctions() []string {

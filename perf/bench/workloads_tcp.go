@@ -14,19 +14,19 @@ import (
 
 func tcpWorkloads() []Workload {
 	bothWays := func(name, about string, connections, size int) Workload {
+		t := traffic(connections, size)
+		t.TCP = true
+		back := t
+		back.Reverse = true
 		return Workload{Name: name, About: about, metrics: rate, run: func(s *subject) []float64 {
-			t := traffic(connections, size)
-			t.TCP = true
-			back := t
-			back.Reverse = true
 			s.addSwitch(1, firewall...)
 			return s.replay(t.Frames(t.Flows), back.Frames(t.Flows))
-		}}
+		}, onVPP: func(v *vpp) []float64 { return v.replay(vppFirewall(), t.Frames(t.Flows), back.Frames(t.Flows)) }}
 	}
 	return []Workload{
 		bothWays("tcp", "8,192 tracked TCP connections, both ways", 8192, pktgen.MinSize),
 		bothWays("tcp-1518", "2,048 such connections, with frames of 1,518 bytes", 2048, 1518),
-		{Name: "new-connections", About: "the firewall, where each frame begins a connection", metrics: rate, run: func(s *subject) []float64 {
+		{Name: "new-connections", About: "the firewall, where each frame begins a connection", metrics: rate, lasting: true, run: func(s *subject) []float64 {
 			s.addSwitch(1, firewall...)
 			return s.connect(s.addFeed(), servers, s.window)
 		}},

@@ -21,10 +21,18 @@ func tunnelWorkloads() []Workload {
 	tunnel := func(name, about string, run func(*subject) []float64) Workload {
 		return Workload{Name: name, About: about, metrics: rate, run: run, missing: func(m machine) string { return unless(m.root, "needs root") }}
 	}
+	into := tunnel("into-vxlan", "4,096 flows into a VXLAN tunnel", func(s *subject) []float64 { return s.intoTunnel("vxlan") })
+	into.onVPP = func(v *vpp) []float64 {
+		return v.replay(append(vppTunnel("p101"), vppWire("p1", vppTunnelName)...), eachOnce(4096))
+	}
+	outOf := tunnel("out-of-vxlan", "4,096 flows out of a VXLAN tunnel", outOfVXLAN)
+	outOf.onVPP = func(v *vpp) []float64 {
+		return v.replay(slices.Concat(vppTunnel("p1"), vppWire(vppTunnelName, "p101"), []string{"set interface ip vxlan-bypass p1"}), toVPP(inVXLAN(eachOnce(4096))))
+	}
 	return []Workload{
 		tunnel("geneve", "4,096 flows into a Geneve tunnel", func(s *subject) []float64 { return s.intoTunnel("geneve") }),
-		tunnel("into-vxlan", "4,096 flows into a VXLAN tunnel", func(s *subject) []float64 { return s.intoTunnel("vxlan") }),
-		tunnel("out-of-vxlan", "4,096 flows out of a VXLAN tunnel", outOfVXLAN),
+		into,
+		outOf,
 		tunnel("tenant-tunnels", "8,192 flows of 1,024 tenants, each with its own VNI, into VXLAN tunnels to 64 hosts", tenantTunnels),
 	}
 }
@@ -65,22 +73,29 @@ func tenantTunnels(s *subject) []float64 {
 	return []float64{s.steadyRate(underlay)}
 }
 
-func outOfVXLAN(s *subject) []float64 {
+// inVXLAN returns the frames as the tunnel's far end sends them.
+func inVXLAN(frames [][]byte) [][]byte {
 	const vxlanPort, firstSourcePort = 4789, 49152
 	outer := packet.IPHeaders{
 		DstMAC: [6]byte{0: 2, 5: 8}, SrcMAC: [6]byte{0: 2, 5: 9},
 		Src: netip.MustParseAddr(tunnelRemote), Dst: netip.MustParseAddr(tunnelLocal), Proto: packet.ProtoUDP, TTL: 64,
 	}
-	frames, vxlan := eachOnce(4096), []byte{8, 0, 0, 0, 0, 0, 7, 0}
+	vxlan := []byte{8, 0, 0, 0, 0, 0, 7, 0}
 	for i, inner := range frames {
-		udp, err := binary.Append(nil, binary.BigEndian, [...]uint16{uint16(firstSourcePort + i), vxlanPort, uint16(packet.UDPLen + len(vxlan) + len(inner)), 0})
-		s.check(err)
+		var udp []byte
+		for _, field := range []int{firstSourcePort + i, vxlanPort, packet.UDPLen + len(vxlan) + len(inner), 0} {
+			udp = binary.BigEndian.AppendUint16(udp, uint16(field))
+		}
 		frames[i] = outer.Frame(slices.Concat(udp, vxlan, inner))
 	}
+	return frames
+}
+
+func outOfVXLAN(s *subject) []float64 {
 	s.addTunnel("vxlan")
 	s.addPorts(bridge, sink(firstSink))
 	s.program(bridge, "in_port=50,tun_id=7,actions="+toSink)
 	s.program(underlay, "in_port=1,actions=LOCAL")
-	s.addPorts(underlay, s.source(1, frames))
+	s.addPorts(underlay, s.source(1, inVXLAN(eachOnce(4096))))
 	return []float64{s.steadyRate(bridge)}
 }
