@@ -33,11 +33,12 @@ func (p *policer) with(config datapath.Policer) *policer {
 // police drops the frames that exceed a policer, and returns the others.
 func (w *worker) police(p *policer, l *link, frames []*packet.Buffer, reason datapath.DropReason) []*packet.Buffer {
 	draw := func(bucket *datapath.Bucket, perPacket bool) {
-		var amounts [packet.MaxBurst]int
-		for i, b := range frames {
-			amounts[i] = datapath.Tokens(b, perPacket)
+		var bill datapath.Bill
+		bill.Weigh(frames, perPacket)
+		exceeded, kept := bucket.Take(&bill, w.now), frames[:0]
+		if exceeded == 0 {
+			return
 		}
-		exceeded, kept := bucket.Take(amounts[:len(frames)], w.now), frames[:0]
 		for i, b := range frames {
 			if exceeded>>i&1 == 0 {
 				kept = append(kept, b)

@@ -31,12 +31,32 @@ func (b *Bucket) Set(rate, burst float64, now int64) {
 	b.fullAt.Store(now * picosPerNano)
 }
 
-// Take draws at most 64 amounts in turn. Bit i of the result is set if there were too few tokens for amount i.
-func (b *Bucket) Take(amounts []int, now int64) (exceeded uint64) {
-	total := 0
-	for _, amount := range amounts {
-		total += amount
+// Bill is what the frames of a burst cost, in packets or in bytes.
+type Bill struct {
+	amounts      [packet.MaxBurst]int32
+	count, total int
+}
+
+// Weigh charges each frame as much as the frames on the wire that it stands for.
+func (bill *Bill) Weigh(frames []*packet.Buffer, perPacket bool) {
+	total, amounts := 0, bill.amounts[:len(frames)]
+	for i, b := range frames {
+		var amount int
+		switch {
+		case !perPacket && !b.IsLargeSegment():
+			amount = b.Len() // WireBytes is too large to be inlined
+		case !perPacket:
+			amount = b.WireBytes()
+		default:
+			amount = b.WireFrames()
+		}
+		amounts[i], total = int32(amount), total+amount
 	}
+	bill.count, bill.total = len(frames), total
+}
+
+// Take draws for each frame in turn. Bit i of the result is set if there were too few tokens for frame i.
+func (b *Bucket) Take(bill *Bill, now int64) (exceeded uint64) {
 	now *= picosPerNano
 	cost, depth := b.cost, b.depth
 	for {
@@ -46,10 +66,10 @@ func (b *Bucket) Take(amounts []int, now int64) (exceeded uint64) {
 			debt = 0
 		}
 		exceeded = 0
-		if after := debt + int64(float64(total)*cost); after <= depth {
+		if after := debt + int64(float64(bill.total)*cost); after <= depth {
 			debt = after
 		} else {
-			for i, amount := range amounts {
+			for i, amount := range bill.amounts[:bill.count] {
 				if after := debt + int64(float64(amount)*cost); after <= depth {
 					debt = after
 				} else {
@@ -61,14 +81,6 @@ func (b *Bucket) Take(amounts []int, now int64) (exceeded uint64) {
 			return exceeded
 		}
 	}
-}
-
-// Tokens returns what a frame costs in a bucket of packets or of bytes: as much as the frames on the wire that it stands for.
-func Tokens(b *packet.Buffer, perPacket bool) int {
-	if perPacket {
-		return b.WireFrames()
-	}
-	return b.WireBytes()
 }
 
 // MeterState is a meter that all workers share.

@@ -2,11 +2,20 @@ package datapath
 
 import (
 	"math/bits"
+	"slices"
 	"sync"
 	"sync/atomic"
 	"testing"
 	"time"
+
+	"github.com/dpdkswitchd/dpdkswitchd/internal/net/packet"
 )
+
+func packets(count int) *Bill {
+	var bill Bill
+	bill.Weigh(slices.Repeat([]*packet.Buffer{packet.NewBuffer(nil)}, count), true)
+	return &bill
+}
 
 func TestBucketGivesItsBurstAndThenItsRate(t *testing.T) {
 	const wrap = 1 << 63 / picosPerNano
@@ -17,7 +26,7 @@ func TestBucketGivesItsBurstAndThenItsRate(t *testing.T) {
 			after time.Duration
 			want  uint64
 		}{{0, 0b11000}, {50 * time.Millisecond, 0b11111}, {200 * time.Millisecond, 0b11100}, {time.Second, 0b11000}, {150 * 24 * time.Hour, 0b11000}} {
-			if got := b.Take([]int{1, 1, 1, 1, 1}, start+int64(step.after)); got != step.want {
+			if got := b.Take(packets(5), start+int64(step.after)); got != step.want {
 				t.Errorf("from %d, after %v: exceeded %05b, want %05b", start, step.after, got, step.want)
 			}
 		}
@@ -32,7 +41,7 @@ func TestWorkersShareABucket(t *testing.T) {
 	for range 4 {
 		workers.Go(func() {
 			for range 5000 {
-				passed.Add(int64(2 - bits.OnesCount64(b.Take([]int{1, 1}, 0))))
+				passed.Add(int64(2 - bits.OnesCount64(b.Take(packets(2), 0))))
 			}
 		})
 	}

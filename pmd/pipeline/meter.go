@@ -31,22 +31,17 @@ func (p *Pipeline) setMeter(message *datapath.MeterMessage) {
 func (p *Pipeline) meter(id datapath.MeterID, group []*flow.Packet, in datapath.Counters) []*flow.Packet {
 	meter := &p.memory.Meters[id]
 	meter.In.Add(in)
-	var amounts [packet.MaxBurst]int
+	var frames [packet.MaxBurst]*packet.Buffer
 	for i, pkt := range group {
-		switch b := pkt.Buf; { // Tokens is too large to be inlined
-		case b.IsLargeSegment():
-			amounts[i] = datapath.Tokens(b, meter.PerPacket)
-		case meter.PerPacket:
-			amounts[i] = 1
-		default:
-			amounts[i] = b.Len()
-		}
+		frames[i] = pkt.Buf
 	}
+	var bill datapath.Bill
+	bill.Weigh(frames[:len(group)], meter.PerPacket)
 	// Bands are in order of falling rate, so a packet meets the first that it exceeds.
 	var met, dropped uint64
 	for b := range meter.NumBands.Load() {
 		band := &meter.Bands[b]
-		exceeded := band.Take(amounts[:len(group)], p.now) &^ met
+		exceeded := band.Take(&bill, p.now) &^ met
 		if exceeded == 0 {
 			continue
 		}
