@@ -15,15 +15,15 @@ import (
 // treeRing is a ring of three bridges, of which the first is the root. Port "next" of
 // each leads to port "prev" of the next, so "prev" of the last is the one that blocks.
 type treeRing struct {
-	*testing.T
+	testing.TB
 	protocol string
 	switches []*harness.Switch
 	wires    []*harness.Wire
 	sent     int
 }
 
-func newTreeRing(t *testing.T, protocol string, switches ...*harness.Switch) *treeRing {
-	r := &treeRing{T: t, protocol: protocol, switches: switches}
+func newTreeRing(t testing.TB, protocol string, switches ...*harness.Switch) *treeRing {
+	r := &treeRing{TB: t, protocol: protocol, switches: switches}
 	for i, s := range switches {
 		s.Veth("next", switches[(i+1)%len(switches)].Host, "prev")
 	}
@@ -168,7 +168,7 @@ func TestRSTPMendsACutAndOutlastsRestarts(t *testing.T) {
 func TestSTPBreaksTheLoopsOfATorus(t *testing.T) {
 	t.Parallel()
 	s := harness.Start(t)
-	r := &treeRing{T: t}
+	r := &treeRing{TB: t}
 	var ports []string
 	for n := range 9 {
 		bridge := fmt.Sprint("s", n)
@@ -240,4 +240,28 @@ func TestLLDPSeesAndIsSeenByLLDPD(t *testing.T) {
 	}
 	s.Vsctl("clear", "Interface", "p1", "lldp")
 	harness.Eventually(t, "lldpd to forget the switch", func() bool { return !sees() })
+}
+
+// BenchmarkRSTPMending cuts the link on which frames cross a ring, and times the first that comes round the other way.
+// Each cut follows another link's change, after which the kernel holds back its events.
+func BenchmarkRSTPMending(b *testing.B) {
+	r := newTreeRing(b, "rstp", harness.Start(b), harness.Start(b), harness.Start(b))
+	root, frame := r.switches[0], stationFrame(2, stationMAC(3))
+	root.Veth("other", root.Host, "other-w")
+	var worst, total time.Duration
+	for b.Loop() {
+		root.IP("link", "set", "prev", "up")
+		r.awaitTree()
+		r.reachOnce()
+		root.IP("link", "set", "other", "up")
+		root.IP("link", "set", "other", "down")
+		began := time.Now()
+		root.IP("link", "set", "prev", "down")
+		for arrived := []byte(nil); !bytes.Equal(arrived, frame); arrived, _ = r.wires[2].TryReceive(2 * time.Millisecond) {
+			r.wires[1].Send(frame)
+		}
+		worst, total = max(worst, time.Since(began)), total+time.Since(began)
+	}
+	b.ReportMetric(total.Seconds()*1000/float64(b.N), "ms-mean")
+	b.ReportMetric(worst.Seconds()*1000, "ms-worst")
 }

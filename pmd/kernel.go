@@ -50,6 +50,7 @@ func startKernelWorker(f *fabric) (*kernelWorker, error) {
 	if w.linkHost, err = newLinkHost(f.memory); err != nil {
 		return nil, err
 	}
+	go f.probeCarriers(w.linkHost.probes)
 	w.first, w.pipeline = w, pipeline.New(f.memory, f.connections, w.number, &w.worker)
 	w.shortcuts.wanted, w.pipeline.Applied = newPortSet(), func() { w.reviewShortcuts(false) }
 	w.enlist()

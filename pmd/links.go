@@ -12,6 +12,7 @@ import (
 	"github.com/dpdkswitchd/dpdkswitchd/internal/datapath"
 	"github.com/dpdkswitchd/dpdkswitchd/internal/dataplane/offheap"
 	"github.com/dpdkswitchd/dpdkswitchd/internal/net/flow"
+	"github.com/dpdkswitchd/dpdkswitchd/pmd/device"
 )
 
 const (
@@ -34,6 +35,7 @@ type linkHost struct {
 	carriers [datapath.MaxPorts]atomic.Uint32
 	changed  atomic.Bool
 	woken    atomic.Bool
+	probes   chan datapath.PortID
 
 	// The first kernel-port worker forwards what the link part sends.
 	head, tail datapath.Position
@@ -53,6 +55,7 @@ func newLinkHost(memory *datapath.Memory) (*linkHost, error) {
 	}
 	memory.LinkBell = datapath.NewBell(fd)
 	h, words := &linkHost{memory: memory, poll: [1]unix.PollFd{{Fd: int32(fd), Events: unix.POLLIN}}}, offheap.Make[uint64](fromLinksWords)
+	h.probes = make(chan datapath.PortID, datapath.MaxPorts)
 	h.writer, h.outgoing = datapath.NewWriter(words, &h.head), datapath.NewReader(words, &h.head, &h.tail)
 	return h, nil
 }
@@ -125,6 +128,24 @@ func (h *linkHost) setCarrier(device datapath.PortID, up bool) {
 	if h.carriers[device].Swap(state) != state {
 		h.changed.Store(true)
 		h.Wake()
+	}
+}
+
+func (h *linkHost) ProbeCarrier(device datapath.PortID) {
+	select {
+	case h.probes <- device:
+	default: // it will ask again
+	}
+}
+
+// probeCarriers has a goroutine to itself, as the kernel may keep it waiting.
+func (f *fabric) probeCarriers(devices <-chan datapath.PortID) {
+	for id := range devices {
+		if l := f.links[id%datapath.MaxPorts].Load(); l != nil {
+			if d, slow := l.Device.(device.SlowToTell); slow {
+				d.ProbeCarrier()
+			}
+		}
 	}
 }
 

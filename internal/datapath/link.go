@@ -46,6 +46,8 @@ type LinkHost interface {
 	Flush()
 	// Carrier returns the state of a device's link, if the device is open.
 	Carrier(device PortID) (up, open bool)
+	// ProbeCarrier has a device asked for its carrier, if it may be slow to tell. It does not wait for the answer.
+	ProbeCarrier(device PortID)
 	// TakeCarrierChanges reports whether any carrier has changed since the last call.
 	TakeCarrierChanges() bool
 	// Publish has the workers choose among the ways of each Standby. News may be nil.

@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/dpdkswitchd/dpdkswitchd/internal/datapath"
+	"github.com/dpdkswitchd/dpdkswitchd/ofproto/stp"
 )
 
 const (
@@ -14,7 +15,9 @@ const (
 	grain = 2 * time.Millisecond
 	// lacpGap is the time between two runs of LACP's timers.
 	lacpGap = 100 * time.Millisecond
-	never   = time.Hour
+	// probeGap is the time between two looks at the carriers that have a way to fail over.
+	probeGap = 100 * time.Millisecond
+	never    = time.Hour
 )
 
 // Engine runs the protocols, in the forwarder's process.
@@ -27,6 +30,7 @@ type Engine struct {
 	mu         sync.Mutex // guards the rest; nobody waits for anything while holding it
 	clock      clock
 	now, dueAt time.Time
+	probeAt    time.Time
 	ports      map[ID]*port
 	timed      map[*port]struct{} // those that must run at their dueAt
 	aggregates map[string]*aggregate
@@ -103,6 +107,26 @@ func (e *Engine) runTimers() {
 			e.runTree(t)
 		}
 	}
+	if len(e.trees)+len(e.aggregates) > 0 && e.due(e.probeAt) {
+		e.probeCarriers()
+	}
+}
+
+// probeCarriers asks after the links whose loss another link would make good: each tree's way to its root, and the members of bonds.
+func (e *Engine) probeCarriers() {
+	for _, t := range e.trees {
+		for p := range t.ports {
+			if p.stp.Role == stp.Root {
+				e.host.ProbeCarrier(p.config.Device)
+			}
+		}
+	}
+	for _, a := range e.aggregates {
+		for _, p := range a.members {
+			e.host.ProbeCarrier(p.config.Device)
+		}
+	}
+	e.probeAt = e.schedule(e.now.Add(probeGap))
 }
 
 // due reports whether a time has come, and else has the timers run when it does.

@@ -26,6 +26,7 @@ type loopHost struct {
 	count   int
 	down    map[datapath.PortID]bool
 	muted   map[ID]bool
+	probes  [10]int // by device
 	changed bool
 	news    *datapath.LinkNews
 }
@@ -50,6 +51,7 @@ func (h *loopHost) TakeCarrierChanges() (changed bool) {
 }
 
 func (h *loopHost) Carrier(device datapath.PortID) (up, open bool) { return !h.down[device], true }
+func (h *loopHost) ProbeCarrier(device datapath.PortID)            { h.probes[device]++ }
 func (h *loopHost) Publish(news *datapath.LinkNews)                { h.news = news }
 func (*loopHost) Flush()                                           {}
 func (*loopHost) Wait(time.Duration)                               {}
@@ -175,6 +177,15 @@ func TestSteadySessionsAllocateAndReportNothing(t *testing.T) {
 	}
 	if reports := r.exchange(); len(reports.Ports)+len(reports.Aggregates)+len(reports.Trees) != 0 {
 		t.Errorf("reported %+v", reports)
+	}
+}
+
+func TestOnlyLinksThatCanFailOverAreProbed(t *testing.T) {
+	r := newRig(t)
+	clear(r.host.probes[:])
+	r.run(10 * probeGap)
+	if want := [10]int{4: 10, 10, 10, 10, 9: 10}; r.host.probes != want {
+		t.Errorf("the devices were probed %v times, want %v", r.host.probes, want)
 	}
 }
 

@@ -22,6 +22,9 @@ type ethtoolCommand struct {
 	_         [14]byte
 }
 
+// ethtoolValue is struct ethtool_value.
+type ethtoolValue struct{ command, value uint32 }
+
 // ethtool gives a command to a device of the thread's namespace.
 func ethtool[T any](name string, command *T) error {
 	socket, err := unix.Socket(unix.AF_UNIX, unix.SOCK_DGRAM|unix.SOCK_CLOEXEC, 0)

@@ -17,8 +17,9 @@ import (
 type fenced struct {
 	netdev
 	fence      fence.Fence
-	unfenced   error       // why the host's stack can still send on the device
-	pushesTags atomic.Bool // the fence does
+	unfenced   error        // why the host's stack can still send on the device
+	pushesTags atomic.Bool  // the fence does
+	probed     ethtoolValue // what ProbeCarrier last read
 }
 
 func findEthernet(name string) (*netlink.LinkAttrs, error) {

@@ -82,3 +82,23 @@ func (d *netdev) noteCarrier(carrier bool) {
 	}
 	d.changed()
 }
+
+// SlowToTell is a device that may take a second to report a change of its carrier, as the kernel rations such events.
+type SlowToTell interface {
+	// ProbeCarrier reports a change at once. One thread may call it, at any time.
+	ProbeCarrier()
+}
+
+func (d *fenced) ProbeCarrier() {
+	link := ethtoolValue{command: unix.ETHTOOL_GLINK}
+	if ethtool(d.name, &link) != nil || link == d.probed {
+		return
+	}
+	d.probed = link
+	links.Lock()
+	defer links.Unlock()
+	if links.byIndex[d.index] == &d.netdev { // or else the port has closed
+		attrs, _ := d.refresh()
+		d.noteCarrier(hasCarrier(&attrs))
+	}
+}
