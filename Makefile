@@ -86,12 +86,13 @@ demo: build
 	@ci/install-packages demo
 	$(SUDO) ci/demo $(BINARY)
 
-BENCHFLAGS ?= all --ovs --runs 3 --html bin/bench.html --json bin/bench.json
+# VPP=DIR adds the VPP whose bin/vpp is in that directory.
+BENCHFLAGS ?= all --ovs --runs 3 --window 250ms --html bin/bench.html --json bin/bench.json --markdown bin/bench.md
 
 bench: build
 	@ci/install-packages bench
-	$(SUDO) $(BINARY) hugepages --reserve --size 2G >/dev/null
-	$(SUDO) $(BINARY) bench $(BENCHFLAGS)
+	$(SUDO) $(BINARY) hugepages --reserve --size $(if $(VPP),3G,2G) >/dev/null
+	$(SUDO) $(BINARY) bench $(BENCHFLAGS) $(if $(VPP),--vpp $(VPP))
 
 clean:
 	rm -rf bin
