@@ -133,7 +133,9 @@ func decodeSetField(d *decoder, maskable bool) Action {
 func parseSetField(p *parser, arg string) Action {
 	from, to := p.arrow(arg)
 	id := p.field(to)
-	p.require(id.Field().Codes != nil, "set_field cannot write %s", to)
+	if id.Field().Codes == nil {
+		p.fail("set_field cannot write %s", to)
+	}
 	value, mask := p.value(id, from)
 	return (&SetField{Field: id, Value: value, Mask: mask}).dropFullMask()
 }

@@ -40,6 +40,7 @@ func (p *parser) fail(format string, args ...any) {
 	}
 }
 
+// require allocates for its arguments even if all is well, so what every flow passes calls fail.
 func (p *parser) require(ok bool, format string, args ...any) {
 	if !ok {
 		p.fail(format, args...)
@@ -55,17 +56,30 @@ func (p *parser) unknown(what, word string, valid []string) {
 
 const separators = ", \t\r\n"
 
-// scan returns the offset of the first of the stops that is outside quotes and parentheses.
-func (p *parser) scan(text, stops string) int {
+// Each byte that scan heeds is of one or more of these kinds.
+const (
+	endsItem = 1 << iota
+	endsKey
+	nests
+)
+
+var byteKinds = [256]uint8{
+	',': endsItem, ' ': endsItem, '\t': endsItem, '\r': endsItem, '\n': endsItem,
+	':': endsKey, '=': endsKey, '(': endsKey | nests, ')': nests, '"': nests, '\\': nests,
+}
+
+// scan returns the offset of the first byte of a kind that is outside quotes and parentheses.
+func (p *parser) scan(text string, stop uint8) int {
 	depth, quoted := 0, false
 	for i := 0; i < len(text); i++ {
 		switch c := text[i]; {
+		case byteKinds[c]&(stop|nests) == 0:
 		case quoted && c == '\\':
 			i++
 		case c == '"':
 			quoted = !quoted
 		case quoted:
-		case depth == 0 && strings.IndexByte(stops, c) >= 0:
+		case depth == 0 && byteKinds[c]&stop != 0:
 			return i
 		case c == '(':
 			depth++
@@ -73,15 +87,24 @@ func (p *parser) scan(text, stops string) int {
 			depth--
 		}
 	}
-	p.require(depth == 0 && !quoted, "the parentheses or quotes of %.60q do not pair up", text)
+	if depth != 0 || quoted {
+		p.fail("the parentheses or quotes of %.60q do not pair up", text)
+	}
 	return len(text)
+}
+
+func skipSeparators(text string) string {
+	for text != "" && byteKinds[text[0]]&endsItem != 0 {
+		text = text[1:]
+	}
+	return text
 }
 
 // cutPair splits off the first KEY, KEY=VALUE, KEY:VALUE or KEY(VALUE) of a list.
 func (p *parser) cutPair(text string) (key, value, rest string) {
-	end := p.scan(text, separators)
-	item, rest := text[:end], strings.TrimLeft(text[end:], separators)
-	at := p.scan(item, ":=(")
+	end := p.scan(text, endsItem)
+	item, rest := text[:end], skipSeparators(text[end:])
+	at := p.scan(item, endsKey)
 	if at == len(item) {
 		return item, "", rest
 	}
@@ -94,7 +117,7 @@ func (p *parser) cutPair(text string) (key, value, rest string) {
 // pairs yields the keys and values of a list, up to the first failure.
 func (p *parser) pairs(text string) iter.Seq2[string, string] {
 	return func(yield func(key, value string) bool) {
-		for text = strings.TrimLeft(text, separators); text != ""; {
+		for text = skipSeparators(text); text != ""; {
 			var key, value string
 			if key, value, text = p.cutPair(text); p.err != nil || !yield(key, value) {
 				return
@@ -118,7 +141,9 @@ func (p *parser) arguments(text string, n int) []string {
 
 func (p *parser) arrow(text string) (from, to string) {
 	from, to, ok := strings.Cut(text, "->")
-	p.require(ok, "%q lacks -> before the destination", text)
+	if !ok {
+		p.fail("%q lacks -> before the destination", text)
+	}
 	return from, to
 }
 
@@ -137,7 +162,22 @@ func (p *parser) options(text string, known options) {
 
 // option reports whether the key is known.
 func (p *parser) option(known options, key, value string) bool {
-	switch target := known[key].(type) {
+	if !p.assign(known[key], key, value) {
+		return false
+	}
+	if p.Wary && key != "exec" { // the one option that adds up
+		known[key] = func(again string) { p.refuseSecond(key, value, again) }
+	}
+	return true
+}
+
+func (p *parser) refuseSecond(key, first, second string) {
+	p.require(second == first, "%s is given twice, as %q and as %q", key, first, second)
+}
+
+// assign reports whether there is a target.
+func (p *parser) assign(target any, key, value string) bool {
+	switch target := target.(type) {
 	case *bool:
 		p.require(value == "", "%s takes no value", key)
 		*target = true
@@ -155,9 +195,6 @@ func (p *parser) option(known options, key, value string) bool {
 		target(value)
 	default:
 		return false
-	}
-	if p.Wary && key != "exec" { // the one option that adds up
-		known[key] = func(again string) { p.require(again == value, "%s is given twice, as %q and as %q", key, value, again) }
 	}
 	return true
 }
@@ -223,7 +260,9 @@ func (p *parser) hexBytes(text string) []byte {
 
 func (p *parser) address(text string) netip.Addr {
 	a, err := netip.ParseAddr(text)
-	p.require(err == nil && a.Zone() == "", "%q is not an IP address", text)
+	if err != nil || a.Zone() != "" {
+		p.fail("%q is not an IP address", text)
+	}
 	return a
 }
 

@@ -71,25 +71,50 @@ func (s Syntax) FormatActions(list []Action) string {
 	return string(p.actions(list).b)
 }
 
-var flowFlagNames = []string{"send_flow_rem", "check_overlap", "reset_counts", "no_packet_counts", "no_byte_counts"}
+// flowOptions are the keys that may stand among a flow's fields. A map of them would cost more than the rest of its parsing.
+type flowOptions struct {
+	of    *FlowMod
+	given [len(flowOptionNames)]string
+	seen  uint16
+}
+
+var flowOptionNames = [...]string{
+	"table", "priority", "cookie", "idle_timeout", "hard_timeout", "importance",
+	"send_flow_rem", "check_overlap", "reset_counts", "no_packet_counts", "no_byte_counts",
+	"duration", "n_packets", "n_bytes", "idle_age", "hard_age", // which a dump has, and which mean nothing here
+}
+
+const firstFlowFlag, firstFlowStatistic = 6, 11
+
+var flowFlagNames = flowOptionNames[firstFlowFlag:firstFlowStatistic]
+
+// take reports whether the key is one of them.
+func (o *flowOptions) take(p *parser, key, value string) bool {
+	if o == nil {
+		return false
+	}
+	fm, i := o.of, slices.Index(flowOptionNames[:], key)
+	switch {
+	case i < 0:
+		return false
+	case p.Wary && o.seen>>i&1 != 0:
+		p.refuseSecond(key, o.given[i], value)
+	case i < firstFlowFlag:
+		p.assign([firstFlowFlag]any{&fm.Table, &fm.Priority, &fm.NewCookie, &fm.IdleTimeout, &fm.HardTimeout, &fm.Importance}[i], key, value)
+	case i < firstFlowStatistic:
+		fm.Flags |= 1 << (i - firstFlowFlag)
+	}
+	o.given[i], o.seen = value, o.seen|1<<i
+	return true
+}
 
 // ParseFlow parses and checks a flow as add-flow takes it, or as dump-flows prints it.
 func (s Syntax) ParseFlow(text string) (*FlowMod, error) {
 	p := &parser{Syntax: s}
 	fm := &FlowMod{Priority: DefaultPriority, BufferID: NoBuffer}
 	fm.OutPort, fm.OutGroup = PortAny, GroupAny
-	known := options{
-		"table": &fm.Table, "priority": &fm.Priority, "cookie": &fm.NewCookie,
-		"idle_timeout": &fm.IdleTimeout, "hard_timeout": &fm.HardTimeout, "importance": &fm.Importance,
-	}
-	for i, name := range flowFlagNames {
-		known[name] = func(string) { fm.Flags |= 1 << i }
-	}
-	for _, statistic := range []string{"duration", "n_packets", "n_bytes", "idle_age", "hard_age"} {
-		known[statistic] = func(string) {}
-	}
 	parts := p.sections(text, "actions", "action")
-	p.match(&fm.Match, parts[0], known)
+	p.match(&fm.Match, parts[0], &flowOptions{of: fm})
 	p.require(len(parts) == 2, "a flow needs one actions=; write actions=drop for none")
 	p.require(fm.Table != TableAll, "tables are numbered from 0 to %d", MaxTable)
 	fm.Actions = p.actions(parts[len(parts)-1])

@@ -36,8 +36,8 @@ func (s Syntax) ParseMatch(text string) (*flow.Match, error) {
 }
 
 // match parses fields, and the other keys that may stand among them.
-func (p *parser) match(m *flow.Match, text string, others options) {
-	var named []flow.FieldID
+func (p *parser) match(m *flow.Match, text string, others *flowOptions) {
+	named := make([]flow.FieldID, 0, 16)
 	var before flow.Match
 	for key, value := range p.pairs(text) {
 		if p.Wary {
@@ -46,11 +46,13 @@ func (p *parser) match(m *flow.Match, text string, others options) {
 		i := slices.IndexFunc(shorthands, func(s shorthand) bool { return s.name == key })
 		switch {
 		case i >= 0:
-			p.require(value == "", "%s takes no value", key)
+			if value != "" {
+				p.fail("%s takes no value", key)
+			}
 			if m.SetUint(flow.FieldEthType, uint64(shorthands[i].ethType)); shorthands[i].proto != 0 {
 				m.SetUint(flow.FieldIPProto, uint64(shorthands[i].proto))
 			}
-		case key == "eth" || p.option(others, key, value):
+		case key == "eth" || others.take(p, key, value):
 		case flow.FieldByName(key) != flow.NoField:
 			named = append(named, p.matchField(m, key, value))
 		case isSubfield(key):
@@ -61,7 +63,10 @@ func (p *parser) match(m *flow.Match, text string, others options) {
 			}
 			named = append(named, s.Field)
 		default:
-			valid := append(fieldNames(), others.names()...)
+			valid := fieldNames()
+			if others != nil {
+				valid = append(valid, flowOptionNames[:]...)
+			}
 			for _, s := range shorthands {
 				valid = append(valid, s.name)
 			}
@@ -72,7 +77,9 @@ func (p *parser) match(m *flow.Match, text string, others options) {
 		}
 	}
 	for _, id := range named {
-		p.require(reachable(m, id), "%v needs its protocol to be matched too, as in %s", id, prereqExamples[id.Field().Needs])
+		if !reachable(m, id) {
+			p.fail("%v needs its protocol to be matched too, as in %s", id, prereqExamples[id.Field().Needs])
+		}
 	}
 	m.Normalize(p.TLV)
 }
@@ -115,8 +122,12 @@ func (p *parser) matchField(m *flow.Match, name, text string) flow.FieldID {
 			p.require(!p.Wary || value[0]&3 == 0, "%s holds a DSCP times 4, which %s is not; use ip_dscp and nw_ecn", name, text)
 			value[0] &^= 3
 		}
-		p.require(allOnes(mask) || id.Is(flow.Maskable), "%s cannot have a mask", name)
-		p.require(validValue(id, value), "%s cannot be %s", name, text)
+		if !allOnes(mask) && !id.Is(flow.Maskable) {
+			p.fail("%s cannot have a mask", name)
+		}
+		if !validValue(id, value) {
+			p.fail("%s cannot be %s", name, text)
+		}
 		if p.err == nil {
 			m.Set(id, p.TLV, value, mask)
 		}

@@ -65,7 +65,9 @@ func (p *parser) value(id flow.FieldID, text string) (value, mask []byte) {
 	}
 	if length, err := strconv.Atoi(maskText); err == nil && (f.Notation == flow.IPv4Address || f.Notation == flow.IPv6Address) {
 		mask = net.CIDRMask(length, 8*size)
-		p.require(mask != nil, "a prefix of %s has 0 to %d bits", f.Name, 8*size)
+		if mask == nil {
+			p.fail("a prefix of %s has 0 to %d bits", f.Name, 8*size)
+		}
 	} else {
 		mask = p.plainValue(f, size, maskText)
 	}
@@ -84,17 +86,12 @@ func (p *parser) exactValue(id flow.FieldID, text string) []byte {
 func (p *parser) plainValue(f *flow.Field, size int, text string) []byte {
 	switch f.Notation {
 	case flow.EthernetAddress:
-		mac, parts := make([]byte, size), strings.Split(text, ":")
-		p.require(len(parts) == size, "%q is not an Ethernet address", text)
-		for i := 0; i < size && p.err == nil; i++ {
-			n, err := strconv.ParseUint(parts[i], 16, 8)
-			p.require(err == nil, "%q is not an Ethernet address", text)
-			mac[i] = byte(n)
-		}
-		return mac
+		return p.ethernetAddress(text, size)
 	case flow.IPv4Address, flow.IPv6Address:
 		b := p.address(text).AsSlice()
-		p.require(len(b) == size, "%s needs an address of %d bits, not %q", f.Name, 8*size, text)
+		if len(b) != size {
+			p.fail("%s needs an address of %d bits, not %q", f.Name, 8*size, text)
+		}
 		return resize(b, size)
 	case flow.PortNumber:
 		return bigEndian(uint64(p.port(text)), size)
@@ -103,6 +100,21 @@ func (p *parser) plainValue(f *flow.Field, size int, text string) []byte {
 		return bigEndian(uint64(p.u16(args[0]))<<16|uint64(p.u16(args[1])), size)
 	}
 	return p.wideNumber(text, 8*size)
+}
+
+// ethernetAddress also takes bytes of one digit, as net.ParseMAC does not.
+func (p *parser) ethernetAddress(text string, size int) []byte {
+	mac, rest := make([]byte, size), text
+	for i := range mac {
+		part, after, more := strings.Cut(rest, ":")
+		n, err := strconv.ParseUint(part, 16, 8)
+		if err != nil || more != (i < size-1) {
+			p.fail("%q is not an Ethernet address", text)
+			break
+		}
+		mac[i], rest = byte(n), after
+	}
+	return mac
 }
 
 // flags parses a|b, which is exact, or +a-b.
