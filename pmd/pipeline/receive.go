@@ -39,23 +39,46 @@ func originOf(port datapath.PortID) uint64 { return flow.Origin(uint32(port), 0)
 
 // receiveAny takes frames of any kind, and reads no more of them than the port's megaflows do.
 func (p *Pipeline) receiveAny(classifier *dpcls.Classifier[cache], port datapath.PortID, frames []*packet.Buffer) {
+	if classifier != nil && (classifier.State.blind || classifier.Constant() != 0) && p.receiveUnparsed(classifier, port, frames) {
+		return
+	}
+	group := p.freshGroup(len(frames))
+	others, bytes := flow.Admit(group, frames, originOf(port), p.VLANs)
+	p.shared.Ports[port].Rx.Add(datapath.Counters{Packets: uint64(len(frames)), Bytes: bytes})
+	var runts uint64
+	for set := burstSet(others); set != 0; set = set.rest() {
+		if i := set.first(); frames[i].Len() < packet.EthernetLen {
+			runts, bytes = runts|1<<i, 0
+		}
+	}
+	p.forward(classifier, p.dropMarked(group, runts, datapath.DropRunt), progress{parsed: true, bytes: bytes})
+	if classifier != nil && others != 0 {
+		classifier.State.sifts = false
+	}
+}
+
+// receiveUnparsed takes the frames, and reports true, if they all have one megaflow that begins without keys.
+func (p *Pipeline) receiveUnparsed(classifier *dpcls.Classifier[cache], port datapath.PortID, frames []*packet.Buffer) bool {
 	survey := packet.SurveyOf(frames)
 	received := datapath.Counters{Packets: uint64(len(frames)), Bytes: survey.Bytes}
-	p.shared.Ports[port].Rx.Add(received)
 	if survey.Shortest < packet.EthernetLen {
-		frames, survey = p.dropRunts(port, frames), packet.Survey{}
-	} else if value, to := p.wire(classifier); value != 0 {
+		return false
+	}
+	if value, to := p.wire(classifier); value != 0 {
+		p.shared.Ports[port].Rx.Add(received)
 		p.countHits(value, received)
 		p.io.Send(to, frames, survey)
-		return
+		return true
 	}
-	if value := p.linkValue(classifier, frames, survey, port); p.isLive(value) {
-		group := p.freshGroup(len(frames))
-		flow.AdmitUnparsed(group, frames, originOf(port))
-		p.executeAll(value, group, progress{bytes: survey.Bytes})
-		return
+	value := p.linkValue(classifier, frames, survey, port)
+	if !p.isLive(value) {
+		return false
 	}
-	p.forward(classifier, p.admit(port, frames), progress{parsed: true, bytes: survey.Bytes})
+	p.shared.Ports[port].Rx.Add(received)
+	group := p.freshGroup(len(frames))
+	flow.AdmitUnparsed(group, frames, originOf(port))
+	p.executeAll(value, group, progress{bytes: survey.Bytes})
+	return true
 }
 
 // freshGroup returns that many packets. Those of the call before must have been taken.
@@ -73,7 +96,7 @@ func (p *Pipeline) admit(port datapath.PortID, frames []*packet.Buffer) []*flow.
 // wire returns the megaflow of a port whose frames all go, unread and unchanged,
 // to one other port, and that port; or zero.
 func (p *Pipeline) wire(classifier *dpcls.Classifier[cache]) (value uint64, to datapath.PortID) {
-	if classifier == nil || p.parked.count > 0 || classifier.Constant() == 0 {
+	if p.parked.count > 0 || classifier.Constant() == 0 {
 		return 0, 0
 	}
 	value = classifier.Constant()
@@ -82,17 +105,4 @@ func (p *Pipeline) wire(classifier *dpcls.Classifier[cache]) (value uint64, to d
 		return value, port
 	}
 	return 0, 0
-}
-
-func (p *Pipeline) dropRunts(port datapath.PortID, frames []*packet.Buffer) []*packet.Buffer {
-	kept := frames[:0]
-	for _, b := range frames {
-		if b.Len() >= packet.EthernetLen {
-			kept = append(kept, b)
-		} else {
-			p.memory.CountDrops(p.shared, port, datapath.DropRunt, b)
-			p.free(b)
-		}
-	}
-	return kept
 }

@@ -92,6 +92,26 @@ func TestExtract(t *testing.T) {
 	}
 }
 
+// soil fills the parts of a key that later stages write.
+func soil(p *Packet, parts Residue, optionsLen uint8) {
+	fill := func(begin, end Word) {
+		for w := begin; w < end; w++ {
+			p.Words()[w] = ^uint64(0)
+		}
+	}
+	if p.Residue |= parts; parts&ResidueMetadata != 0 {
+		fill(WordCT, WordIPv6Src)
+		fill(WordPriority, WordTunID)
+	}
+	if parts&ResidueTunnel != 0 {
+		fill(WordTunID, WordTunOpts+Word(optionsLen/8))
+		p.TunOptsLen = optionsLen &^ 7
+	}
+	if parts&ResidueOptions != 0 {
+		p.TunOptsLen = 0
+	}
+}
+
 // FuzzExtract holds the burst parser, with whatever the frame before left in the
 // packet, to the plain one.
 func FuzzExtract(f *testing.F) {
@@ -107,18 +127,26 @@ func FuzzExtract(f *testing.F) {
 		var want Key
 		frame = frame[:min(len(frame), 0xffff)]
 		layers := want.Extract(frame, MaxVLANs)
-		group := []*Packet{new(Packet)}
 		buffers := []*packet.Buffer{packet.NewBuffer(before), packet.NewBuffer(frame)}
 		defer runtime.KeepAlive(buffers)
-		Admit(group, buffers[:1], 0, MaxVLANs)
-		Admit(group, buffers[1:], 0, MaxVLANs)
-		got := group[0]
-		if got.Key != want || got.Buf.Layers != layers {
-			t.Fatalf("layers %v, want %v; key (-want +got):\n%s", got.Buf.Layers, layers, cmp.Diff(want, got.Key))
-		}
-		twin := &Packet{Buf: got.Buf}
-		if n := parsePlainPortable([]*Packet{twin}, 0); n != parsePlain([]*Packet{{Buf: got.Buf}}, 0) || n == 1 && twin.Key != want {
-			t.Fatalf("the portable parser took %d packets, unlike the kernel, or gave %+v", n, twin.Key)
+		hasKernel, got := useKernel, new(Packet)
+		defer func() { useKernel = hasKernel }()
+		for _, useKernel = range []bool{hasKernel, false} {
+			for _, left := range []Residue{0, ResidueMetadata, ResidueTunnel, ResidueMetadata | ResidueTunnel | ResidueOptions} {
+				Admit([]*Packet{got}, buffers[:1], 0, MaxVLANs)
+				soil(got, left, uint8(len(before)))
+				if _, bytes := Admit([]*Packet{got}, buffers[1:], 0, MaxVLANs); got.Key != want || got.Buf.Layers != layers || bytes != uint64(len(frame)) {
+					t.Fatalf("%d bytes with layers %v, want %v; key (-want +got):\n%s", bytes, got.Buf.Layers, layers, cmp.Diff(want, got.Key))
+				}
+				Admit([]*Packet{got}, buffers[:1], 0, MaxVLANs)
+				soil(got, left, uint8(len(before)))
+				kept := got.Key
+				got.Buf = buffers[1]
+				kept.Extract(frame, MaxVLANs)
+				if Parse([]*Packet{got}, MaxVLANs); got.Key != kept {
+					t.Fatalf("key after a second parse (-want +got):\n%s", cmp.Diff(kept, got.Key))
+				}
+			}
 		}
 		if layers.L4 != 0 && len(got.Buf.Segment()) > len(frame) {
 			t.Fatal("the segment is longer than the frame")

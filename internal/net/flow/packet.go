@@ -106,15 +106,17 @@ func Origin(inPort, recircID uint32) uint64 {
 // InPortOf returns the InPort of an Origin.
 func InPortOf(origin uint64) uint32 { return bits.ReverseBytes32(uint32(origin)) }
 
-// Admit starts a packet for each frame, with no metadata but its origin, and
-// parses it.
-func Admit(packets []*Packet, frames []*packet.Buffer, origin uint64, vlans int) {
-	frames = frames[:len(packets)]
-	for i, p := range packets {
-		packet.Store(&p.Buf, frames[i])
-		p.Words()[WordInPort] = origin
+// Admit starts a packet for each frame, with no metadata but its origin, and parses it.
+// It returns a bit for each frame that was of a less common kind, and the bytes of all.
+func Admit(packets []*Packet, frames []*packet.Buffer, origin uint64, vlans int) (others, bytes uint64) {
+	if frames = frames[:len(packets)]; useKernel && len(packets) > 0 {
+		others, bytes = admitKernel(packets, &frames[0], origin)
+	} else {
+		AdmitUnparsed(packets, frames, origin)
+		others, bytes = 1<<len(packets)-1, packet.SurveyOf(frames).Bytes
 	}
-	parse(packets, vlans, ResidueAll)
+	parseOthers(packets, others, vlans, ResidueAll)
+	return others, bytes
 }
 
 // AdmitUnparsed is Admit for packets that may need no keys. The header fields are junk until Parse.
@@ -139,45 +141,29 @@ func (p *Packet) dropMetadata() {
 
 // Parse sets the header fields of each key, and the layers of each buffer, from
 // the frame as it is now. Metadata stays.
-func Parse(packets []*Packet, vlans int) { parse(packets, vlans, overwritten|ResidueHeaders) }
-
-func parse(packets []*Packet, vlans int, stale Residue) {
-	if len(packets) > 0 && packets[0].Residue&stale&^overwritten != 0 {
-		for _, p := range packets {
-			p.Residue &^= stale & ResiduePipeline
-			if left := p.Residue & stale &^ overwritten; left == ResidueMetadata { // as after conntrack; this spares a call
-				p.Residue &^= ResidueMetadata
-				p.clearMetadata()
-			} else if left == ResidueTunnel && p.TunOptsLen == 0 && p.Residue&ResidueOptions == 0 { // likewise after VXLAN or GRE
-				p.Residue &^= ResidueTunnel
-				p.clearTunnel()
-			} else if left != 0 {
-				p.Clear(stale &^ overwritten)
-			}
-		}
+func Parse(packets []*Packet, vlans int) {
+	const stale = overwritten | ResidueHeaders
+	others := uint64(1)<<len(packets) - 1
+	if useKernel && len(packets) > 0 {
+		others = parseKernel(packets, stale)
 	}
-	for len(packets) > 0 {
-		packets = packets[parsePlain(packets, stale):]
-		packets = packets[parseOthers(packets, vlans, stale):]
-	}
+	parseOthers(packets, others, vlans, stale)
 }
 
-// parseOthers parses packets of any kind until one looks plain, and returns their number.
-func parseOthers(packets []*Packet, vlans int, stale Residue) int {
-	for i, p := range packets {
+// parseOthers parses a set of packets of any kind.
+func parseOthers(packets []*Packet, set uint64, vlans int, stale Residue) {
+	for ; set != 0; set &= set - 1 {
+		p := packets[bits.TrailingZeros64(set)]
 		if p.Residue&stale&^overwritten != 0 {
 			p.Clear(stale &^ overwritten)
 		}
-		if p.Residue&ResidueVLAN == 0 && parsePlainIPv6(p) {
-			continue
+		var left Residue
+		if useKernel || !parsePlain(p) {
+			p.Buf.Layers, left = p.extract(p.Buf.Bytes(), vlans)
 		}
-		layers, left := p.extract(p.Buf.Bytes(), vlans)
-		if p.Buf.Layers = layers; p.Residue&^left&overwritten != 0 {
+		if p.Residue&^left&overwritten != 0 {
 			p.Clear(overwritten &^ left)
 		}
-		if p.Residue |= left; LooksPlain(p) {
-			return i + 1
-		}
+		p.Residue |= left
 	}
-	return len(packets)
 }

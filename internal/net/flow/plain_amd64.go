@@ -19,17 +19,16 @@ const (
 	bufferLayers = unsafe.Offsetof(packet.Buffer{}.Layers)
 )
 
-func parsePlain(packets []*Packet, stale Residue) int {
-	if useKernel {
-		return parsePlainAVX2(packets, stale)
-	}
-	return parsePlainPortable(packets, stale)
-}
+// The kernels clear these runs of words whole.
+var _ = [...][9 + 8]byte{[WordTunID - WordPriority + WordTunOpts - WordTunID]byte{}, [WordTunID - WordPriority + 8]byte{}}
+
+// The kernels take at least one packet.
 
 //go:noescape
-func parsePlainAVX2(packets []*Packet, stale Residue) int
+func parseKernel(packets []*Packet, stale Residue) (others uint64)
 
-func hasSieve() bool { return useKernel }
+//go:noescape
+func admitKernel(packets []*Packet, frames **packet.Buffer, origin uint64) (others, bytes uint64)
 
 //go:noescape
 func sift(s *Sieve, frames []*packet.Buffer, rows *Row) (count int, bytes uint64)

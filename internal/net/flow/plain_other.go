@@ -4,9 +4,9 @@ package flow
 
 import "github.com/dpdkswitchd/dpdkswitchd/internal/net/packet"
 
-func parsePlain(packets []*Packet, stale Residue) int { return parsePlainPortable(packets, stale) }
+// There are no kernels, so nothing calls these.
+var useKernel = false
 
-// Without byte shuffles, a sieve is no faster than the parser.
-func hasSieve() bool { return false }
-
-func sift(*Sieve, []*packet.Buffer, *Row) (count int, bytes uint64) { return 0, 0 }
+func parseKernel([]*Packet, Residue) uint64                           { return 0 }
+func admitKernel([]*Packet, **packet.Buffer, uint64) (uint64, uint64) { return 0, 0 }
+func sift(*Sieve, []*packet.Buffer, *Row) (int, uint64)               { return 0, 0 }

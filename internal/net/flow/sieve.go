@@ -25,7 +25,7 @@ var plainTCP, plainUDP = NewLayout(packet.EthIPv4, packet.ProtoTCP), NewLayout(p
 
 // Reset makes the sieve give rows of zeroes.
 func (s *Sieve) Reset() {
-	*s = Sieve{usable: hasSieve()}
+	*s = Sieve{usable: useKernel}
 	for i := range rowBytes {
 		s.windows[0][i], s.windows[1][i] = absent, absent
 	}

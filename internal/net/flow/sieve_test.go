@@ -11,7 +11,7 @@ import (
 
 // FuzzSieve holds a sieve's rows to the keys of the parser.
 func FuzzSieve(f *testing.F) {
-	if !hasSieve() {
+	if !useKernel {
 		f.Skip("this processor has no sieve")
 	}
 	for _, c := range extractCases {
@@ -36,7 +36,7 @@ func FuzzSieve(f *testing.F) {
 		frames, rows := []*packet.Buffer{packet.NewBuffer(frame), packet.NewBuffer(frame)}, make([]Row, 2)
 		defer runtime.KeepAlive(frames)
 		count, bytes := sieve.Sift(frames, rows)
-		plain := parsePlainPortable([]*Packet{{Buf: packet.NewBuffer(frame)}}, 0) == 1
+		plain := parsePlain(&Packet{Buf: packet.NewBuffer(frame)})
 		if !plain || !sieve.usable {
 			if count != 0 {
 				t.Fatalf("the sieve took %d frames that it cannot tell", count)
