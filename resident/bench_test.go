@@ -103,7 +103,7 @@ func TestARouteTakesLittleMemory(t *testing.T) {
 
 // BenchmarkSearch searches and counts packets that each match a random rule.
 func BenchmarkSearch(b *testing.B) {
-	const burst = 32
+	const burst = packet.MaxBurst
 	for _, s := range sorts {
 		b.Run(s.name, func(b *testing.B) {
 			r, rng := newRig(b), rand.New(rand.NewPCG(1, 0))
@@ -122,10 +122,9 @@ func BenchmarkSearch(b *testing.B) {
 			}
 			var packets [burst]*flow.Packet
 			for i := range packets {
-				packets[i] = new(flow.Packet)
+				packets[i] = &flow.Packet{Buf: new(packet.Buffer)}
 			}
-			var leaves [2][burst]Leaf
-			var lengths [burst]uint32
+			var found [2]Found
 			q, next := Query{Table: r.Address(), EthType: s.ethType}, 0
 			for turn := 0; b.Loop(); turn ^= 1 {
 				for _, pkt := range packets {
@@ -134,9 +133,8 @@ func BenchmarkSearch(b *testing.B) {
 					}
 					next = (next + 1) % len(traffic)
 				}
-				r.searcher.Search(&q, nil, packets[:], leaves[turn][:])
-				r.searcher.Count(leaves[turn^1][:], lengths[:])
-				r.searcher.Prefetch(leaves[turn][:])
+				r.searcher.Search(&q, nil, packets[:], &found[turn])
+				r.searcher.Count(&found[turn^1], 0)
 			}
 			l := r.Layout()
 			b.ReportMetric(float64(b.Elapsed().Nanoseconds())/float64(b.N*burst), "ns/packet")

@@ -3,7 +3,6 @@ package resident
 import (
 	"cmp"
 	"encoding/binary"
-	"math/bits"
 	"slices"
 
 	"github.com/dpdkswitchd/dpdkswitchd/internal/net/flow"
@@ -15,8 +14,6 @@ const SampleSize = 1 << 15
 const (
 	// A trie is worth its steps for so many prefixes, if that is a good share of the rules, and of each exact match.
 	leastPrefixes, leastShare, leastPerTrie = 32, 16, 4
-	// So many masks are tried for a group.
-	maxTries = 48
 )
 
 // planned is a group that a table will begin with.
@@ -34,10 +31,11 @@ type shape struct {
 
 // planner finds the groups for the rules of one kind and family.
 type planner struct {
-	head   groupHead
-	shapes []*shape // with the rules that no group has yet
-	scale  float64  // the rules that one of the sample stands for
-	crowds []uint8  // by hash
+	head    groupHead
+	shapes  []*shape    // with the rules that no group has yet
+	scale   float64     // the rules that one of the sample stands for
+	packets []*flow.Key // like those that the rules are meant for
+	visits  []uint16    // of those, by hash
 }
 
 func (m match) id() string {
@@ -79,7 +77,7 @@ func plan(sample []Rule, rules int) (groups []planned) {
 			}
 			groups = append(groups, g)
 		}
-		for p.left() > 0 && len(groups) < maxGroups/2 {
+		for p.imagineTraffic(); p.left() > 0 && len(groups) < maxGroups/2; {
 			groups = append(groups, p.takeFilters())
 		}
 	}
@@ -140,53 +138,4 @@ func (p *planner) takePrefixes(least int) (planned, bool) {
 		}
 	}
 	return planned{}, false
-}
-
-// takeFilters starts from the commonest mask, and gives up bits of it for as long as that
-// wins more rules than it crowds.
-func (p *planner) takeFilters() planned {
-	before := p.left()
-	p.crowds = make([]uint8, 16<<bits.Len(uint(before)))
-	mask := p.shapes[0].mask[:min(len(p.shapes[0].mask), maxHashed)]
-	worth, tried := p.place(mask, false), map[string]bool{mask.id(): true}
-	for _, s := range p.shapes[1:] {
-		if len(tried) == maxTries {
-			break
-		}
-		if looser := mask.meet(s.mask); !tried[looser.id()] {
-			tried[looser.id()] = true
-			if more := p.place(looser, false); more > worth {
-				mask, worth = looser, more
-			}
-		}
-	}
-	// The mask cannot tell apart the rules that it has no room for, if it is all that they match.
-	p.place(mask, true)
-	if first := p.shapes[0]; first.mask.sameMask(mask) || len(first.mask) > maxHashed {
-		first.rules = nil
-	}
-	return planned{p.head, mask, int(float64(before-p.left()) * p.scale)}
-}
-
-// place returns the worth of the rules that a group would take: the more crowded, the less. If asked, it takes them.
-func (p *planner) place(mask match, take bool) (worth float64) {
-	clear(p.crowds)
-	for _, s := range p.shapes {
-		if !s.mask.covers(mask) {
-			continue
-		}
-		left := s.rules[:0]
-		for _, m := range s.rules {
-			crowd := &p.crowds[m.hash(mask, 1)%uint32(len(p.crowds))]
-			if room := 1 - float64(*crowd)*p.scale/maxCrowd; room > 0 {
-				worth, *crowd = worth+room, *crowd+1
-			} else if take {
-				left = append(left, m)
-			}
-		}
-		if take {
-			s.rules = left
-		}
-	}
-	return worth
 }

@@ -13,7 +13,7 @@ import (
 	"github.com/dpdkswitchd/dpdkswitchd/internal/net/packet"
 )
 
-const missLeaf Leaf = MaxSlots - 1
+const missLeaf Leaf = 1<<rankShift | (MaxSlots - 1)
 
 type rig struct {
 	testing.TB
@@ -185,7 +185,7 @@ func (r *rig) check(s *source, table Address, rules []Rule) {
 	q.Given.Add(flow.WordConjID, flow.WordConjID+1)
 	packets := make([]*flow.Packet, 1+s.IntN(packet.MaxBurst))
 	for i := range packets {
-		packets[i] = &flow.Packet{Key: s.key(0)}
+		packets[i] = &flow.Packet{Buf: new(packet.Buffer), Key: s.key(0)}
 		if len(rules) > 0 && s.IntN(4) > 0 {
 			for _, term := range rules[s.IntN(len(rules))].Match {
 				packets[i].Words()[term.Word] = packets[i].Words()[term.Word]&^term.Mask | term.Value
@@ -194,15 +194,14 @@ func (r *rig) check(s *source, table Address, rules []Rule) {
 		packets[i].EthType.Set(q.EthType)
 		packets[i].IPFrag = uint8(s.IntN(6) / 5)
 	}
-	var leaves [packet.MaxBurst]Leaf
-	r.searcher.Search(&q, []Operand{{uint64(flow.WordTunID), tunnel.Words()[flow.WordTunID]}}, packets, leaves[:])
+	r.searcher.Search(&q, []Operand{{uint64(flow.WordTunID), tunnel.Words()[flow.WordTunID]}}, packets, new(Found))
 	for i, pkt := range packets {
 		key := pkt.Key
-		if key.TunID, key.ConjID = tunnel.TunID, (flow.U32{}); q.HidesPorts && key.IPFrag != 0 {
+		if key.TunID, key.Words()[flow.WordLeaf] = tunnel.TunID, 0; q.HidesPorts && key.IPFrag != 0 {
 			key.L4Dst = flow.U16{}
 		}
-		if want := scan(rules, key); leaves[i] != want {
-			r.Fatalf("packet %d of %d got leaf %#x, want %#x; %+v", i, len(packets), leaves[i], want, r.Layout())
+		if got, want := Leaf(pkt.Words()[flow.WordLeaf]), scan(rules, key); got != want {
+			r.Fatalf("packet %d of %d got leaf %#x, want %#x; %+v", i, len(packets), got, want, r.Layout())
 		}
 	}
 }
@@ -311,19 +310,19 @@ func TestASuccessorLeavesInheritedTablesAlone(t *testing.T) {
 
 func TestCountsAndTraffic(t *testing.T) {
 	r := newRig(t)
-	r.build(nil)
-	shared, packets := r.store.shared, []*flow.Packet{{}, {}}
+	const slot = 150_001
+	r.build([]Rule{{Leaf: NewLeaf(1, 2, slot)}})
+	shared, packets := r.store.shared, []*flow.Packet{{Buf: packet.NewBuffer(make([]byte, 60))}, {Buf: packet.NewBuffer(make([]byte, 62))}}
 	shared.PrepareSlots(200_000, 1)
-	var leaves [2]Leaf
+	var found Found
 	for i := range 100 * sampleEvery {
 		packets[0].L4Dst[0] = uint8(i % 3)
-		r.searcher.Search(&Query{Table: r.Address()}, nil, packets, leaves[:])
+		r.searcher.Search(&Query{Table: r.Address()}, nil, packets, &found)
 	}
 	if got, want := r.TakeTraffic(), (Traffic{Samples: 100, Flows: 3, Burst: 2, Packets: 200 * sampleEvery}); got != want || r.TakeTraffic() != (Traffic{}) {
 		t.Errorf("the traffic is %+v, want %+v and then none", got, want)
 	}
-	const slot = 150_001
-	r.searcher.Count([]Leaf{NewLeaf(1, 2, slot), NewLeaf(1, 2, slot)}, []uint32{60, 70})
+	r.searcher.Count(&found, 4)
 	tallies, counted := shared.Tallies(nil, MaxWorkers), map[Slot]Count{}
 	for span := range int(shared.Slots() / SpanSlots) {
 		tallies.TakeCounted(span, func(s Slot) { counted[s] = tallies.Total(s) })

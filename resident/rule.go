@@ -49,8 +49,11 @@ const (
 
 // NewLeaf returns the leaf of a rule.
 func NewLeaf(priority uint16, class Class, slot Slot) Leaf {
-	return (Leaf(priority)+1)<<rankShift | Leaf(class)<<slotBits | Leaf(slot)
+	return (Leaf(priority)+2)<<rankShift | Leaf(class)<<slotBits | Leaf(slot)
 }
+
+// asMiss ranks a leaf below those of all rules, and above none.
+func (l Leaf) asMiss() Leaf { return 1<<rankShift | l&(ClassMask|SlotMask) }
 
 // Slot returns the leaf's slot.
 func (l Leaf) Slot() Slot { return Slot(l & SlotMask) }
@@ -140,6 +143,13 @@ func (m match) covers(mask match) bool {
 
 func (m match) sameMask(other match) bool {
 	return len(m) == len(other) && m.covers(other) && other.covers(m)
+}
+
+func (m match) bits() (n int) {
+	for _, term := range m {
+		n += bits.OnesCount64(term.Mask)
+	}
+	return n
 }
 
 // meet returns the bits that both masks have.

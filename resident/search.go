@@ -5,6 +5,7 @@ import (
 	"unsafe"
 
 	"github.com/dpdkswitchd/dpdkswitchd/internal/dataplane/offheap"
+	"github.com/dpdkswitchd/dpdkswitchd/internal/dataplane/prefetch"
 	"github.com/dpdkswitchd/dpdkswitchd/internal/net/flow"
 	"github.com/dpdkswitchd/dpdkswitchd/internal/net/packet"
 )
@@ -82,25 +83,24 @@ var everyIndex = func() (indexes [packet.MaxBurst]uint8) {
 	return indexes
 }()
 
-// Search stores each packet's leaf: that of its best rule, or else the table's own. There must be a packet.
-func (s *Searcher) Search(q *Query, operands []Operand, packets []*flow.Packet, leaves []Leaf) {
+// Search gives each packet a leaf in flow.WordLeaf: that of its best rule, or else the table's own.
+// There must be a packet. The caller passes what was found to Count, the later the better.
+func (s *Searcher) Search(q *Query, operands []Operand, packets []*flow.Packet, found *Found) {
 	v, f, all := s.shared.versionAt(q.Table), familyOf(q.EthType), everyIndex[:len(packets)]
 	if s.searches++; s.searches%sampleEvery == 1 {
 		s.tally.used.Store(true)
 		at[sketch](s.shared, v.sketch.offset()).add(packets[mix(s.searches, 0)%uint64(len(packets))], len(packets))
 	}
 	s.gather(v, q, operands, packets)
-	clear(s.best[:len(packets)])
+	for i, miss := 0, v.miss; i < len(packets); i++ {
+		s.best[i%packet.MaxBurst] = miss
+	}
 	if s.search(v, v.ordinary(), f, all); v.clauseGroups > 0 {
 		s.searchClauses(v, f, all)
 		s.conjoin(v, f, len(packets))
 	}
-	miss := v.miss
-	for i, leaf := range s.best[:len(packets)] {
-		if leaf == 0 {
-			leaf = miss
-		}
-		leaves[i] = leaf
+	if found.take(packets, &s.best); v.large {
+		prefetch.ToWrite(unsafe.Pointer(&s.tally.counts), found.counters[:len(packets)])
 	}
 }
 

@@ -11,7 +11,7 @@ import (
 
 const (
 	// A group takes so many rules that agree on its mask. Comparing more costs more than another group.
-	maxCrowd = 24
+	maxCrowd = 48
 	// From so many groups on, rules are crowded into those that there are.
 	maxGroups = 96
 )
@@ -28,6 +28,7 @@ type version struct {
 	sketch       ref
 	groups       uint16
 	clauseGroups uint16 // which come last
+	large        bool   // the counters of its rules will not stay in the cache
 }
 
 func (s *Shared) versionAt(a Address) *version {
@@ -47,7 +48,7 @@ func (v *version) bytes() uintptr        { return sizeOf[version]() + uintptr(v.
 type Table struct {
 	version // the next, but for its groups
 	heap    heap
-	list    []*group // in the order in which they are offered a rule
+	list    []*group
 	latest  ref
 	address Address
 	conjunctions
@@ -64,7 +65,7 @@ type Table struct {
 // A search that finds no rule gives miss.
 func NewTable(store *Store, sample []Rule, rules int, miss Leaf) (t *Table, err error) {
 	t = &Table{
-		version: version{secret: rand.Uint64(), miss: miss, indexes: math.MaxUint64}, heap: heap{Shared: store.shared, store: store, free: map[uint32][]ref{}},
+		version: version{secret: rand.Uint64(), miss: miss.asMiss(), indexes: math.MaxUint64}, heap: heap{Shared: store.shared, store: store, free: map[uint32][]ref{}},
 		conjunctions: conjunctions{cells: map[conjunction]cellRun{}}, draft: new(draft),
 	}
 	defer func() {
@@ -153,22 +154,25 @@ func (t *Table) suits(g *group, k kind, f family) bool {
 	return g.kind == k && g.family == f && t.match.covers(g.mask())
 }
 
-// groupFor returns the group that should take t.match.
+// groupFor returns the group that should take t.match: the one that the fewest other packets lead to it, unless that is crowded.
 func (t *Table) groupFor(k kind, f family) *group {
 	mask := t.match[:min(len(t.match), maxHashed)]
-	var roomiest *group
+	var tightest, roomiest *group
 	least, full := 0, len(t.list) >= maxGroups
 	for _, g := range t.list {
-		if !t.suits(g, k, f) {
+		if !t.suits(g, k, f) || tightest != nil && g.mask().bits() <= tightest.mask().bits() {
 			continue
 		}
 		crowd := g.crowd(t.match.hash(g.mask(), t.secret))
 		if crowd < maxCrowd {
-			return g
+			tightest = g
 		}
 		if full = full || g.mask().sameMask(mask); roomiest == nil || crowd < least {
 			roomiest, least = g, crowd
 		}
+	}
+	if tightest != nil {
+		return tightest
 	}
 	if full && roomiest != nil {
 		return roomiest
@@ -206,7 +210,7 @@ func (t *Table) Commit() (err error) {
 	slices.SortStableFunc(ordinary, func(a, b *group) int { return cmp.Compare(b.rank, a.rank) })
 	// A large set of values is the likeliest to rule a packet out.
 	slices.SortStableFunc(conjuncts, func(a, b *group) int { return cmp.Compare(b.records, a.records) })
-	t.clauseGroups = uint16(len(conjuncts))
+	t.clauseGroups, t.large = uint16(len(conjuncts)), t.rules > cachedCounters
 	if t.groups = uint16(len(ordinary) + len(conjuncts)); t.latest == 0 {
 		t.plannedRules, t.plannedGroups, t.edits = t.rules, len(t.list), 0
 	} else {

@@ -6,7 +6,8 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/dpdkswitchd/dpdkswitchd/internal/dataplane/prefetch"
+	"github.com/dpdkswitchd/dpdkswitchd/internal/net/flow"
+	"github.com/dpdkswitchd/dpdkswitchd/internal/net/packet"
 )
 
 // Slot names the counters of a rule. They only ever grow, whichever rule has the slot.
@@ -32,24 +33,36 @@ type tally struct {
 	_      [chunkBytes - MaxSlots/stretchSlots - 4]byte
 }
 
-// Prefetch starts loading the counters that Count will need.
-func (s *Searcher) Prefetch(leaves []Leaf) {
-	offsets := s.offsets[:len(leaves)]
-	for i, leaf := range leaves {
-		offsets[i] = uintptr(leaf.Slot()) * sizeOf[Count]()
-	}
-	prefetch.ToWrite(unsafe.Pointer(&s.tally.counts), offsets)
+// cachedCounters is how many counters may be expected in the processor's cache.
+const cachedCounters = 1 << 14
+
+// Found is the packets of a search, until they are counted.
+type Found struct {
+	// Bytes is the sum of their lengths.
+	Bytes    uint64
+	count    int
+	counters [packet.MaxBurst]uintptr // the offset of each one's Count
+	lengths  [packet.MaxBurst]uint32
 }
 
-// Count counts a packet of each length for each leaf.
-func (s *Searcher) Count(leaves []Leaf, lengths []uint32) {
-	t, marks := s.tally, (*[MaxSlots / stretchSlots]uint8)(unsafe.Pointer(&s.tally.marks))
-	lengths = lengths[:len(leaves)]
-	for i, leaf := range leaves {
-		count := &t.counts[leaf.Slot()]
+func (f *Found) take(packets []*flow.Packet, leaves *[packet.MaxBurst]Leaf) {
+	var bytes uint64
+	for i, pkt := range packets[:min(len(packets), packet.MaxBurst)] {
+		leaf, length := leaves[i], pkt.Buf.Len()
+		pkt.Words()[flow.WordLeaf], pkt.Residue = uint64(leaf), pkt.Residue|flow.ResiduePipeline
+		f.counters[i], f.lengths[i], bytes = uintptr(leaf.Slot())*sizeOf[Count](), uint32(length), bytes+uint64(length)
+	}
+	f.Bytes, f.count = bytes, len(packets)
+}
+
+// Count counts the packets of a search for their leaves, each with so many bytes more than it had.
+func (s *Searcher) Count(f *Found, extra int64) {
+	counts, marks := unsafe.Pointer(&s.tally.counts), unsafe.Pointer(&s.tally.marks)
+	for i, offset := range f.counters[:f.count] {
+		count := (*Count)(unsafe.Add(counts, offset))
 		count.Packets++
-		count.Bytes += uint64(lengths[i])
-		marks[leaf.Slot()/stretchSlots] = 1
+		count.Bytes += uint64(int64(f.lengths[i]) + extra)
+		*(*uint8)(unsafe.Add(marks, offset/(stretchSlots*sizeOf[Count]()))) = 1
 	}
 }
 

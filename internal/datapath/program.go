@@ -20,7 +20,7 @@ type Program struct {
 	standsBy bool   // a Standby lies behind the ops
 	variant  uint16 // see Variant
 	Exit     Exit
-	// Programs of one Shape have the same ops in the same places, so their packets can be interpreted together.
+	// Programs of one Shape have the same Edits, and the same ops in the same places, so their packets can be interpreted together.
 	Shape uint64
 }
 
@@ -80,6 +80,7 @@ func summarize(code []uint64) {
 		return
 	}
 	shape := fnv.New64a()
+	_, _ = shape.Write([]byte{byte(p.Edits)}) // a hash takes all
 	writeShape(shape, ops)
 	p.Shape = shape.Sum64()
 }

@@ -19,7 +19,8 @@ type Search struct {
 	// Extra is added to the length that is counted.
 	Extra int64
 	// Next is the recirculation ID.
-	Next uint64
+	Next uint32
+	_    [4]byte
 }
 
 func (a Search) compile(c *compiler) { emit(c, OpSearch, a) }

@@ -11,6 +11,7 @@ import (
 
 	"github.com/dpdkswitchd/dpdkswitchd/internal/datapath"
 	"github.com/dpdkswitchd/dpdkswitchd/internal/net/flow"
+	"github.com/dpdkswitchd/dpdkswitchd/internal/net/packet"
 	"github.com/dpdkswitchd/dpdkswitchd/internal/testkit/flowtest"
 	"github.com/dpdkswitchd/dpdkswitchd/ofproto/residence"
 	"github.com/dpdkswitchd/dpdkswitchd/ofproto/table"
@@ -41,10 +42,11 @@ func (l *listTables) Fence()                           {}
 func (l *listTables) Effort() datapath.Effort          { return l.effort }
 
 func (l *listTables) search(s *datapath.Search, key flow.Key, length int) flow.Key {
-	var leaves [1]resident.Leaf
-	l.searcher.Search(&s.Query, s.Operands[:], []*flow.Packet{{Key: key}}, leaves[:])
-	l.searcher.Count(leaves[:], []uint32{uint32(length + int(s.Extra))})
-	key.Words()[flow.WordLeaf] = uint64(leaves[0])
+	var found resident.Found
+	pkt := &flow.Packet{Buf: packet.NewBuffer(make([]byte, length)), Key: key}
+	l.searcher.Search(&s.Query, s.Operands[:], []*flow.Packet{pkt}, &found)
+	l.searcher.Count(&found, s.Extra)
+	key = pkt.Key
 	l.searches++
 	return key
 }

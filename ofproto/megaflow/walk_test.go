@@ -62,7 +62,7 @@ func (w *walker) run(k flow.Key, length int, headers string, actions []datapath.
 				k.Words()[term.Word] = k.Words()[term.Word]&^term.Mask | term.Value
 			}
 		case datapath.Search:
-			again(w.rig.list.search(&a, k, length), uint32(a.Next))
+			again(w.rig.list.search(&a, k, length), a.Next)
 		case datapath.Clone:
 			w.run(k, length, headers, a.Actions)
 		case datapath.CheckLength:

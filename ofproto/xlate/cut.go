@@ -153,7 +153,7 @@ func (x *translation) search(search datapath.Search, frames []frame) {
 		given.Add(flow.WordCTLabel, flow.WordTunID)
 	}
 	x.searches, x.extra = x.searches+1, int16(search.Extra)
-	search.Next = uint64(x.save(frames, nil).id)
+	search.Next = x.save(frames, nil).id
 	x.extra = 0
 	x.noteGoesOn()
 	x.emit(search)

@@ -14,9 +14,33 @@ func (p *Pipeline) execute(group []*flow.Packet, programs []datapath.ProgramRef)
 	if len(group) == 0 {
 		return
 	}
+	if p.interpretAlike(group, programs) {
+		return
+	}
 	var room [packet.MaxBurst]*packet.Buffer
 	left := p.runHeaders(portOf(group[0]), buffersOf(group, &room), programs)
 	p.interpret(keep(group, left), keep(programs, left))
+}
+
+// interpretAlike is execute if the programs all have one shape, and nothing for their headers to do. Else it reports false.
+func (p *Pipeline) interpretAlike(group []*flow.Packet, programs []datapath.ProgramRef) bool {
+	code := unsafe.Pointer(&p.memory.Programs)
+	leader := datapath.ProgramAt(code, programs[0])
+	if leader.Exit != datapath.ExitInterpreter || leader.Edits != 0 || p.sampler.picked {
+		return false
+	}
+	state, shape, differences := progress{parsed: true}, leader.Shape, datapath.ProgramRef(0)
+	for i, ref := range programs[:len(group)] {
+		if datapath.ProgramAt(code, ref).Shape != shape {
+			return false
+		}
+		group[i].Program, differences = uint32(ref), differences|(ref^programs[0])
+	}
+	if differences != 0 {
+		state.leader = programs[0]
+	}
+	p.run(leader.Ops(), group, state)
+	return true
 }
 
 func buffersOf(group []*flow.Packet, room *[packet.MaxBurst]*packet.Buffer) []*packet.Buffer {

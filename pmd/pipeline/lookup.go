@@ -63,6 +63,9 @@ func (p *Pipeline) forward(classifier *dpcls.Classifier[cache], group []*flow.Pa
 		p.classify(group, programs)
 		return
 	}
+	if p.interpretAlike(group, programs) {
+		return
+	}
 	left := p.runHeaders(portOf(group[0]), frames, programs)
 	classifier.State.sifts = flow.LooksPlain(group[0]) && suitsSifting(values, left)
 	p.interpret(keep(group, left), keep(programs, left))
@@ -107,7 +110,7 @@ func (p *Pipeline) creditCached(frames []*packet.Buffer, values []uint64, progra
 // linkValue is commonValue for frames that have not been parsed. It serves ports
 // that switch by VLAN or Ethernet address, and parses only the first frame.
 func (p *Pipeline) linkValue(classifier *dpcls.Classifier[cache], frames []*packet.Buffer, survey packet.Survey, port datapath.PortID) uint64 {
-	if classifier == nil || !classifier.State.blind || survey.Shortest < flow.LinkLen || !p.exactCache(classifier).link.Agree(frames) {
+	if !classifier.State.blind || survey.Shortest < flow.LinkLen || !p.exactCache(classifier).link.Agree(frames) {
 		return 0
 	}
 	return p.commonValue(classifier, p.admit(port, frames[:1]))

@@ -30,3 +30,8 @@ func (o operands[T]) of(pkt *flow.Packet) *T {
 
 // alike reports whether it is known that all packets have the first.
 func (o operands[T]) alike() bool { return o.mask == 0 }
+
+// operandsAt returns a member of operands, which lies at an offset in them.
+func operandsAt[Member, T any](o operands[T], offset uintptr) operands[Member] {
+	return operands[Member]{(*Member)(unsafe.Add(unsafe.Pointer(o.first), offset)), o.mask}
+}

@@ -53,7 +53,8 @@ type Pipeline struct {
 	caches   emc.Memory
 	holdings *holdings
 	searcher *resident.Searcher
-	serial   uint32 // of the newest megaflow
+	found    [datapath.MaxSearches]resident.Found // by the searches that are under way
+	serial   uint32                               // of the newest megaflow
 
 	commands datapath.Reader
 	misses   *datapath.FairWriter

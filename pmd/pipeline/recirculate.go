@@ -7,17 +7,20 @@ import (
 	"github.com/dpdkswitchd/dpdkswitchd/internal/net/packet"
 )
 
+// recirculateEach looks parsed packets up again, each under its ID.
+func (p *Pipeline) recirculateEach(group []*flow.Packet, to operands[datapath.Recirculate]) {
+	if p.descend(group) {
+		p.forwardTo(group, to, 0)
+		p.depth--
+	}
+}
+
 // recirculate looks parsed packets up again under a new origin.
 func (p *Pipeline) recirculate(group []*flow.Packet, inPort, recircID uint32) {
-	if !p.descend(group) {
-		return
+	if p.descend(group) {
+		p.forwardAt(group, flow.Origin(inPort, recircID), 0)
+		p.depth--
 	}
-	origin := flow.Origin(inPort, recircID)
-	for _, pkt := range group {
-		pkt.Words()[flow.WordInPort] = origin
-	}
-	p.forward(p.table.Classifier(origin), group, progress{parsed: true})
-	p.depth--
 }
 
 // descend counts a recirculation, or drops the packets and reports false if it is one too many.
@@ -26,28 +29,37 @@ func (p *Pipeline) descend(group []*flow.Packet) bool {
 		p.drop(datapath.DropRecirculationLimit, group...)
 		return false
 	}
-	p.shared.Counters.Recirculations += uint64(len(group))
 	p.depth++
 	return true
 }
 
-// recirculateEach is recirculate with an ID for each packet, as tenants' zones give them.
-func (p *Pipeline) recirculateEach(group []*flow.Packet, to operands[datapath.Recirculate]) {
-	inPort, first, differences := group[0].InPort.Get(), to.of(group[0]).ID, uint32(0)
+// forwardAt is forward under a new origin. Bytes is as in progress.
+func (p *Pipeline) forwardAt(group []*flow.Packet, origin, bytes uint64) {
+	p.shared.Counters.Recirculations += uint64(len(group))
+	for _, pkt := range group {
+		pkt.Words()[flow.WordInPort] = origin
+	}
+	p.forward(p.table.Classifier(origin), group, progress{parsed: true, bytes: bytes})
+}
+
+// forwardTo is forwardAt with a recirculation ID for each packet, as tenants' zones give them.
+func (p *Pipeline) forwardTo(group []*flow.Packet, to operands[datapath.Recirculate], bytes uint64) {
+	inPort, first, same := group[0].InPort.Get(), to.of(group[0]).ID, len(group)
 	if !to.alike() {
-		for _, pkt := range group {
-			differences |= to.of(pkt).ID ^ first
+		same = 0
+		for same < len(group) && to.of(group[same]).ID == first {
+			same++
 		}
 	}
-	if differences == 0 {
-		p.recirculate(group, inPort, first)
-	} else if p.descend(group) {
-		for _, pkt := range group {
-			pkt.Words()[flow.WordInPort] = flow.Origin(inPort, to.of(pkt).ID)
-		}
-		p.forwardEach(group)
-		p.depth--
+	if same == len(group) {
+		p.forwardAt(group, flow.Origin(inPort, first), bytes)
+		return
 	}
+	p.shared.Counters.Recirculations += uint64(len(group))
+	for _, pkt := range group {
+		pkt.Words()[flow.WordInPort] = flow.Origin(inPort, to.of(pkt).ID)
+	}
+	p.forwardEach(group)
 }
 
 // forwardEach is forward for packets of one input port that each have an origin of their own.

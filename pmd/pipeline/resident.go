@@ -1,11 +1,11 @@
 package pipeline
 
 import (
+	"unsafe"
+
 	"github.com/dpdkswitchd/dpdkswitchd/dpcls"
 	"github.com/dpdkswitchd/dpdkswitchd/internal/datapath"
 	"github.com/dpdkswitchd/dpdkswitchd/internal/net/flow"
-	"github.com/dpdkswitchd/dpdkswitchd/internal/net/packet"
-	"github.com/dpdkswitchd/dpdkswitchd/resident"
 )
 
 // A packet's depth counts its recirculations, and in units of searchDepth its searches.
@@ -30,31 +30,13 @@ func (p *Pipeline) searchResident(search *datapath.Search, own operands[datapath
 		p.drop(datapath.DropRecirculationLimit, group...)
 		return
 	}
-	var leafRoom [packet.MaxBurst]resident.Leaf
-	var lengths [packet.MaxBurst]uint32
-	leaves := leafRoom[:len(group)]
-	p.searcher.Search(&search.Query, search.Operands[:], group, leaves)
-	p.searcher.Prefetch(leaves)
-
-	var bytes, differences uint64
-	inPort, first := group[0].InPort.Get(), own.of(group[0]).Next
-	for i, pkt := range group {
-		next, length := own.of(pkt).Next, pkt.Buf.Len()
-		words := pkt.Words()
-		words[flow.WordInPort], words[flow.WordLeaf] = flow.Origin(inPort, uint32(next)), uint64(leaves[i])
-		pkt.Residue |= flow.ResiduePipeline
-		lengths[i%packet.MaxBurst], bytes, differences = uint32(length+int(search.Extra)), bytes+uint64(length), differences|(next^first)
-	}
-	p.shared.Counters.Recirculations += uint64(len(group))
+	found := &p.found[p.depth/searchDepth]
+	p.searcher.Search(&search.Query, search.Operands[:], group, found)
 	p.depth += searchDepth
-	if differences == 0 {
-		p.forward(p.table.Classifier(flow.Origin(inPort, uint32(first))), group, progress{parsed: true, bytes: bytes})
-	} else {
-		p.forwardEach(group)
-	}
+	p.forwardTo(group, operandsAt[datapath.Recirculate](own, unsafe.Offsetof(search.Next)), found.Bytes)
 	p.depth -= searchDepth
 	// By now the counters have arrived in the cache.
-	p.searcher.Count(leaves, lengths[:])
+	p.searcher.Count(found, search.Extra)
 }
 
 // Subtables is dpcls.Table.Describe for the worker's megaflows.

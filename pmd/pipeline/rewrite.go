@@ -2,6 +2,7 @@ package pipeline
 
 import (
 	"encoding/binary"
+	"unsafe"
 
 	"github.com/dpdkswitchd/dpdkswitchd/internal/datapath"
 	"github.com/dpdkswitchd/dpdkswitchd/internal/net/flow"
@@ -37,6 +38,9 @@ func noteRewrites(group []*flow.Packet) {
 // stays as it was if the frame has no header for them.
 func set(group []*flow.Packet, writes operands[datapath.SetOperand]) {
 	word := flow.Word(writes.of(group[0]).Word)
+	if word == flow.WordIP {
+		group = group[setTOS(group, writes):]
+	}
 	store := stores[word]
 	for _, pkt := range group {
 		field, write := &pkt.Words()[word], writes.of(pkt)
@@ -45,6 +49,22 @@ func set(group []*flow.Packet, writes operands[datapath.SetOperand]) {
 			*field = old
 		}
 	}
+}
+
+// setTOS is set for as long as it only marks IPv4 packets, and returns their number.
+// It does not ask whether a mark is there already, as traffic mixes those at random.
+func setTOS(group []*flow.Packet, writes operands[datapath.SetOperand]) int {
+	const shift = 8 * (unsafe.Offsetof(flow.Key{}.IPTOS) % 8)
+	for i, pkt := range group {
+		write, b := writes.of(pkt), pkt.Buf
+		if write.Mask&^(0xff<<shift) != 0 || pkt.EthType != (flow.U16{packet.EthIPv4 >> 8, packet.EthIPv4 & 0xff}) || b.Layers.L3 == 0 {
+			return i
+		}
+		word := pkt.Words()[flow.WordIP]&^write.Mask | write.Value
+		pkt.Words()[flow.WordIP] = word
+		(*packet.IPv4)(unsafe.Add(b.Data(), b.Layers.L3)).SetTOS(uint8(word >> shift))
+	}
+	return len(group)
 }
 
 // stores has, for each word that can be set, the function that writes it from the key to the frame.
