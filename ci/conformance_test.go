@@ -5,8 +5,6 @@ import (
 	"fmt"
 	"strings"
 	"testing"
-
-	"github.com/dpdkswitchd/dpdkswitchd/ci/harness"
 )
 
 const (
@@ -135,15 +133,4 @@ func TestAMonitorOfAGroupHearsOnlyOfItsFlows(t *testing.T) {
 	if monitor.WaitForLog("in_port=2"); strings.Contains(monitor.Log(), "MODIFIED") {
 		t.Errorf("the monitor heard of a flow that does not use the group:\n%s", monitor.Log())
 	}
-}
-
-func TestAFragmentOfATunnelIsCountedAsLost(t *testing.T) {
-	s, inside, outside := wiredTunnel(t, "options:remote_ip=192.0.2.2")
-	frame := harness.UDP{Payload: make([]byte, 22)}.Frame()
-	first := vxlanFrame(0, 4789, frame)
-	first[20] = 0x20 // more fragments
-	outside.Send(withTOS(first, 0), vxlanFrame(0, 4789, frame))
-	inside.Expect(frame)
-	inside.ExpectNothing()
-	s.WaitFor("Interface", "phy", "statistics:drop_fragment", "1")
 }

@@ -27,15 +27,16 @@ func TestDoctorSaysWhatAMoveWouldBreak(t *testing.T) {
 	s.AddAddress("uplink", "192.0.2.1/24")
 	s.AddPort("br-int", "t0", 2, "type=vxlan", "options:remote_ip=192.0.2.2")
 	s.AddPort("br-int", "t1", 3, "type=gtpu", "options:remote_ip=192.0.2.2")
+	s.AddPort("br-int", "t2", 4, "type=geneve", "options:remote_ip=flow")
 	s.Vsctl("set-controller", "br-int", "tcp:127.0.0.1:6633", "tcp:10.9.0.2", "--", "set", "Interface", "t0", "cfm_mpid=1")
 	s.AddFlows("br-int", "ip,actions=ct(commit)", "table=3,priority=7,actions=encap(nsh)", "table=3,priority=7,ip,actions=encap(nsh)")
 	before := s.Run("ovsdb-client", "dump", "Bridge", "name", "ports", "other_config")
 
 	found := runDoctor(s, "--before-move")
-	expectText(t, found, "CFM is not implemented", `"t1" would not open`, `leaves by "uplink" would stop`, "stop neutron-openvswitch-agent",
+	expectText(t, found, "CFM is not implemented", `"t1" would not open`, `"t2" fixes neither end`, "stop neutron-openvswitch-agent",
 		`controller "tcp:10.9.0.2" through itself`, "conntrack tool", "2 of its flows", `"table=3,priority=7,`,
 		"in the network namespace "+router.Name, "without 10.9.0.1/24", "\nfailed")
-	if after := s.Run("ovsdb-client", "dump", "Bridge", "name", "ports", "other_config"); after != before || strings.Count(found, "through itself") != 1 {
+	if after := s.Run("ovsdb-client", "dump", "Bridge", "name", "ports", "other_config"); after != before || strings.Count(found, "through itself") != 1 || strings.Contains(found, "uplink") {
 		t.Errorf("the database changed, or a finding is false:\n%s", found)
 	}
 

@@ -29,7 +29,17 @@ func (c *ovnCluster) nbctl(command string, more ...string) {
 }
 
 func startOVN(t *testing.T) *ovnCluster {
-	c := &ovnCluster{central: harness.NewHost(t), ours: harness.Start(t), stock: harness.StartOVS(t), outside: harness.NewHost(t)}
+	return startOVNBeside(t, harness.StartOVS(t), func(s *harness.Switch, address string) {
+		s.Run("ethtool", "-K", "underlay", "tx", "off") // Open vSwitch takes only finished frames
+		s.AddBridge("br-phy", "fail_mode=standalone")
+		s.AddPort("br-phy", "underlay", 1)
+		s.AddAddress("br-phy", address)
+	})
+}
+
+// startOVNBeside has plumb give each chassis its address, on or above the veth "underlay".
+func startOVNBeside(t *testing.T, other *harness.Switch, plumb func(s *harness.Switch, address string)) *ovnCluster {
+	c := &ovnCluster{central: harness.NewHost(t), ours: harness.Start(t), stock: other, outside: harness.NewHost(t)}
 	for _, db := range []string{"nb", "sb"} {
 		c.central.Run("ovsdb-tool", "create", db+".db", "/usr/share/ovn/ovn-"+db+".ovsschema")
 		c.central.WaitForSocket(c.central.Start("ovsdb-server", c.central.Path(db+".db"), "--remote=punix:"+c.central.Path(db+".sock")), db+".sock")
@@ -39,10 +49,7 @@ func startOVN(t *testing.T) *ovnCluster {
 
 	c.ours.Veth("underlay", c.stock.Host, "underlay")
 	for n, s := range []*harness.Switch{c.ours, c.stock} {
-		s.Run("ethtool", "-K", "underlay", "tx", "off") // Open vSwitch takes only finished frames
-		s.AddBridge("br-phy", "fail_mode=standalone")
-		s.AddPort("br-phy", "underlay", 1)
-		s.AddAddress("br-phy", fmt.Sprintf("192.0.2.%d/24", n+1))
+		plumb(s, fmt.Sprintf("192.0.2.%d/24", n+1))
 		s.Vsctl("set", "Open_vSwitch", ".", "external_ids:system-id="+[]string{"ours", "stock"}[n], "external_ids:ovn-remote="+southbound,
 			"external_ids:ovn-encap-type=geneve", fmt.Sprintf("external_ids:ovn-encap-ip=192.0.2.%d", n+1),
 			"external_ids:ovn-bridge-datapath-type=netdev", "external_ids:ovn-bridge-mappings=physnet:br-ex")
@@ -87,6 +94,25 @@ func (c *ovnCluster) addGuest(s *harness.Switch, network, n int) *harness.Host {
 	c.nbctl("wait-until Logical_Switch_Port " + name + " up=true")
 	serveGreeting(h, name, 80)
 	return h
+}
+
+func TestOVNRunsOnPlainInterfaces(t *testing.T) {
+	t.Parallel()
+	c := startOVNBeside(t, harness.Start(t), func(s *harness.Switch, address string) { s.AddAddress("underlay", address) })
+	near, far := c.addGuest(c.ours, 1, 11), c.addGuest(c.stock, 2, 14)
+	far.Run("ethtool", "-K", "eth0", "tx", "on")
+	serveGreeting(c.outside, "outside", 80)
+	c.nbctl("--wait=hv acl-add ls2 to-lport 200 ip allow-related")
+	c.ours.WaitFor("Interface", "ovn-stock-0", "bfd_status:state", "up")
+	c.stock.WaitFor("Interface", "ovn-ours-0", "bfd_status:state", "up")
+	near.Ping("10.0.2.14")
+	far.Ping("fd00:1::11")
+	far.Ping("203.0.113.9")
+	expectGreeting(near, "[fd00:2::14]:80", 1<<20, "vm14 fd00:1::11")
+	expectGreeting(far, "203.0.113.9:80", 1<<20, "outside 203.0.113.1")
+	expectDatagramEcho(near, "10.0.2.14:80", 4000)
+	far.Start("iperf3", "--server", "--forceflush").WaitForLog("listening")
+	near.Run("iperf3", "--client=10.0.2.14", "--bytes=8M", "--bidir")
 }
 
 func TestOVNRunsBesideOpenVSwitch(t *testing.T) {

@@ -5,7 +5,6 @@ import (
 	"slices"
 	"time"
 
-	"github.com/dpdkswitchd/dpdkswitchd/internal/datapath"
 	"github.com/dpdkswitchd/dpdkswitchd/ofproto/megaflow"
 	"github.com/dpdkswitchd/dpdkswitchd/ofproto/probe"
 	"github.com/dpdkswitchd/dpdkswitchd/ofproto/residence"
@@ -77,10 +76,7 @@ type FlowWatch struct {
 func (s *Switch) BusiestFlows(n int, watch *FlowWatch) (busiest []BusyFlow) {
 	defer s.lock()()
 	s.core.Credit()
-	format := probe.Formatter{PortNames: map[datapath.PortID]string{}}
-	for id, port := range s.core.Pipeline.Devices() {
-		format.PortNames[id] = port.Name
-	}
+	format := probe.Formatter{PortNames: s.core.Pipeline.DeviceNames()}
 	now := time.Now()
 	for _, f := range s.core.Cache.Busiest(n, &watch.tally) {
 		busiest = append(busiest, BusyFlow{format.Match(f.Key, f.Mask), format.Actions(f.Key, f.Actions), float64(f.Packets) / now.Sub(watch.at).Seconds()})

@@ -192,6 +192,12 @@ var metrics = []*metric{
 	define(queues, "queue_received_packets_total", "Packets taken from a polled receive queue.", func(q Queue) uint64 { return q.Packets }),
 	define(queues, "queue_load_ratio", "The share of a core that the queue took lately.", func(q Queue) float64 { return q.Load }),
 
+	define(sockets, "tunnel_socket_failed", "Whether a socket that tunnels need could not be opened.", func(k socket) int { return truth(k.Error != "") }),
+	define(sockets, "tunnel_socket_received_packets_total", "Packets that it took from the kernel.", func(k socket) uint64 { return k.Rx.Packets }),
+	define(sockets, "tunnel_socket_sent_packets_total", "Packets that it gave to the kernel.", func(k socket) uint64 { return k.Tx.Packets }),
+	define(sockets, "tunnel_socket_missed_packets_total", "Packets that it lost before the switch could take them.", func(k socket) uint64 { return k.Missed }),
+	define(socketDrops, "tunnel_socket_dropped_packets_total", "Packets dropped on their way from or to it.", itself[uint64]),
+
 	define(residents, "resident_table_rules", "Rules of a table that the forwarder searches itself.", func(t residence.Status) int { return t.Rules }),
 	define(residents, "resident_table_bytes", "The shared memory that they take.", func(t residence.Status) int { return t.Bytes }),
 	define(residents, "resident_table_searches_total", "Packets that searched it.", func(t residence.Status) uint64 { return t.Hits }),

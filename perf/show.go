@@ -75,7 +75,7 @@ func (s *Snapshot) Summary() string {
 // String is the overview that "dpdkswitchd show" prints.
 func (s *Snapshot) String() string {
 	sections := []string{"dpdkswitchd " + s.Version + ": " + s.Summary()}
-	for _, table := range []Table{s.bridgeTable(), s.residentTable(), s.interfaceTable(), s.queueTable(), s.treeTable(), s.neighborTable(), s.pmdTable(), s.exporterTable(), s.databaseTable(), s.problemTable()} {
+	for _, table := range []Table{s.bridgeTable(), s.residentTable(), s.interfaceTable(), s.socketTable(), s.queueTable(), s.treeTable(), s.neighborTable(), s.pmdTable(), s.exporterTable(), s.databaseTable(), s.problemTable()} {
 		if all := table.Lines(); all != nil {
 			sections = append(sections, strings.Join(all, "\n"))
 		}
@@ -114,17 +114,21 @@ func (s *Snapshot) residentTable() Table {
 func (s *Snapshot) interfaceTable() Table {
 	table := Table{{"BRIDGE", ">PORT", "INTERFACE", "TYPE", "LINK", ">RECEIVED", ">SENT", "DROPPED"}}
 	eachPort(s, func(i port, _ ...string) {
-		var reasons []string
-		for _, reason := range slices.Sorted(maps.Keys(i.Drops)) {
-			reasons = append(reasons, fmt.Sprint(reason, "=", i.Drops[reason]))
-		}
-		if i.DeviceDrops > 0 {
-			reasons = append(reasons, fmt.Sprint("by_device=", i.DeviceDrops))
-		}
 		number := map[uint16]string{0: "-", ofproto.LocalPort: "LOCAL"}[i.OFPort]
-		table.Add(i.Bridge, cmp.Or(number, fmt.Sprint(i.OFPort)), i.Name, i.Type, LinkState(i), i.RxPackets, i.TxPackets, strings.Join(reasons, " "))
+		table.Add(i.Bridge, cmp.Or(number, fmt.Sprint(i.OFPort)), i.Name, i.Type, LinkState(i), i.RxPackets, i.TxPackets, describeDrops(i.Drops, i.DeviceDrops))
 	})
 	return table
+}
+
+func describeDrops(drops vswitch.Drops, byDevice uint64) string {
+	var reasons []string
+	for _, reason := range slices.Sorted(maps.Keys(drops)) {
+		reasons = append(reasons, fmt.Sprint(reason, "=", drops[reason]))
+	}
+	if byDevice > 0 {
+		reasons = append(reasons, fmt.Sprint("by_device=", byDevice))
+	}
+	return strings.Join(reasons, " ")
 }
 
 func (s *Snapshot) pmdTable() Table {
@@ -162,5 +166,6 @@ func (s *Snapshot) problemTable() Table {
 			table.Add(i.Name, i.Error)
 		}
 	}
+	sockets.where(func(k socket) bool { return k.Error != "" }).each(s, func(k socket, _ ...string) { table.Add(k.Name, k.Error) })
 	return table
 }

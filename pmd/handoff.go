@@ -26,10 +26,10 @@ type handoff struct {
 }
 
 type handedFrame struct {
-	port    datapath.PortID
-	length  uint32
-	offload packet.Offload
-	queue   uint16
+	port   datapath.PortID
+	length uint32
+	marks  packet.Marks
+	queue  uint16
 }
 
 // newHandoff takes the lock that suits its writers: PMDs spin, but a kernel-port worker may lose its core.
@@ -53,7 +53,7 @@ func (w *worker) handOff(l *link, frames []*packet.Buffer) {
 			continue
 		}
 		header, rest := datapath.Split[handedFrame](message)
-		*header = handedFrame{l.id, uint32(b.Len()), b.Offload(), b.Queue}
+		*header = handedFrame{l.id, uint32(b.Len()), b.Marks(), b.Queue}
 		copy(datapath.AsBytes(rest), b.Bytes())
 	}
 	h.writer.Publish()
@@ -84,7 +84,7 @@ func (w *worker) takeOver(h *handoff) bool {
 			continue
 		}
 		copy(b.Bytes(), datapath.AsBytes(rest))
-		b.SetOffload(header.offload)
+		b.SetMarks(header.marks)
 		b.Queue = header.queue
 		frames = append(frames, b)
 	}

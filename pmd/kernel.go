@@ -115,7 +115,7 @@ func (w *kernelWorker) wait(events []unix.EpollEvent) int {
 	defer w.bell.Disarm()
 	timeout := longestWait
 	switch {
-	case w.request.Load() != nil, w.pipeline.CommandsWait(), w.pipeline.ExpiryDue(),
+	case w.request.Load() != nil, w.pipeline.CommandsWait(), w.pipeline.ExpiryDue(), w.answers.Wait(),
 		w == w.first && (w.toKernel.reader.Ready() || w.linkHost.outgoing.Ready()):
 		timeout = 0
 	case len(w.backlogs.ports) > 0:

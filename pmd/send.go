@@ -33,10 +33,10 @@ func (w *worker) Send(port datapath.PortID, frames []*packet.Buffer, survey pack
 func (w *worker) adapt(l *link, b *packet.Buffer) {
 	switch {
 	case b.SegmentLen() > l.shape.MTU+b.LinkHeaderLen():
-		w.dropOne(l.id, b, datapath.DropOverMTU)
+		w.adaptOversize(l, b)
 	case b.Len() < l.shape.MinFrame && !b.Pad():
 		w.dropOne(l.id, b, datapath.DropNoTxBuffer)
-	case b.IsLargeSegment() && (!l.shape.Segments || !b.Plain()):
+	case b.IsLargeSegment() && !l.shape.AnySegments && (!l.shape.Segments || !b.Plain()):
 		w.staging.queue = b.Queue
 		if err := b.Cut(w.staging.alloc, w.staging.addPiece); errors.Is(err, packet.ErrNoBuffer) {
 			w.memory.CountDrops(w.shared, l.id, datapath.DropNoTxBuffer, b)
@@ -115,7 +115,7 @@ func (w *worker) deliver(l *link, lane int, frames []*packet.Buffer, bytes uint6
 	}
 	if refused := frames[sent:]; len(refused) > 0 {
 		bytes -= measure(refused).Bytes
-		w.drop(l.id, refused, datapath.DropTxQueueFull)
+		w.dropRefused(l, refused)
 	}
 	w.shared.Ports[l.id].Tx.Add(datapath.Counters{Packets: uint64(sent), Bytes: bytes})
 }

@@ -40,6 +40,7 @@ type worker struct {
 	received [packet.MaxBurst]*packet.Buffer
 	single   [1]*packet.Buffer
 	staging  staging
+	answers  pipeline.Answers
 	backlogs backlogs
 
 	request  atomic.Pointer[func()]
@@ -118,6 +119,10 @@ func (w *worker) attend() (busy bool) {
 	}
 	if w.pipeline.ExpiryDue() {
 		w.pipeline.Expire()
+		busy = true
+	}
+	if w.answers.Wait() {
+		w.answers.Send(w.pipeline)
 		busy = true
 	}
 	return len(w.backlogs.ports) > 0 && w.release() || busy

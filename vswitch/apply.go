@@ -101,6 +101,7 @@ func (s *Switch) applySettings() {
 		s.log.Error("cannot apply the forwarder's settings", zap.Error(err))
 	}
 	s.settingsErr = errors.Join(maskErr, err)
+	s.OpenFlow.SetKernelUnderlay(kernelUnderlay(s.snapshot.root))
 	s.OpenFlow.SetVLANLimit(settings.VLANs)
 	s.OpenFlow.SetLimits(ofproto.Limits{
 		FlowLimit:   keyFlowLimit.of(s.snapshot.root),
@@ -141,6 +142,7 @@ func (s *Switch) settle() {
 	}
 	s.nameSampledPorts()
 	s.placePorts()
+	s.settleSockets()
 	s.closeDevices()
 	if len(s.pending.opened) > 0 {
 		s.logFailure("cannot start new devices", s.Forwarder.StartPorts(s.pending.opened...))
@@ -175,7 +177,7 @@ func (s *Switch) closeDevices() {
 	for _, id := range s.pending.closing {
 		s.logFailure("cannot close a device", s.Forwarder.ClosePort(id))
 	}
-	s.pending.opened = slices.DeleteFunc(s.pending.opened, func(id datapath.PortID) bool { return s.devices[id] == nil })
+	s.pending.opened = slices.DeleteFunc(s.pending.opened, func(id datapath.PortID) bool { return s.handleOf(id) == nil })
 	s.pending.closing, s.pending.sync = nil, false
 }
 

@@ -95,6 +95,8 @@ func (t *tap) name(place datapath.Place) string {
 		defer t.s.mu.Unlock()
 		if i := t.s.devices[datapath.PortID(place)]; i != nil {
 			t.names[place] = i.name
+		} else if endpoint, socket := t.s.socketAt(datapath.PortID(place)); socket != nil {
+			t.names[place] = endpoint.String()
 		} else {
 			t.names[place] = fmt.Sprintf("(port %d)", place)
 		}

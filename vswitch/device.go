@@ -128,11 +128,24 @@ func (s *Switch) closeDevice(i *iface) {
 	}
 }
 
+// handleOf returns the open device of an interface or a socket, or nil.
+func (s *Switch) handleOf(id datapath.PortID) *device {
+	if i := s.devices[id]; i != nil {
+		return i.handle
+	}
+	if _, socket := s.socketAt(id); socket != nil {
+		return socket.handle
+	}
+	return nil
+}
+
 func (s *Switch) takeDeviceChanges() {
 	for id, status := range s.Forwarder.TakeChanges() {
 		if i := s.devices[id]; i != nil {
 			i.setStatus(status)
 			s.deviceChanged(i)
+		} else {
+			s.socketChanged(id, status)
 		}
 	}
 }

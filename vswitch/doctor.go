@@ -163,6 +163,8 @@ func fixTunnel(i *iface, status ofproto.TunnelStatus) string {
 		return "ip address add ADDRESS/LENGTH dev UNDERLAY && ip link set UNDERLAY up"
 	case ofproto.NotABridge:
 		return bridgeUnderlay(status.Egress)
+	case ofproto.NoSocket:
+		return "ss --udp --all --numeric --processes; ip -details link show  # show what has the port"
 	case ofproto.ForeignSource:
 		return vsctl("remove", i.row, "options", "local_ip")
 	}

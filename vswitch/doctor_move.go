@@ -60,14 +60,14 @@ func ExamineMove(ctx context.Context, db *ovsdb.Database, runDir string) *doctor
 }
 
 func (m move) examineInterfaces(specs []interfaceSpec) {
-	underlays := set[string]{}
 	for _, spec := range specs {
 		tunnel, err := tunnelConfig(spec.row)
 		if err = cmp.Or(spec.problem, err); err != nil {
 			m.report.Add(doctor.Problem, doctor.Command("ovs-vsctl", "del-port", spec.bridge, nameOf(spec.portRow))+"  # if it is not needed",
 				"Interface %q would not open: %v", spec.name, err)
-		} else if tunnel != nil {
-			m.examineUnderlay(spec, cmp.Or(deviceTo(tunnel.Remote.Addr), deviceWith(tunnel.Local.Addr)), underlays)
+		} else if tunnel != nil && tunnel.Remote.FromFlow && !tunnel.Local.IsValid() && keyKernelUnderlay.of(m.root) == "" {
+			m.report.Add(doctor.Advice, vsctl("set", m.root, "other_config:kernel-underlay=always")+"  # if its address is on no bridge",
+				"Interface %q fixes neither end, so it will go through the kernel only while no internal port has an address", spec.name)
 		}
 	}
 }
@@ -79,31 +79,6 @@ func deviceTo(addr netip.Addr) string {
 	}
 	way, _ := route.Kernel{}.Route(route.Query{Dst: addr}) // without a route there is none
 	return way.Device
-}
-
-// deviceWith names the device that has an address, or none.
-func deviceWith(addr netip.Addr) string {
-	addresses, _ := route.Kernel{}.Addresses() // then none is known to have it
-	for device, prefixes := range addresses {
-		if slices.ContainsFunc(prefixes, func(p netip.Prefix) bool { return p.Addr() == addr }) {
-			return device
-		}
-	}
-	return ""
-}
-
-func (m move) examineUnderlay(spec interfaceSpec, device string, seen set[string]) {
-	_, reported := seen[device]
-	egress := m.specs[device]
-	switch seen.add(device); {
-	case reported || egress.isInternal():
-	case device == "":
-		m.report.Add(doctor.Advice, "ip route get REMOTE_ADDRESS  # must name a bridge's internal port",
-			"Interface %q: its underlay is not known; a tunnel will work only if its packets leave by a bridge", spec.name)
-	default:
-		m.report.Add(doctor.Problem, bridgeUnderlay(device),
-			"Interface %q and every tunnel that leaves by %q would stop: their address must be on a bridge, with that device as a port", spec.name, device)
-	}
 }
 
 // examineDevices reports what the host has done to ports' kernel devices, and would not outlast the move.

@@ -54,6 +54,7 @@ func dropsOf(counters datapath.PortCounters) (drops Drops) {
 // State describes all interfaces. Its totals include devices that are gone.
 type State struct {
 	Interfaces []InterfaceState // by bridge and name
+	Sockets    []SocketState    `json:",omitzero"`
 	Rx, Tx     datapath.Counters
 	Drops      Drops
 	// FromControl and ToControl count the packets that the control process made, and was given.
@@ -88,5 +89,5 @@ func (s *Switch) State() State {
 	slices.SortFunc(interfaces, func(a, b InterfaceState) int {
 		return cmp.Or(cmp.Compare(a.Bridge, b.Bridge), naturally(a.Name, b.Name))
 	})
-	return State{Interfaces: interfaces, Rx: total.Rx, Tx: total.Tx, Drops: dropsOf(total.PortCounters), FromControl: total.Injected, ToControl: total.Upcalls}
+	return State{Interfaces: interfaces, Sockets: s.socketStates(), Rx: total.Rx, Tx: total.Tx, Drops: dropsOf(total.PortCounters), FromControl: total.Injected, ToControl: total.Upcalls}
 }

@@ -91,13 +91,19 @@ func (s *Switch) reportEverything() {
 }
 
 func (s *Switch) refreshDeviceStatistics() {
-	if len(s.devices) == 0 {
+	ids := slices.Collect(maps.Keys(s.devices))
+	for _, socket := range s.sockets {
+		if socket.handle != nil {
+			ids = append(ids, socket.handle.id)
+		}
+	}
+	if len(ids) == 0 {
 		return
 	}
-	all, _ := s.Forwarder.DeviceStatistics(slices.Collect(maps.Keys(s.devices))) // a forwarder's death is logged elsewhere
+	all, _ := s.Forwarder.DeviceStatistics(ids) // a forwarder's death is logged elsewhere
 	for id, own := range all {
-		if i := s.devices[id]; i != nil {
-			i.handle.own.Store(&own)
+		if d := s.handleOf(id); d != nil {
+			d.own.Store(&own)
 		}
 	}
 }

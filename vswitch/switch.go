@@ -63,6 +63,7 @@ type Switch struct {
 	failed      map[string]*iface // whose device may yet appear
 	clashing    set[*iface]       // tunnels whose packets another takes
 
+	sockets       map[datapath.Endpoint]*tunnelSocket
 	collectorSets set[ovsdb.UUID]
 
 	pending     work
@@ -96,6 +97,7 @@ func New(options Options) (*Switch, error) {
 		pending:    newWork(),
 
 		Samples:       sampling.New(options.Forwarder.Samples()),
+		sockets:       map[datapath.Endpoint]*tunnelSocket{},
 		collectorSets: set[ovsdb.UUID]{},
 	}, nil
 }

@@ -87,7 +87,8 @@ type Upcall struct{ Cookie uint64 }
 // Header holds the outer Ethernet (untagged), IPv4 or IPv6, and UDP and VXLAN or
 // Geneve, or GRE, headers. The forwarder fills in lengths, checksums and the UDP
 // source port; a UDP checksum is computed only if Checksum is set, and a GRE
-// checksum if the header has the flag. Large segments are cut first.
+// checksum if the header has the flag. A large segment stays whole, for its output port to cut,
+// unless its pieces need numbers or IDs of their own, or it is in a tunnel already.
 type TunnelPush struct {
 	Type     flow.TunnelType
 	Checksum bool

@@ -45,7 +45,7 @@ var dropReasons = [NumDropReasons]struct {
 	DropTableMiss:          {name: "table_miss", meaning: "no flow of its last table matches it"},
 	DropTooDeep:            {name: "too_deep", meaning: "resubmits, groups or patch ports nested past their limit"},
 	DropTooManyActions:     {name: "too_many_actions", meaning: "its translation grew past a limit"},
-	DropFragment:           {name: "fragment", meaning: "it is an IP fragment, of a tunnel's packet or on a bridge that drops those"},
+	DropFragment:           {name: "fragment", meaning: "it is an IP fragment, on a bridge that drops those"},
 	DropPacketType:         {name: "packet_type", meaning: "an action does not suit the headers that encap and decap left it"},
 	DropMeter:              {name: "meter", meaning: "it exceeded a meter's drop band"},
 	DropRunt:               {name: "runt", meaning: "it is shorter than an Ethernet header"},

@@ -32,6 +32,7 @@ const (
 	OpUpcall
 	OpTunnelPush // TunnelTemplate
 	OpTunnelPop
+	OpTunnelReassemble // ListenersOperand
 	OpConntrack
 	OpConntrackClear
 	OpCapture
@@ -67,35 +68,36 @@ var ops = [NumOps]struct {
 	// With OwnOperands or Nests, the words at the start of the operand on which a group must agree.
 	common uintptr
 }{
-	OpEnd:             {"end", Blind, 0},
-	OpOutput:          {"output", Blind | OwnOperands, 0},
-	OpOutputTruncated: {"output_truncated", Blind, 0},
-	OpRewrite:         {"rewrite", ReadsThroughTags | OwnOperands, 0},
-	OpSet:             {"set", ReadsThroughTags | OwnOperands, unsafe.Offsetof(SetOperand{}.Value) / 8},
-	OpSetTCI:          {"set_tci", Blind | TagEdit | OwnOperands, 0},
-	OpSetQueue:        {"set_queue", Blind | TagEdit | OwnOperands, 0},
-	OpPushVLAN:        {"push_vlan", Blind | TagEdit | OwnOperands, 0},
-	OpPopVLAN:         {"pop_vlan", Blind | TagEdit, 0},
-	OpPushMPLS:        {"push_mpls", Blind | TagEdit | OwnOperands, 0},
-	OpPopMPLS:         {"pop_mpls", Blind | TagEdit | OwnOperands, 0},
-	OpPushEthernet:    {"push_ethernet", Blind, 0},
-	OpPopEthernet:     {"pop_ethernet", Blind, 0},
-	OpHash:            {"hash", 0, 0},
-	OpSymmetricHash:   {"symmetric_hash", 0, 0},
-	OpRecirculate:     {"recirculate", OwnOperands, 0},
-	OpClone:           {"clone", Blind | Nests, 0},
-	OpCheckLength:     {"check_length", Nests, unsafe.Offsetof(CheckLengthOperand{}.Larger) / 8},
-	OpMeter:           {"meter", Blind, 0},
-	OpUpcall:          {"upcall", 0, 0},
-	OpTunnelPush:      {"tunnel_push", OwnOperands, unsafe.Offsetof(TunnelTemplate{}.IPSum) / 8},
-	OpTunnelPop:       {"tunnel_pop", 0, 0},
-	OpConntrack:       {"conntrack", ReadsThroughTags | OwnOperands, 0},
-	OpConntrackClear:  {"conntrack_clear", Blind, 0},
-	OpCapture:         {"capture", Blind, 0},
-	OpSample:          {"sample", Blind | OwnOperands, 0},
-	OpDrop:            {"drop", Blind, 0},
-	OpSpill:           {"spill", Blind | OwnOperands, 0},
-	OpSearch:          {"search", OwnOperands, unsafe.Offsetof(Search{}.Next) / 8},
+	OpEnd:              {"end", Blind, 0},
+	OpOutput:           {"output", Blind | OwnOperands, 0},
+	OpOutputTruncated:  {"output_truncated", Blind, 0},
+	OpRewrite:          {"rewrite", ReadsThroughTags | OwnOperands, 0},
+	OpSet:              {"set", ReadsThroughTags | OwnOperands, unsafe.Offsetof(SetOperand{}.Value) / 8},
+	OpSetTCI:           {"set_tci", Blind | TagEdit | OwnOperands, 0},
+	OpSetQueue:         {"set_queue", Blind | TagEdit | OwnOperands, 0},
+	OpPushVLAN:         {"push_vlan", Blind | TagEdit | OwnOperands, 0},
+	OpPopVLAN:          {"pop_vlan", Blind | TagEdit, 0},
+	OpPushMPLS:         {"push_mpls", Blind | TagEdit | OwnOperands, 0},
+	OpPopMPLS:          {"pop_mpls", Blind | TagEdit | OwnOperands, 0},
+	OpPushEthernet:     {"push_ethernet", Blind, 0},
+	OpPopEthernet:      {"pop_ethernet", Blind, 0},
+	OpHash:             {"hash", 0, 0},
+	OpSymmetricHash:    {"symmetric_hash", 0, 0},
+	OpRecirculate:      {"recirculate", OwnOperands, 0},
+	OpClone:            {"clone", Blind | Nests, 0},
+	OpCheckLength:      {"check_length", Nests, unsafe.Offsetof(CheckLengthOperand{}.Larger) / 8},
+	OpMeter:            {"meter", Blind, 0},
+	OpUpcall:           {"upcall", 0, 0},
+	OpTunnelPush:       {"tunnel_push", OwnOperands, unsafe.Offsetof(TunnelTemplate{}.IPSum) / 8},
+	OpTunnelPop:        {"tunnel_pop", 0, 0},
+	OpTunnelReassemble: {"tunnel_reassemble", 0, 0},
+	OpConntrack:        {"conntrack", ReadsThroughTags | OwnOperands, 0},
+	OpConntrackClear:   {"conntrack_clear", Blind, 0},
+	OpCapture:          {"capture", Blind, 0},
+	OpSample:           {"sample", Blind | OwnOperands, 0},
+	OpDrop:             {"drop", Blind, 0},
+	OpSpill:            {"spill", Blind | OwnOperands, 0},
+	OpSearch:           {"search", OwnOperands, unsafe.Offsetof(Search{}.Next) / 8},
 }
 
 // Is reports whether the op has any of the traits.

@@ -42,7 +42,7 @@ func (t PortType) OfHost() bool { return t == System || t == AFXDP || t == AFXDP
 
 // ReceivesUnfinished reports whether such a port may receive partial checksums and large segments.
 func (t PortType) ReceivesUnfinished() bool {
-	return t == System || t == Internal || t == Tap || t == VhostUser || t == VhostUserClient
+	return t == System || t == Internal || t == Tap || t == VhostUser || t == VhostUserClient || t == TunnelSocket
 }
 
 // PortConfig is everything that can be asked of a port. Zero values mean defaults.
@@ -64,6 +64,8 @@ type PortConfig struct {
 
 	XDPMode    string // of an afxdp port; empty for the best that works
 	AlwaysWake bool   // it does not wait for the driver to ask for a system call
+
+	Endpoint Endpoint // of a TunnelSocket
 
 	SocketPath  string // of a vhost-user port
 	SocketOwner Owner  // of that socket, if the switch listens on it

@@ -14,7 +14,7 @@ import (
 	"github.com/dpdkswitchd/dpdkswitchd/ofproto/tunnel"
 )
 
-// TunnelStatus says how a tunnel with a fixed far end leaves the host.
+// TunnelStatus says how a tunnel leaves the host. Unless its far end is fixed, only a Problem is known.
 type TunnelStatus struct {
 	Egress  string // the device of its route
 	Carrier bool
@@ -32,18 +32,21 @@ const (
 	NotABridge
 	ForeignSource
 	SilentNextHop
+	NoSocket
 )
 
 type switchTunnels struct {
 	tunnels map[*Port]struct{}
 	// followRoutes starts to watch the kernel, which is done only while there are tunnels.
-	followRoutes  func()
-	stopFollowing context.CancelFunc
+	followRoutes   func()
+	stopFollowing  context.CancelFunc
+	kernelUnderlay KernelUnderlay
 }
 
 type portTunnel struct {
 	tunnel       *tunnel.Config // as filed in the pipeline
 	pinned       route.Hop
+	needs        []tunnel.Need
 	tunnelStatus TunnelStatus
 }
 
@@ -122,6 +125,7 @@ func (s *Switch) unfileTunnel(p *Port) {
 		return
 	}
 	s.pin(p, route.Hop{})
+	s.need(p)
 	s.Pipeline.Tunnels.Remove(p.tunnel)
 	p.portTunnel = portTunnel{}
 	if delete(s.tunnels, p); len(s.tunnels) == 0 {
@@ -144,30 +148,40 @@ func (s *Switch) ReviewTunnels() {
 	}
 }
 
-// reviewTunnel resolves a tunnel's next hop ahead of traffic, and works out its status.
-func (s *Switch) reviewTunnel(p *Port) {
+// reviewUnderlay resolves a tunnel's next hop ahead of traffic, or asks for its socket, and works out its status.
+func (s *Switch) reviewUnderlay(p *Port) TunnelStatus {
 	if p.tunnel.Remote.FromFlow {
-		return
+		return s.reviewOpenTunnel(p)
 	}
 	u, err := s.Pipeline.FindUnderlay(p.tunnel.Query(new(flow.Key), p.tunnel.Mark))
+	if err == nil && u.Port == nil {
+		s.pin(p, route.Hop{})
+		return s.reviewKernelRoute(p, &u)
+	}
+	s.need(p)
 	status := TunnelStatus{Egress: u.Device}
 	if err != nil {
 		s.pin(p, route.Hop{})
 		if status.Problem, status.Fault = err.Error(), NoRoute; u.Hop.Addr.IsValid() {
 			status.Fault = NotABridge
 		}
-	} else {
-		s.pin(p, u.Hop)
-		status.Carrier = s.BySerial[u.Port.Serial].HasCarrier()
-		if !s.Pipeline.Routes.Owns(u.Device, u.Src) {
-			status.Fault = ForeignSource
-			status.Problem = fmt.Sprintf("nothing can arrive, for %v is not an address of %s; add it there, or change options:local_ip", u.Src, u.Device)
-		} else if s.Pipeline.Neighbors.Find(u.Hop).Unreachable() {
-			status.Fault = SilentNextHop
-			status.Problem = fmt.Sprintf("the next hop %v does not answer on %s; check that it is up, and that the flows of bridge %s "+
-				"pass ARP and neighbour discovery", u.Hop.Addr, u.Device, u.Port.Bridge().Name)
-		}
+		return status
 	}
+	s.pin(p, u.Hop)
+	status.Carrier = s.BySerial[u.Port.Serial].HasCarrier()
+	if !s.Pipeline.Routes.Owns(u.Device, u.Src) {
+		status.Fault = ForeignSource
+		status.Problem = fmt.Sprintf("nothing can arrive, for %v is not an address of %s; add it there, or change options:local_ip", u.Src, u.Device)
+	} else if s.Pipeline.Neighbors.Find(u.Hop).Unreachable() {
+		status.Fault = SilentNextHop
+		status.Problem = fmt.Sprintf("the next hop %v does not answer on %s; check that it is up, and that the flows of bridge %s "+
+			"pass ARP and neighbour discovery", u.Hop.Addr, u.Device, u.Port.Bridge().Name)
+	}
+	return status
+}
+
+func (s *Switch) reviewTunnel(p *Port) {
+	status := s.reviewUnderlay(p)
 	if status == p.tunnelStatus {
 		return
 	}
@@ -208,7 +222,7 @@ func (s *Switch) hold(frame []byte, mark uint32, bySource bool) {
 		q.Src = netip.Addr{}
 	}
 	held := route.Held{Frame: bytes.Clone(frame), Mark: mark}
-	if u, err := s.Pipeline.FindUnderlay(q); err == nil {
+	if u, err := s.Pipeline.FindUnderlay(q); err == nil && u.Port != nil {
 		s.Pipeline.Neighbors.Hold(u.Hop, held, s.Now())
 	} else {
 		underlay{s}.drop(u.Hop, held, datapath.DropNoRoute)

@@ -40,8 +40,8 @@ type listedSubtable struct {
 func (s *set) showClassifiers([]string) (_ fmt.Stringer, err error) {
 	s.Credit()
 	shown, names := classifiers{Tables: s.Cache.Residents()}, map[uint32]string{uint32(datapath.TunnelPort): "tunnel"}
-	for id, port := range s.Pipeline.Devices() {
-		names[uint32(id)] = port.Name
+	for id, name := range s.Pipeline.DeviceNames() {
+		names[uint32(id)] = name
 	}
 	forwarder, ok := s.Flows.(datapath.Classifiers)
 	if !ok {

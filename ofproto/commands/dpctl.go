@@ -115,10 +115,10 @@ func (f listedMegaflow) AppendLine(b []byte) []byte {
 func (s *set) dumpMegaflows(only *bridge.Bridge, filter *flow.Match, style dumpStyle) fmt.Stringer {
 	s.Credit()
 	now, flows := s.Now(), s.Cache.Snapshot()
-	ports := map[datapath.PortID]string{}
+	ports := s.Pipeline.DeviceNames()
 	wanted := map[datapath.PortID]bool{}
 	for id, port := range s.Pipeline.Devices() {
-		ports[id], wanted[id] = port.Name, only != nil && port.Bridge() == only.Pipeline
+		wanted[id] = only != nil && port.Bridge() == only.Pipeline
 	}
 	var format probe.Formatter
 	if style.names {

@@ -103,6 +103,8 @@ func (f Formatter) action(headers *flow.Key, action datapath.Action) string {
 		return fmt.Sprintf("tnl_push(%s,header=%x)", tunnelNames[a.Type], a.Header)
 	case datapath.TunnelPop:
 		return "tnl_pop(" + tunnelNames[a.Type] + ")"
+	case datapath.TunnelReassemble:
+		return "tnl_reassemble"
 	case datapath.Conntrack:
 		return formatConntrack(&a.Request)
 	case *datapath.SamplePacket:

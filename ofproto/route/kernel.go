@@ -42,7 +42,7 @@ func (Kernel) Route(q Query) (Route, error) {
 	if err != nil {
 		return Route{}, fmt.Errorf("the device of the route to %v: %w", q.Dst, err)
 	}
-	route := Route{Device: link.Attrs().Name, Gateway: fromIP(routes[0].Gw), Src: fromIP(routes[0].Src)}
+	route := Route{Device: link.Attrs().Name, Gateway: fromIP(routes[0].Gw), Src: fromIP(routes[0].Src), NoCarrier: link.Attrs().RawFlags&unix.IFF_LOWER_UP == 0}
 	if via, ok := routes[0].Via.(*netlink.Via); ok {
 		route.Gateway = fromIP(via.Addr)
 	}

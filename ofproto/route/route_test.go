@@ -53,18 +53,18 @@ func TestTableFollowsTheHost(t *testing.T) {
 		}
 	}
 	survey()
-	expect(near, "{br0 invalid IP 10.0.0.1} <nil>")
-	expect(far, "{ invalid IP invalid IP} no route")
+	expect(near, "{br0 invalid IP 10.0.0.1 false} <nil>")
+	expect(far, "{ invalid IP invalid IP false} no route")
 
 	h[far.Dst] = Route{Device: "br0", Gateway: ip("10.9.0.9")}
 	if survey(); !slices.Equal(invalid, []depend.Tag{table.QueryTag(far)}) {
 		t.Errorf("a new route invalidated %d tags, want only its own", len(invalid))
 	}
-	expect(far, "{br0 10.9.0.9 10.9.0.1} <nil>")
+	expect(far, "{br0 10.9.0.9 10.9.0.1 false} <nil>")
 
 	table.Add(Entry{Prefix: netip.MustParsePrefix("192.0.0.0/8"), Mark: 3, Route: Route{Device: "br0", Gateway: hop.Addr}})
-	expect(far, "{br0 10.9.0.9 10.9.0.1} <nil>")
-	expect(Query{Dst: far.Dst, Mark: 3}, "{br0 10.0.0.2 10.0.0.1} <nil>")
+	expect(far, "{br0 10.9.0.9 10.9.0.1 false} <nil>")
+	expect(Query{Dst: far.Dst, Mark: 3}, "{br0 10.0.0.2 10.0.0.1 false} <nil>")
 }
 
 // wire records what a cache does.

@@ -30,6 +30,8 @@ type Route struct {
 	Device  string     `journal:"1"`
 	Gateway netip.Addr `journal:"2"`
 	Src     netip.Addr `journal:"3"`
+	// NoCarrier says that the device has no link.
+	NoCarrier bool `journal:"-" json:"-"`
 }
 
 // Entry is a row of a routing table.
@@ -59,7 +61,8 @@ type Table struct {
 	source    Source
 	answers   map[Query]answer
 	addresses map[string][]netip.Prefix
-	user      []Entry // the most specific first
+	owners    map[netip.Addr]string // of each address, one device that has it
+	user      []Entry               // the most specific first
 	scope     depend.Scope
 }
 
@@ -130,6 +133,13 @@ func (t *Table) Owns(device string, addr netip.Addr) bool {
 	return slices.ContainsFunc(t.addresses[device], func(p netip.Prefix) bool { return p.Addr() == addr })
 }
 
+// Owner returns a device that has an address, or "". OwnerTag changes with that.
+func (t *Table) Owner(addr netip.Addr) string        { return t.owners[addr] }
+func (t *Table) OwnerTag(addr netip.Addr) depend.Tag { return depend.On(t.scope, addr) }
+
+// Owners returns the Owner of each address of the host. The caller must not change the map.
+func (t *Table) Owners() map[netip.Addr]string { return t.owners }
+
 // Local returns a route to each address of the host.
 func (t *Table) Local() (entries []Entry) {
 	for device, prefixes := range t.addresses {
@@ -194,4 +204,16 @@ func (t *Table) Apply(s *Survey) {
 		}
 	}
 	t.addresses = s.addresses
+	owners := map[netip.Addr]string{}
+	for _, e := range t.Local() {
+		owners[e.Src] = max(owners[e.Src], e.Device)
+	}
+	for _, side := range []map[netip.Addr]string{t.owners, owners} {
+		for addr := range side {
+			if t.owners[addr] != owners[addr] {
+				t.scope.Changed(t.OwnerTag(addr))
+			}
+		}
+	}
+	t.owners = owners
 }

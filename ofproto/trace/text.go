@@ -73,6 +73,9 @@ func (t *tracer) describeEnd(fate *datapath.Fate, trace *xlate.Trace, frame []by
 }
 
 func (t *tracer) describeOutput(fate *datapath.Fate) string {
+	if endpoint, ok := t.s.Pipeline.Sockets.At(fate.Port); ok {
+		return fmt.Sprintf("given to the kernel by the socket %v%s", endpoint, t.changes(fate.Frame))
+	}
 	device := t.s.Pipeline.Device(fate.Port)
 	p := t.s.BySerial[device.Serial]
 	place := fmt.Sprintf("%s (port %s of %s)", logging.Printable(device.Name), bridge.NumberLabel(p.Config.Number), logging.Printable(p.Bridge.Name))

@@ -99,6 +99,7 @@ func (t *Table[P]) count(s selector, change int) {
 		t.scope.Changed(t.Tag())
 	}
 	t.scope.Changed(depend.On(t.scope, s))
+	t.scope.Changed(depend.On(t.scope, s.Listener))
 }
 
 // Listeners returns those that some port has, in order. The caller must not change or keep the slice.
@@ -115,16 +116,37 @@ func (t *Table[P]) Ports(l Listener) (n int) {
 // Find returns the port that receives a packet, and hands to used the tags of what decided.
 func (t *Table[P]) Find(k *flow.Key, used func(depend.Tag)) (port P, ok bool) {
 	used(t.Tag())
-	l := Listener{Type: k.TunType}
-	if l.Type.OverUDP() {
-		l.Port = k.TunUDPDst.Get()
-	}
+	l := listenerOf(k)
 	shapes := t.shapes[l]
 	for shape := shape(0); shapes != nil && shape < numShapes && !ok; shape++ {
 		if shapes[shape] > 0 {
 			s := shape.selector(l, k)
 			used(depend.On(t.scope, s))
 			port, ok = t.ports[s]
+		}
+	}
+	return port, ok
+}
+
+func listenerOf(k *flow.Key) Listener {
+	if k.TunType.OverUDP() {
+		return Listener{k.TunType, k.TunUDPDst.Get()}
+	}
+	return Listener{Type: k.TunType}
+}
+
+// FindSender is Find for a packet that has come back with the key that it was sent with.
+func (t *Table[P]) FindSender(k *flow.Key, configOf func(P) *Config, used func(depend.Tag)) (port P, ok bool) {
+	l := listenerOf(k)
+	used(depend.On(t.scope, l))
+	var best selector
+	for filed, p := range t.ports {
+		mirrored := *configOf(p)
+		mirrored.InKey = mirrored.OutKey
+		if s := mirrored.selector(); s == s.shape.selector(l, k) {
+			if s.key = filed.key; !ok || cmp.Or(cmp.Compare(s.shape, best.shape), cmp.Compare(s.key, best.key)) < 0 {
+				port, best, ok = p, s, true
+			}
 		}
 	}
 	return port, ok

@@ -11,6 +11,7 @@ import (
 	"net/netip"
 
 	"github.com/dpdkswitchd/dpdkswitchd/internal/net/flow"
+	"github.com/dpdkswitchd/dpdkswitchd/internal/net/packet"
 	"github.com/dpdkswitchd/dpdkswitchd/ofproto/route"
 )
 
@@ -40,6 +41,14 @@ func (l Listener) String() string {
 		return "erspan_sys"
 	}
 	return "gre_sys"
+}
+
+// Proto returns the outer packets' IP protocol.
+func (l Listener) Proto() uint8 {
+	if l.Type.OverUDP() {
+		return packet.ProtoUDP
+	}
+	return packet.ProtoGRE
 }
 
 // KeyBits returns the width of the encapsulation's key.

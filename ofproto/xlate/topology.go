@@ -26,10 +26,12 @@ type Datapath struct {
 	devices map[datapath.PortID]*Port
 	patches map[string]*Port // by name
 	hosts   map[string]*Port // those with Link.Host, by name
+	named   map[string]*Port // those with a device
 	links   map[datapath.LinkID]*Port
 	states  stateTable
 
 	Tunnels *tunnel.Table[*Port]
+	Sockets *tunnel.Sockets
 	Routes  *route.Table
 	// Neighbors must be set before a tunnel port is added.
 	Neighbors *route.Neighbors
@@ -53,9 +55,10 @@ type Datapath struct {
 
 // NewDatapath returns a datapath without bridges.
 func NewDatapath() *Datapath {
-	dp := &Datapath{bridges: map[*Bridge]bool{}, hosts: map[string]*Port{}, devices: map[datapath.PortID]*Port{}, patches: map[string]*Port{}, links: map[datapath.LinkID]*Port{}, states: newStateTable()}
+	dp := &Datapath{bridges: map[*Bridge]bool{}, hosts: map[string]*Port{}, named: map[string]*Port{}, devices: map[datapath.PortID]*Port{}, patches: map[string]*Port{}, links: map[datapath.LinkID]*Port{}, states: newStateTable()}
 	dp.own = dp.NewTranslator()
 	dp.Tunnels, dp.Routes = tunnel.NewTable[*Port](dp.Invalidate), route.NewTable(route.Kernel{}, dp.Invalidate)
+	dp.Sockets = tunnel.NewSockets(dp.Invalidate)
 	return dp
 }
 
@@ -166,14 +169,13 @@ func (b *Bridge) SetPort(p *Port) {
 	b.ports[p.Number], b.sorted = p, sorted
 	p.bridge, p.filedDevice, p.filedName = b, p.Device, p.Name
 	if p.Device != datapath.NoPort {
-		b.dp.devices[p.Device], p.output = p, datapath.Output{Port: p.Device}
+		b.dp.devices[p.Device], b.dp.named[p.Name], p.output = p, p, datapath.Output{Port: p.Device}
 	} else if p.Peer != "" {
 		b.dp.patches[p.Name] = p
 	}
 	b.dp.links[p.Serial] = p
 	if p.Host {
 		b.dp.hosts[p.Name] = p
-		b.dp.Invalidate(nameTag(p.Name))
 	}
 	b.invalidatePort(p)
 }
@@ -200,12 +202,10 @@ func (b *Bridge) RemovePort(number openflow.Port) {
 	if b.dp.links[p.Serial] == p {
 		delete(b.dp.links, p.Serial)
 	}
-	if b.dp.hosts[p.filedName] == p {
-		delete(b.dp.hosts, p.filedName)
-		b.dp.Invalidate(nameTag(p.filedName))
-	}
-	if b.dp.patches[p.filedName] == p {
-		delete(b.dp.patches, p.filedName)
+	for _, byName := range []map[string]*Port{b.dp.hosts, b.dp.named, b.dp.patches} {
+		if byName[p.filedName] == p {
+			delete(byName, p.filedName)
+		}
 	}
 	b.invalidatePort(p)
 }
@@ -214,10 +214,9 @@ func (b *Bridge) invalidatePort(p *Port) {
 	b.dp.Invalidate(b.tag(tagPort, uint32(p.Number)))
 	b.dp.Invalidate(b.tag(tagPorts, 0))
 	b.dp.Invalidate(linkTag(p.Serial))
+	b.dp.Invalidate(nameTag(p.filedName))
 	if p.filedDevice != datapath.NoPort {
 		b.dp.Invalidate(deviceTag(p.filedDevice))
-	} else {
-		b.dp.Invalidate(nameTag(p.filedName))
 	}
 }
 
@@ -299,6 +298,18 @@ func (dp *Datapath) TakeAllInvalid() bool {
 	all := dp.allInvalid
 	dp.allInvalid = false
 	return all
+}
+
+// DeviceNames returns the names of the forwarder's ports, those that no bridge has included.
+func (dp *Datapath) DeviceNames() map[datapath.PortID]string {
+	names := map[datapath.PortID]string{}
+	for id, port := range dp.devices {
+		names[id] = port.Name
+	}
+	for id, endpoint := range dp.Sockets.Open() {
+		names[id] = endpoint.String()
+	}
+	return names
 }
 
 // Devices yields the ports that have a device of the forwarder.

@@ -236,6 +236,11 @@ func (x *translation) arrive() {
 	if port := x.dp.devices[device]; port != nil {
 		x.arriveOnBond(port)
 		x.receive(port)
+		return
+	}
+	x.depend(x.dp.Sockets.Tag())
+	if endpoint, ok := x.dp.Sockets.At(device); ok {
+		x.arriveBySocket(endpoint)
 	} else {
 		x.note("no bridge has datapath port %d", device)
 	}

@@ -18,7 +18,7 @@ import (
 type Underlay struct {
 	route.Route
 	Hop route.Hop
-	// Port is where the packets enter a bridge, as if the host had sent them.
+	// Port is where the packets enter a bridge, as if the host had sent them. It is nil if they go through the kernel.
 	Port *Port
 }
 
@@ -27,9 +27,9 @@ func (dp *Datapath) FindUnderlay(q route.Query) (u Underlay, err error) {
 	if u.Route, err = dp.Routes.Lookup(q); err != nil {
 		return u, err
 	}
-	if u.Port, u.Hop = dp.hosts[u.Device], (route.Hop{Device: u.Device, Addr: cmp.Or(u.Gateway, q.Dst)}); u.Port == nil {
-		err = fmt.Errorf("the route to %v leaves by %s, which is not an internal port of a bridge; "+
-			"make %[2]s a port of a bridge, and move its address to that bridge", q.Dst, u.Device)
+	if u.Port, u.Hop = dp.hosts[u.Device], (route.Hop{Device: u.Device, Addr: cmp.Or(u.Gateway, q.Dst)}); u.Port == nil && dp.named[u.Device] != nil {
+		err = fmt.Errorf("the route to %v leaves by %s, which is a port of bridge %s; move its address to that bridge, or take it off",
+			q.Dst, u.Device, dp.named[u.Device].bridge.Name)
 	}
 	return u, err
 }
@@ -83,24 +83,36 @@ func (x *translation) encapsulate(port *Port, maxLen uint32) {
 		x.drop(datapath.DropBadTunnelHeader)
 		return
 	}
+	if u.Port == nil {
+		x.sendByKernel(port, &h, q, &u, maxLen)
+		return
+	}
+	h.SrcMAC = u.Port.MAC
 	x.depend(x.dp.Neighbors.Tag(u.Hop))
 	next := x.dp.Neighbors.Find(u.Hop)
 	resolved := next != nil && next.Resolved
 	if resolved {
 		h.DstMAC = next.MAC
 	}
-	push := datapath.TunnelPush{Type: c.Type, Checksum: h.Checksum, MaxLen: maxLen, Header: h.Bytes()}
-	x.sizing = x.sizing.cut(maxLen)
-	x.effect((*counter)(&port.Tx))
-	x.note("tunnelled to %v through %s", q.Dst, u.Device)
-	if x.emit(push); !resolved {
+	header := x.wrap(port, &h, &u, maxLen)
+	if !resolved {
 		x.note("held until %v is resolved", u.Hop.Addr)
 		x.trap(TrapHold, u.Port, uint16(q.Src.BitLen()))
 		return
 	}
 	x.effect(next)
-	x.becomeOuter(push.Header)
+	x.becomeOuter(header)
 	x.receiveAnew(u.Port)
+}
+
+// wrap emits the push of a tunnel's headers, and returns those.
+func (x *translation) wrap(port *Port, h *tunnel.Header, u *Underlay, maxLen uint32) []byte {
+	push := datapath.TunnelPush{Type: h.Type, Checksum: h.Checksum, MaxLen: maxLen, Header: h.Bytes()}
+	x.sizing = x.sizing.cut(maxLen)
+	x.effect((*counter)(&port.Tx))
+	x.note("tunnelled to %v through %s", h.Dst, u.Device)
+	x.emit(push)
+	return push.Header
 }
 
 func (x *translation) route(q route.Query) (Underlay, error) {
@@ -128,7 +140,7 @@ func (x *translation) outerHeader(c *tunnel.Config, q route.Query, u *Underlay) 
 	k := &x.key
 	h = tunnel.Header{
 		Listener:  c.Listener,
-		IPHeaders: packet.IPHeaders{SrcMAC: u.Port.MAC, Src: u.Src, Dst: q.Dst, TOS: c.TOS, TTL: c.TTL, DontFragment: c.DontFragment},
+		IPHeaders: packet.IPHeaders{Src: u.Src, Dst: q.Dst, TOS: c.TOS, TTL: c.TTL, DontFragment: c.DontFragment},
 		Key:       c.OutKey.Value, HasKey: c.OutKey.Present, Checksum: c.Checksum, OAM: k.TunFlags.Get()&flow.TunOAM != 0,
 		Sequence: c.Sequence, ERSPAN: c.ERSPAN.For(k),
 	}
@@ -184,9 +196,8 @@ func (x *translation) terminate(port *Port) bool {
 	if !x.has(flow.NeedsIP) || read(x, &k.EthDst) != port.MAC {
 		return false
 	}
-	fragment := x.isFragment()
-	if fragment && x.readBits(&k.IPFrag, flow.FragLater) != 0 { // it does not show whose it is
-		return false
+	if x.isFragment() {
+		return x.reassemble(port)
 	}
 	proto := read(x, &k.IPProto)
 	i := slices.IndexFunc(dp.Tunnels.Listeners(), func(l tunnel.Listener) bool {
@@ -198,14 +209,29 @@ func (x *translation) terminate(port *Port) bool {
 	if i < 0 || !dp.Routes.Owns(port.Name, x.ipDestination()) {
 		return false
 	}
-	if fragment {
-		x.note("a tunnel's packets are not reassembled; lower the MTU behind its far end, or raise the underlay's")
-		x.put(datapath.Drop{Reason: datapath.DropFragment})
-		return true
-	}
 	x.effect(dp.Neighbors.Witness(route.Hop{Device: port.Name, Addr: x.ipSource()}, read(x, &k.EthSrc)))
 	x.note("taken out of its tunnel")
 	x.emit(datapath.TunnelPop{Type: dp.Tunnels.Listeners()[i].Type})
+	return true
+}
+
+// reassemble is terminate for a fragment. Only the whole datagram shows whose it is, so the
+// forwarder holds those that could be a tunnel's, and passes the host's on when they are all there.
+func (x *translation) reassemble(port *Port) bool {
+	var listeners []datapath.Listener
+	for _, l := range x.dp.Tunnels.Listeners() {
+		if x.has(flow.NeedsIPv6) || read(x, &x.key.IPProto) == l.Proto() {
+			listeners = append(listeners, datapath.Listener{Type: l.Type, Port: l.Port})
+		}
+	}
+	if len(listeners) == 0 || !x.dp.Routes.Owns(port.Name, x.ipDestination()) {
+		return false
+	}
+	x.note("held until its datagram is whole, as that may be a tunnel's")
+	x.onCopy(func() {
+		x.emit(datapath.TunnelReassemble{Listeners: listeners})
+		x.send(port, port.output)
+	})
 	return true
 }
 
@@ -230,7 +256,7 @@ func (x *translation) leaveTunnel() {
 	for w := flow.WordTunID; w < end; w++ {
 		k.Words()[w], mask.Words()[w] = raw.Words()[w], allBits
 	}
-	port, ok := x.dp.Tunnels.Find(raw, x.depend)
+	port, ok := x.findTunnel(raw)
 	if !ok {
 		x.drop(datapath.DropNoTunnelPort)
 		return
@@ -250,6 +276,20 @@ func (x *translation) leaveTunnel() {
 	}
 	x.effect((*counter)(&port.Rx))
 	x.receive(port)
+}
+
+// findTunnel returns the port by which a packet arrives. One that the forwarder has returned
+// arrives by the port that sent it, as if from the far end.
+func (x *translation) findTunnel(raw *flow.Key) (port *Port, ok bool) {
+	if raw.TunFlags.Get()&flow.TunReturned == 0 {
+		return x.dp.Tunnels.Find(raw, x.depend)
+	}
+	x.key.TunFlags.Set(raw.TunFlags.Get() &^ flow.TunReturned)
+	port, ok = x.dp.Tunnels.FindSender(raw, func(p *Port) *tunnel.Config { return p.Tunnel }, x.depend)
+	if ok && !port.Tunnel.InKey.FromFlow {
+		x.key.TunID.Set(uint64(port.Tunnel.InKey.Value))
+	}
+	return port, ok
 }
 
 // sizing says how the length of the packet, where the pipeline now is, follows from

@@ -55,6 +55,7 @@ type Shape struct {
 	Node               int  // NUMA node; negative if any will do
 	Checksums          bool // it finishes partial checksums
 	Segments           bool // it cuts large segments that are Plain
+	AnySegments        bool // it takes all others too
 	Queues             bool // it keeps the port's egress queues itself
 	// FD, of a device of the kernel-port worker, is readable while frames
 	// wait. It is negative if the device never receives.

@@ -39,6 +39,8 @@ func Open(config datapath.PortConfig, options Options) (Device, error) {
 		return openAFXDP(config, options)
 	case datapath.Internal, datapath.Tap:
 		return openTap(config, options)
+	case datapath.TunnelSocket:
+		return openTunnelSocket(config, options)
 	case datapath.Dummy:
 		return openDummy(config, options)
 	case datapath.DPDK:

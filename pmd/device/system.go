@@ -5,7 +5,6 @@ import (
 	"errors"
 	"fmt"
 	"sync/atomic"
-	"unsafe"
 
 	"golang.org/x/sys/unix"
 
@@ -57,13 +56,18 @@ func openSystem(config datapath.PortConfig, options Options) (Device, error) {
 	return d, nil
 }
 
-func bindPacketSocket(fd, index int) error {
+// growQueues gives a socket room each way.
+func growQueues(fd int) {
 	const queueBytes = 8 << 20 // more than one TCP connection has in flight
 	for forced, capped := range map[int]int{unix.SO_RCVBUFFORCE: unix.SO_RCVBUF, unix.SO_SNDBUFFORCE: unix.SO_SNDBUF} {
 		if unix.SetsockoptInt(fd, unix.SOL_SOCKET, forced, queueBytes) != nil { // as in a user namespace
 			_ = unix.SetsockoptInt(fd, unix.SOL_SOCKET, capped, queueBytes)
 		}
 	}
+}
+
+func bindPacketSocket(fd, index int) error {
+	growQueues(fd)
 	everything := binary.NativeEndian.Uint16([]byte{0, unix.ETH_P_ALL})
 	return errors.Join(
 		unix.SetsockoptInt(fd, unix.SOL_PACKET, unix.PACKET_VNET_HDR, 1),
@@ -74,11 +78,7 @@ func bindPacketSocket(fd, index int) error {
 }
 
 func (d *system) transfer(call uintptr, messages []message) (int, unix.Errno) {
-	n, _, errno := unix.RawSyscall6(call, uintptr(d.fd), uintptr(unsafe.Pointer(&messages[0])), uintptr(len(messages)), 0, 0, 0)
-	if errno != 0 {
-		return 0, errno
-	}
-	return int(n), 0
+	return transferMessages(call, d.fd, messages)
 }
 
 func (d *system) Receive(thread Thread, _ int, into []*packet.Buffer) int {

@@ -58,8 +58,8 @@ func (p *Pipeline) copyBuffers(group []*flow.Packet) []*packet.Buffer {
 		twin := buffers[i]
 		twin.SetLen(b.Len())
 		copy(twin.Bytes(), b.Bytes())
-		if twin.Layers, twin.Queue = b.Layers, b.Queue; b.Offloaded() {
-			twin.SetOffload(b.Offload())
+		if twin.Layers, twin.Queue = b.Layers, b.Queue; b.Marked() {
+			twin.SetMarks(b.Marks())
 		}
 	}
 	return buffers

@@ -78,10 +78,13 @@ func (p *Pipeline) run(op *datapath.Op, group []*flow.Packet, state progress) (d
 				pkt.ClearConntrack()
 			}
 		case datapath.OpTunnelPush:
-			if hasLargeSegment(group) {
+			if hasLargeSegment(group) && !staysWhole(datapath.Operand[datapath.TunnelTemplate](op), group) {
 				return p.runOnPieces(op, group, state) || delivered
 			}
 			group, state.parsed = p.pushTunnel(operandsOf[datapath.TunnelTemplate](op, &state), group), false
+		case datapath.OpTunnelReassemble:
+			kept := p.reassembleTunnels(op, group, state)
+			group, delivered = group[:kept], delivered || kept < len(group)
 		case datapath.OpUpcall:
 			p.upcall(datapath.Operand[datapath.Upcall](op).Cookie, group)
 			delivered, state.accounted = true, true

@@ -44,13 +44,31 @@ func (p *Pipeline) pushTunnel(templates operands[datapath.TunnelTemplate], group
 		return group
 	}
 	for _, pkt := range group {
-		if segment := pkt.Buf.Bytes()[common.L4:]; common.Type == flow.GRE {
-			(*packet.Checksum)(segment[packet.GRELen:]).Set(packet.Sum(0).AddBytes(segment))
+		segment := pkt.Buf.Bytes()[common.L4:]
+		covered := segment
+		if pkt.Buf.Offloaded() { // the cutter sums each piece, where it finds junk in place of zero
+			covered = nil
+		}
+		if common.Type == flow.GRE {
+			(*packet.Checksum)(segment[packet.GRELen:]).Set(packet.Sum(0).AddBytes(covered))
 		} else {
-			(*packet.Checksum)(segment[6:]).SetUDP(templates.of(pkt).PseudoSum.AddUint16(uint16(len(segment))).AddBytes(segment))
+			(*packet.Checksum)(segment[6:]).SetUDP(templates.of(pkt).PseudoSum.AddUint16(uint16(len(segment))).AddBytes(covered))
 		}
 	}
 	return group
+}
+
+// staysWhole reports whether the large segments of a parsed group can enter a tunnel uncut.
+func staysWhole(t *datapath.TunnelTemplate, group []*flow.Packet) bool {
+	if t.MaxLen != 0 || t.Identify || t.Numbered {
+		return false
+	}
+	for _, pkt := range group {
+		if b := pkt.Buf; b.IsLargeSegment() && (!b.OffloadIsOutermost() || b.Len()+int(t.Len) > 0xffff || !b.Reserve(max(int(t.Len), shortHeader))) {
+			return false
+		}
+	}
+	return true
 }
 
 // lastIPID is shared by all workers, because several may send to one host.
@@ -67,7 +85,7 @@ func identify(group []*flow.Packet) {
 	}
 }
 
-// makeRoom finishes the inner frames and gives them headroom. It returns those for which that worked.
+// makeRoom finishes the inner frames, but for large segments, and gives them headroom. It returns those for which that worked.
 func (p *Pipeline) makeRoom(t *datapath.TunnelTemplate, group []*flow.Packet) []*flow.Packet {
 	room, longest := max(int(t.Len), shortHeader), 0xffff-int(t.Len)
 	if t.MaxLen != 0 {
@@ -82,7 +100,7 @@ func (p *Pipeline) makeRoom(t *datapath.TunnelTemplate, group []*flow.Packet) []
 	}
 	for _, pkt := range group[kept:] {
 		b := pkt.Buf
-		if !p.finish(pkt) {
+		if !b.IsLargeSegment() && !p.finish(pkt) {
 			p.free(b)
 			continue
 		}
@@ -115,6 +133,7 @@ func encapsulate(templates operands[datapath.TunnelTemplate], group []*flow.Pack
 		to[2] = from[2]
 		to[3] = from[3]
 		b.Prepend(headerLen)
+		b.SetEncapsulated()
 		outer := unsafe.Add(inner, -headerLen)
 		l3, l3Len, l4Len := unsafe.Add(outer, packet.EthernetLen), length-packet.EthernetLen, length-l4
 		if ipv6 {

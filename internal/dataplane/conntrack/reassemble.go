@@ -51,10 +51,7 @@ func (w *Worker) Reassemble(r *Request, p *flow.Packet) (Fate, Fragments) {
 	var first *fragment
 	id, e, ok := locateFragment(p, r.Zone)
 	if ok {
-		hash := t.secret.hash(t.secret.brief6(&id.addr[src], &id.addr[dst])^uint64(id.id), id.recircID, id.class)
-		w.fragments.lock.Lock()
-		fate, first = w.fragments.add(t.fragmentSettings.Load(), p, &id, hash, &e, now)
-		w.fragments.unlock(now)
+		fate, first = w.hold(p, &id, &e, now)
 	}
 	if fate != Tracked {
 		markInvalid(&p.Key, r.Zone)
@@ -74,6 +71,15 @@ func (w *Worker) Reassemble(r *Request, p *flow.Packet) (Fate, Fragments) {
 		f.takeAddresses(whole, id.class)
 	}
 	return fate, Fragments{first, first}
+}
+
+// hold stores a fragment. If that makes its datagram whole, it returns the first.
+func (w *Worker) hold(p *flow.Packet, id *datagramID, e *extent, now tick) (Fate, *fragment) {
+	t := w.table
+	hash := t.secret.hash(t.secret.brief6(&id.addr[src], &id.addr[dst])^uint64(id.id), id.recircID, id.class)
+	w.fragments.lock.Lock()
+	defer w.fragments.unlock(now)
+	return w.fragments.add(t.fragmentSettings.Load(), p, id, hash, e, now)
 }
 
 // join builds the unfragmented packet in room, and returns it and the part of

@@ -68,6 +68,8 @@ const (
 	TunDontFragment
 	TunChecksum
 	TunHasKey
+	// TunReturned marks an ICMP error that the forwarder has made. Its key is the one that the tunnel sends.
+	TunReturned
 )
 
 // TunnelType names an encapsulation.
