@@ -119,13 +119,13 @@ func requestedMTU(r row) int {
 	return 0
 }
 
-// ingressPolicer converts from kilobits and kilopackets. The default bursts
-// are those of ovs-vswitchd.conf.db(5).
+// ingressPolicer converts from kilobits and kilopackets. The default bursts are those of
+// ovs-vswitchd.conf.db(5), but that of bits also lasts through TCP's shortest timeout, or TCP would get far less than the rate.
 func ingressPolicer(r row) (p datapath.Policer) {
 	const bytesPerKilobit, most = 1000 / 8, 1 << 40
 	column := func(name string) uint64 { return uint64(min(integer(r, "ingress_policing_"+name), most)) }
 	if rate := column("rate"); rate > 0 {
-		p.BytesPerSecond, p.BurstBytes = rate*bytesPerKilobit, cmp.Or(column("burst"), 8000)*bytesPerKilobit
+		p.BytesPerSecond, p.BurstBytes = rate*bytesPerKilobit, cmp.Or(column("burst"), max(8000, rate/4))*bytesPerKilobit
 	}
 	if rate := column("kpkts_rate"); rate > 0 {
 		p.PacketsPerSecond, p.BurstPackets = rate*1000, cmp.Or(column("kpkts_burst"), 16)*1000
