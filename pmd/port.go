@@ -8,6 +8,7 @@ import (
 	"github.com/dpdkswitchd/dpdkswitchd/internal/datapath"
 	"github.com/dpdkswitchd/dpdkswitchd/internal/dataplane/spin"
 	"github.com/dpdkswitchd/dpdkswitchd/pmd/device"
+	"github.com/dpdkswitchd/dpdkswitchd/pmd/qos"
 )
 
 // port is the manager's record of an open device.
@@ -35,6 +36,7 @@ type link struct {
 	usage           *usage
 	ingress, egress *policer
 	queues          *egressQueues
+	slowQueues      qos.QueueSet
 	shortcut        portShortcut
 	// One for each transmit queue that a PMD can use. Later links of the device share them.
 	txLocks *[datapath.MaxWorkers]spin.Lock
@@ -98,7 +100,7 @@ func (m *manager) publish(p *port) error {
 	if p.status.Gone || !p.started {
 		l.shape.FD, l.shape.RxQueues = -1, 0
 	}
-	l.queues = old.queues.with(p.config.Queueing, l)
+	l.queues, l.slowQueues = old.queues.with(p.config.Queueing, l), qos.SlowQueues(p.config.Queueing)
 	if m.replaceLink(p, l); old.queues != nil && old.queues != l.queues {
 		m.retireQueues(p, old.queues)
 	}

@@ -36,7 +36,7 @@ func (w *worker) adapt(l *link, b *packet.Buffer) {
 		w.adaptOversize(l, b)
 	case b.Len() < l.shape.MinFrame && !b.Pad():
 		w.dropOne(l.id, b, datapath.DropNoTxBuffer)
-	case b.IsLargeSegment() && !l.shape.AnySegments && (!l.shape.Segments || !b.Plain()):
+	case b.IsLargeSegment() && (!l.shape.AnySegments && (!l.shape.Segments || !b.Plain()) || l.slowQueues.Has(b)):
 		w.staging.queue = b.Queue
 		if err := b.Cut(w.staging.alloc, w.staging.addPiece); errors.Is(err, packet.ErrNoBuffer) {
 			w.memory.CountDrops(w.shared, l.id, datapath.DropNoTxBuffer, b)

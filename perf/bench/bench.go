@@ -59,6 +59,7 @@ func Workloads() []Workload {
 		tcpWorkloads(),
 		tunnelWorkloads(),
 		systemWorkloads(),
+		portWorkloads(),
 		ovnWorkloads(),
 		loadWorkloads(),
 		scanWorkloads(),

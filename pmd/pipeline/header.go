@@ -41,7 +41,9 @@ func (p *Pipeline) runTagOps(in datapath.PortID, frames []*packet.Buffer, progra
 			continue
 		}
 		for op := program.Ops(); op.Code != datapath.OpOutput; op = op.Next() {
-			if !editTag(op, b) {
+			if op.Code == datapath.OpSetQueue { // too little for a call
+				setQueue(op, b)
+			} else if !editTag(op, b) {
 				p.outputs.exits.Queue(program.Exit).Remove(b)
 				p.memory.CountDrops(p.shared, in, datapath.DropNoHeadroom, b)
 				p.free(b)

@@ -18,7 +18,7 @@ func editTag(op *datapath.Op, b *packet.Buffer) bool {
 		tci := datapath.Operand[datapath.TCIOperand](op)
 		b.SetTCI(tci.Value, tci.Mask)
 	case datapath.OpSetQueue:
-		b.Queue = uint16(datapath.Operand[datapath.SetQueue](op).Queue)
+		setQueue(op, b)
 	case datapath.OpPushMPLS:
 		label := datapath.Operand[datapath.PushMPLSOperand](op)
 		return b.PushMPLS(uint16(label.EthType), label.Entry)
@@ -28,6 +28,10 @@ func editTag(op *datapath.Op, b *packet.Buffer) bool {
 		panic(unknownOp)
 	}
 	return true
+}
+
+func setQueue(op *datapath.Op, b *packet.Buffer) {
+	b.Queue = uint16(datapath.Operand[datapath.SetQueue](op).Queue)
 }
 
 // editTags is editTag for a group. It returns the packets for which that worked.

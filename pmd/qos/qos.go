@@ -6,6 +6,7 @@
 package qos
 
 import (
+	"slices"
 	"time"
 
 	"github.com/dpdkswitchd/dpdkswitchd/internal/datapath"
@@ -37,6 +38,27 @@ func New(config datapath.Queueing, now int64) Scheduler {
 		return newMarker(config, now)
 	}
 	return newShaper(config, now)
+}
+
+// QueueSet is some queues of a port, in order.
+type QueueSet []datapath.QueueID
+
+// Has reports whether a frame's queue is among them.
+func (s QueueSet) Has(b *packet.Buffer) bool {
+	_, has := slices.BinarySearch(s, datapath.QueueID(b.Queue))
+	return has
+}
+
+// SlowQueues returns those that must be given large segments in pieces. They hold
+// so few whole ones that TCP, on losing one, would wait for its timer.
+func SlowQueues(config datapath.Queueing) (slow QueueSet) {
+	const enoughSegments = 16 << 16
+	for _, q := range config.Queues {
+		if config.Discipline == datapath.Shaping && float64(limitOf(q, config.Port))*MaxDelay.Seconds() < enoughSegments {
+			slow = append(slow, q.ID)
+		}
+	}
+	return slow
 }
 
 // roster finds queues by their IDs, and counts for them.

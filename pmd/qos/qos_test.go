@@ -3,7 +3,9 @@ package qos
 import (
 	"encoding/binary"
 	"math"
+	"math/bits"
 	"math/rand/v2"
+	"slices"
 	"testing"
 	"time"
 
@@ -147,5 +149,32 @@ func TestShapingAllocatesNothing(t *testing.T) {
 		s.Release(room, alloc, now)
 	}); allocations != 0 {
 		t.Errorf("%v allocations for each burst", allocations)
+	}
+}
+
+func TestABurstIsShapedLikeItsFrames(t *testing.T) {
+	config := datapath.Queueing{Discipline: datapath.Shaping, Port: datapath.Rates{Limit: 40 * mega}}
+	for id := range datapath.QueueID(5) {
+		config.Queues = append(config.Queues, datapath.QueueConfig{ID: 2 * id, Rates: datapath.Rates{Limit: uint64(1+id) * 4 * mega}})
+	}
+	for seed := range uint64(50) {
+		rng, whole, single := rand.New(rand.NewPCG(seed, 0)), New(config, 0), New(config, 0)
+		for now, held := int64(0), uint64(0); held == 0; now += rng.Int64N(int64(time.Millisecond)) {
+			frames, want := make([]*packet.Buffer, 1+rng.IntN(packet.MaxBurst)), uint64(0)
+			for i := range frames {
+				frames[i] = packet.NewBuffer(make([]byte, 60+rng.IntN(1400)))
+				frames[i].Queue = uint16(rng.IntN(10))
+				waits, _ := single.Offer(frames[i:i+1], now)
+				want |= waits << i
+			}
+			// Once a queue waits, each new burst must also leave the port a reserve.
+			if held, _ = whole.Offer(frames, now); bits.TrailingZeros64(held) != bits.TrailingZeros64(want) {
+				t.Fatalf("seed %d: of a burst %b wait, and of its frames %b", seed, held, want)
+			} else if held == 0 && !slices.Equal(whole.Counters(), single.Counters()) {
+				t.Fatalf("seed %d: the counters are %v and %v", seed, whole.Counters(), single.Counters())
+			}
+		}
+		whole.Close()
+		single.Close()
 	}
 }

@@ -33,6 +33,7 @@ type shaper struct {
 	queues  []queue
 	waiting []*queue // those that hold frames
 	ready   contenders
+	tallies []tally // by queue; zero between bursts
 	// turns has, for each level, the turn of the frame that last left at it.
 	turns []float64
 	due   atomic.Int64
@@ -77,7 +78,8 @@ func newShaper(config datapath.Queueing, now int64) *shaper {
 	n, priorities := len(config.Queues), ranksOf(config.Queues)
 	s := &shaper{
 		roster: newRoster(config.Queues), port: creditBucket(config.Port.Limit, 0), clock: clock(now),
-		queues: make([]queue, n), waiting: make([]*queue, 0, n), ready: make(contenders, 0, n), turns: make([]float64, 1+len(priorities)),
+		queues: make([]queue, n), tallies: make([]tally, n),
+		waiting: make([]*queue, 0, n), ready: make(contenders, 0, n), turns: make([]float64, 1+len(priorities)),
 	}
 	for i, c := range config.Queues {
 		q, limit := &s.queues[i], limitOf(c, config.Port)
@@ -96,21 +98,65 @@ func (q *queue) refill(now int64) {
 	q.limit.refill(elapsed)
 }
 
-func (s *shaper) charge(q *queue, b *packet.Buffer) (bytes float64) {
-	if bytes = float64(b.Len()); b.Offloaded() {
-		bytes = float64(b.WireBytes())
+// charge counts frames as sent, which have so many bytes on the wire.
+func (s *shaper) charge(q *queue, sent datapath.Counters, wire float64) {
+	if q.assured.tokens > wire {
+		q.assured.tokens -= wire
+	} else if q.assured.tokens > 0 { // only one frame is lent
+		q.assured.tokens = max(q.assured.tokens-wire, -wire/float64(sent.Packets))
 	}
-	if q.assured.tokens > 0 {
-		q.assured.tokens -= bytes
+	q.limit.tokens -= wire
+	s.port.tokens -= wire
+	q.counters.Sent.Add(sent)
+}
+
+func (s *shaper) chargeFrame(q *queue, b *packet.Buffer) (wire float64) {
+	wire = float64(b.WireBytes())
+	s.charge(q, datapath.Counters{Packets: 1, Bytes: uint64(b.Len())}, wire)
+	return wire
+}
+
+// A tally has frames and bytes in one word.
+type tally uint64
+
+const oneFrame tally = 1 << 32
+
+func (t tally) counters() datapath.Counters {
+	return datapath.Counters{Packets: uint64(t / oneFrame), Bytes: uint64(t % oneFrame)}
+}
+
+// passAll charges a whole burst, queue by queue, if no frame of it would have to wait.
+func (s *shaper) passAll(frames []*packet.Buffer, now int64) bool {
+	var used [packet.MaxBurst + 1]uint16
+	count, tallies, all, large := 0, s.tallies, tally(0), false
+	for _, b := range frames {
+		place, cost := s.placeOf(b), oneFrame+tally(b.Len())
+		before := tallies[place]
+		used[count], tallies[place], all = uint16(place), before+cost, all+cost
+		count += int(uint64(before-1) >> 63) // if it was zero; traffic mixes queues at random, so a branch would be dear
+		if b.IsLargeSegment() {
+			large = true
+		}
 	}
-	q.limit.tokens -= bytes
-	s.port.tokens -= bytes
-	q.counters.Sent.Add(datapath.Counters{Packets: 1, Bytes: uint64(b.Len())})
-	return bytes
+	passes := !large && s.port.tokens > float64(all%oneFrame)
+	for _, place := range used[:count] {
+		q := &s.queues[place]
+		q.refill(now)
+		passes = passes && q.limit.tokens > float64(tallies[place]%oneFrame)
+	}
+	for _, place := range used[:count] {
+		if sent := tallies[place].counters(); passes {
+			s.charge(&s.queues[place], sent, float64(sent.Bytes))
+		}
+		tallies[place] = 0
+	}
+	return passes
 }
 
 func (s *shaper) Offer(frames []*packet.Buffer, now int64) (held, refused uint64) {
-	s.port.refill(s.advance(now))
+	if s.port.refill(s.advance(now)); len(s.waiting) == 0 && s.passAll(frames, now) {
+		return 0, 0
+	}
 	// While queues wait for the port, its bucket stays nearly empty, and a newcomer must wait its turn.
 	spare := 0.0
 	if len(s.waiting) > 0 {
@@ -123,7 +169,7 @@ func (s *shaper) Offer(frames []*packet.Buffer, now int64) (held, refused uint64
 		}
 		switch {
 		case q.frames == 0 && q.limit.tokens > 0 && s.port.tokens > spare:
-			s.charge(q, b)
+			s.chargeFrame(q, b)
 		case !q.push(b, now):
 			refused |= 1 << i
 			q.counters.Dropped++
@@ -155,7 +201,7 @@ func (s *shaper) Release(into []*packet.Buffer, alloc func(int) *packet.Buffer, 
 			q.counters.Dropped++
 		} else {
 			into, s.turns[q.level] = append(into, b), *q.turn()
-			*q.turn() += s.charge(q, b) / q.assured.perNano
+			*q.turn() += s.chargeFrame(q, b) / q.assured.perNano
 		}
 		if q.frames == 0 || q.limit.tokens <= 0 {
 			heap.Pop(&s.ready)
