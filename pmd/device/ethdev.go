@@ -217,7 +217,7 @@ func (d *ethdev) Send(thread Thread, queue int, frames []*packet.Buffer) int {
 }
 
 func (d *ethdev) Shape() Shape {
-	shape := Shape{MTU: d.setup.MTU, Node: d.info.Node, Checksums: d.setup.Checksums, Segments: d.setup.Segments, FD: -1}
+	shape := Shape{MTU: d.setup.MTU, Node: d.info.Node, Checksums: d.setup.Checksums, Segments: d.setup.Segments, AnySegments: d.setup.Tunnels != 0, FD: -1}
 	if d.attached {
 		shape.RxQueues, shape.TxQueues = d.setup.RxQueues, d.setup.TxQueues
 	}

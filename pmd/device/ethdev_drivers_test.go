@@ -17,6 +17,7 @@ type demands struct {
 	advertisedChain int // nb_seg_max
 	noIPChecksums   bool
 	fastFree        bool
+	tunnels         dpdk.Tunnels
 
 	// Its tx_prepare refuses a frame that breaks these.
 	leastMSS, mostMSS int
@@ -28,15 +29,16 @@ type demands struct {
 	leastFrame, silentLeastMSS int
 	longestBuffer, silentChain int
 	longestHeaders             int
+	knownPorts                 bool
 }
 
 var drivers = map[string]demands{
-	"net_i40e":      {advertisedChain: 255, fastFree: true, leastMSS: 256, mostMSS: 9674, preparedChain: 255, leastFrame: 17},
-	"net_ice":       {advertisedChain: 0xffff, fastFree: true, leastMSS: 64, mostMSS: 9728, longestHead: 1500 + 26, leastFrame: 17},
-	"net_iavf":      {advertisedChain: 0xffff, fastFree: true, leastMSS: 256, mostMSS: 9668, longestHead: 1500 + 26, leastFrame: 17},
+	"net_i40e":      {tunnels: dpdk.AllTunnels &^ dpdk.OuterUDPChecksums, advertisedChain: 255, fastFree: true, leastMSS: 256, mostMSS: 9674, preparedChain: 255, leastFrame: 17},
+	"net_ice":       {tunnels: dpdk.AllTunnels, advertisedChain: 0xffff, fastFree: true, leastMSS: 64, mostMSS: 9728, longestHead: 1500 + 26, leastFrame: 17},
+	"net_iavf":      {tunnels: dpdk.AllTunnels, advertisedChain: 0xffff, fastFree: true, leastMSS: 256, mostMSS: 9668, longestHead: 1500 + 26, leastFrame: 17},
 	"net_ixgbe":     {advertisedChain: 40, preparedChain: 40, leastFrame: 14, longestBuffer: 1 << 14},
 	"net_e1000_igb": {advertisedChain: 255, mostMSS: 9216, longestBuffer: 1 << 14},
-	"mlx5_pci":      {advertisedChain: 33, fastFree: true, silentChain: 33, leastFrame: 19, longestHeaders: 192},
+	"mlx5_pci":      {tunnels: dpdk.AllTunnels &^ dpdk.OuterUDPChecksums, knownPorts: true, advertisedChain: 33, fastFree: true, silentChain: 33, leastFrame: 19, longestHeaders: 192},
 	"net_bnxt":      {advertisedChain: 0xffff, fastFree: true, silentChain: 31, silentLeastMSS: 4},
 	"net_ena":       {advertisedChain: 17, preparedChain: 16, noIPv6Segments: true},
 	"net_vmxnet3":   {advertisedChain: 255, noIPChecksums: true, longestBuffer: 1 << 14},
@@ -49,7 +51,7 @@ var drivers = map[string]demands{
 func (d demands) info(name string) dpdk.PortInfo {
 	return dpdk.PortInfo{
 		Bus: "pci", Driver: name, MaxRxQueues: 16, MaxTxQueues: 16, MaxMTU: 9000, MaxChain: d.advertisedChain,
-		Features: dpdk.Features{Checksums: true, Segments: true, IPChecksums: !d.noIPChecksums, FastFree: d.fastFree, Verdicts: true},
+		Features: dpdk.Features{Checksums: true, Segments: true, IPChecksums: !d.noIPChecksums, Tunnels: d.tunnels, FastFree: d.fastFree, Verdicts: true},
 	}
 }
 
@@ -96,6 +98,8 @@ func (n *testNIC) Send(t *dpdk.Thread, _ int, frames []*packet.Buffer) int {
 			"its segments are too small":         r.SegmentSize != 0 && r.SegmentSize < n.silentLeastMSS,
 			"tx_prepare would refuse it":         r.Proto != 0 && !n.accepts(o),
 			"it asks for an offload that is off": r.Proto != 0 && !n.setup.Checksums || (r.SegmentSize != 0 || len(o.Pieces) > 1) && !n.setup.Segments,
+			"it asks for a tunnel that is off":   o.Outer.Needs&^n.setup.Tunnels != 0,
+			"its tunnel has an unknown UDP port": n.knownPorts && o.Outer.Needs&(dpdk.VXLAN|dpdk.Geneve) != 0 && frame[o.Outer.L4+2] == 0,
 			"fast free would misplace it":        n.setup.FastFree && !n.pool.Holds(b),
 		} {
 			if is {
@@ -116,6 +120,9 @@ func (n *testNIC) transmit(frame []byte, o dpdk.Outgoing) {
 	}
 	if o.IPChecksum {
 		(*packet.IPv4)(frame[r.L3:]).Checksum().Set(packet.Sum(0).AddBytes(frame[r.L3:r.L4]))
+	}
+	if o.Outer.Needs != 0 {
+		n.finishOuter(frame, o.Outer)
 	}
 	b := packet.NewBuffer(frame)
 	b.AcceptPartial(r.L4, r.ChecksumOffset(), r.SegmentSize)

@@ -31,14 +31,24 @@ type quirks struct {
 	missesResets bool
 	// Its watchdog is one of DPDK's timers.
 	timers bool
+	// The first release of DPDK in which it is known to cut large segments in tunnels, where it offers to; zero for none.
+	// Until 24.07 Intel's drivers offered outer UDP checksums that some cards lack, and made them unasked or from a wrong start.
+	tunnelsSince int
+	// The hardware finds the inner headers by itself, so only behind the UDP ports that IANA assigned.
+	knownPorts bool
 }
 
 var driverQuirks = map[string]quirks{
+	"mlx5_auxiliary":   {tunnelsSince: 2211, knownPorts: true},
+	"mlx5_pci":         {tunnelsSince: 2211, knownPorts: true},
 	"net_af_packet":    {paired: true, startsOnce: true},
 	"net_af_xdp":       {paired: true},
 	"net_e1000_em":     {oneQueue: true},
 	"net_e1000_igb_vf": {missesResets: true},
 	"net_ena":          {timers: true},
+	"net_i40e":         {tunnelsSince: 2411},
+	"net_iavf":         {tunnelsSince: 2411},
+	"net_ice":          {tunnelsSince: 2411},
 	"net_memif":        {paired: true},
 	"net_null":         {noRings: true},
 	"net_pcap":         {noRings: true},
@@ -49,6 +59,9 @@ var driverQuirks = map[string]quirks{
 	"net_virtio_user":  {paired: true},
 	"net_vmxnet3":      {powerOfTwo: true},
 }
+
+// release is a variable for the tests, which play drivers of several.
+var release = dpdk.Release
 
 // isVirtual reports whether a device is software, which reads frames where they lie.
 func isVirtual(info dpdk.PortInfo) bool { return info.Bus == "vdev" }
@@ -80,6 +93,9 @@ func planSetup(config datapath.PortConfig, info dpdk.PortInfo, needs Needs) (s d
 	// Any transmit offload costs most drivers their vector path.
 	if !quirks.feignsOffloads && (config.TxOffload == datapath.OffloadOn || config.TxOffload == datapath.OffloadAuto && needs.Unfinished) {
 		s.Checksums, s.Segments, s.IPChecksums = info.Checksums, info.Segments, info.Segments && info.IPChecksums
+		if s.IPChecksums && quirks.tunnelsSince != 0 && release >= quirks.tunnelsSince {
+			s.Tunnels = info.Tunnels
+		}
 	}
 	if !isVirtual(info) {
 		s.Verdicts, s.LinkEvents = info.Verdicts && !quirks.noVerdicts, info.LinkEvents && config.LinkEvents

@@ -10,6 +10,7 @@ const (
 	nicMinFrame      = 20        // mlx5 needs more than 18 bytes; i40e, ice and iavf 17
 	leastSegmentSize = 64        // of ice; bnxt stops a burst at one under 4
 	longestBuffer    = 1<<14 - 1 // of vmxnet3 and Intel's NICs
+	longestHeaders   = 192       // of mlx5
 	longestChain     = 31        // of bnxt
 )
 
@@ -23,9 +24,10 @@ type txDriver interface {
 type transmitter struct {
 	driver txDriver
 	dpdk.Features
-	maxChain int        // zero for a virtual device, which takes a frame of any length in one buffer
-	pool     *dpdk.Pool // with FastFree
-	queues   []txProgress
+	maxChain   int        // zero for a virtual device, which takes a frame of any length in one buffer
+	pool       *dpdk.Pool // with FastFree
+	knownPorts bool
+	queues     []txProgress
 }
 
 // txProgress counts a queue's bursts, for the watchdog.
@@ -35,7 +37,7 @@ type txProgress struct {
 }
 
 func newTransmitter(driver txDriver, info dpdk.PortInfo, setup dpdk.PortSetup, pool *dpdk.Pool) transmitter {
-	x := transmitter{driver: driver, Features: setup.Features, pool: pool, queues: make([]txProgress, setup.TxQueues)}
+	x := transmitter{driver: driver, Features: setup.Features, pool: pool, knownPorts: driverQuirks[info.Driver].knownPorts, queues: make([]txProgress, setup.TxQueues)}
 	if !isVirtual(info) {
 		x.maxChain = max(min(info.MaxChain, longestChain), 1)
 	}
@@ -120,10 +122,10 @@ func (x *transmitter) ask(t *pmdThread, queue int, one []*packet.Buffer) bool {
 // sendLarge takes a large segment, unless it reports that the queue had no room for all of it.
 func (x *transmitter) sendLarge(t *pmdThread, queue int, one []*packet.Buffer) (sent bool) {
 	b := one[0]
-	request, _ := b.Delegate()
+	request, outer, ok := x.delegate(b)
 	switch chain := t.scratch[:1]; {
-	case request.SegmentSize < leastSegmentSize:
-	case x.maxChain == 0 || !dpdk.IsExternal(b) && b.Len() <= longestBuffer:
+	case !ok || request.SegmentSize < leastSegmentSize:
+	case outer.Needs == 0 && (x.maxChain == 0 || !dpdk.IsExternal(b) && b.Len() <= longestBuffer):
 		if x.ask(t, queue, one) {
 			return x.give(t, queue, one) == 1
 		}
@@ -131,7 +133,11 @@ func (x *transmitter) sendLarge(t *pmdThread, queue int, one []*packet.Buffer) (
 		if chain[0] = t.Chain(b, request.Payload, x.maxChain); chain[0] == nil {
 			break
 		}
-		dpdk.RequestOffload(chain[0], request, x.IPChecksums)
+		if outer.Needs == 0 {
+			dpdk.RequestOffload(chain[0], request, x.IPChecksums)
+		} else {
+			dpdk.RequestTunnelOffload(chain[0], request, outer)
+		}
 		accepted := x.driver.Prepare(&t.Thread, queue, chain) == 1
 		if accepted && x.give(t, queue, chain) == 1 {
 			t.Free(one)
@@ -145,6 +151,23 @@ func (x *transmitter) sendLarge(t *pmdThread, queue int, one []*packet.Buffer) (
 		t.Free(one)
 	}
 	return sent
+}
+
+// delegate describes a large segment, and reports whether the device may cut it.
+func (x *transmitter) delegate(b *packet.Buffer) (r packet.Request, outer dpdk.Outer, ok bool) {
+	const vxlanPort, genevePort = 4789, 6081
+	if r, ok = b.Delegate(); ok {
+		return r, outer, true
+	}
+	r, t, ok := b.DelegateTunnelled()
+	if !ok {
+		return r, outer, false
+	}
+	if port := t.Port(b.Bytes()); x.knownPorts && !t.GRE && (t.Geneve && port != genevePort || !t.Geneve && port != vxlanPort) {
+		return r, outer, false
+	}
+	outer, ok = dpdk.OuterOf(b.Bytes(), r, t)
+	return r, outer, ok && outer.Needs&^x.Tunnels == 0 && r.Payload <= longestHeaders
 }
 
 // sendPieces cuts a large segment, and reports whether all of its frames left.

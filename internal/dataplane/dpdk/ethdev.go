@@ -24,12 +24,29 @@ type PortInfo struct {
 
 // Features are what a port can do for the switch, or is asked to.
 type Features struct {
-	Checksums, Segments bool // of TCP and UDP, on the way out
-	IPChecksums         bool // of large segments
-	FastFree            bool // it takes every frame to lie in an ordinary buffer of one pool
-	Verdicts            bool // on the checksums of received frames
+	Checksums, Segments bool    // of TCP and UDP, on the way out
+	IPChecksums         bool    // of large segments
+	Tunnels             Tunnels // in which it cuts large segments
+	FastFree            bool    // it takes every frame to lie in an ordinary buffer of one pool
+	Verdicts            bool    // on the checksums of received frames
 	LinkEvents          bool
 }
+
+// Tunnels is a set of the offloads that large segments in tunnels need.
+type Tunnels uint64
+
+// The members. A set that has any kind of tunnel has OuterIPChecksums.
+const (
+	VXLAN             Tunnels = C.RTE_ETH_TX_OFFLOAD_VXLAN_TNL_TSO
+	Geneve            Tunnels = C.RTE_ETH_TX_OFFLOAD_GENEVE_TNL_TSO
+	GRE               Tunnels = C.RTE_ETH_TX_OFFLOAD_GRE_TNL_TSO
+	OuterIPChecksums  Tunnels = C.RTE_ETH_TX_OFFLOAD_OUTER_IPV4_CKSUM
+	OuterUDPChecksums Tunnels = C.RTE_ETH_TX_OFFLOAD_OUTER_UDP_CKSUM
+	AllTunnels                = VXLAN | Geneve | GRE | OuterIPChecksums | OuterUDPChecksums
+)
+
+// Release is this DPDK's year and month, as in 2211.
+const Release = C.RTE_VER_YEAR*100 + C.RTE_VER_MONTH
 
 const (
 	checksumOffloads = C.RTE_ETH_TX_OFFLOAD_TCP_CKSUM | C.RTE_ETH_TX_OFFLOAD_UDP_CKSUM
@@ -52,6 +69,10 @@ func (p Port) Info() (described PortInfo, err error) {
 
 func describe(info *C.struct_rte_eth_dev_info, node int) PortInfo {
 	sends := func(offloads C.uint64_t) bool { return info.tx_offload_capa&offloads == offloads }
+	var tunnels Tunnels
+	if sends(C.RTE_ETH_TX_OFFLOAD_OUTER_IPV4_CKSUM) {
+		tunnels = Tunnels(info.tx_offload_capa) & AllTunnels
+	}
 	return PortInfo{
 		Bus: C.GoString(C.rte_bus_name(C.rte_dev_bus(info.device))), Driver: C.GoString(info.driver_name),
 		Device: C.GoString(C.rte_dev_name(info.device)), Arguments: C.GoString(C.shim_arguments(info.device)),
@@ -60,7 +81,7 @@ func describe(info *C.struct_rte_eth_dev_info, node int) PortInfo {
 		MinMTU: int(info.min_mtu), MaxMTU: min(int(info.max_mtu), int(info.max_rx_pktlen)-C.RTE_ETHER_HDR_LEN-C.RTE_ETHER_CRC_LEN),
 		MaxChain: int(info.tx_desc_lim.nb_seg_max), Representor: *info.dev_flags&C.RTE_ETH_DEV_REPRESENTOR != 0,
 		Features: Features{
-			Checksums: sends(checksumOffloads), Segments: sends(segmentOffloads),
+			Checksums: sends(checksumOffloads), Segments: sends(segmentOffloads), Tunnels: tunnels,
 			IPChecksums: sends(C.RTE_ETH_TX_OFFLOAD_IPV4_CKSUM), FastFree: sends(C.RTE_ETH_TX_OFFLOAD_MBUF_FAST_FREE),
 			Verdicts: info.rx_offload_capa&verdictOffloads == verdictOffloads, LinkEvents: *info.dev_flags&C.RTE_ETH_DEV_INTR_LSC != 0,
 		},
@@ -93,7 +114,7 @@ func (s *PortSetup) configuration(info *C.struct_rte_eth_dev_info) (conf C.struc
 		return 0
 	}
 	conf.rxmode.mtu, conf.rxmode.offloads = C.uint32_t(s.MTU), when(s.Verdicts, verdictOffloads)
-	conf.txmode.offloads = when(s.Checksums, checksumOffloads) | when(s.Segments, segmentOffloads) |
+	conf.txmode.offloads = when(s.Checksums, checksumOffloads) | when(s.Segments, segmentOffloads) | C.uint64_t(s.Tunnels) |
 		when(s.IPChecksums, C.RTE_ETH_TX_OFFLOAD_IPV4_CKSUM) | when(s.FastFree, C.RTE_ETH_TX_OFFLOAD_MBUF_FAST_FREE)
 	if types := info.flow_type_rss_offloads & (C.RTE_ETH_RSS_IP | C.RTE_ETH_RSS_TCP | C.RTE_ETH_RSS_UDP); types != 0 && s.RxQueues > 1 {
 		conf.rxmode.mq_mode = C.RTE_ETH_MQ_RX_RSS

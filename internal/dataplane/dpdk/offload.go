@@ -76,6 +76,13 @@ type Outgoing struct {
 	Pieces     [][]byte
 	Request    packet.Request // with no Proto if it asks for nothing
 	IPChecksum bool
+	Outer      Outer
+}
+
+// Outer is what a driver is told of the tunnel around a large segment.
+type Outer struct {
+	Needs  Tunnels // zero for no tunnel
+	L3, L4 int
 }
 
 // Inspect describes a frame that is ready for a driver.
@@ -83,6 +90,16 @@ func Inspect(b *packet.Buffer) (o Outgoing) {
 	field := func(offset, bits int) int { return int(b.TxOffload >> offset & (1<<bits - 1)) }
 	if proto, asks := map[uint64]uint8{C.RTE_MBUF_F_TX_TCP_CKSUM: packet.ProtoTCP, C.RTE_MBUF_F_TX_UDP_CKSUM: packet.ProtoUDP}[b.Flags&C.RTE_MBUF_F_TX_L4_MASK]; asks {
 		r := packet.Request{Proto: proto, IPv6: b.Flags&C.RTE_MBUF_F_TX_IPV6 != 0, L3: field(C.RTE_MBUF_L2_LEN_OFS, C.RTE_MBUF_L2_LEN_BITS)}
+		if kind := b.Flags & C.RTE_MBUF_F_TX_TUNNEL_MASK; kind != 0 {
+			o.Outer.L3 = field(C.RTE_MBUF_OUTL2_LEN_OFS, C.RTE_MBUF_OUTL2_LEN_BITS)
+			o.Outer.L4 = o.Outer.L3 + field(C.RTE_MBUF_OUTL3_LEN_OFS, C.RTE_MBUF_OUTL3_LEN_BITS)
+			r.L3 += o.Outer.L4
+			for _, n := range tunnelFlags {
+				if kind == n.flag || b.Flags&n.flag&^C.RTE_MBUF_F_TX_TUNNEL_MASK != 0 {
+					o.Outer.Needs |= n.need
+				}
+			}
+		}
 		r.L4 = r.L3 + field(C.RTE_MBUF_L3_LEN_OFS, C.RTE_MBUF_L3_LEN_BITS)
 		if r.Payload = r.L4 + field(C.RTE_MBUF_L4_LEN_OFS, C.RTE_MBUF_L4_LEN_BITS); b.Flags&C.RTE_MBUF_F_TX_TCP_SEG != 0 {
 			r.SegmentSize = field(C.RTE_MBUF_TSO_SEGSZ_OFS, C.RTE_MBUF_TSO_SEGSZ_BITS)
@@ -123,6 +140,53 @@ func RequestOffload(b *packet.Buffer, r packet.Request, ipChecksums bool) {
 		}
 	}
 	b.Flags = b.Flags&^txFlags | flags
-	b.TxOffload = uint64(r.L3)<<C.RTE_MBUF_L2_LEN_OFS | uint64(r.L4-r.L3)<<C.RTE_MBUF_L3_LEN_OFS |
+	b.TxOffload = lengthsOf(r, 0)
+}
+
+func lengthsOf(r packet.Request, l2 int) uint64 {
+	return uint64(r.L3-l2)<<C.RTE_MBUF_L2_LEN_OFS | uint64(r.L4-r.L3)<<C.RTE_MBUF_L3_LEN_OFS |
 		uint64(r.Payload-r.L4)<<C.RTE_MBUF_L4_LEN_OFS | uint64(r.SegmentSize)<<C.RTE_MBUF_TSO_SEGSZ_OFS
+}
+
+var tunnelFlags = [...]struct {
+	need Tunnels
+	flag uint64
+}{
+	{VXLAN, C.RTE_MBUF_F_TX_TUNNEL_VXLAN}, {Geneve, C.RTE_MBUF_F_TX_TUNNEL_GENEVE}, {GRE, C.RTE_MBUF_F_TX_TUNNEL_GRE},
+	{OuterIPChecksums, C.RTE_MBUF_F_TX_OUTER_IP_CKSUM}, {OuterUDPChecksums, C.RTE_MBUF_F_TX_OUTER_UDP_CKSUM},
+}
+
+// OuterOf describes the tunnel around a large segment. It reports false if no driver could be told of it.
+func OuterOf(frame []byte, r packet.Request, t packet.Tunnel) (o Outer, ok bool) {
+	if o = (Outer{VXLAN, t.L3, t.L4}); t.GRE {
+		o.Needs = GRE
+	} else if t.Geneve {
+		o.Needs = Geneve
+	}
+	if frame[t.L3]>>4 == 4 {
+		o.Needs |= OuterIPChecksums
+	}
+	checksum := t.HasChecksum(frame)
+	if checksum {
+		o.Needs |= OuterUDPChecksums
+	}
+	return o, r.L3-t.L4 < 1<<C.RTE_MBUF_L2_LEN_BITS && (!t.GRE || !checksum)
+}
+
+// RequestTunnelOffload is RequestOffload for a large segment in a tunnel. It cannot be withdrawn, so it is for a Chain.
+func RequestTunnelOffload(b *packet.Buffer, r packet.Request, o Outer) {
+	RequestOffload(b, r, true)
+	for _, n := range &tunnelFlags {
+		if o.Needs&n.need != 0 {
+			b.Flags |= n.flag
+		}
+	}
+	if o.Needs&OuterIPChecksums != 0 {
+		b.Flags |= C.RTE_MBUF_F_TX_OUTER_IPV4
+		*(*packet.IPv4)(b.Bytes()[o.L3:]).Checksum() = packet.Checksum{}
+	} else {
+		b.Flags |= C.RTE_MBUF_F_TX_OUTER_IPV6
+	}
+	// The inner link header counts from the end of the outer IP header.
+	b.TxOffload = lengthsOf(r, o.L4) | uint64(o.L3)<<C.RTE_MBUF_OUTL2_LEN_OFS | uint64(o.L4-o.L3)<<C.RTE_MBUF_OUTL3_LEN_OFS
 }

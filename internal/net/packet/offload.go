@@ -122,12 +122,23 @@ func (b *Buffer) Plain() bool {
 }
 
 func (b *Buffer) plainRequest() (Request, bool) {
-	const longestL2 = EthernetLen + 2*VLANLen
 	r, ok := b.request()
-	if l3, labelled := findNetwork(b.Bytes()); !ok || r.L3 > longestL2 || r.L3 != l3 || labelled || r.IPv6 && r.L4 != r.L3+IPv6Len {
-		return r, false
-	}
-	return r, r.SegmentSize == 0 || r.Proto == ProtoTCP && b.Bytes()[r.L4+tcpFlagsAt]&tcpCWR == 0
+	return r, ok && r.plainFrom(b.Bytes(), 0)
+}
+
+// plainFrom is Plain for the Ethernet frame that begins at l2.
+func (r *Request) plainFrom(frame []byte, l2 int) bool {
+	return isPlain(frame, l2, r.L3, r.L4) && (r.SegmentSize == 0 || r.Proto == ProtoTCP && frame[r.L4+tcpFlagsAt]&tcpCWR == 0)
+}
+
+func isPlain(frame []byte, l2, l3, l4 int) bool {
+	const longestL2 = EthernetLen + 2*VLANLen
+	found, labelled := findNetwork(frame[l2:])
+	return found > 0 && found <= longestL2 && l2+found == l3 && !labelled && (frame[l3]>>4 == 4 || l4 == l3+IPv6Len)
+}
+
+func (r *Request) leavePseudoHeader(frame []byte) {
+	binary.LittleEndian.PutUint16(frame[r.L4+r.ChecksumOffset():], pseudoHeader(frame, r.L3, r.L4, r.Proto).Fold())
 }
 
 // Delegate readies an unfinished frame for a device with offloads, which
@@ -139,8 +150,7 @@ func (b *Buffer) Delegate() (Request, bool) {
 		b.FinishChecksum()
 		return r, false
 	}
-	frame := b.Bytes()
-	binary.LittleEndian.PutUint16(frame[r.L4+r.ChecksumOffset():], pseudoHeader(frame, r.L3, r.L4, r.Proto).Fold())
+	r.leavePseudoHeader(b.Bytes())
 	return r, true
 }
 

@@ -66,6 +66,31 @@ func FindTunnel(frame []byte) (t Tunnel, ok bool) {
 	return t, t.Inner+EthernetLen <= d.end
 }
 
+// Port returns the destination port of a tunnel over UDP.
+func (t Tunnel) Port(frame []byte) uint16 { return binary.BigEndian.Uint16(frame[t.L4+2:]) }
+
+// HasChecksum reports whether the outer UDP or GRE header has one.
+func (t Tunnel) HasChecksum(frame []byte) bool {
+	if t.GRE {
+		return binary.BigEndian.Uint16(frame[t.L4:])&GREHasChecksum != 0
+	}
+	return Checksum(frame[t.L4+6:]) != Checksum{}
+}
+
+// DelegateTunnelled is Delegate for a large segment in one of the switch's own tunnels. It reports
+// false, and changes nothing, unless the outer headers and the inner frame are both Plain.
+func (b *Buffer) DelegateTunnelled() (r Request, t Tunnel, ok bool) {
+	frame := b.Bytes()
+	if t, ok = FindTunnel(frame); !ok || !b.Encapsulated() || !b.IsLargeSegment() {
+		return r, t, false
+	}
+	if r, ok = b.request(); !ok || !isPlain(frame, 0, t.L3, t.L4) || !r.plainFrom(frame, t.Inner) {
+		return r, t, false
+	}
+	r.leavePseudoHeader(frame)
+	return r, t, true
+}
+
 // innerDatagram locates the IP packet in a tunnel, if that ends with the frame.
 func (t Tunnel) innerDatagram(frame []byte) (datagram, bool) {
 	d, ok := findDatagram(frame[t.Inner:])
