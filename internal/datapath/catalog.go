@@ -5,6 +5,8 @@ import (
 	"sync/atomic"
 	"unsafe"
 
+	"github.com/dpdkswitchd/dpdkswitchd/internal/dataplane/offheap"
+	"github.com/dpdkswitchd/dpdkswitchd/internal/dataplane/prefetch"
 	"github.com/dpdkswitchd/dpdkswitchd/internal/net/flow"
 )
 
@@ -47,6 +49,9 @@ type CatalogEntry struct {
 	NumTerms uint32
 	Sample   Sample
 }
+
+// Prefetch starts to load the entry, which will soon be written.
+func (e *CatalogEntry) Prefetch() { prefetch.ToWrite(unsafe.Pointer(e), twoLines) }
 
 // Begin puts the entry in force from a position on.
 func (e *CatalogEntry) Begin(position uint64) {
@@ -100,7 +105,6 @@ func (s *Shared) AppendMatch(terms []flow.Term, e *CatalogEntry) []flow.Term {
 }
 
 // CommitEntries gives the entries of that many blocks their pages now.
-func (m *Memory) CommitEntries(first BlockID, blocks uintptr) {
-	const size = BlockSize * unsafe.Sizeof(CatalogEntry{})
-	m.commit(unsafe.Offsetof(Shared{}.Catalog)+unsafe.Offsetof(Catalog{}.Entries)+uintptr(first)*size, blocks*size)
+func (m *Memory) CommitEntries(first, blocks BlockID) {
+	offheap.FaultIn(m.Catalog.Entries[first.First():(first + blocks).First()])
 }

@@ -3,6 +3,8 @@ package datapath
 import (
 	"sync/atomic"
 	"unsafe"
+
+	"github.com/dpdkswitchd/dpdkswitchd/internal/dataplane/prefetch"
 )
 
 // Position counts the words that have passed through a ring. It has a cache
@@ -62,6 +64,14 @@ func (w *Writer) reserve(kind Kind, port PortID, n int, tail uint64) []uint64 {
 	return w.words[at+1 : at+need]
 }
 
+// Prefetch takes from the readers' cores some lines that will soon be written.
+func (w *Writer) Prefetch() {
+	const ahead = 64 // words
+	prefetch.ToWrite(unsafe.Pointer(&w.words[(w.next+ahead)&uint64(len(w.words)-1)]), twoLines)
+}
+
+var twoLines = []uintptr{0, cacheLine}
+
 // Position returns the place behind the last reserved message.
 func (w *Writer) Position() uint64 { return w.next }
 
@@ -79,15 +89,23 @@ type Reader struct {
 	words      []uint64
 	head, tail *Position
 	next       uint64
+	seen       uint64 // the head, when it was last read
 }
 
 // NewReader reads a ring from tail on.
 func NewReader(words []uint64, head, tail *Position) Reader {
-	return Reader{words, head, tail, tail.Load()}
+	next := tail.Load()
+	return Reader{words, head, tail, next, next}
 }
 
 // Ready reports whether a message waits.
-func (r *Reader) Ready() bool { return r.next != r.head.Load() }
+// It leaves the head's cache line to the writer while it knows of one.
+func (r *Reader) Ready() bool {
+	if r.next >= r.seen {
+		r.seen = r.head.Load()
+	}
+	return r.next != r.seen
+}
 
 // Next returns the next message, which stays valid until Done. A message must be Ready.
 func (r *Reader) Next() (Kind, []uint64) {

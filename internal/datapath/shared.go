@@ -9,6 +9,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/dpdkswitchd/dpdkswitchd/internal/dataplane/offheap"
 	"github.com/dpdkswitchd/dpdkswitchd/resident"
 )
 
@@ -208,13 +209,7 @@ func (m *Memory) Close() {
 func (m *Memory) UsedWorkers() []WorkerShared { return m.Workers[:m.WorkersUsed.Load()] }
 
 // CommitCommands gives the command ring its pages now. Else the first flood of misses would pay for them.
-func (m *Memory) CommitCommands() {
-	m.commit(unsafe.Offsetof(Shared{}.Commands), unsafe.Sizeof(Shared{}.Commands))
-}
-
-func (m *Memory) commit(offset, size uintptr) {
-	_ = unix.Madvise(m.mapping[int(offset)&-unix.Getpagesize():offset+size], unix.MADV_POPULATE_WRITE) // only advice
-}
+func (m *Memory) CommitCommands() { offheap.FaultIn(m.Commands[:]) }
 
 // Program views a program.
 func (s *Shared) Program(ref ProgramRef) *Program {

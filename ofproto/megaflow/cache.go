@@ -96,9 +96,9 @@ type Cache struct {
 	journalledIDs map[uint64]uint32 // see nameStates
 
 	// Scratch.
-	key, mask flow.Key
-	lookups   []*dependency
-	jobs      []job
+	key, mask, other flow.Key
+	lookups          []*dependency
+	jobs             []job
 }
 
 // New returns an empty cache for a forwarder that has no megaflows.

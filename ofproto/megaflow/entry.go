@@ -1,7 +1,6 @@
 package megaflow
 
 import (
-	"slices"
 	"time"
 
 	"github.com/dpdkswitchd/dpdkswitchd/internal/datapath"
@@ -43,9 +42,7 @@ func (m *mask) match(key *flow.Key) match {
 func (c *Cache) find(m match) datapath.FlowID {
 	return c.byMatch.find(m.hash, func(id datapath.FlowID) bool {
 		e := c.entries.at(id)
-		other := c.sampleOf(e, new(flow.Key))
-		differs := func(b flow.Term) bool { return (other.Words()[b.Word]^m.key.Words()[b.Word])&b.Mask != 0 }
-		return c.trailOf(e).mask == m.mask && !slices.ContainsFunc(m.mask.words, differs)
+		return c.trailOf(e).mask == m.mask && c.sampleMatches(e, m.key, m.mask.words, &m.mask.key)
 	})
 }
 

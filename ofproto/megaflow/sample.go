@@ -81,3 +81,17 @@ func (c *Cache) sampleOf(e *entry, key *flow.Key) *flow.Key {
 	c.rare.of(e.id).expand(c.flows.Sample(e.id), key)
 	return key
 }
+
+// sampleMatches reports whether the key that caused a megaflow has the same bits as another, in some words.
+func (c *Cache) sampleMatches(e *entry, key *flow.Key, words []flow.Term, bits *flow.Key) bool {
+	sample := c.flows.Sample(e.id)[:]
+	for _, b := range words {
+		if int(b.Word) >= len(sample) {
+			sample = c.sampleOf(e, &c.other).Words()[:]
+		}
+		if (sample[b.Word]^key.Words()[b.Word])&bits.Words()[b.Word] != 0 {
+			return false
+		}
+	}
+	return true
+}

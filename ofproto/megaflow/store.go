@@ -16,7 +16,6 @@ type page struct {
 	used    int
 }
 
-// pageSize entries fill a huge page.
 const pageSize = 1 << 15
 
 // at returns the entry of an ID that is in use. It is valid until that is freed.
@@ -36,12 +35,13 @@ func (s *store) take(id datapath.FlowID) *entry {
 		s.pages = append(s.pages, page{})
 	}
 	p := &s.pages[id/pageSize]
-	switch p.used++; {
-	case p.entries != nil:
-	case id < pageSize: // a small switch should not pay for all of it
+	if p.used++; p.entries == nil {
 		p.entries = offheap.Make[entry](pageSize)[:0]
-	default:
-		p.entries = offheap.MakeDense[entry](pageSize)[:0]
+	}
+	// One call for many pages costs less than their faults. A huge page costs more than either in a virtual machine.
+	const ahead = 1024
+	if at := int(id % pageSize); at == len(p.entries) && at%ahead == 0 {
+		offheap.FaultIn(p.entries[at : at+ahead])
 	}
 	p.entries = p.entries[:max(len(p.entries), int(id%pageSize)+1)]
 	return s.at(id)

@@ -1,7 +1,6 @@
 package megaflow
 
 import (
-	"slices"
 	"time"
 
 	"github.com/dpdkswitchd/dpdkswitchd/internal/datapath"
@@ -25,12 +24,10 @@ func (c *Cache) costlyTwins(t *trail, key, needed *flow.Key) (twins []*entry) {
 	if t.first == 0 || masks >= maxUnmergedMasks || *t.mask.key.Words() == *needed.Words() {
 		return nil
 	}
-	var other flow.Key
-	differs := func(b flow.Term) bool { return (other.Words()[b.Word]^key.Words()[b.Word])&needed.Words()[b.Word] != 0 }
 	// A trail whose megaflows are no twins can be long.
 	for id, left := t.first, 2*maxUnmergedMasks/masksPerTwin; id != 0 && left > 0; left-- {
 		e := c.entries.at(id)
-		if c.sampleOf(e, &other); !slices.ContainsFunc(t.mask.words, differs) {
+		if c.sampleMatches(e, key, t.mask.words, needed) {
 			twins = append(twins, e)
 		}
 		id = e.next

@@ -73,7 +73,7 @@ func (k *Keeper) Missed(key *flow.Key, now time.Time) {
 		}
 	}
 	if len(w.keys) < sampleKeys {
-		w.keys = append(w.keys, *key)
+		w.keys = append(slices.Grow(w.keys, sampleKeys-len(w.keys)), *key)
 	}
 }
 

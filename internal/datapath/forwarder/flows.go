@@ -83,6 +83,9 @@ func (f *flows) Install(key *flow.Key, mask []flow.Term, actions []datapath.Acti
 		terms[i] = flow.Term{Word: term.Word, Mask: term.Mask, Value: key.Words()[term.Word] & term.Mask}
 	}
 	f.enter(id, replaced)
+	// In a flood, IDs come in order.
+	f.session.memory.Catalog.Entries[(id+2)%datapath.MaxFlows].Prefetch()
+	f.writer.Prefetch()
 	return id, nil
 }
 

@@ -24,6 +24,8 @@ type program struct {
 type programs struct {
 	room     *[datapath.ProgramWords]uint64
 	byCode   map[string]*program
+	recent   [4]*program // which a flood of like misses finds without hashing
+	turn     int
 	compiler datapath.Compiler
 	top      datapath.ProgramRef
 	free     [32][]datapath.ProgramRef // by the logarithm of their size in words
@@ -66,6 +68,12 @@ func (ps *programs) acquire(actions []datapath.Action) (*program, error) {
 
 // intern begins a use of the block that holds those words.
 func (ps *programs) intern(code []byte) (*program, error) {
+	for _, p := range ps.recent {
+		if p != nil && p.users > 0 && p.code == string(code) {
+			p.users++
+			return p, nil
+		}
+	}
 	p := ps.byCode[string(code)]
 	if p == nil {
 		ref, err := ps.allocate(classOf(len(code) / 8))
@@ -77,6 +85,7 @@ func (ps *programs) intern(code []byte) (*program, error) {
 		ps.byCode[p.code] = p
 	}
 	p.users++
+	ps.recent[ps.turn%len(ps.recent)], ps.turn = p, ps.turn+1
 	return p, nil
 }
 

@@ -45,7 +45,13 @@ func Provide[T any](s []T) error {
 	start := uintptr(unsafe.Pointer(unsafe.SliceData(s)))
 	end := start + uintptr(len(s))*unsafe.Sizeof(s[0])
 	start &^= uintptr(unix.Getpagesize() - 1)
-	if _, _, errno := unix.Syscall(unix.SYS_MADVISE, start, end-start, unix.MADV_POPULATE_WRITE); errno != 0 {
+	// The runtime answers a call of some 100 µs by polling for others, which costs more than the call.
+	const brief = 256 << 10
+	call := unix.Syscall
+	if end-start <= brief {
+		call = unix.RawSyscall
+	}
+	if _, _, errno := call(unix.SYS_MADVISE, start, end-start, unix.MADV_POPULATE_WRITE); errno != 0 {
 		return errno
 	}
 	return nil
