@@ -249,7 +249,7 @@ func (a TunnelPush) compile(c *compiler) {
 		ip := (*packet.IPv4)(l3)
 		ip.SetTotalLen(0)
 		*ip.Checksum() = packet.Checksum{}
-		template.IPSum, template.L4 = packet.Sum(0).AddBytes(ip[:]), packet.EthernetLen+packet.IPv4Len
+		template.IPSum, template.L4 = packet.Sum(packet.Sum(0).AddBytes(ip[:]).Fold()), packet.EthernetLen+packet.IPv4Len
 		template.PseudoSum, template.Identify = packet.PseudoHeader(ip.Addresses(), packet.ProtoUDP, 0), !ip.DontFragment()
 	}
 	if !a.Type.OverUDP() {

@@ -109,7 +109,7 @@ type TunnelTemplate struct {
 	Numbered bool   // GRE has a sequence number
 	_        [3]byte
 
-	IPSum     packet.Sum // of the IPv4 header, with its length zero
+	IPSum     packet.Sum // of the IPv4 header, with its length zero; folded
 	PseudoSum packet.Sum // of UDP's pseudo-header, likewise
 }
 

@@ -17,10 +17,9 @@ type tracking struct {
 	borrow   func(zone uint16, pkt *flow.Packet) // set only in a Rehearsal, whose groups have one packet
 }
 
-// track runs an OpConntrack, and returns the number of packets that go on, which
-// it leaves at the front. The fragments of a datagram
-// that became whole run the following ops by themselves.
-func (p *Pipeline) track(op *datapath.Op, group []*flow.Packet, state progress) int {
+// track runs an OpConntrack, and returns the number of packets that go on, which it leaves at the
+// front, and whether they still have all the bytes. The fragments of a datagram that became whole run the following ops by themselves.
+func (p *Pipeline) track(op *datapath.Op, group []*flow.Packet, state progress) (kept int, sameBytes bool) {
 	requests := operandsOf[conntrack.Request](op, &state)
 	if p.tracking.borrow != nil && group[0].Buf.Layers.L3 != 0 {
 		p.tracking.borrow(requests.of(group[0]).Zone, group[0])
@@ -36,10 +35,10 @@ func (p *Pipeline) track(op *datapath.Op, group []*flow.Packet, state progress) 
 		verdicts = p.tracking.worker.TrackEach(own[:], group)
 	}
 	if verdicts.Any() == 0 {
-		return len(group)
+		return len(group), !verdicts.Resized
 	}
 	first := bits.TrailingZeros64(verdicts.Any())
-	kept := first
+	kept = first
 	for i, pkt := range group[first:] {
 		switch bit := uint64(1) << (first + i); {
 		case verdicts.Full&bit != 0:
@@ -52,7 +51,7 @@ func (p *Pipeline) track(op *datapath.Op, group []*flow.Packet, state progress) 
 			kept++
 		}
 	}
-	return kept
+	return kept, false
 }
 
 // reassemble reports whether it has taken the fragment.

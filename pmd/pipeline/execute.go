@@ -71,17 +71,23 @@ func (p *Pipeline) run(op *datapath.Op, group []*flow.Packet, state progress) (d
 		case datapath.OpMeter:
 			group = p.meter(datapath.Operand[datapath.Meter](op).ID, group, known.measure(group))
 		case datapath.OpConntrack:
-			kept := p.track(op, group, state)
+			kept, sameBytes := p.track(op, group, state)
+			if sameBytes {
+				state.bytes = known.bytes
+			}
 			group, delivered = group[:kept], delivered || kept < len(group)
 		case datapath.OpConntrackClear:
 			for _, pkt := range group {
 				pkt.ClearConntrack()
 			}
 		case datapath.OpTunnelPush:
-			if hasLargeSegment(group) && !staysWhole(datapath.Operand[datapath.TunnelTemplate](op), group) {
-				return p.runOnPieces(op, group, state) || delivered
+			templates := operandsOf[datapath.TunnelTemplate](op, &state)
+			pushed := pushCommon(templates, group)
+			if rest := group[pushed:]; hasLargeSegment(rest) && !staysWhole(datapath.Operand[datapath.TunnelTemplate](op), rest) {
+				delivered = pushed > 0 && p.run(op.Next(), p.pushTunnel(templates, group[:pushed], pushed), state.unparsed()) || delivered
+				return p.runOnPieces(op, rest, state) || delivered
 			}
-			group, state.parsed = p.pushTunnel(operandsOf[datapath.TunnelTemplate](op, &state), group), false
+			group, state.parsed = p.pushTunnel(templates, group, pushed), false
 		case datapath.OpTunnelReassemble:
 			kept := p.reassembleTunnels(op, group, state)
 			group, delivered = group[:kept], delivered || kept < len(group)
@@ -103,7 +109,7 @@ func (p *Pipeline) run(op *datapath.Op, group []*flow.Packet, state progress) (d
 				group = p.editTags(op, group, &state)
 				state.parsed = false
 			case op.Next().Code == datapath.OpEnd:
-				return p.consume(op, group, state) || delivered
+				return p.consume(op, group, known) || delivered
 			case p.consumeCopies(op, group, state):
 				delivered, state.accounted = true, true
 			}
@@ -129,7 +135,7 @@ func (p *Pipeline) consume(op *datapath.Op, group []*flow.Packet, state progress
 	case datapath.OpOutputTruncated:
 		p.outputTruncated(datapath.Operand[datapath.Output](op), group)
 	case datapath.OpRecirculate:
-		p.recirculateEach(group, operandsOf[datapath.Recirculate](op, &state))
+		p.recirculateEach(group, operandsOf[datapath.Recirculate](op, &state), state.bytes)
 	case datapath.OpSearch:
 		p.searchResident(datapath.Operand[datapath.Search](op), operandsOf[datapath.Search](op, &state), group)
 	case datapath.OpTunnelPop:
@@ -163,6 +169,7 @@ func (p *Pipeline) output(to operands[datapath.Output], group []*flow.Packet) {
 
 func (p *Pipeline) checkLength(check *datapath.CheckLengthOperand, group []*flow.Packet, state progress) (delivered bool) {
 	var larger burstSet
+	state.bytes = 0
 	for i, pkt := range group {
 		if uint64(pkt.Buf.Len()) > check.Length && uint64(pkt.UnpaddedLen()) > check.Length {
 			larger |= 1 << i

@@ -8,9 +8,9 @@ import (
 )
 
 // recirculateEach looks parsed packets up again, each under its ID.
-func (p *Pipeline) recirculateEach(group []*flow.Packet, to operands[datapath.Recirculate]) {
+func (p *Pipeline) recirculateEach(group []*flow.Packet, to operands[datapath.Recirculate], bytes uint64) {
 	if p.descend(group) {
-		p.forwardTo(group, to, 0)
+		p.forwardTo(group, to, bytes)
 		p.depth--
 	}
 }

@@ -24,6 +24,19 @@ func holdsManyTunnelHeaders(pkt *flow.Packet) bool {
 
 // popTunnel decapsulates parsed packets, and returns the sound ones, parsed again.
 func (p *Pipeline) popTunnel(kind flow.TunnelType, group []*flow.Packet) []*flow.Packet {
+	opened := 0
+	if useKernel && kind == flow.VXLAN {
+		opened = popKernel(group)
+	}
+	if opened < len(group) {
+		group = group[:opened+len(p.open(kind, group[opened:]))]
+	}
+	flow.Parse(group, p.VLANs)
+	return group
+}
+
+// open returns the sound packets, at the front.
+func (p *Pipeline) open(kind flow.TunnelType, group []*flow.Packet) []*flow.Packet {
 	var ends [packet.MaxBurst]uint32
 	unsound := openIP(kind, group, &ends)
 	if kind.OverUDP() {
@@ -39,9 +52,7 @@ func (p *Pipeline) popTunnel(kind flow.TunnelType, group []*flow.Packet) []*flow
 			}
 		}
 	}
-	group = p.dropMarked(group, unsound, datapath.DropBadTunnelHeader)
-	flow.Parse(group, p.VLANs)
-	return group
+	return p.dropMarked(group, unsound, datapath.DropBadTunnelHeader)
 }
 
 // uncover cuts a frame down to the one inside it, and reports false if that is too short to be one.

@@ -18,21 +18,22 @@ const (
 	shortHeader = datapath.TemplateTail
 )
 
-// pushTunnel encapsulates parsed packets, and returns those that had room.
-func (p *Pipeline) pushTunnel(templates operands[datapath.TunnelTemplate], group []*flow.Packet) []*flow.Packet {
-	var hashes [packet.MaxBurst]uint32
+// pushCommon encapsulates the leading parsed packets that a kernel can, but for IDs and L4 checksums, and returns their number.
+func pushCommon(templates operands[datapath.TunnelTemplate], group []*flow.Packet) int {
+	if t := templates.of(group[0]); useKernel && t.Type.OverUDP() && !t.IPv6 && t.Len <= shortHeader && t.MaxLen == 0 {
+		return pushKernel(group, templates.first, templates.mask, int(t.Len))
+	}
+	return 0
+}
+
+// pushTunnel encapsulates parsed packets, behind so many that pushCommon took. It returns all that had room.
+func (p *Pipeline) pushTunnel(templates operands[datapath.TunnelTemplate], group []*flow.Packet, pushed int) []*flow.Packet {
 	common := templates.of(group[0])
-	if group = p.makeRoom(common, group); len(group) == 0 {
-		return nil
+	rest := p.makeRoom(common, group[pushed:])
+	if group = group[:pushed+len(rest)]; len(rest) > 0 {
+		encapsulate(templates, rest)
 	}
-	hashConnections(group, hashes[:], 0, false)
-	if common.Len > shortHeader {
-		for _, pkt := range group {
-			header := templates.of(pkt).Header()
-			copy(unsafe.Slice((*byte)(unsafe.Add(pkt.Buf.Data(), -len(header))), len(header)), header)
-		}
-	}
-	if encapsulate(templates, group, &hashes); common.Identify {
+	if common.Identify {
 		identify(group)
 	}
 	if common.Numbered {
@@ -118,23 +119,27 @@ func (p *Pipeline) makeRoom(t *datapath.TunnelTemplate, group []*flow.Packet) []
 	return group[:kept]
 }
 
-// encapsulate puts the last shortHeader bytes of the outer headers, or all, in
-// front of frames that have room, and fills in all but L4 checksums.
-func encapsulate(templates operands[datapath.TunnelTemplate], group []*flow.Packet, hashes *[packet.MaxBurst]uint32) {
+// encapsulate puts the outer headers in front of frames that have room, and fills in all but IDs and L4 checksums.
+func encapsulate(templates operands[datapath.TunnelTemplate], group []*flow.Packet) {
+	var hashes [packet.MaxBurst]uint32
+	hashConnections(group, hashes[:], 0, false)
 	common := templates.of(group[0])
 	headerLen, l4, ipv6, overUDP := int(common.Len), int(common.L4), common.IPv6, common.Type.OverUDP()
 	for i, pkt := range group {
 		b, t := pkt.Buf, templates.of(pkt)
-		inner, length := b.Data(), b.Len()+headerLen
-		// In quarters, as a longer move between two pointers would be a call.
-		to, from := (*[4][shortHeader / 4]byte)(unsafe.Add(inner, -shortHeader)), (*[4][shortHeader / 4]byte)(unsafe.Pointer(t.Tail()))
-		to[0] = from[0]
-		to[1] = from[1]
-		to[2] = from[2]
-		to[3] = from[3]
+		if headerLen > shortHeader {
+			copy(unsafe.Slice((*byte)(unsafe.Add(b.Data(), -headerLen)), headerLen), t.Header())
+		} else {
+			// In quarters, as a longer move between two pointers would be a call.
+			to, from := (*[4][shortHeader / 4]byte)(unsafe.Add(b.Data(), -shortHeader)), (*[4][shortHeader / 4]byte)(unsafe.Pointer(t.Tail()))
+			to[0] = from[0]
+			to[1] = from[1]
+			to[2] = from[2]
+			to[3] = from[3]
+		}
 		b.Prepend(headerLen)
 		b.SetEncapsulated()
-		outer := unsafe.Add(inner, -headerLen)
+		outer, length := b.Data(), b.Len()
 		l3, l3Len, l4Len := unsafe.Add(outer, packet.EthernetLen), length-packet.EthernetLen, length-l4
 		if ipv6 {
 			(*packet.IPv6)(l3).SetPayloadLen(l4Len)

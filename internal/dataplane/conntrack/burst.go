@@ -2,6 +2,7 @@ package conntrack
 
 import (
 	"encoding/binary"
+	"math/bits"
 	"unsafe"
 
 	"github.com/dpdkswitchd/dpdkswitchd/internal/dataplane/prefetch"
@@ -9,25 +10,50 @@ import (
 	"github.com/dpdkswitchd/dpdkswitchd/internal/net/packet"
 )
 
-// A burst goes in stages: hash each packet and fetch its bucket; pick the likely
-// connection from the bucket and fetch that; then, in settled.go, verify the
-// checksums, compare and act. The first two only guess. A packet whose guess fails,
-// or that is not plain, goes by a visit, which finds its cache lines waiting.
+// A burst goes in stages: hash each packet, fetch its bucket and verify its checksums; pick the
+// likely connection from the bucket and fetch that; then, in settled.go, compare and act.
+// A packet whose guess fails, or that is not plain, goes by a visit, which finds its cache lines waiting.
 
 const ipv6Type = packet.EthIPv6>>8 | packet.EthIPv6&0xff<<8 // as the machine loads it
 
 func isIPv6(p *flow.Packet) bool { return binary.LittleEndian.Uint16(p.EthType[:]) == ipv6Type }
 
-// prefetch leaves the offset of each packet's likely connection in the short cut.
-func (w *Worker) prefetch(packets []*flow.Packet) {
+// begin does for a burst what depends only on its zones: one for all packets, or one for each.
+// It leaves the offset of each packet's likely connection in the short cut.
+func (w *Worker) begin(packets []*flow.Packet, zones []uint16) {
 	t := w.table
-	hashes, offsets := w.hashes[:len(packets)], w.shortcut.guesses[:len(packets)]
-	level, connections := t.index.level(t.index.oldest.Load()), unsafe.Pointer(&t.connections[0])
-
-	level.locate(hashes, offsets)
-	prefetch.Lines(unsafe.Pointer(&level[0]), offsets)
-	level.guess(hashes, offsets)
-	prefetch.Lines(connections, offsets)
+	w.enter()
+	w.visit.now = tick(t.now.Load())
+	w.shortcut.now = w.visit.now
+	level, others := t.index.level(t.index.oldest.Load()), uint64(1)<<len(packets)-1
+	hashes, offsets, step := w.hashes[:len(packets)], w.shortcut.guesses[:len(packets)], min(len(zones)-1, 1)
+	if useKernel {
+		others = screenKernel(&t.secret, level, packets, &zones[0], 2*uintptr(step), &hashes[0])
+	}
+	if w.suspect = 0; others != 0 {
+		buckets := offsets[:0]
+		for set := others; set != 0; set &= set - 1 {
+			i := bits.TrailingZeros64(set)
+			hashes[i] = t.secret.hashPacket(zones[i*step], packets[i])
+			buckets = append(buckets, level.offsetOf(hashes[i]))
+		}
+		prefetch.Lines(unsafe.Pointer(&level[0]), buckets)
+		for set := others; set != 0; set &= set - 1 {
+			if !screen(packets[bits.TrailingZeros64(set)]) {
+				w.suspect |= set & -set
+			}
+		}
+	}
+	if useKernel {
+		guessKernel(level, hashes, &offsets[0], &t.connections[0])
+	} else {
+		level.guess(hashes, offsets)
+		prefetch.Lines(unsafe.Pointer(&t.connections[0]), offsets)
+	}
+	copy(w.shortcut.offsets[:], offsets)
+	for set := w.suspect; set != 0; set &= set - 1 {
+		w.shortcut.offsets[bits.TrailingZeros64(set)] = 0
+	}
 	if packets[0].IPProto == packet.ProtoTCP || packets[len(packets)-1].IPProto == packet.ProtoTCP {
 		prefetch.Lines(unsafe.Pointer(&t.streams[0]), offsets)
 	}
@@ -42,44 +68,20 @@ const lineSize = 64
 
 var _ = [...][lineSize]byte{[unsafe.Sizeof(connection{})]byte{}, [unsafe.Sizeof(stream{})]byte{}, [unsafe.Sizeof(addresses6{})]byte{}, [unsafe.Sizeof(bucket{})]byte{}}
 
-func (s *secret) hashPackets(zone uint16, packets []*flow.Packet, hashes []uint32) {
-	hashes = hashes[:len(packets)]
-	for i, p := range packets {
-		addrs, of := p.Words()[flow.WordIPv4], classOf(zone, p.IPProto, false)
-		if isIPv6(p) {
-			addrs, of = s.digest(&p.IPv6Src)>>32|s.digest(&p.IPv6Dst)>>32<<32, of^classIPv4^classIPv6
-		}
-		hashes[i] = s.hash(addrs, uint32(p.Words()[flow.WordL4]), of)
+func (s *secret) hashPacket(zone uint16, p *flow.Packet) uint32 {
+	addrs := p.Words()[flow.WordIPv4]
+	if isIPv6(p) {
+		addrs = s.brief6(&p.IPv6Src, &p.IPv6Dst)
 	}
+	return s.hash(addrs, uint32(p.Words()[flow.WordL4]), classOf(zone, p.IPProto, isIPv6(p)))
 }
 
-// hashEach is hashPackets with a zone for each packet.
-func (s *secret) hashEach(requests []*Request, packets []*flow.Packet, hashes []uint32) {
-	requests, hashes = requests[:len(packets)], hashes[:len(packets)]
-	for i, p := range packets {
-		if isIPv6(p) {
-			s.hashPackets(requests[i].Zone, packets[i:i+1], hashes[i:])
-		} else {
-			hashes[i] = s.hash(p.Words()[flow.WordIPv4], uint32(p.Words()[flow.WordL4]), classOf(requests[i].Zone, p.IPProto, false))
-		}
-	}
-}
-
-// locate stores the offset of each hash's bucket.
-func (l level) locate(hashes []uint32, offsets []uintptr) {
-	offsets = offsets[:len(hashes)]
-	for i, hash := range hashes {
-		offsets[i] = l.offsetOf(hash)
-	}
-}
-
-// guess replaces the offset of each bucket by that of the first connection with
-// the same hash, or of slot zero, which matches no packet.
+// guess stores the offset of the first connection with each hash, or of slot zero, which matches no packet.
 func (l level) guess(hashes []uint32, offsets []uintptr) {
 	buckets, wrap := unsafe.Pointer(unsafe.SliceData(l)), uintptr(len(l))*lineSize-1
 	offsets = offsets[:len(hashes)]
 	for i, hash := range hashes {
-		at := offsets[i]
+		at := l.offsetOf(hash)
 		offsets[i] = 0
 	probe:
 		for range maxProbes {

@@ -28,59 +28,28 @@ func (h *plainHeaders) segment() []byte {
 
 const udpLengthAt, udpChecksumAt = 4, 6
 
-// screen points each packet that is not plain and intact at slot zero, and returns the set of those.
-func screen(packets []*flow.Packet, offsets []uintptr) (suspect uint64) {
-	offsets = offsets[:len(packets)]
-	for i, p := range packets {
-		b := p.Buf
-		if b.Layers.L4-b.Layers.L3 != packet.IPv4Len || p.IPFrag&flow.FragAny|p.CTState[1]&translated != 0 {
-			offsets[i], suspect = 0, suspect|1<<(i%packet.MaxBurst)
-			continue
-		}
-		h := headersOf(b)
-		length := h.segmentLen()
-		if p.IPProto == packet.ProtoUDP && binary.BigEndian.Uint16(h[packet.IPv4Len+udpLengthAt:]) != length {
-			offsets[i], suspect = 0, suspect|1<<(i%packet.MaxBurst)
-		}
-		if verified(b, &p.Key) {
-			continue
-		}
-		addrs := binary.LittleEndian.Uint64(h[12:])
-		header, carry := bits.Add64(binary.LittleEndian.Uint64(h[:]), addrs, 0)
-		header, carry = bits.Add64(header, uint64(binary.LittleEndian.Uint32(h[8:])), carry)
-		if header, _ = bits.Add64(header, 0, carry); !isChecksummed(header) {
-			offsets[i], suspect = 0, suspect|1<<(i%packet.MaxBurst)
-		}
-		// In a ones' complement sum, a shift by 8 swaps the bytes of a number.
-		sum := packet.Sum(addrs).Add((uint64(p.IPProto) + uint64(length)) << 8)
-		if length > shortSegment {
-			sum = sum.AddBytes(h.segment())
-		} else {
-			sum = addShort(sum, unsafe.Pointer(&h[packet.IPv4Len]), uintptr(length))
-		}
-		if !isChecksummed(uint64(sum)) && (p.IPProto != packet.ProtoUDP || binary.LittleEndian.Uint16(h[packet.IPv4Len+udpChecksumAt:]) != 0) {
-			offsets[i], suspect = 0, suspect|1<<(i%packet.MaxBurst)
-		}
+// screen reports whether a packet is plain IPv4, and intact.
+func screen(p *flow.Packet) bool {
+	b := p.Buf
+	if b.Layers.L4-b.Layers.L3 != packet.IPv4Len || p.IPFrag&flow.FragAny|p.CTState[1]&translated != 0 {
+		return false
 	}
-	return suspect
-}
-
-// isChecksummed is Sum.Valid for a sum that is not zero: whether 0xffff divides it.
-func isChecksummed(sum uint64) bool {
-	const inverse = 1<<64 - 0x0001000100010001 // of 0xffff, modulo 2⁶⁴
-	return sum*inverse <= (1<<64-1)/0xffff
-}
-
-// Up to shortSegment bytes, a call to AddBytes costs more than its unrolling saves.
-const shortSegment = 64
-
-// addShort is Sum.AddBytes for data that has at least 8 bytes in front of it.
-func addShort(sum packet.Sum, data unsafe.Pointer, length uintptr) packet.Sum {
-	total, carry := bits.Add64(uint64(sum), *(*uint64)(unsafe.Add(data, length-8))>>8>>(^length%8*8), 0)
-	for length &^= 7; length != 0; length -= 8 {
-		total, carry = bits.Add64(total+carry, *(*uint64)(unsafe.Add(data, length-8)), 0)
+	h := headersOf(b)
+	length := h.segmentLen()
+	if p.IPProto == packet.ProtoUDP && binary.BigEndian.Uint16(h[packet.IPv4Len+udpLengthAt:]) != length {
+		return false
 	}
-	return packet.Sum(total + carry)
+	if verified(b, &p.Key) {
+		return true
+	}
+	if !(*packet.IPv4)(h[:]).Sum().Valid() {
+		return false
+	}
+	if p.IPProto == packet.ProtoUDP && binary.LittleEndian.Uint16(h[packet.IPv4Len+udpChecksumAt:]) == 0 {
+		return true
+	}
+	// In a ones' complement sum, a shift by 8 swaps the bytes of a number.
+	return packet.Sum(binary.LittleEndian.Uint64(h[12:])).Add((uint64(p.IPProto) + uint64(length)) << 8).AddBytes(h.segment()).Valid()
 }
 
 // stateWord builds flow.WordCT.

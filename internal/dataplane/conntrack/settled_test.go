@@ -2,7 +2,9 @@ package conntrack
 
 import (
 	"bytes"
+	"fmt"
 	"math/rand/v2"
+	"strings"
 	"testing"
 
 	"github.com/dpdkswitchd/dpdkswitchd/internal/net/flow"
@@ -63,10 +65,48 @@ func compareWithVisit(fast *rig, s site) {
 }
 
 func TestIntactPacketsOfAnyLengthPassTheScreen(t *testing.T) {
-	for length := range 100 {
-		offsets := []uintptr{lineSize}
-		if screen([]*flow.Packet{parsed(bench4.udp(long[:length]))}, offsets); offsets[0] == 0 {
+	r := newRig(t)
+	for length := range 300 {
+		p := parsed(bench4.udp(strings.Repeat("x", length)))
+		if r.worker.Track(new(Request), []*flow.Packet{p}); r.worker.suspect != 0 {
 			t.Errorf("a payload of %d bytes is turned away", length)
+		}
+	}
+}
+
+// The packets are damaged, cut, vouched for and tracked at random.
+func TestTheKernelsHashScreenAndGuessAsGoDoes(t *testing.T) {
+	hasKernel, r, rng := useKernel, newRig(t), rand.New(rand.NewPCG(3, 0))
+	defer func() { useKernel = hasKernel }()
+	paths := []path{bench4, bench4.back(), bench6, between("10.0.0.2:1000", "192.0.2.9:80")}
+	r.pass(Request{Commit: true}, parsed(bench4.udp("")))
+	for step := range 300 {
+		packets, zones := make([]*flow.Packet, 1+rng.IntN(packet.MaxBurst)), make([]uint16, 0, packet.MaxBurst)
+		for i := range packets {
+			path, payload := paths[rng.IntN(len(paths))], strings.Repeat(string([]byte{byte(rng.Uint32())}), rng.IntN(250))
+			frame := [][]byte{path.udp(payload), path.tcp("A", 1, 1, payload)}[rng.IntN(2)]
+			switch rng.IntN(4) {
+			case 0:
+				frame[rng.IntN(len(frame))] ^= 1 << rng.IntN(8)
+			case 1:
+				frame[40], frame[41] = 0, 0
+			}
+			packets[i], zones = parsed(frame), append(zones, uint16(rng.IntN(2)))
+			if b := packets[i].Buf; rng.IntN(4) == 0 {
+				b.Flags, b.PacketType = rng.Uint64()&(packet.ChecksumVerdicts|1<<packet.OffloadFlagBit), rng.Uint32N(4)<<8
+				packets[i].CTState[1] = uint8(rng.Uint32() * rng.Uint32N(2))
+			}
+		}
+		zones = zones[:max(1, len(zones)*(step%2))]
+		var results [2]string
+		for i := range results {
+			useKernel = hasKernel && i == 0
+			r.worker.begin(packets, zones)
+			r.worker.leave()
+			results[i] = fmt.Sprintf("%x %x %x", r.worker.suspect, r.worker.hashes[:len(packets)], r.worker.shortcut.guesses[:len(packets)])
+		}
+		if results[0] != results[1] {
+			t.Fatalf("step %d: the kernels give\n%s, and Go\n%s", step, results[0], results[1])
 		}
 	}
 }

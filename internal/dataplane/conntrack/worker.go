@@ -75,6 +75,7 @@ type Verdicts struct {
 	Full      uint64 // to be dropped: there is no room for the connection that it would start
 	Clashed   uint64 // to be dropped: its replies would belong to another connection
 	Fragments uint64 // untouched, and must go to Reassemble
+	Resized   bool   // a helper has changed the length of some packet
 }
 
 // Any returns the packets that have a verdict.
@@ -83,8 +84,7 @@ func (v Verdicts) Any() uint64 { return v.Full | v.Clashed | v.Fragments }
 // Track passes parsed packets through the tracker in order. It sets the
 // conntrack fields of their keys, and translates frames and keys alike.
 func (w *Worker) Track(r *Request, packets []*flow.Packet) (verdicts Verdicts) {
-	w.table.secret.hashPackets(r.Zone, packets, w.hashes[:])
-	w.begin(packets)
+	w.begin(packets, []uint16{r.Zone})
 	w.trackRun(r, packets, 0, &verdicts)
 	w.leave()
 	return verdicts
@@ -94,8 +94,11 @@ func (w *Worker) Track(r *Request, packets []*flow.Packet) (verdicts Verdicts) {
 // fetched side by side, so it is much faster than a call for each request.
 func (w *Worker) TrackEach(requests []*Request, packets []*flow.Packet) (verdicts Verdicts) {
 	requests = requests[:len(packets)]
-	w.table.secret.hashEach(requests, packets, w.hashes[:])
-	w.begin(packets)
+	var zones [packet.MaxBurst]uint16
+	for i, r := range requests {
+		zones[i%packet.MaxBurst] = r.Zone
+	}
+	w.begin(packets, zones[:len(requests)])
 	for first, end := 0, 0; first < len(requests); first = end {
 		for end++; end < len(requests) && requests[end] == requests[first]; {
 			end++
@@ -104,16 +107,6 @@ func (w *Worker) TrackEach(requests []*Request, packets []*flow.Packet) (verdict
 	}
 	w.leave()
 	return verdicts
-}
-
-// begin does for a hashed burst what does not depend on its requests.
-func (w *Worker) begin(packets []*flow.Packet) {
-	w.enter()
-	w.visit.now = tick(w.table.now.Load())
-	w.shortcut.now = w.visit.now
-	w.prefetch(packets)
-	w.shortcut.offsets = w.shortcut.guesses
-	w.suspect = screen(packets, w.shortcut.offsets[:])
 }
 
 // trackRun serves the packets from index first on, which share a request.
@@ -135,7 +128,7 @@ func (w *Worker) trackRun(r *Request, packets []*flow.Packet, first int, verdict
 			verdicts.Fragments |= 1 << i
 		case plain && ethType == packet.EthIPv6 && w.shortcut.trackSettled6(p, w.shortcut.guesses[i]):
 		default:
-			v := &w.visit
+			v, length := &w.visit, p.Buf.Len()
 			v.request, v.key, v.buffer = r, &p.Key, p.Buf
 			v.screened = w.suspect>>i&1 == 0 && (p.IPProto == packet.ProtoTCP || p.IPProto == packet.ProtoUDP)
 			v.guess = slot(w.shortcut.offsets[i%packet.MaxBurst] / lineSize)
@@ -145,6 +138,7 @@ func (w *Worker) trackRun(r *Request, packets []*flow.Packet, first int, verdict
 			case Clashed:
 				verdicts.Clashed |= 1 << i
 			}
+			verdicts.Resized = verdicts.Resized || p.Buf.Len() != length
 		}
 	}
 }

@@ -42,8 +42,9 @@ type Buffer struct {
 
 // Offsets in a Buffer, for assembly. The address of its memory comes first.
 const (
-	StartOffset = unsafe.Offsetof(Buffer{}.start)
-	LenOffset   = unsafe.Offsetof(Buffer{}.frameLen)
+	StartOffset   = unsafe.Offsetof(Buffer{}.start)
+	LenOffset     = unsafe.Offsetof(Buffer{}.frameLen)
+	DataLenOffset = unsafe.Offsetof(Buffer{}.dataLen)
 )
 
 // Store is *slot = b without the collector's write barrier, for the packet path,
