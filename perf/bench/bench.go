@@ -58,6 +58,7 @@ func Workloads() []Workload {
 		burstWorkloads(),
 		tcpWorkloads(),
 		tunnelWorkloads(),
+		segmentWorkloads(),
 		systemWorkloads(),
 		portWorkloads(),
 		ovnWorkloads(),

@@ -15,6 +15,8 @@ const (
 	largeFrame, largeBuffers = 1<<16 + 128, 1 << 12
 )
 
+const vnetHeaderLen = int(unsafe.Sizeof(packet.VirtioHeader{}))
+
 // arena holds buffers of one size, and hands out the most recently freed first.
 type arena struct {
 	memory []byte
@@ -60,7 +62,7 @@ type kernelThread struct {
 	small, large arena
 
 	// The length of a frame is not known until it has been read, so each is
-	// read into a large buffer, behind its vnetHeader.
+	// read into a large buffer, behind its packet.VirtioHeader.
 	// What does not fit goes on in a spill, which has room in front for the rest.
 	landing  [packet.MaxBurst]*packet.Buffer
 	spills   [][largeFrame + packet.MaxBigSegment]byte
@@ -68,7 +70,7 @@ type kernelThread struct {
 	controls [packet.MaxBurst]auxMessage
 	inbox    [packet.MaxBurst]message
 
-	headers [packet.MaxBurst]vnetHeader
+	headers [packet.MaxBurst]packet.VirtioHeader
 	vectors [packet.MaxBurst][2]unix.Iovec
 	marks   [packet.MaxBurst]markMessage
 	outbox  [packet.MaxBurst]message
@@ -122,8 +124,8 @@ func (t *kernelThread) setLanding(slot int, b *packet.Buffer) {
 	t.areas[slot][0].SetLen(vnetHeaderLen + largeFrame)
 }
 
-func (t *kernelThread) header(slot int) vnetHeader {
-	return *(*vnetHeader)(unsafe.Pointer(t.areas[slot][0].Base))
+func (t *kernelThread) header(slot int) packet.VirtioHeader {
+	return *(*packet.VirtioHeader)(unsafe.Pointer(t.areas[slot][0].Base))
 }
 
 // collect returns the frame of which the kernel reported that many bytes, with
@@ -145,7 +147,7 @@ func (t *kernelThread) collect(slot, reported int) *packet.Buffer {
 		t.setLanding(slot, b)
 		b = landed
 	}
-	if !header.applyTo(b) {
+	if !header.ApplyTo(b) {
 		t.Free([]*packet.Buffer{b})
 		return nil
 	}
@@ -162,7 +164,7 @@ func (t *kernelThread) collectBig(slot, reported int, room []*packet.Buffer) (pi
 		}
 		return t.Alloc(length)
 	}
-	whole = packet.SplitBig(t.spills[slot][:reported-vnetHeaderLen], int(t.header(slot).segmentSize), alloc, func(b *packet.Buffer) {
+	whole = packet.SplitBig(t.spills[slot][:reported-vnetHeaderLen], int(t.header(slot).SegmentSize), alloc, func(b *packet.Buffer) {
 		room[pieces] = b
 		pieces++
 	})
@@ -171,7 +173,7 @@ func (t *kernelThread) collectBig(slot, reported int, room []*packet.Buffer) (pi
 
 // outgoing returns the header and the frame, as the kernel takes them.
 func (t *kernelThread) outgoing(slot int, b *packet.Buffer) *[2]unix.Iovec {
-	t.headers[slot] = vnetHeaderOf(b)
+	t.headers[slot] = b.VirtioHeader()
 	vector := &t.vectors[slot]
 	vector[0].Base, vector[1].Base = (*byte)(unsafe.Pointer(&t.headers[slot])), (*byte)(b.Data())
 	vector[0].SetLen(vnetHeaderLen)

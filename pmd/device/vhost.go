@@ -99,7 +99,10 @@ func (d *vhost) Receive(thread Thread, queue int, into []*packet.Buffer) (count 
 	t := thread.(*pmdThread)
 	d.rx[queue].Lock()
 	if guest := d.guest.Load(); guest != nil && queue < guest.Pairs {
-		count = t.Dequeue(guest, queue, d.buffers.Load().roomy.Load(), into)
+		var dropped int
+		if count, dropped = t.Dequeue(guest, queue, d.buffers.Load().roomy.Load(), into); dropped > 0 {
+			d.rxErrors.Add(uint64(dropped))
+		}
 	}
 	d.rx[queue].Unlock()
 	return adopt(t, into[:count], &d.rxErrors)
@@ -147,11 +150,7 @@ func prepareFor(guest *dpdk.GuestInfo, frames []*packet.Buffer) []*packet.Buffer
 		case !b.Offloaded():
 		case b.IsLargeSegment() && !guest.Segments():
 			return frames[:i]
-		case guest.Checksums():
-			if request, delegated := b.Delegate(); delegated {
-				dpdk.RequestOffload(b, request, true)
-			}
-		default:
+		case !guest.Checksums():
 			b.FinishChecksum()
 		}
 	}

@@ -1,24 +1,58 @@
 #include "shim.h"
 
-static void free_external(void *memory, void *unused) { rte_free(memory); }
+// A frame too long for the pool gets memory of its own, in a size that is a power of two.
+// Each thread keeps some of what it frees, for rte_malloc takes a lock, and rte_free clears the memory.
+enum { LEAST_SHIFT = 12, SIZES = 5, SPARES = 16 };
 
-// A frame too long for the pool gets memory of its own, as in the vhost library.
+struct external {
+	struct rte_mbuf_ext_shared_info info;
+	char *memory;
+	rte_iova_t address;
+	unsigned order;
+};
+
+static struct {
+	struct spares {
+		unsigned count;
+		struct external *stack[SPARES];
+	} of[SIZES];
+} __rte_cache_aligned spares[RTE_MAX_LCORE];
+
+static struct spares *own_spares(unsigned order) { return rte_lcore_id() < RTE_MAX_LCORE ? &spares[rte_lcore_id()].of[order] : NULL; }
+
+static void free_external(void *memory, void *opaque) {
+	struct external *external = opaque;
+	struct spares *own = own_spares(external->order);
+	if (own && own->count < SPARES)
+		own->stack[own->count++] = external;
+	else
+		rte_free(memory);
+}
+
+static struct external *take_external(unsigned order) {
+	struct spares *own = own_spares(order);
+	if (own && own->count > 0)
+		return own->stack[--own->count];
+	size_t size = 1 << (LEAST_SHIFT + order);
+	// Where devices use physical addresses, a frame must not cross from one page to the next.
+	char *memory = rte_malloc(NULL, size + sizeof(struct external), rte_eal_iova_mode() == RTE_IOVA_PA ? size : RTE_CACHE_LINE_SIZE);
+	if (!memory)
+		return NULL;
+	struct external *external = (void *)(memory + size);
+	*external = (struct external){{.free_cb = free_external, .fcb_opaque = external}, memory, rte_malloc_virt2iova(memory), order};
+	return external;
+}
+
 static bool attach_external(struct rte_mbuf *mbuf, uint32_t length) {
 	if (length > UINT16_MAX)
 		return false;
-	uint16_t size = RTE_MIN(length + 2 * RTE_PKTMBUF_HEADROOM, (uint32_t)UINT16_MAX);
-	size_t info_at = RTE_ALIGN_CEIL((size_t)size, sizeof(void *));
-	struct rte_mbuf_ext_shared_info *info;
-	// Where devices use physical addresses, a frame must not cross from one page to the next.
-	unsigned alignment = rte_eal_iova_mode() == RTE_IOVA_PA ? rte_align32pow2(size) : RTE_CACHE_LINE_SIZE;
-	char *memory = rte_malloc(NULL, info_at + sizeof *info, alignment);
-	if (!memory)
+	unsigned shift = RTE_MIN(RTE_MAX(rte_log2_u32(length + 2 * RTE_PKTMBUF_HEADROOM), (uint32_t)LEAST_SHIFT), LEAST_SHIFT + SIZES - 1U);
+	struct external *external = take_external(shift - LEAST_SHIFT);
+	if (!external)
 		return false;
-	info = (void *)(memory + info_at);
-	info->free_cb = free_external;
-	info->fcb_opaque = NULL;
-	rte_mbuf_ext_refcnt_set(info, 1);
-	rte_pktmbuf_attach_extbuf(mbuf, memory, rte_malloc_virt2iova(memory), size, info);
+	uint16_t size = RTE_MIN(1 << shift, UINT16_MAX);
+	rte_mbuf_ext_refcnt_set(&external->info, 1);
+	rte_pktmbuf_attach_extbuf(mbuf, external->memory, external->address, size, &external->info);
 	mbuf->data_off = RTE_MIN(size - length, (uint32_t)RTE_PKTMBUF_HEADROOM);
 	return true;
 }

@@ -77,7 +77,7 @@ extern struct shim_gate shim_gates[RTE_MAX_VHOST_DEVICE];
 // The layout of vring.Ring.
 struct shim_ring {
 	void *descriptors, *available, *used;
-	uint64_t size;
+	uint64_t size, features;
 	struct shim_region {
 		uint64_t address, size, mapped;
 	} regions[8];

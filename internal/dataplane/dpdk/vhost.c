@@ -97,7 +97,7 @@ BURST_FUNC(burst_describe_ring) {
 	    rte_vhost_get_mem_table(a >> 16, &memory) < 0)
 		return false;
 	struct shim_ring *ring = (void *)mbufs;
-	*ring = (struct shim_ring){vring.desc, vring.avail, vring.used, vring.size};
+	*ring = (struct shim_ring){vring.desc, vring.avail, vring.used, vring.size, features};
 	for (unsigned i = 0; i < RTE_MIN(memory->nregions, RTE_DIM(ring->regions)); i++) {
 		const struct rte_vhost_mem_region *region = &memory->regions[i];
 		ring->regions[i] = (struct shim_region){region->guest_phys_addr, region->size, region->host_user_addr};

@@ -1,10 +1,9 @@
 // Package vring is the device's side of a split virtio-net ring (virtio 1.2,
-// sections 2.7 and 5.1.6), for the common frames: those that lie in one
-// descriptor and ask for no offload. It stops at any other, for a complete
-// implementation to go on from there.
+// sections 2.7 and 5.1.6). It stops at a buffer that is unsound or very
+// unusual, for a complete implementation to go on from there.
 //
-// It works in stages over a burst, so that the cache lines which the guest's
-// core holds are fetched side by side instead of one after another.
+// Frames that lie in one descriptor are moved in stages over a burst, so that the
+// cache lines which the guest's core holds are fetched side by side instead of one after another.
 //
 // The guest may write anything at any time. Each value is read once, and no
 // address is used that does not lie within the guest's memory. A Ring keeps no
@@ -14,6 +13,7 @@ package vring
 
 import (
 	"encoding/binary"
+	"math/bits"
 	"sync/atomic"
 	"unsafe"
 
@@ -26,7 +26,9 @@ import (
 const KnownFeatures = offloadFeatures | controlFeatures | ringFeatures
 
 const (
-	// Checksums, segmentation and merged buffers: a Ring stops at a frame that uses one.
+	featureChecksums = 1 << 0 // without it, the headers of the guest's frames mean nothing
+	featureMerging   = 1 << 15
+	// Checksums, segmentation and merged buffers.
 	offloadFeatures = 1<<0 | 1<<1 | 1<<6 | 1<<7 | 1<<8 | 1<<9 | 1<<10 | 1<<11 | 1<<12 | 1<<13 | 1<<14 | 1<<15
 	// The MTU, MAC, status, control queue and its commands, several queues, and vhost-user's own negotiation.
 	controlFeatures = 1<<2 | 1<<3 | 1<<5 | 1<<16 | 1<<17 | 1<<18 | 1<<19 | 1<<20 | 1<<21 | 1<<22 | 1<<23 | 1<<30
@@ -47,6 +49,7 @@ type Region struct {
 type Ring struct {
 	Descriptors, Available, Used unsafe.Pointer
 	Size                         uint64 // a power of two
+	Features                     uint64 // as negotiated
 	Regions                      [MaxRegions]Region
 }
 
@@ -54,7 +57,7 @@ type descriptor struct {
 	address uint64
 	length  uint32
 	flags   uint16
-	_       uint16
+	next    uint16
 }
 
 // Flags of a descriptor.
@@ -72,8 +75,18 @@ const (
 	entriesAt  = 4
 )
 
-// headerLen is the size of the virtio_net_hdr in front of each frame.
+// header stands in front of each frame.
+type header struct {
+	packet.VirtioHeader
+	buffers uint16 // that a frame for the guest takes
+}
+
 const headerLen = 12
+
+func (h *header) bytes() []byte { return (*[headerLen]byte)(unsafe.Pointer(h))[:] }
+
+// Set has a bit for each frame of a burst.
+type Set uint64
 
 // Burst holds the buffers between the stages. Its zero value is ready for use.
 type Burst struct {
@@ -83,6 +96,8 @@ type Burst struct {
 	lengths  [packet.MaxBurst]uint32
 	// A driver that aligns its frames leaves each header in the cache line before.
 	headers, frames [packet.MaxBurst]unsafe.Pointer
+	unfinished      Set // of the frames that Peek has counted
+	chain           chain
 }
 
 // addresses views pointers as numbers, which are stored without a write barrier.
@@ -99,6 +114,10 @@ func (r *Ring) Position() uint16 { return index(r.Used) }
 
 // Waiting returns how many buffers the guest has offered.
 func (r *Ring) Waiting() int { return int(index(r.Available) - r.Position()) }
+
+func (r *Ring) head(position uint16) uint16 {
+	return *(*uint16)(unsafe.Add(r.Available, entriesAt+2*uintptr(position&uint16(r.Size-1))))
+}
 
 // collect notes up to limit buffers, and stops at one that has other flags, is
 // not within one region, or has no room for a header.
@@ -192,7 +211,8 @@ func (b *Burst) prepareToPut(from, to, count int) {
 	prefetch.Lines(nil, span(b.headers[:count], from, to))
 }
 
-// Put copies frames into the guest's receive ring, and returns their number.
+// Put copies frames into the guest's receive ring, as long as each fits one descriptor, and returns their number.
+// The guest must be able to finish those that are unfinished.
 func (r *Ring) Put(b *Burst, frames []*packet.Buffer) int {
 	frames = frames[:r.collect(b, len(frames), writable)]
 	b.prepareToPut(0, ahead, len(frames))
@@ -200,13 +220,15 @@ func (r *Ring) Put(b *Burst, frames []*packet.Buffer) int {
 		if i%step == 0 {
 			b.prepareToPut(i+ahead, i+ahead+step, len(frames))
 		}
-		if frame.Offloaded() || frame.Len() > int(b.lengths[i]) {
+		if frame.Len() > int(b.lengths[i]) {
 			frames = frames[:i]
 			break
 		}
 		// A header that is right already stays in the guest's cache.
 		const oneBuffer = 1 << 16 // num_buffers
-		if h := b.header(i); binary.LittleEndian.Uint64(h[:]) != 0 || binary.LittleEndian.Uint32(h[8:]) != oneBuffer {
+		if h := b.header(i); frame.Offloaded() {
+			*h = [headerLen]byte((&header{frame.VirtioHeader(), 1}).bytes())
+		} else if binary.LittleEndian.Uint64(h[:]) != 0 || binary.LittleEndian.Uint32(h[8:]) != oneBuffer {
 			binary.LittleEndian.PutUint64(h[:], 0)
 			binary.LittleEndian.PutUint32(h[8:], oneBuffer)
 		}
@@ -218,23 +240,27 @@ func (r *Ring) Put(b *Burst, frames []*packet.Buffer) int {
 }
 
 // Peek returns how many frames of the guest's transmit ring Take can copy to
-// buffers that each have that much room.
+// buffers that each have that much room. Those are the ones that lie in one descriptor.
 func (r *Ring) Peek(b *Burst, limit, room int) int {
 	count := r.collect(b, limit, 0)
 	prefetch.Lines(nil, addresses(b.headers[:count]))
+	b.unfinished = 0
 	for i, length := range b.lengths[:count] {
-		// The header begins with the flags and the kind of segmentation.
-		if int(length) > room || binary.LittleEndian.Uint16(b.header(i)[:]) != 0 {
+		if int(length) > room {
 			count = i
 			break
+		}
+		// The header begins with the flags and the kind of segmentation.
+		if binary.LittleEndian.Uint16(b.header(i)[:]) != 0 && r.Features&featureChecksums != 0 {
+			b.unfinished |= 1 << i
 		}
 	}
 	prefetch.Lines(nil, span(b.frames[:count], 0, ahead))
 	return count
 }
 
-// Take copies the frames that Peek has counted into empty buffers.
-func (r *Ring) Take(b *Burst, into []*packet.Buffer) {
+// Take copies the frames that Peek has counted into empty buffers. It returns those whose headers do not fit them.
+func (r *Ring) Take(b *Burst, into []*packet.Buffer) (bad Set) {
 	for i, buffer := range into {
 		if i%step == 0 {
 			prefetch.Lines(nil, span(b.frames[:len(into)], i+ahead, i+ahead+step))
@@ -243,5 +269,13 @@ func (r *Ring) Take(b *Burst, into []*packet.Buffer) {
 		copy(buffer.Bytes(), b.frame(i))
 		*r.used(b.position + uint16(i)) = usedElement{id: uint32(b.heads[i])}
 	}
+	for rest := b.unfinished; rest != 0; rest &= rest - 1 {
+		var h header
+		i := bits.TrailingZeros64(uint64(rest))
+		if copy(h.bytes(), b.header(i)[:]); !h.ApplyTo(into[i]) {
+			bad |= 1 << i
+		}
+	}
 	r.publish(b, len(into))
+	return bad
 }

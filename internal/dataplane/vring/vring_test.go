@@ -35,7 +35,7 @@ type driver struct {
 
 func newDriver(t testing.TB) *driver {
 	d := new(driver)
-	d.Ring = Ring{Descriptors: unsafe.Pointer(&d.descriptors), Available: unsafe.Pointer(&d.available), Used: unsafe.Pointer(&d.used), Size: ringSize}
+	d.Ring = Ring{Descriptors: unsafe.Pointer(&d.descriptors), Available: unsafe.Pointer(&d.available), Used: unsafe.Pointer(&d.used), Size: ringSize, Features: featureChecksums | featureMerging}
 	for i := range d.memory {
 		all, err := unix.Mmap(-1, 0, 3*regionSize, unix.PROT_NONE, unix.MAP_ANON|unix.MAP_PRIVATE)
 		if err == nil {
@@ -85,7 +85,7 @@ func (d *driver) offer(rng *rand.Rand, flags uint16) (heads []uint16) {
 		case 3:
 			desc.length = []uint32{0, headerLen, headerLen + room + 1, regionSize + 1, 1<<32 - 1}[rng.IntN(5)]
 		case 4:
-			buffer[rng.IntN(2)] = 1
+			buffer[1] = 2 // there is no such segmentation
 		}
 		d.available.heads[d.available.index%ringSize] = uint16(head)
 		d.available.index++
@@ -142,12 +142,15 @@ func TestTakeAgreesWithOneFrameAtATime(t *testing.T) {
 		for i := range frames {
 			frames[i] = packet.NewBuffer(nil)
 		}
-		d.Take(burst, frames)
+		bad := d.Take(burst, frames)
 		var want []usedElement
 		for i, head := range heads[:min(len(heads), limit)] {
 			buffer := d.buffer(head, 0)
-			if buffer == nil || buffer[0]|buffer[1] != 0 || len(buffer) > headerLen+room {
+			if buffer == nil || len(buffer) > headerLen+room {
 				break
+			}
+			if (bad>>i&1 != 0) != (buffer[1] != 0) {
+				t.Fatalf("frame %d has the header %x, and the bad ones are %b", i, buffer[:headerLen], bad)
 			}
 			if want = append(want, usedElement{id: uint32(head)}); i < len(frames) && !bytes.Equal(frames[i].Bytes(), buffer[headerLen:]) {
 				t.Fatalf("frame %d is %x, want %x", i, frames[i].Bytes(), buffer[headerLen:])
@@ -175,7 +178,9 @@ func FuzzRings(f *testing.F) {
 		copy(available, newAvailable)
 		d.used.index = 0
 		d.Take(burst, frames[:d.Peek(burst, packet.MaxBurst, room)])
-		if d.Put(burst, frames); d.used.index > d.available.index {
+		d.TakeChains(burst, make([]*packet.Buffer, 4), newFrame)
+		d.Put(burst, frames[:4])
+		if d.PutChains(burst, frames); d.used.index > d.available.index {
 			t.Fatalf("%d buffers were used, of %d", d.used.index, d.available.index)
 		}
 	})
