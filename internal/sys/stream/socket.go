@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
+	"math/rand/v2"
 	"net"
 	"os"
 	"path/filepath"
@@ -78,13 +79,21 @@ func listenUnix(path string) (net.Listener, error) {
 		err := raw.Control(func(fd uintptr) { chmodErr = unix.Fchmod(int(fd), socketMode) })
 		return errors.Join(err, chmodErr)
 	}}
-	listener, err := viaShortPath(path, func(short string) (net.Listener, error) {
+	// The path appears only once the socket listens, so a client that has waited for it is not refused.
+	draft := filepath.Join(filepath.Dir(path), fmt.Sprintf(".%08x", rand.Uint32()))
+	listener, err := viaShortPath(draft, func(short string) (net.Listener, error) {
 		return config.Listen(context.Background(), "unix", short)
 	})
+	if errno, ok := errors.AsType[syscall.Errno](err); ok {
+		err = fmt.Errorf("listen on %s: %w", path, errno)
+	}
 	if err != nil {
 		return nil, err
 	}
 	listener.(*net.UnixListener).SetUnlinkOnClose(false)
+	if err := errors.Join(os.Link(draft, path), os.Remove(draft)); err != nil {
+		return nil, errors.Join(err, listener.Close())
+	}
 	return unixListener{listener, sync.OnceFunc(func() { _ = os.Remove(path) })}, nil
 }
 
