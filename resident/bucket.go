@@ -52,6 +52,8 @@ func (d *draft) write(leaf Leaf, hash uint32, m match, clauses []clause) *record
 	return r
 }
 
+func (s *Shared) firstRecord(b ref) *record { return at[record](s, b.offset()+sizeOf[bucket]()) }
+
 // records yields the records of a bucket, which may be none.
 func (s *Shared) records(b ref) iter.Seq[*record] {
 	return func(yield func(*record) bool) {

@@ -1,7 +1,6 @@
 package resident
 
 import (
-	"math/bits"
 	"slices"
 	"unsafe"
 
@@ -29,6 +28,7 @@ type groupHead struct {
 	field               field // of prefixes
 	indexBits, pageBits uint8
 	hashed              uint8
+	exact               bool   // its entries are exactEntries
 	rank                uint32 // no rule has a higher one
 	directory           ref
 	only                ref    // the bucket, if nothing is hashed
@@ -44,6 +44,42 @@ func (g *groupHead) serves(f family) bool { return g.family == f || g.family == 
 type entry struct {
 	bucket ref
 	filter uint32
+}
+
+// exactEntry is the entry of a group whose rules match on all of its one word of mask. It fills
+// a cache line with their values and leaves, so that a search seldom needs the bucket.
+type exactEntry struct {
+	entry
+	values [3]uint64
+	unsure uint64 // not zero if they are not all of the bucket
+	leaves [3]Leaf
+}
+
+// maxExactRules bounds the groups that get exactEntries, which take eight times the room.
+const maxExactRules = 1 << 17
+
+func (e *exactEntry) fill(records []*record, mask match) {
+	*e = exactEntry{entry: e.entry}
+	count := 0
+	for _, r := range records {
+		switch m := r.match(); {
+		case !m.sameMask(mask):
+			e.unsure = 1
+		case slices.Contains(e.values[:count], m[0].Value): // a better rule hides it
+		case count == len(e.values):
+			e.unsure = 1
+		default:
+			e.values[count], e.leaves[count] = m[0].Value, r.leaf
+			count++
+		}
+	}
+}
+
+func (g *groupHead) entryBytes() uintptr {
+	if g.exact {
+		return sizeOf[exactEntry]()
+	}
+	return sizeOf[entry]()
 }
 
 const filterBits = 5
@@ -79,13 +115,34 @@ func newGroup(h *heap, head groupHead, mask match, records int) *group {
 	return g
 }
 
-func (g *group) pageBytes() uintptr { return sizeOf[entry]() << g.pageBits }
+func (g *group) pageBytes() uintptr { return g.entryBytes() << g.pageBits }
 
-func (g *group) page(r ref) []entry { return sliceAt[entry](g.heap.Shared, r.offset(), 1<<g.pageBits) }
+func (g *group) page(r ref) []byte {
+	return sliceAt[byte](g.heap.Shared, r.offset(), int(g.pageBytes()))
+}
 
-// makeIndex gives the group an empty index, at most half full with that many records.
+func (g *group) entryOffset(page ref, place uintptr) uintptr {
+	return page.offset() + place*g.entryBytes()
+}
+
+func (g *group) entry(page ref, place uintptr) *entry {
+	return at[entry](g.heap.Shared, g.entryOffset(page, place))
+}
+
+// room is how many records the index should have at most.
+func (g *group) room() int {
+	if g.exact {
+		return 1 << g.indexBits
+	}
+	return 1 << g.indexBits / 2
+}
+
+// makeIndex gives the group an empty index, with room for more than so many records.
 func (g *group) makeIndex(records int) {
-	g.indexBits = uint8(bits.Len(uint(records)) + 1)
+	g.exact = g.exact && records < maxExactRules
+	for g.indexBits = 1; g.room() <= records; {
+		g.indexBits++
+	}
 	g.pageBits = min(g.indexBits, max(g.indexBits/2, 6))
 	g.pages = make([]ref, 1<<(g.indexBits-g.pageBits))
 	g.private, g.changed = slices.Repeat([]bool{true}, len(g.pages)), true
@@ -106,7 +163,8 @@ func (g *group) retireDirectory() {
 func (g *group) retireIndex(visit func(bucket ref)) {
 	g.retireDirectory()
 	for _, page := range g.pages {
-		for _, e := range g.page(page) {
+		for place := range uintptr(1) << g.pageBits {
+			e := g.entry(page, place)
 			visit(e.bucket)
 			g.heap.retireBucket(e.bucket)
 		}
@@ -129,7 +187,7 @@ func (g *group) growIndex() {
 // bucket lists the records in the bucket of a hash, until the next call.
 func (g *group) bucket(hash uint32) []*record {
 	page, place := g.locate(hash)
-	g.scratch = slices.AppendSeq(g.scratch[:0], g.heap.records(g.page(g.pages[page])[place].bucket))
+	g.scratch = slices.AppendSeq(g.scratch[:0], g.heap.records(g.entry(g.pages[page], place).bucket))
 	return g.scratch
 }
 
@@ -141,13 +199,16 @@ func (g *group) setBucket(hash uint32, records []*record) {
 		copy(g.page(g.pages[page]), g.page(old))
 		g.heap.retire(old, g.pageBytes())
 	}
-	e := &g.page(g.pages[page])[place]
+	e := g.entry(g.pages[page], place)
 	next := entry{bucket: g.heap.writeBucket(records)}
 	for _, r := range records {
 		next.filter |= filterOf(r.hash)
 	}
-	g.heap.retireBucket(e.bucket)
-	*e, g.only = next, next.bucket
+	old := e.bucket
+	if *e, g.only = next, next.bucket; g.exact {
+		at[exactEntry](g.heap.Shared, g.entryOffset(g.pages[page], place)).fill(records, g.mask())
+	}
+	g.heap.retireBucket(old)
 }
 
 // crowd counts the records that have a hash.
@@ -161,7 +222,7 @@ func (g *group) crowd(hash uint32) (n int) {
 }
 
 func (g *group) insert(r *record) {
-	if g.records++; g.records > 1<<g.indexBits/2 {
+	if g.records++; g.records > g.room() {
 		g.growIndex()
 	}
 	records, place := g.bucket(r.hash), 0
@@ -201,19 +262,27 @@ type hits struct {
 	refs  [packet.MaxBurst]ref
 }
 
+func (h *hits) fill(packets []uint8, block ref) {
+	h.count = copy(h.index[:], packets)
+	for k := range h.refs[:h.count] {
+		h.refs[k] = block
+	}
+}
+
 func (h *hits) indexes() []uint8 { return h.index[:h.count] }
 
-// probe finds the buckets that may hold a match for some packets.
+// probe finds the buckets that may hold a match for some packets. It may settle those for which an exactEntry is sure.
 func (s *Searcher) probe(g *groupHead, secret uint64, packets []uint8, found *hits) {
 	shared := s.shared
 	if g.hashed == 0 {
-		found.count = copy(found.index[:], packets)
-		for k := range found.refs[:found.count] {
-			found.refs[k] = g.only
-		}
+		found.fill(packets, g.only)
 		return
 	}
-	if useKernel {
+	switch {
+	case useKernel && g.exact && len(packets) > 0:
+		probeExact(s, g, secret, packets, found)
+		return
+	case useKernel:
 		probeIndex(s, g, secret, packets, found)
 		return
 	}
@@ -243,7 +312,7 @@ func (s *Searcher) probe(g *groupHead, secret uint64, packets []uint8, found *hi
 
 func (s *Shared) entryOffset(g *groupHead, hash uint32) uintptr {
 	page, place := g.locate(hash)
-	return at[ref](s, g.directory.offset()+page*4).offset() + place*8
+	return at[ref](s, g.directory.offset()+page*4).offset() + place*g.entryBytes()
 }
 
 func (s *Searcher) prefetch(h *hits) {

@@ -60,12 +60,19 @@ func (p *planner) takeFilters() planned {
 		}
 		mask = best
 	}
+	exact := 0
 	for _, s := range p.shapes {
+		if s.mask.sameMask(mask) {
+			exact += len(s.rules)
+		}
 		if s.mask.covers(mask) {
 			s.rules = nil
 		}
 	}
-	return planned{p.head, mask, int(float64(before-p.left()) * p.scale)}
+	const fewOthers = 16
+	head, taken := p.head, before-p.left()
+	head.exact = head.kind == filters && len(mask) == 1 && taken-exact <= taken/fewOthers
+	return planned{head, mask, int(float64(taken) * p.scale)}
 }
 
 // loosenings returns some masks that are yet to be tried, by which a group would take the largest shapes too.

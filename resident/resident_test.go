@@ -282,6 +282,32 @@ func TestSearchAgreesWithScanAmongManyRoutes(t *testing.T) {
 	r.checkRemovalFreesAll(rules)
 }
 
+// The hosts are few, so some have several rules. The table grows, and a few rules match on more.
+func TestSearchAgreesWithScanAmongHosts(t *testing.T) {
+	r, s := newRig(t), &source{Rand: rand.New(rand.NewPCG(1, 0))}
+	rules := make([]Rule, 1500)
+	for i := range rules {
+		key, mask := s.key(packet.EthIPv4), flow.Key{EthType: flow.U16{0xff, 0xff}, IPv4Dst: flow.IPv4{0xff, 0xff, 0xff, 0xff}}
+		if key.IPv4Dst[3] = byte(s.Uint32()); i%40 == 0 {
+			mask.L4Dst[1] = 0xff
+		}
+		rules[i] = Rule{Leaf: NewLeaf(uint16(s.IntN(4)), 0, Slot(i)), Tie: s.Uint32(), Match: termsOf(&key, &mask)}
+	}
+	const first = 400
+	r.build(rules[:first])
+	for i := first; i < len(rules); i++ {
+		if r.must(r.Add(&rules[i])); i%25 == 0 {
+			r.must(r.Commit())
+			r.Switch()
+			r.check(s, r.Address(), rules[:i+1])
+		}
+	}
+	if !slices.ContainsFunc(r.list, func(g *group) bool { return g.exact && g.records > len(rules)/2 }) {
+		t.Errorf("most hosts are in no exact group: %+v", r.Layout())
+	}
+	r.checkRemovalFreesAll(rules)
+}
+
 func TestRulesThatNoGroupTellsApartAreRefused(t *testing.T) {
 	r := newRig(t)
 	r.build(nil)

@@ -155,12 +155,11 @@ func (s *Searcher) search(v *version, groups []groupHead, f family, packets []ui
 			}
 		}
 		asked = true
-		switch s.probe(g, v.secret, packets, &s.found); {
-		case g.kind == prefixes:
-			s.walk(g.field, &s.found, s.findTries(g, &s.found))
-		case useKernel:
+		if g.kind == prefixes {
+			s.walk(g.field, &s.found, s.findTries(g, v.secret, packets, &s.found))
+		} else if s.probe(g, v.secret, packets, &s.found); useKernel {
 			scanBuckets(s, &s.found)
-		default:
+		} else {
 			s.scan(&s.found)
 		}
 	}
@@ -171,7 +170,7 @@ func (s *Shared) catchAll(g *groupHead) Leaf {
 	if g.hashed != 0 || g.kind != filters {
 		return 0
 	}
-	if r := at[record](s, g.only.offset()+sizeOf[bucket]()); r.terms == 0 {
+	if r := s.firstRecord(g.only); r.terms == 0 {
 		return r.leaf
 	}
 	return 0

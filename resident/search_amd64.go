@@ -36,4 +36,7 @@ func descend(s *Searcher, active *hits) (kinds ref)
 func probeIndex(s *Searcher, group *groupHead, secret uint64, packets []uint8, found *hits)
 
 //go:noescape
+func probeExact(s *Searcher, group *groupHead, secret uint64, packets []uint8, found *hits)
+
+//go:noescape
 func scanBuckets(s *Searcher, found *hits)

@@ -87,6 +87,7 @@ packet:
 	LEAL       (DX)(DX*2), DX
 	LEAL       node__size(BX)(DX*4), BX
 	PREFETCHT0 (R8)(BX*1)
+	PREFETCHT0 (outcome__size-1)(R8)(BX*1)
 	MOVL       BX, hits_refs(DI)(CX*4)
 	INCL       CX
 	CMPL       CX, R9
@@ -249,6 +250,94 @@ check:
 	JNE  packet
 	MOVQ R10, hits_count(DI)
 	RET
+
+// func probeExact(s *Searcher, group *groupHead, secret uint64, packets []uint8, found *hits)
+TEXT ·probeExact(SB), NOSPLIT, $0-56
+	MOVQ    s+0(FP), SI
+	MOVQ    group+8(FP), R13
+	MOVQ    packets_base+24(FP), DI
+	MOVQ    packets_len+32(FP), R10
+	MOVQ    Searcher_shared(SI), R8
+	MOVQ    $0x9e3779b97f4a7c15, R9
+	MOVBLZX (groupHead_masks+const_termWord)(R13), R11
+	COLUMN(R11)
+	MOVQ    (groupHead_masks+const_termMask)(R13), R12
+	MOVL    groupHead_directory(R13), R14
+	SHLL    LINE_SHIFT, R14
+	ADDQ    R8, R14
+	MOVBLZX groupHead_pageBits(R13), R15
+	MOVBLZX groupHead_indexBits(R13), R13
+	XORL    CX, CX
+
+	// This leaves each packet's value in hashes, and the address of its entry in offsets.
+	PCALIGN $32
+locate:
+	MOVBLZX    (DI)(CX*1), AX
+	MOVQ       (R11)(AX*8), DX
+	ANDQ       R12, DX
+	MOVQ       DX, Searcher_hashes(SI)(CX*8)
+	XORQ       secret+16(FP), DX
+	MULXQ      R9, DX, BX
+	XORL       BX, DX
+	SHRL       $const_filterBits, DX
+	BZHIL      R13, DX, DX
+	SHRXL      R15, DX, BX
+	BZHIL      R15, DX, DX
+	ADDL       (R14)(BX*4), DX
+	SHLL       LINE_SHIFT, DX
+	ADDQ       R8, DX
+	PREFETCHT0 (DX)
+	MOVQ       DX, Searcher_offsets(SI)(CX*8)
+	INCL       CX
+	CMPL       CX, R10
+	JNE        locate
+
+	MOVL R10, R9
+	MOVQ DI, R13
+	MOVQ found+48(FP), DI
+	MOVQ $(1<<const_rankShift-1), R11
+	XORL CX, CX
+	XORL R10, R10
+
+	// The entry itself may pass for the value, and then gives the zero of unsure.
+	PCALIGN $32
+packet:
+	MOVBLZX      (R13)(CX*1), AX
+	MOVQ         Searcher_offsets(SI)(CX*8), BX
+	CMPQ         exactEntry_unsure(BX), $0
+	JNE          unsure
+	VPBROADCASTQ Searcher_hashes(SI)(CX*8), Y0
+	VPCMPEQQ     (BX), Y0, Y0
+	VPAND        exactEntry_unsure(BX), Y0, Y0
+	VEXTRACTI128 $1, Y0, X1
+	VPOR         X0, X1, X0
+	VPSHUFD      $0x4e, X0, X1
+	VPOR         X0, X1, X0
+	VMOVQ        X0, BX
+	MOVQ         Searcher_best(SI)(AX*8), DX
+	BETTER(tie)
+
+store:
+	MOVQ DX, Searcher_best(SI)(AX*8)
+
+next:
+	INCL CX
+	CMPL CX, R9
+	JNE  packet
+	MOVQ R10, hits_count(DI)
+	VZEROUPPER
+	RET
+
+unsure:
+	MOVL entry_bucket(BX), BX
+	MOVB AX, hits_index(DI)(R10*1)
+	MOVL BX, hits_refs(DI)(R10*4)
+	INCL R10
+	JMP  next
+
+tie:
+	BREAK_TIE
+	JMP store
 
 // func scanBuckets(s *Searcher, found *hits)
 TEXT ·scanBuckets(SB), NOSPLIT, $0-16

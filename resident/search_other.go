@@ -9,4 +9,5 @@ func locateSparse(*Shared, *byteColumn, *hits)                 {}
 func locateDense(*Shared, *byteColumn, *hits)                  {}
 func descend(*Searcher, *hits) ref                             { return 0 }
 func probeIndex(*Searcher, *groupHead, uint64, []uint8, *hits) {}
+func probeExact(*Searcher, *groupHead, uint64, []uint8, *hits) {}
 func scanBuckets(*Searcher, *hits)                             {}

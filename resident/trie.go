@@ -54,16 +54,14 @@ func (n *node) runOf(value uint8) uintptr {
 	return uintptr(n.before[value/64]) + uintptr(bits.OnesCount64(n.starts[value/64]<<(^value%64)))
 }
 
-// findTries replaces each packet's bucket with the trie that it has for the packet, if any.
-// It returns the union of their refs.
-func (s *Searcher) findTries(g *groupHead, found *hits) (kinds ref) {
+// findTries finds the tries that a group has for some packets. It returns the union of their refs.
+func (s *Searcher) findTries(g *groupHead, secret uint64, packets []uint8, found *hits) (kinds ref) {
 	if g.hashed == 0 {
-		root := ref(at[record](s.shared, found.refs[0].offset()+sizeOf[bucket]()).leaf)
-		for k := range found.refs[:found.count] {
-			found.refs[k] = root
-		}
+		root := ref(s.shared.firstRecord(g.only).leaf)
+		found.fill(packets, root)
 		return root
 	}
+	s.probe(g, secret, packets, found)
 	count := 0
 	for k, i := range found.indexes() {
 		for r := range s.shared.records(found.refs[k%packet.MaxBurst]) {
