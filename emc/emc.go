@@ -30,6 +30,8 @@ const (
 	window = 8
 	// Places begin cache lines, so that one line settles nearly every lookup.
 	cacheLine = 64
+	// So many entries may be expected in the processor's cache, and need no stage that fetches them.
+	cachedEntries = 1 << 12
 
 	keyOffset = unsafe.Offsetof(flow.Packet{}.Key)
 )
@@ -42,9 +44,14 @@ type Cache struct {
 	words   int     // in a key, padded with empty masks to at least narrowWords
 	secret  [2]uint64
 	probes  [maxWords]probe
+	common  commonMask // the probes' bits in the first words of a key
+	rare    int        // the first probe that has others
 	sieve   flow.Sieve // makes the rows of a narrow cache
 	sizing
 }
+
+// commonMask covers the words of a key that most masks keep to.
+type commonMask [8]uint64
 
 // probe reads eight bytes of a key, wherever they begin.
 type probe struct {
@@ -87,6 +94,11 @@ func (c *Cache) SetMask(memory *Memory, mask *flow.Key) {
 	for c.stride < uintptr(c.words+1)*8 {
 		c.stride *= 2
 	}
+	if c.common, c.rare = commonMask(mask.Words()[:]), 0; useKernel {
+		for c.rare < words && probes[c.rare].offset+8 <= keyOffset+unsafe.Sizeof(c.common) {
+			c.rare++
+		}
+	}
 	c.secret = [2]uint64{rand.Uint64(), rand.Uint64() | 1}
 	if c.words == narrowWords && useKernel {
 		c.sieve.Reset()
@@ -105,11 +117,18 @@ func (c *Cache) Close(memory *Memory) {
 // Lookup stores the value for each packet, or zero, in values.
 func (c *Cache) Lookup(memory *Memory, packets []*flow.Packet, values []uint64) {
 	c.lookups += len(packets)
-	if values = values[:len(packets)]; c.entries == nil {
+	if values = values[:len(packets)]; c.entries == nil || len(packets) == 0 {
 		clear(values)
 		return
 	}
-	c.findAll(memory, c.gather(memory, packets), values)
+	if c.words != narrowWords || !useKernel || c.capacity > cachedEntries {
+		c.findAll(memory, c.gather(memory, packets), values)
+		return
+	}
+	for unsettled := lookUpNarrow(c, packets, &values[0]); unsettled != 0; unsettled &= unsettled - 1 {
+		i := bits.TrailingZeros64(unsettled)
+		values[i] = c.value((*row)(c.gather(memory, packets[i:i+1])))
+	}
 }
 
 // LookupEach is Lookup with a cache for each packet, or nil.
@@ -180,6 +199,12 @@ func (c *Cache) Alike(packets []*flow.Packet) bool {
 		if probe.read(first) != probe.read(last) {
 			return false
 		}
+	}
+	if c.rare > 1 {
+		if !agree(&c.common, packets) {
+			return false
+		}
+		probes = probes[c.rare:]
 	}
 	for _, probe := range probes {
 		if probe.mask == 0 {

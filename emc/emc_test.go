@@ -62,7 +62,7 @@ func TestHitsAgreeWithAMap(t *testing.T) {
 		rng := rand.New(rand.NewPCG(seed, 0))
 		var mask flow.Key
 		for range 1 + seed/2 {
-			mask.Words()[rng.IntN(flow.NumWords)] = rng.Uint64() & rng.Uint64() << (8 * rng.IntN(8))
+			mask.Words()[rng.IntN([]int{flow.NumWords, 10}[seed/2%2])] = rng.Uint64() & rng.Uint64() << (8 * rng.IntN(8))
 		}
 		r, known, hits := newRig(t, 1<<(16+seed%6), &mask), map[[flow.NumWords]uint64]uint64{}, 0
 		truth := func(pkt *flow.Packet) uint64 {
@@ -89,7 +89,7 @@ func TestHitsAgreeWithAMap(t *testing.T) {
 			}
 			odd := r.packets[rng.IntN(packet.MaxBurst)]
 			usual := truth(odd)
-			odd.Words()[rng.IntN(flow.NumWords)] ^= rng.Uint64()
+			odd.Words()[rng.IntN([]int{flow.NumWords, 10}[rng.IntN(2)])] ^= rng.Uint64()
 			if got, want := r.Alike(r.packets), truth(odd) == usual && r.stride != 0; got != want {
 				t.Fatalf("seed %d: Alike = %v, want %v", seed, got, want)
 			}

@@ -28,7 +28,7 @@ const sumBlock, fewestBlocks = 64, 3
 // AddCopy is AddBytes, and copies the data in the same pass.
 func (s Sum) AddCopy(to, data []byte) Sum {
 	to = to[:len(data)]
-	if blocks := len(data) &^ (sumBlock - 1); blocks >= fewestBlocks*sumBlock && hasSumKernel {
+	if blocks := len(data) &^ (sumBlock - 1); blocks >= fewestBlocks*sumBlock && useKernel {
 		s, to, data = s.Add(copyBlocks(&to[0], data[:blocks])), to[blocks:], data[blocks:]
 	}
 	copy(to, data)
@@ -37,7 +37,7 @@ func (s Sum) AddCopy(to, data []byte) Sum {
 
 // AddBytes adds data that begins at an even offset.
 func (s Sum) AddBytes(data []byte) Sum {
-	if blocks := len(data) &^ (sumBlock - 1); blocks >= fewestBlocks*sumBlock && hasSumKernel {
+	if blocks := len(data) &^ (sumBlock - 1); blocks >= fewestBlocks*sumBlock && useKernel {
 		s, data = s.Add(sumBlocks(data[:blocks])), data[blocks:]
 	}
 	sum, carry := uint64(s), uint64(0)

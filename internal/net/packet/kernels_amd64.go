@@ -1,8 +1,12 @@
 package packet
 
-import "golang.org/x/sys/cpu"
+import (
+	"unsafe"
 
-var hasSumKernel = cpu.X86.HasAVX2
+	"golang.org/x/sys/cpu"
+)
+
+var useKernel = cpu.X86.HasAVX2
 
 // sumBlocks sums one or more whole blocks.
 //
@@ -13,3 +17,10 @@ func sumBlocks(data []byte) uint64
 //
 //go:noescape
 func copyBlocks(to *byte, data []byte) uint64
+
+// surveyKernel takes at least two frames, and at most a burst.
+//
+//go:noescape
+func surveyKernel(frames []*Buffer) Survey
+
+const _ = -(LenOffset - unsafe.Offsetof(Buffer{}.Flags) - 12) // where it expects the length

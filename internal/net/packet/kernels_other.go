@@ -2,7 +2,9 @@
 
 package packet
 
-const hasSumKernel = false
+const useKernel = false
 
 func sumBlocks([]byte) uint64         { panic("no kernel") }
 func copyBlocks(*byte, []byte) uint64 { panic("no kernel") }
+
+func surveyKernel([]*Buffer) Survey { return Survey{} }

@@ -9,6 +9,10 @@ type Survey struct {
 
 // SurveyOf passes over the frames.
 func SurveyOf(frames []*Buffer) (s Survey) {
+	const fewest = 8 // for which a call pays
+	if useKernel && len(frames) >= fewest && len(frames) <= MaxBurst {
+		return surveyKernel(frames)
+	}
 	s.Shortest = ^uint32(0)
 	for _, b := range frames {
 		s.Bytes += uint64(b.frameLen)
