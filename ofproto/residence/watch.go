@@ -42,6 +42,7 @@ type watch struct {
 	first           time.Time // of those
 	effort          datapath.Effort
 	flows           int // at the first
+	heeded          int // misses since there were enough keys
 	floodBegan      time.Time
 	promoted        time.Time
 	skip, patience  int // misses to ignore after a judgement that found nothing, now and next time
@@ -79,7 +80,12 @@ func (k *Keeper) Missed(key *flow.Key, now time.Time) {
 
 // Heed acts on a flood of misses without waiting for a Tick. No translation's result may be in use.
 func (k *Keeper) Heed(now time.Time) {
-	if len(k.watch.keys) == sampleKeys && !k.Building() {
+	// A judgement that must wait for more packets reads the workers' counters, which is too dear for each miss.
+	const missesPerLook = 64
+	w := &k.watch
+	if len(w.keys) < sampleKeys || k.Building() {
+		w.heeded = 0
+	} else if w.heeded++; w.heeded%missesPerLook == 1 {
 		k.judgeFlood(now)
 		k.startBuildsIfSettled()
 	}
