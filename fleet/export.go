@@ -5,8 +5,10 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"runtime"
 	"slices"
 	"strings"
+	"sync"
 
 	"github.com/dpdkswitchd/dpdkswitchd/fleet/manifest"
 	"github.com/dpdkswitchd/dpdkswitchd/internal/sys/unixctl"
@@ -121,24 +123,37 @@ func (x *exporter) objects(ctx context.Context, bridge *manifest.Row) error {
 	for _, o := range objects {
 		bridge.Objects[o.kind] = append(bridge.Objects[o.kind], o.line)
 	}
-	bridge.NoDefaultFlow = x.learns(source) && index(objects)[defaultFlow(&conn.Codec).id] == nil
+	standard := defaultFlow(&conn.Codec)
+	bridge.NoDefaultFlow = x.learns(source) && !slices.ContainsFunc(objects, func(o *object) bool { return o.id == standard.id })
 	return x.extras(ctx, bridge)
 }
 
 // readable gives the objects their text, and leaves out any whose text apply would refuse.
-func (x *exporter) readable(bridge *ovsdb.Row, c *openflow.Codec, objects []*object) []*object {
+func (x *exporter) readable(bridge *ovsdb.Row, c *openflow.Codec, objects []*object) (kept []*object) {
 	syntax, ports := x.syntax(bridge, c), map[string]openflow.Port{}
 	for number, name := range syntax.PortNames {
 		ports[name] = number
 	}
 	reading := syntaxFor(ports)
 	reading.TLV = c.TLV
-	return slices.DeleteFunc(objects, func(o *object) bool {
-		o.line.Text = o.text(c, syntax)
-		_, err := parse(o.kind, o.line.Text, c, reading)
-		if err != nil {
-			x.omit("Bridge %q: %s: %v", nameOf(bridge), o.line.Text, err)
+	refusals, share := make([]error, len(objects)), len(objects)/runtime.GOMAXPROCS(0)+1
+	var work sync.WaitGroup
+	for first := 0; first < len(objects); first += share {
+		work.Go(func() {
+			own := &openflow.Codec{Version: c.Version, TLV: c.TLV, Keep10: c.Keep10}
+			for i, o := range objects[first:min(first+share, len(objects))] {
+				o.line.Text = o.text(own, syntax)
+				_, refusals[first+i] = parse(o.kind, o.line.Text, own, reading, addedFlow)
+			}
+		})
+	}
+	work.Wait()
+	for i, o := range objects {
+		if refusals[i] != nil {
+			x.omit("Bridge %q: %s: %v", nameOf(bridge), o.line.Text, refusals[i])
+		} else {
+			kept = append(kept, o)
 		}
-		return err != nil
-	})
+	}
+	return kept
 }

@@ -9,6 +9,7 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+	"sync"
 
 	"github.com/dpdkswitchd/dpdkswitchd/fleet/manifest"
 	"github.com/dpdkswitchd/dpdkswitchd/internal/net/flow"
@@ -72,39 +73,71 @@ func encoding(c *openflow.Codec, as10 bool) *openflow.Codec {
 	return &openflow.Codec{Version: c.Version, TLV: c.TLV, Keep10: true}
 }
 
-func removal(fm *openflow.FlowMod) *openflow.FlowMod {
-	return &openflow.FlowMod{Command: openflow.FlowDeleteStrict, FlowFilter: fm.FlowFilter, Priority: fm.Priority, BufferID: openflow.NoBuffer}
+// toRemoval makes a flow mod the one that removes its flow.
+func toRemoval(fm *openflow.FlowMod) {
+	*fm = openflow.FlowMod{Command: openflow.FlowDeleteStrict, FlowFilter: fm.FlowFilter, Priority: fm.Priority, BufferID: openflow.NoBuffer}
 }
+
+// encode returns a message that takes no more memory than it needs.
+func encode(c *openflow.Codec, m openflow.Message) []byte {
+	room := encodingRoom.Get().(*[]byte)
+	defer encodingRoom.Put(room)
+	*room = c.Append((*room)[:0], 0, m)
+	return slices.Clone(*room)
+}
+
+var encodingRoom = sync.Pool{New: func() any { return new([]byte) }}
 
 // flowID goes into ledgers, so it must not depend on the connection's version.
 func flowID(c *openflow.Codec, fm *openflow.FlowMod) string {
-	sum := sha256.Sum256((&openflow.Codec{Version: openflow.V15, TLV: c.TLV}).Append(nil, 0, removal(fm)))
+	removal := *fm
+	toRemoval(&removal)
+	return removalID(encode(&openflow.Codec{Version: openflow.V15, TLV: c.TLV}, &removal))
+}
+
+func removalID(inV15 []byte) string {
+	sum := sha256.Sum256(inV15)
 	return "flow:" + base64.RawURLEncoding.EncodeToString(sum[:12])
 }
 
 // flowObject takes over fm. One that comes from a file gets Cookie, unless it has its own.
 func flowObject(c *openflow.Codec, fm *openflow.FlowMod, fromFile, may10 bool) *object {
+	o := addedFlow(c, fm, fromFile, may10)
+	o.modify, o.rank, o.content = o.add, uint32(fm.Table)<<16|uint32(^fm.Priority), string(o.add)
+	if o.marked || fm.Flags&^lastingFlags != 0 {
+		if fm.Flags &= lastingFlags; o.marked {
+			fm.NewCookie = 0
+		}
+		o.content = string(encode(encoding(c, o.as10), fm))
+	}
+	toRemoval(fm)
+	if o.remove = encode(c, fm); c.Version == openflow.V15 {
+		o.id = removalID(o.remove)
+	} else {
+		o.id = flowID(c, fm)
+	}
+	if tci := &fm.Match.Mask.VLANTCI; fm.Match.Key.VLANTCI.Get() == 0 && tci.Get()&untaggedMask == untaggedMask {
+		tci.Set(0xffff)
+		o.removeTwin = encode(&openflow.Codec{Version: c.Version, TLV: c.TLV, WholeTCI: true}, fm)
+	}
+	return o
+}
+
+// addedFlow is flowObject, as far as the message that adds the flow.
+func addedFlow(c *openflow.Codec, fm *openflow.FlowMod, fromFile, may10 bool) *object {
 	o := &object{
-		kind: manifest.Flow, id: flowID(c, fm), needs: settle(fm.Actions), as10: may10 && fm.Needs10(c.TLV),
+		kind: manifest.Flow, needs: settle(fm.Actions), as10: may10 && fm.Needs10(c.TLV),
 		marked: fm.NewCookie == Cookie || fromFile && fm.NewCookie == 0,
 	}
 	if o.marked {
 		fm.NewCookie = Cookie
 	}
-	o.add = encoding(c, o.as10).Append(nil, 0, fm)
-	o.modify, o.rank = o.add, uint32(fm.Table)<<16|uint32(^fm.Priority)
-	if fm.Flags &= lastingFlags; o.marked {
-		fm.NewCookie = 0
-	}
-	o.content = string(encoding(c, o.as10).Append(nil, 0, fm))
-	*fm = *removal(fm)
-	o.remove = c.Append(nil, 0, fm)
-	if tci := &fm.Match.Mask.VLANTCI; fm.Match.Key.VLANTCI.Get() == 0 && tci.Get()&untaggedMask == untaggedMask {
-		tci.Set(0xffff)
-		o.removeTwin = (&openflow.Codec{Version: c.Version, TLV: c.TLV, WholeTCI: true}).Append(nil, 0, fm)
-	}
+	o.add = encode(encoding(c, o.as10), fm)
 	return o
 }
+
+// flowMaker is flowObject or addedFlow.
+type flowMaker func(c *openflow.Codec, fm *openflow.FlowMod, fromFile, may10 bool) *object
 
 func groupObject(c *openflow.Codec, g *openflow.GroupDesc, may10 bool) *object {
 	as10 := may10 && g.Needs10()
@@ -194,7 +227,7 @@ func compile(bridge *manifest.Row, c *openflow.Codec, ports map[string]openflow.
 	for kind := range manifest.NumKinds {
 		for _, line := range bridge.Objects[kind] {
 			syntax.TLV = c.TLV
-			o, err := parse(kind, line.Text, c, syntax)
+			o, err := parse(kind, line.Text, c, syntax, flowObject)
 			switch {
 			case err != nil:
 				return nil, line.Errorf("%w", err)
@@ -212,8 +245,8 @@ const bundleOverhead = 24
 var errNeedsLaterVersion = errors.New("the bridge's protocols column must allow OpenFlow15 for this")
 
 // parse also finds what the switch would refuse, for this version.
-func parse(kind manifest.Kind, text string, c *openflow.Codec, s openflow.Syntax) (*object, error) {
-	o, err := parseText(kind, text, c, s)
+func parse(kind manifest.Kind, text string, c *openflow.Codec, s openflow.Syntax, makeFlow flowMaker) (*object, error) {
+	o, err := parseText(kind, text, c, s, makeFlow)
 	switch {
 	case err != nil:
 		return nil, err
@@ -226,7 +259,7 @@ func parse(kind manifest.Kind, text string, c *openflow.Codec, s openflow.Syntax
 	return o, err
 }
 
-func parseText(kind manifest.Kind, text string, c *openflow.Codec, s openflow.Syntax) (*object, error) {
+func parseText(kind manifest.Kind, text string, c *openflow.Codec, s openflow.Syntax, makeFlow flowMaker) (*object, error) {
 	text, may10 := strings.CutPrefix(text, word10)
 	switch kind {
 	case manifest.Flow:
@@ -239,7 +272,7 @@ func parseText(kind manifest.Kind, text string, c *openflow.Codec, s openflow.Sy
 		case fm.Importance != 0 && c.Version < openflow.V14:
 			return nil, errNeedsLaterVersion
 		}
-		return flowObject(c, fm, true, may10), nil
+		return makeFlow(c, fm, true, may10), nil
 	case manifest.Group:
 		m, err := s.ParseGroup(text)
 		if err != nil {

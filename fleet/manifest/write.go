@@ -162,7 +162,8 @@ func (r *Row) childrenNode(link Link) *yaml.Node {
 func linesNode(lines []Line) *yaml.Node {
 	var block strings.Builder
 	for _, line := range lines {
-		block.WriteString(line.Text + "\n")
+		block.WriteString(line.Text)
+		block.WriteByte('\n')
 	}
 	return textNode(block.String())
 }

@@ -30,7 +30,7 @@ func goEscape(r rune) string { return strings.Trim(strconv.QuoteRune(r), "'") }
 
 func escape(text, allowed string, spell func(rune) string) string {
 	unsafe := func(r rune) bool {
-		return r == utf8.RuneError || !unicode.IsPrint(r) && !strings.ContainsRune(allowed, r)
+		return (r < ' ' || r > '~') && (r == utf8.RuneError || !unicode.IsPrint(r) && !strings.ContainsRune(allowed, r))
 	}
 	if !strings.ContainsFunc(text, unsafe) {
 		return text
