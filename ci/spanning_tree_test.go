@@ -120,6 +120,11 @@ func TestRSTPMendsACutAndOutlastsRestarts(t *testing.T) {
 		t.Errorf("show:\n%s", shown)
 	}
 
+	// Mininet waits for these words.
+	if shown := last.Run("ovs-ofctl", "-O", "OpenFlow10", "show", "br0"); strings.Count(shown, "STP_FORWARD") != 2 || strings.Count(shown, "STP_BLOCK") != 1 {
+		t.Errorf("OpenFlow 1.0 shows:\n%s", shown)
+	}
+
 	last.Vsctl("set", "Port", "host", "other_config:rstp-enable=false")
 	if status := last.Get("Port", "host", "rstp_status"); status != "{}" {
 		t.Errorf("a port that has left the tree has %s", status)

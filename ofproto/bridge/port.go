@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/dpdkswitchd/dpdkswitchd/ofproto/openflow"
+	"github.com/dpdkswitchd/dpdkswitchd/ofproto/stp"
 	"github.com/dpdkswitchd/dpdkswitchd/ofproto/xlate"
 )
 
@@ -120,6 +121,10 @@ var linkFeatures = map[linkMode]openflow.PortFeatures{
 	{100_000, true}: openflow.Feature100GFull, {1_000_000, true}: openflow.Feature1TFull,
 }
 
+var treeStates = map[stp.State]openflow.PortState{
+	stp.Blocking: openflow.PortSTPBlock, stp.Learning: openflow.PortSTPLearn, stp.Forwarding: openflow.PortSTPForward,
+}
+
 func (p *Port) describe() openflow.PortDesc {
 	status := p.Config.Status
 	desc := openflow.PortDesc{Port: p.Pipeline.Number, MAC: status.MAC, Name: p.Config.Name, Config: p.settings}
@@ -133,6 +138,9 @@ func (p *Port) describe() openflow.PortDesc {
 	}
 	if tree := p.treeState(); status.LinkUp && tree != xlate.NoTree && tree != xlate.TreeForwarding {
 		desc.State |= openflow.PortBlocked
+	}
+	if p.inTree() {
+		desc.State |= treeStates[p.Heard.Tree.State]
 	}
 	if status.Mbps != 0 {
 		desc.Current = cmp.Or(linkFeatures[linkMode{status.Mbps, status.FullDuplex}], openflow.FeatureOther)

@@ -30,6 +30,14 @@ const (
 	PortLive
 )
 
+// The states of spanning tree, which only 1.0 has. Listening is none of them.
+const (
+	PortSTPLearn PortState = (1 + iota) << 8
+	PortSTPForward
+	PortSTPBlock
+	portSTPStates = PortSTPLearn | PortSTPForward
+)
+
 // PortFeatures are link modes, numbered as in 1.1.
 type PortFeatures uint32
 
@@ -178,7 +186,9 @@ func decodePortMod(r *request) Message {
 // For returns the description without the settings and conditions that a version lacks.
 func (p PortDesc) For(v Version) PortDesc {
 	if p.Config &= portConfigs(v); v == V10 {
-		p.State &= PortLinkDown
+		p.State &= PortLinkDown | portSTPStates
+	} else {
+		p.State &^= portSTPStates
 	}
 	return p
 }
