@@ -316,32 +316,94 @@ func TestShortcutCarriesRoutedTCP(t *testing.T) {
 				host.IP("neighbour", "add", c[1-i], "lladdr", "02:00:00:00:00:99", "dev", "eth0")
 				s.AddFlows("br0", fmt.Sprintf("in_port=%d,%s,actions=mod_dl_src:02:00:00:00:00:99,mod_dl_dst:%s,dec_ttl,%d", 2-i, name, mac, i+1))
 			}
-			serveEcho(hosts[1], c[1])
-			var conn net.Conn
-			hosts[0].Do(func() (err error) {
-				conn, err = net.DialTimeout("tcp", net.JoinHostPort(c[1], "7"), harness.Patience)
-				return err
-			})
-			defer conn.Close()
-			const size = 2 << 20
-			echo := func() chan error {
-				result := make(chan error, 1)
-				go func() { _, _ = conn.Write(make([]byte, size)) }() // the reader sees any failure
-				go func() { _, err := io.CopyN(io.Discard, conn, size); result <- err }()
-				return result
+			startEcho(s, hosts[0], hosts[1], c[1]).enter()
+		})
+	}
+}
+
+// echo is a real connection whose far end sends everything back.
+type echo struct {
+	*harness.Switch
+	conn net.Conn
+}
+
+func startEcho(s *harness.Switch, client, server *harness.Host, address string) echo {
+	e := echo{Switch: s}
+	serveEcho(server, address)
+	client.Do(func() (err error) {
+		e.conn, err = net.DialTimeout("tcp", net.JoinHostPort(address, "7"), harness.Patience)
+		return err
+	})
+	s.T.Cleanup(func() { e.conn.Close() })
+	return e
+}
+
+func (e echo) begin(size int) chan error {
+	result := make(chan error, 1)
+	_ = e.conn.SetDeadline(time.Now().Add(harness.Patience)) // the reader sees any failure
+	go func() { _, _ = e.conn.Write(make([]byte, size)) }()  // likewise
+	go func() { _, err := io.CopyN(io.Discard, e.conn, int64(size)); result <- err }()
+	return result
+}
+
+func (e echo) enter() {
+	const size = 2 << 20
+	harness.Eventually(e.T, "TCP to flow without the forwarder", func() (flows bool) {
+		err := <-e.begin(size)
+		var result chan error
+		whileFrozen(e.Switch, func() {
+			result = e.begin(size)
+			time.Sleep(100 * time.Millisecond)
+			flows = len(result) > 0
+		})
+		if err != nil || <-result != nil {
+			e.T.Fatal("the connection failed")
+		}
+		return flows
+	})
+}
+
+func TestShortcutStandsInForTheTracker(t *testing.T) {
+	for name, c := range map[string][3]string{"ip": {"10.0.0.1", "10.0.0.2", "/24"}, "ipv6": {"fd00::1", "fd00::2", "/64"}} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			s := harness.Start(t)
+			s.AddBridge("br0")
+			client, server := s.AddHost("br0", "p1", 1, c[0]+c[2]), s.AddHost("br0", "p2", 2, c[1]+c[2])
+			tcp := map[string]string{"ip": "tcp", "ipv6": "tcp6"}[name]
+			s.AddFlows("br0", "priority=0,actions=normal", tcp+",actions=ct(zone=1,table=1)",
+				"table=1,"+tcp+",in_port=1,ct_state=+new,tcp_flags=+syn,actions=ct(commit,zone=1,exec(set_field:5->ct_mark)),ct(commit,zone=2),2",
+				"table=1,"+tcp+",ct_state=+est,ct_mark=5,actions=ct(zone=2,table=2)",
+				"table=2,"+tcp+",in_port=1,ct_state=+est-rpl,actions=2", "table=2,"+tcp+",in_port=2,ct_state=+est+rpl,actions=1")
+			client.Ping(c[1])
+			e := startEcho(s, client, server, c[1])
+			e.enter()
+
+			// Far more than a window has gone round the tracker when a change brings the connection back to it.
+			if err := <-e.begin(50 << 20); err != nil {
+				t.Fatal(err)
 			}
-			harness.Eventually(t, "TCP to flow without the forwarder", func() (flows bool) {
-				err := <-echo()
-				var result chan error
-				whileFrozen(s, func() {
-					result = echo()
-					time.Sleep(100 * time.Millisecond)
-					flows = len(result) > 0
-				})
-				if err != nil || <-result != nil {
-					t.Fatal("the connection failed")
+			s.Vsctl("set", "Interface", "p1", "ingress_policing_rate=100000000")
+			if err := <-e.begin(2 << 20); err != nil {
+				t.Fatal(err)
+			}
+			s.Vsctl("set", "Interface", "p1", "ingress_policing_rate=0")
+			e.enter()
+			harness.Eventually(t, "each stage to count each frame", func() bool {
+				var counts [3]int
+				for table, match := range []string{tcp, "ct_mark=5", ""} {
+					_, _ = fmt.Sscanf(strings.SplitAfter(s.Ofctl("dump-aggregate", "br0", fmt.Sprintf("table=%d,%s", table, match)), "packet_count=")[1], "%d", &counts[table])
 				}
-				return flows
+				return counts[0] > 1000 && slices.Max(counts[:])-slices.Min(counts[:]) < 50 // but for the handshake
+			})
+
+			e.enter()
+			s.Appctl("dpctl/flush-conntrack", "zone=2")
+			whileFrozen(s, func() {
+				result := e.begin(1)
+				if time.Sleep(50 * time.Millisecond); len(result) > 0 {
+					t.Error("the connection outlived a flush")
+				}
 			})
 		})
 	}

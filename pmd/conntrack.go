@@ -36,6 +36,8 @@ func (s *Service) LendConnections(request datapath.LoanRequest, lent *[]byte) er
 // FlushConnections removes the selected connections.
 func (s *Service) FlushConnections(filter conntrack.Filter, _ *datapath.None) error {
 	s.m.connections.Flush(&filter)
+	defer s.m.lock()()
+	s.m.reviewShortcuts()
 	return nil
 }
 

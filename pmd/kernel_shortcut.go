@@ -7,7 +7,7 @@ import (
 	"github.com/cenkalti/backoff/v5"
 
 	"github.com/dpdkswitchd/dpdkswitchd/internal/datapath"
-	"github.com/dpdkswitchd/dpdkswitchd/internal/net/flow"
+	"github.com/dpdkswitchd/dpdkswitchd/internal/dataplane/conntrack"
 	"github.com/dpdkswitchd/dpdkswitchd/internal/net/packet"
 	"github.com/dpdkswitchd/dpdkswitchd/pmd/pipeline"
 	"github.com/dpdkswitchd/dpdkswitchd/pmd/shortcut"
@@ -26,8 +26,8 @@ const (
 )
 
 // shortcuts is the kernel-port worker's account of the connections that the kernel
-// forwards for it. Each stands in for one megaflow, and closes before control
-// learns that the megaflow is gone.
+// forwards for it. Each stands in for one course, and closes before control
+// learns that a megaflow or connection of it is gone.
 type shortcuts struct {
 	table  *shortcut.Table // nil until a port first has use for it
 	wanted *portSet        // ports that the manager should attach it to
@@ -36,9 +36,12 @@ type shortcuts struct {
 	used   []*cut // open or resting
 	unused []*cut
 	open   map[shortcut.Key]*cut
+	// tracked has the open ones that stand in for the tracker, by the key of their replies.
+	tracked map[shortcut.Key]*cut
 
 	unsampled int
-	mask      flow.Key
+	course    pipeline.Course // scratch
+	probed    pipeline.Probed // likewise
 	collectAt int64
 	behind    bool // the last sample is bulk that a short cut waits for
 	drainAt   int64
@@ -47,13 +50,13 @@ type shortcuts struct {
 
 // cut is one short cut.
 type cut struct {
-	entry    shortcut.Entry
-	key      shortcut.Key
-	in, out  *link
-	megaflow pipeline.Hit
-	open     bool
-	bulk     bool  // or else it carries the acknowledgements of one that is
-	until    int64 // the end of its lease or rest
+	entry   shortcut.Entry
+	key     shortcut.Key
+	in, out *link
+	course  pipeline.Course
+	open    bool
+	bulk    bool  // or else it carries the acknowledgements of one that is
+	until   int64 // the end of its lease or rest
 	// Frames that took it: ever, until this lease began, and as far as their fates are known.
 	taken, takenBefore, settled uint64
 }
@@ -61,6 +64,7 @@ type cut struct {
 func (s *shortcuts) start(table *shortcut.Table) {
 	s.drainGaps = backoff.ExponentialBackOff{InitialInterval: leastDrainGap, Multiplier: 2, MaxInterval: longestDrainGap}
 	s.table, s.open, s.used = table, make(map[shortcut.Key]*cut, len(s.cuts)), make([]*cut, 0, len(s.cuts))
+	s.tracked = make(map[shortcut.Key]*cut, len(s.cuts))
 	for i := range s.cuts {
 		s.cuts[i].entry = shortcut.Entry(i)
 		s.unused = append(s.unused, &s.cuts[i])
@@ -89,10 +93,46 @@ func (w *kernelWorker) serve(l *link) {
 func (w *kernelWorker) serveBurst(l *link) (served, caughtUp bool) {
 	frames := w.received[:l.Receive(w.Thread, 0, w.received[:])]
 	if len(frames) > 0 {
+		if len(w.shortcuts.tracked) > 0 {
+			w.informTracker(l, frames)
+		}
 		w.sample(l, frames)
 		w.receive(l, frames)
 	}
 	return len(frames) > 0, w == w.first && l.shortcut.attachment != nil && w.pipeline.Parked() == 0 && w.shortcuts.table.CatchUp(l.id, l.shape.FD)
+}
+
+// informTracker has it know what went round it, before it judges other frames of those connections.
+func (w *kernelWorker) informTracker(l *link, frames []*packet.Buffer) {
+	s, last := &w.shortcuts, shortcut.Key{}
+	for _, b := range frames {
+		key, ok := shortcut.KeyOf(l.shape.IfIndex, b.Bytes())
+		if !ok || key == last {
+			continue
+		}
+		last = key
+		for _, c := range [...]*cut{s.open[key], s.tracked[key]} {
+			if c != nil && c.open && !w.follow(c) {
+				w.closeShortcut(c)
+			}
+		}
+	}
+}
+
+// follow brings a short cut and its connections up to date with each other, and reports whether those are as they were.
+func (w *kernelWorker) follow(c *cut) bool {
+	if !c.course.Tracked() {
+		return true
+	}
+	var news *conntrack.Progress
+	if progress, moved := w.shortcuts.table.Progress(c.entry); moved {
+		news = &progress
+	}
+	bounds, holds := w.pipeline.Follow(&c.course, news)
+	if holds {
+		w.shortcuts.table.Bound(c.entry, &bounds)
+	}
+	return holds
 }
 
 // drain empties a port's socket, which TCP would keep full for as long as the worker
@@ -143,15 +183,10 @@ func (w *kernelWorker) sample(l *link, frames []*packet.Buffer) {
 func (w *kernelWorker) offer(in *link, b *packet.Buffer, key shortcut.Key, bulk bool) {
 	const pushFlag = 0x08 // it comes and goes within bulk
 	s := &w.shortcuts
-	megaflow, program := w.pipeline.Probe(in.id, b, &s.mask)
-	if megaflow == 0 || s.mask.TCPFlags.Get()&pushFlag != 0 || w.memory.Capturing() {
+	if w.memory.Capturing() || !w.pipeline.Probe(in.id, b, &s.course, &s.probed) || s.probed.Mask.TCPFlags.Get()&pushFlag != 0 {
 		return
 	}
-	port, ok := program.Exit.Port()
-	if !ok || program.Edits&datapath.EditTags != 0 || program.Variant() != 0 {
-		return
-	}
-	out := w.links[port].Load()
+	out := w.links[s.course.Port].Load()
 	if !out.plain() || b.SegmentLen() > out.shape.MTU+packet.EthernetLen {
 		return
 	}
@@ -167,14 +202,32 @@ func (w *kernelWorker) offer(in *link, b *packet.Buffer, key shortcut.Key, bulk 
 		s.wanted.add(in.id)
 		return
 	}
-	if len(s.unused) == 0 {
+	if len(s.unused) > 0 {
+		w.openShortcut(in, out, b, key, bulk)
+	}
+}
+
+// openShortcut opens one for the course that was last probed.
+func (w *kernelWorker) openShortcut(in, out *link, sample *packet.Buffer, key shortcut.Key, bulk bool) {
+	s := &w.shortcuts
+	c, replies := s.unused[len(s.unused)-1], key.Reverse(out.shape.IfIndex)
+	route := shortcut.Route{In: in.id, Mask: &s.probed.Mask, IfIndex: out.shape.IfIndex, MTU: out.shape.MTU}
+	if s.probed.Rewrites {
+		route.Rewritten = s.probed.Start[:]
+	}
+	if s.course.Tracked() {
+		// Only this worker can inform the tracker before it judges a reply.
+		bounds, holds := w.pipeline.Follow(&s.course, nil)
+		if route.Bounds = &bounds; !holds || out.server != w || s.tracked[replies] != nil {
+			return
+		}
+	}
+	if !s.table.Open(c.entry, &key, sample.Bytes(), &route) {
 		return
 	}
-	c := s.unused[len(s.unused)-1]
-	route := shortcut.Route{In: in.id, Mask: &s.mask, Program: program, IfIndex: out.shape.IfIndex, MTU: out.shape.MTU}
-	if s.table.Open(c.entry, &key, b.Bytes(), &route) {
-		*c = cut{entry: c.entry, key: key, in: in, out: out, megaflow: megaflow, open: true, bulk: bulk, until: w.now + lease}
-		s.unused, s.used, s.open[key] = s.unused[:len(s.unused)-1], append(s.used, c), c
+	*c = cut{entry: c.entry, key: key, in: in, out: out, course: s.course, open: true, bulk: bulk, until: w.now + lease}
+	if s.unused, s.used, s.open[key] = s.unused[:len(s.unused)-1], append(s.used, c), c; c.course.Tracked() {
+		s.tracked[replies] = c
 	}
 }
 
@@ -182,7 +235,7 @@ func (w *kernelWorker) offer(in *link, b *packet.Buffer, key shortcut.Key, bulk 
 func (w *kernelWorker) reviewShortcuts(all bool) {
 	all = all || w.memory.Capturing()
 	for _, c := range w.shortcuts.used {
-		if c.open && (all || !w.pipeline.Live(c.megaflow) || !w.links[c.in.id].Load().keeps(c.in) || !w.links[c.out.id].Load().keeps(c.out)) {
+		if c.open && (all || !w.pipeline.Live(&c.course) || !w.follow(c) || !w.links[c.in.id].Load().keeps(c.in) || !w.links[c.out.id].Load().keeps(c.out)) {
 			w.closeShortcut(c)
 		}
 	}
@@ -191,6 +244,9 @@ func (w *kernelWorker) reviewShortcuts(all bool) {
 func (w *kernelWorker) closeShortcut(c *cut) {
 	w.countTaken(c, w.shortcuts.table.Shut(c.entry, &c.key))
 	w.countFates(c)
+	if w.follow(c); c.course.Tracked() {
+		delete(w.shortcuts.tracked, c.key.Reverse(c.out.shape.IfIndex))
+	}
 	c.open, c.until = false, monotonic()+lease
 	delete(w.shortcuts.open, c.key)
 }
@@ -203,8 +259,10 @@ func (w *kernelWorker) collect() {
 	}
 	s.collectAt = w.now + int64(collectEvery)
 	s.used = slices.DeleteFunc(s.used, func(c *cut) (rested bool) {
-		if c.open {
+		if c.open && w.follow(c) {
 			w.countTaken(c, s.table.Taken(c.entry))
+		} else if c.open {
+			w.closeShortcut(c)
 		}
 		w.countFates(c)
 		switch {
@@ -229,7 +287,7 @@ func (w *kernelWorker) countTaken(c *cut, taken datapath.Counters) {
 	c.in.shortcut.packets.Add(taken.Packets)
 	w.shared.Ports[c.in.id].Rx.Add(taken)
 	w.shared.Counters.Packets += taken.Packets
-	w.pipeline.CountHits(c.megaflow, taken)
+	w.pipeline.CountHits(&c.course, taken)
 }
 
 func (w *kernelWorker) countFates(c *cut) {

@@ -80,11 +80,3 @@ func RewriteFrames(frames []*packet.Buffer, first *Rewrite, words []ProgramRef) 
 		}
 	}
 }
-
-// Applied returns the start of a frame as the rewrite leaves it, whose L3 header begins at l3.
-func (r *Rewrite) Applied(start []byte, l3 uint16) []byte {
-	b := packet.NewBuffer(start)
-	b.Layers.L3 = l3
-	RewriteFrames([]*packet.Buffer{b}, r, []ProgramRef{0})
-	return b.Bytes()
-}

@@ -97,9 +97,8 @@ func (t *Table) filterCode() code {
 			asm.JEq.Imm(asm.R1, asLoaded(ipv6.ethType), "ipv6"),
 			asm.JNE.Imm(asm.R1, asLoaded(ipv4.ethType), "pass"),
 		},
-		t.findEntry(ipv4), checkHeaders(ipv4, "ipv4 fits"),
-		code{asm.Ja.Label("in turn")},
-		labelled("ipv6", t.findEntry(ipv6)...), checkHeaders(ipv6, "ipv6 fits"),
+		t.findEntry(ipv4), checkHeaders(ipv4, "ipv4 fits"), checkSequence(ipv4, "in turn"),
+		labelled("ipv6", t.findEntry(ipv6)...), checkHeaders(ipv6, "ipv6 fits"), checkSequence(ipv6, "in turn"),
 
 		labelled("in turn", t.findBacklog()...),
 		code{

@@ -2,6 +2,7 @@ package shortcut
 
 import (
 	"bytes"
+	"cmp"
 	"encoding/binary"
 	"errors"
 	"math/rand/v2"
@@ -17,6 +18,7 @@ import (
 
 	"github.com/dpdkswitchd/dpdkswitchd/ci/harness"
 	"github.com/dpdkswitchd/dpdkswitchd/internal/datapath"
+	"github.com/dpdkswitchd/dpdkswitchd/internal/dataplane/conntrack"
 	"github.com/dpdkswitchd/dpdkswitchd/internal/net/flow"
 	"github.com/dpdkswitchd/dpdkswitchd/internal/net/packet"
 )
@@ -91,12 +93,12 @@ func segment(f *family, payload int) []byte {
 	return harness.TCP{Payload: make([]byte, payload)}.Frame()
 }
 
-func (r *rig) open(sample []byte, mask *flow.Key, actions ...datapath.Action) {
-	code, err := new(datapath.Compiler).Compile(append(actions, datapath.Output{Port: 1}))
+func (r *rig) open(sample []byte, route Route) {
 	var ok bool
 	r.key, ok = KeyOf(r.in, sample)
-	if err != nil || !ok || !r.Open(testEntry, &r.key, sample, &Route{testPort, mask, datapath.ProgramOf(code), r.outIndex, testMTU}) {
-		r.Fatal("cannot open an entry", err)
+	route.In, route.Mask, route.IfIndex, route.MTU = testPort, cmp.Or(route.Mask, new(flow.Key)), r.outIndex, testMTU
+	if !ok || !r.Open(testEntry, &r.key, sample, &route) {
+		r.Fatal("cannot open an entry")
 	}
 }
 
@@ -136,8 +138,8 @@ func (r *rig) serve(frames int) {
 }
 
 // enter opens an entry, and serves its first frame.
-func (r *rig) enter(sample []byte, mask *flow.Key, actions ...datapath.Action) {
-	r.open(sample, mask, actions...)
+func (r *rig) enter(sample []byte, route Route) {
+	r.open(sample, route)
 	r.send(sample)
 	r.serve(1)
 }
@@ -163,7 +165,7 @@ func TestEveryHeaderBitAgreesWithTheParser(t *testing.T) {
 		mask.TCPFlags.Set(uint16(rng.Uint32()))
 		sample := segment(f, 8)
 		want, wantLayers := keyOfFrame(sample, &mask)
-		r.enter(sample, &mask)
+		r.enter(sample, Route{Mask: &mask})
 		for bit := range 8 * len(sample) {
 			frame := slices.Clone(sample)
 			frame[bit/8] ^= 1 << (bit % 8)
@@ -188,7 +190,7 @@ func TestNoFramePassesOneInTheSocket(t *testing.T) {
 			t.Fatalf("took the short cut: %v", !cut)
 		}
 	}
-	r.open(sample, new(flow.Key))
+	r.open(sample, Route{})
 	for _, disturb := range []func(){
 		func() { expect(sample, false) }, // the first
 		func() { expect(segment(ipv4, testMTU-39), false) },
@@ -219,16 +221,49 @@ func TestNoFramePassesOneInTheSocket(t *testing.T) {
 	}
 }
 
+// The twin counts in 64 bits, where no number wraps.
+func TestATrackedEntryTakesJustPlainSegmentsWithinItsBounds(t *testing.T) {
+	const seqSlack, ackSlack = 3000, 70_000
+	r := newRig(t)
+	for seed := range uint64(4) {
+		rng, f := rand.New(rand.NewPCG(seed, 0)), []*family{ipv4, ipv6}[seed%2]
+		seq, ack := int64(1<<32-5*seqSlack), int64(1<<31-5*ackSlack)
+		numbered := func(seq, ack int64, payload int) []byte {
+			frame := segment(f, payload)
+			binary.BigEndian.PutUint64(frame[f.l4+tcpSeqAt:], uint64(seq)<<32|uint64(uint32(ack)))
+			return frame
+		}
+		r.enter(numbered(seq, ack, 0), Route{Bounds: &conntrack.Bounds{Seq: uint32(seq), SeqSlack: seqSlack, Ack: uint32(ack), AckSlack: ackSlack}})
+		r.Progress(testEntry)
+		for range 300 {
+			stray := func(slack int64) int64 {
+				return []int64{-slack - 1, -slack, -1, 0, 0, 1, slack, slack + 1}[rng.IntN(8)]
+			}
+			bySeq, byAck, payload, window := stray(seqSlack), stray(ackSlack), 6+rng.IntN(900), uint16(rng.Uint32())
+			frame := numbered(seq+bySeq, ack+byAck, payload)
+			flags, words := []byte{0x10, 0x10, 0x10, 0x18, 0x50, 0x11, 0x12, 0x14, 0}[rng.IntN(9)], []int{5, 5, 5, 6, 4, 15}[rng.IntN(6)]
+			frame[f.l4+tcpOffsetAt], frame[f.l4+tcpFlagsAt], payload = byte(words<<4), flags, payload+packet.TCPLen-4*words
+			binary.BigEndian.PutUint16(frame[f.l4+tcpWindowAt:], window)
+			plain := flags&^0x48 == 0x10 && words >= 5 && payload >= 0 && max(bySeq, -bySeq) <= seqSlack && max(byAck, -byAck) <= ackSlack
+			sent := r.send(frame)
+			progress, moved := r.Progress(testEntry)
+			if want := (conntrack.Progress{End: uint32(seq + max(bySeq+int64(payload), 0)), Ack: uint32(ack + byAck), Window: window}); plain != (sent != nil) || plain != moved || plain && progress != want {
+				t.Fatalf("seed %d: %x was taken: %v, with progress %+v; want %v and %+v", seed, frame[:f.headersLen()], sent != nil, progress, plain, want)
+			}
+			if plain {
+				seq, ack = seq+max(bySeq+int64(payload), 0), ack+max(byAck, 0)
+			}
+			r.serve(map[bool]int{false: 1}[plain])
+		}
+		r.Shut(testEntry, &r.key)
+	}
+}
+
 func TestRewritesSpareTheOriginal(t *testing.T) {
 	r := newRig(t)
 	for _, before := range []harness.TCP{{}, {Src: "fd00::1", Dst: "fd00::2"}} {
 		after := before
 		after.DstMAC, after.SrcMAC, after.TTL = "02:00:00:00:00:0a", "02:00:00:00:00:0b", 9
-		var to flow.Key
-		to.Extract(after.Frame(), 1)
-		set := func(word flow.Word, mask uint64) datapath.Action {
-			return datapath.Set{Word: word, Value: to.Words()[word], Mask: mask}
-		}
 		// A socket for one protocol gets its frames after tcx.
 		var stack int
 		r.host.Do(func() (err error) {
@@ -236,7 +271,7 @@ func TestRewritesSpareTheOriginal(t *testing.T) {
 			return err
 		})
 		defer unix.Close(stack)
-		r.enter(before.Frame(), new(flow.Key), set(flow.WordEthDst, ^uint64(0)), set(flow.WordEthType, 1<<32-1), set(flow.WordIP, 0xff0000))
+		r.enter(before.Frame(), Route{Rewritten: after.Frame()})
 		if err := unix.Bind(stack, &unix.SockaddrLinklayer{Protocol: binary.NativeEndian.Uint16(before.Frame()[addressesLen:]), Ifindex: r.in}); err != nil {
 			t.Fatal(err)
 		}
@@ -252,7 +287,7 @@ func TestRewritesSpareTheOriginal(t *testing.T) {
 func TestRefusedFramesAreCounted(t *testing.T) {
 	r := newRig(t)
 	sample := segment(ipv6, 200)
-	r.enter(sample, new(flow.Key))
+	r.enter(sample, Route{})
 	r.host.IP("link", "set", "far", "mtu", "100")
 	r.deliver(sample)
 	if sent, refused := r.Fates(testEntry); sent.Packets != 0 || refused.Packets != 1 {
@@ -276,7 +311,7 @@ func TestFramesThatAnotherProgramKeepsNeverEnter(t *testing.T) {
 		return err
 	})
 	sample := segment(ipv4, 0)
-	r.enter(sample, new(flow.Key))
+	r.enter(sample, Route{})
 	r.send(sample)
 	r.serve(1)
 }

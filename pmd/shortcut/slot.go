@@ -5,12 +5,14 @@ import (
 	"sync/atomic"
 
 	"github.com/dpdkswitchd/dpdkswitchd/internal/datapath"
+	"github.com/dpdkswitchd/dpdkswitchd/internal/dataplane/conntrack"
 	"github.com/dpdkswitchd/dpdkswitchd/internal/net/flow"
 	"github.com/dpdkswitchd/dpdkswitchd/internal/net/packet"
 )
 
 // family says where things stand in an untagged TCP frame without IP options or extension headers.
 type family struct {
+	name       string
 	ethType    uint16
 	lengthAt   int // of IP's length field
 	lengthFrom int // where what it measures begins
@@ -24,9 +26,9 @@ type family struct {
 const l3 = packet.EthernetLen
 
 var (
-	ipv4 = &family{ethType: packet.EthIPv4, lengthAt: l3 + 2, lengthFrom: l3, protoAt: l3 + 9, ttlAt: l3 + 8, tupleAt: l3 + 12, l4: l3 + packet.IPv4Len,
+	ipv4 = &family{name: "ipv4", ethType: packet.EthIPv4, lengthAt: l3 + 2, lengthFrom: l3, protoAt: l3 + 9, ttlAt: l3 + 8, tupleAt: l3 + 12, l4: l3 + packet.IPv4Len,
 		layout: flow.NewLayout(packet.EthIPv4, packet.ProtoTCP)}
-	ipv6 = &family{ethType: packet.EthIPv6, lengthAt: l3 + 4, lengthFrom: l3 + packet.IPv6Len, protoAt: l3 + 6, ttlAt: l3 + 7, tupleAt: l3 + 8, l4: l3 + packet.IPv6Len,
+	ipv6 = &family{name: "ipv6", ethType: packet.EthIPv6, lengthAt: l3 + 4, lengthFrom: l3 + packet.IPv6Len, protoAt: l3 + 6, ttlAt: l3 + 7, tupleAt: l3 + 8, l4: l3 + packet.IPv6Len,
 		layout: flow.NewLayout(packet.EthIPv6, packet.ProtoTCP)}
 )
 
@@ -92,11 +94,12 @@ func (k *Key) Reverse(ifIndex int) Key {
 	return reverse
 }
 
-// Route is a megaflow that a short cut stands in for.
+// Route is what a short cut stands in for.
 type Route struct {
 	In           datapath.PortID
 	Mask         *flow.Key
-	Program      *datapath.Program // one that edits no tag
+	Rewritten    []byte            // the start of the sample as it leaves; nil if nothing writes to it
+	Bounds       *conntrack.Bounds // nil unless the connection is tracked
 	IfIndex, MTU int               // of the output port
 }
 
@@ -126,7 +129,9 @@ type slot struct {
 	longest       uint32 // frame on the wire
 	rewrites      uint32 // not zero if before and after differ
 	ipv6          uint32
-	_             [8]byte
+	tracked       uint32
+	sequence      sequence
+	_             [40]byte
 }
 
 // describe reports false if the megaflow reads what the programs cannot compare.
@@ -139,10 +144,13 @@ func (s *slot) describe(key *Key, sample []byte, route *Route) bool {
 	s.longest = uint32(route.MTU + packet.EthernetLen)
 	copy(s.want[:], sample)
 
-	s.before, s.rewrites = f.rewritable(sample), 0
-	s.after = f.rewritable(route.Program.Rewrite.Applied(sample[:f.headersLen()], l3))
-	if s.after != s.before {
-		s.rewrites = 1
+	s.before, s.rewrites, s.tracked = f.rewritable(sample), 0, 0
+	if route.Rewritten != nil && f.rewritable(route.Rewritten) != s.before {
+		s.after, s.rewrites = f.rewritable(route.Rewritten), 1
+	}
+	if route.Bounds != nil {
+		s.tracked = 1
+		s.sequence.start(route.Bounds)
 	}
 	return true
 }
@@ -157,8 +165,11 @@ func (f *family) shapeMask(route *Route) (mask headers) {
 		mask[l3] = 0xff
 		binary.BigEndian.PutUint16(mask[ipv4FragmentAt:], fragmentBits)
 	}
-	if route.Program.Edits != 0 || route.Mask.IPFrag&(flow.TTLSpent|flow.TTLLow) != 0 {
+	if route.Rewritten != nil || route.Mask.IPFrag&(flow.TTLSpent|flow.TTLLow) != 0 {
 		mask[f.ttlAt] = 0xff
+	}
+	if route.Bounds != nil {
+		mask[f.l4+tcpFlagsAt] = tcpControl
 	}
 	return mask
 }
