@@ -38,9 +38,10 @@ type Workload struct {
 	Name, About string
 	Standard    bool
 
-	metrics []Metric
-	alone   bool // it has no counterpart on Open vSwitch
-	scraped bool // dpdkswitchd must serve its metrics
+	metrics  []Metric
+	alone    bool   // it has no counterpart on Open vSwitch
+	ovsSince string // the first release of Open vSwitch that can run it, if not every one
+	scraped  bool   // dpdkswitchd must serve its metrics
 	// lasting has one switch serve all the runs, as it is slow to set up. Its run must use repeat.
 	lasting bool
 	// missing returns why the machine cannot run the workload, or "".
@@ -150,7 +151,8 @@ func contenders(m machine, o Options) ([]contender, error) {
 		if err != nil {
 			return nil, err
 		}
-		all = append(all, contender{name, func(w Workload) bool { return !w.alone }, func(s *subject, w Workload) []float64 {
+		takes := func(w Workload) bool { return !w.alone && name >= ovsName+w.ovsSince }
+		all = append(all, contender{name, takes, func(s *subject, w Workload) []float64 {
 			s.stock = true
 			defer s.contest.endRun()
 			return s.measure(w)

@@ -3,10 +3,12 @@ package bench
 import (
 	"encoding/binary"
 	"errors"
+	"fmt"
 	"net"
 	"runtime"
 	"sync"
 	"sync/atomic"
+	"time"
 
 	"golang.org/x/sys/unix"
 
@@ -92,7 +94,9 @@ func (g *linuxGuest) setUp(conn *net.UnixConn, memory int) (err error) {
 		for _, word := range words {
 			message = native.AppendUint64(message, uint64(word))
 		}
-		err = errors.Join(err, rights.Send(conn, message, files))
+		if err == nil {
+			err = rights.Send(conn, message, files)
+		}
 	}
 	send(setOwner, nil)
 	send(setFeatures, nil, features)
@@ -120,8 +124,6 @@ func (g *linuxGuest) replenish(r guestRing) {
 
 // addGuest adds a vhost-user port with a guest behind it, which sends the frames, if any. It returns what keeps that going.
 func (s *subject) addGuest(number int, frames [][]byte, headersLen int) (poll func()) {
-	name := dpdkPort(number, "", "").name
-	s.addPorts(bridge, iface{name: name, kind: "dpdkvhostuser", number: number})
 	memory, err := unix.MemfdCreate("guest", unix.MFD_CLOEXEC)
 	if !s.check(err) {
 		return func() {}
@@ -136,9 +138,7 @@ func (s *subject) addGuest(number int, frames [][]byte, headersLen int) (poll fu
 	}
 	s.cleanups = append(s.cleanups, func() { _ = unix.Munmap(g.memory) }) // it fails only on a bad range
 	g.fill(frames, headersLen)
-	conn, err := net.DialUnix("unix", nil, &net.UnixAddr{Name: s.path(name)})
-	if s.check(err) {
-		s.cleanups = append(s.cleanups, func() { conn.Close() })
+	if conn := s.acceptSwitch(number); conn != nil {
 		s.check(g.setUp(conn, memory))
 	}
 	return func() {
@@ -146,6 +146,25 @@ func (s *subject) addGuest(number int, frames [][]byte, headersLen int) (poll fu
 			g.replenish(g.rings[1])
 		}
 	}
+}
+
+// acceptSwitch adds a vhost-user client port, which is the only kind that Open vSwitch gives large segments, and returns its connection or nil.
+func (s *subject) acceptSwitch(number int) *net.UnixConn {
+	name := fmt.Sprint("guest", number)
+	listener, err := net.ListenUnix("unix", &net.UnixAddr{Name: s.path(name)})
+	if !s.check(err) {
+		return nil
+	}
+	defer listener.Close()
+	s.addPorts(bridge, iface{name: name, kind: "dpdkvhostuserclient", number: number, options: options{"vhost-server-path": s.path(name)}})
+	if !s.check(listener.SetDeadline(time.Now().Add(10 * time.Second))) {
+		return nil
+	}
+	conn, err := listener.AcceptUnix()
+	if s.check(err) {
+		s.cleanups = append(s.cleanups, func() { conn.Close() })
+	}
+	return conn
 }
 
 // runGuests polls them on the generator's core until the measurement ends.

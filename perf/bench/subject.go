@@ -29,6 +29,8 @@ const (
 	ovsSchema = "/usr/share/openvswitch/vswitch.ovsschema"
 )
 
+const ovsName = "OVS-DPDK "
+
 func ovsVersion(m machine) (string, error) {
 	const needed = hugepages.GiB
 	out, err := exec.Command(ovsDaemon, "--version").Output()
@@ -39,7 +41,7 @@ func ovsVersion(m machine) (string, error) {
 		return "", errors.New("OVS-DPDK needs root and huge pages; as root, run \"dpdkswitchd hugepages --reserve --size 2G\" and try again")
 	}
 	first, _, _ := strings.Cut(string(out), "\n")
-	return "OVS-DPDK " + first[strings.LastIndex(first, " ")+1:], nil
+	return ovsName + first[strings.LastIndex(first, " ")+1:], nil
 }
 
 // subject is a private switch under measurement. After its first error every

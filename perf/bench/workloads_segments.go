@@ -19,13 +19,13 @@ const (
 )
 
 func segmentWorkloads() []Workload {
-	workload := func(name, about string, run func(*subject) []float64) Workload {
-		return Workload{Name: name, About: about, metrics: []Metric{{Name: "payload", Unit: "Gbit/s"}}, run: run,
+	workload := func(name, about, ovsSince string, run func(*subject) []float64) Workload {
+		return Workload{Name: name, About: about, metrics: []Metric{{Name: "payload", Unit: "Gbit/s"}}, run: run, ovsSince: ovsSince,
 			missing: func(m machine) string { return unless(m.root && len(m.cores) > 1, "needs root and two cores") }}
 	}
 	return []Workload{
-		workload("segments-geneve", "a guest's 64 KiB TCP segments into Geneve with checksums, cut for a NIC without offloads", segmentsIntoGeneve),
-		workload("segments-guests", "the same segments from one guest to another", segmentsBetweenGuests),
+		workload("segments-geneve", "a guest's 64 KiB TCP segments into Geneve with checksums, cut for a NIC without offloads", "3.5", segmentsIntoGeneve),
+		workload("segments-guests", "the same segments from one guest to another", "", segmentsBetweenGuests),
 	}
 }
 
