@@ -18,17 +18,24 @@ import (
 	"github.com/dpdkswitchd/dpdkswitchd/ci/harness"
 )
 
-// forwarderOf returns the only process on the host but control.
+// forwarderOf waits until the host has just one.
 func forwarderOf(s *harness.Switch) (pid int) {
 	s.T.Helper()
 	harness.Eventually(s.T, "the host to have one forwarder", func() bool {
-		others := slices.DeleteFunc(s.Pids(), func(pid int) bool { return pid == s.Daemon.Pid })
-		if len(others) == 1 {
-			pid = others[0]
+		all := forwardersOf(s)
+		if len(all) == 1 {
+			pid = all[0]
 		}
 		return pid != 0
 	})
 	return pid
+}
+
+func forwardersOf(s *harness.Switch) []int {
+	return slices.DeleteFunc(s.Pids(), func(pid int) bool {
+		command, _ := os.ReadFile(fmt.Sprintf("/proc/%d/cmdline", pid)) // it may have ended
+		return !strings.Contains(string(command), "\x00forwarder\x00")
+	})
 }
 
 func suspendForwarder(s *harness.Switch) {
@@ -116,11 +123,7 @@ func startSlowDevice(t *testing.T) {
 	if number := s.Get("Interface", "slow", "ofport"); number != "" {
 		t.Fatal("the device did not wait, and has the number", number)
 	}
-	pipe, err := os.OpenFile(s.Path("pipe"), os.O_RDWR, 0)
-	if err != nil {
-		t.Fatal(err)
-	}
-	defer pipe.Close()
+	(&slowDevice{Switch: s}).allow()
 	s.WaitFor("Interface", "slow", "ofport", "3")
 	s.Vsctl("del-port", "slow")
 	if forwarderOf(s) != forwarder {

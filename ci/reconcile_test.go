@@ -102,7 +102,9 @@ func TestPortsOutliveTheForwarder(t *testing.T) {
 	host := s.AddHost("br0", "p1", 1, "10.0.0.1/24")
 	host.Ping("10.0.0.9")
 
-	s.Set("dpdk-extra=--no-pci --nonesuch") // replaces the forwarder, twice
+	s.Set("dpdk-extra=--no-pci --nonesuch") // which the running forwarder refuses, and the next must try
+	killForwarder(s)
+	harness.Eventually(t, "the port to fail", func() bool { return s.Get("Interface", "null", "error") != "" })
 	wantFailed(t, s, "null", "dpdk-extra")
 	host.Ping("10.0.0.9")
 	s.Set("dpdk-extra=--no-pci")

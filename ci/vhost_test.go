@@ -20,7 +20,7 @@ func startGuest(h *harness.Host, queues int, devices ...string) *harness.Process
 }
 
 // awaitReturn repeats a frame until it comes back. Frames of earlier calls may come first.
-func awaitReturn(t *testing.T, wire *harness.Wire, what string) {
+func awaitReturn(t testing.TB, wire *harness.Wire, what string) {
 	t.Helper()
 	frame := harness.UDP{Payload: []byte(what)}.Frame()
 	harness.Eventually(t, "traffic "+what, func() bool {

@@ -72,6 +72,12 @@ func (s *Switch) Recover() {
 	s.core.Recover()
 }
 
+// ChangeForwarder carries out a succession while the switch runs. Nothing else is served from begin on.
+func (s *Switch) ChangeForwarder(begin func() datapath.Succession) error {
+	defer s.lock()()
+	return s.core.ChangeForwarder(begin)
+}
+
 // HandOver makes Close leave the journal for the next control process.
 func (s *Switch) HandOver() {
 	defer s.lock()()

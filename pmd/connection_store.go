@@ -13,7 +13,8 @@ import (
 )
 
 // keepConnections takes over the connections of the last forwarder, and tends them from then on.
-func (m *manager) keepConnections() {
+// While that still runs, it only reads them.
+func (m *manager) keepConnections(standBy bool) {
 	began, path := time.Now(), datapath.ConnectionStore(m.runDir)
 	err := m.attachStore(path)
 	if errors.Is(err, conntrack.ErrForeignStore) {
@@ -24,7 +25,9 @@ func (m *manager) keepConnections() {
 		m.log.Error("connections cannot be stored, and will end with this forwarder", zap.String("path", path), zap.Error(err))
 	}
 	recovery := m.connections.Load(conntrack.Clock())
-	m.connections.Own()
+	if !standBy {
+		m.connections.Own()
+	}
 	if recovery != (conntrack.Recovery{}) {
 		m.log.Info("took over the tracked connections", zap.Uint32("connections", recovery.Connections),
 			zap.Uint64("damaged", recovery.Damaged), zap.Duration("took", time.Since(began)))

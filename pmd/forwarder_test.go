@@ -8,6 +8,7 @@ import (
 	"io"
 	"os"
 	"slices"
+	"strconv"
 	"strings"
 	"testing"
 	"time"
@@ -32,8 +33,9 @@ func (l NoLinks) Service() any              { return l }
 func (NoLinks) Watch(_ bool, _ *bool) error { return nil }
 
 func TestMain(m *testing.M) {
-	if len(os.Args) == 3 && os.Args[1] == "forwarder" {
-		if err := pmd.Main(os.Args[2], io.Discard, func(datapath.LinkHost) datapath.LinkPart { return NoLinks{} }); err != nil {
+	if len(os.Args) >= 3 && os.Args[1] == "forwarder" {
+		standbyFor, _ := strconv.Atoi(strings.TrimPrefix(os.Args[len(os.Args)-1], "--standby-for=")) // or else zero
+		if err := pmd.Main(os.Args[2], standbyFor, io.Discard, func(datapath.LinkHost) datapath.LinkPart { return NoLinks{} }); err != nil {
 			fmt.Fprintln(os.Stderr, err)
 			os.Exit(1)
 		}

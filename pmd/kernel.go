@@ -88,8 +88,9 @@ func (w *kernelWorker) run() {
 			w.forwardFromLinks()
 		}
 		if w.attend() {
-			for _, helper := range w.helpers {
-				helper.bell.Ring() // control rings only for the first
+			if w.wakeHelpers(); w.resting {
+				w.rest()
+				continue
 			}
 		}
 		if w == w.first {
@@ -106,6 +107,13 @@ func (w *kernelWorker) run() {
 			}
 		}
 		w.shared.Counters.BusyNanos += w.tick()
+	}
+}
+
+// wakeHelpers is needed as control rings only for the first.
+func (w *kernelWorker) wakeHelpers() {
+	for _, helper := range w.helpers {
+		helper.bell.Ring()
 	}
 }
 

@@ -35,6 +35,7 @@ type linkHost struct {
 	carriers [datapath.MaxPorts]atomic.Uint32
 	changed  atomic.Bool
 	woken    atomic.Bool
+	standsBy atomic.Bool
 	probes   chan datapath.PortID
 
 	// The first kernel-port worker forwards what the link part sends.

@@ -15,7 +15,6 @@ import (
 	"fmt"
 	"io"
 	"math"
-	"net"
 	"net/rpc"
 	"os"
 	"os/signal"
@@ -29,12 +28,12 @@ import (
 	"github.com/dpdkswitchd/dpdkswitchd/internal/datapath"
 	"github.com/dpdkswitchd/dpdkswitchd/internal/sys/logging"
 	"github.com/dpdkswitchd/dpdkswitchd/internal/sys/memfile"
-	"github.com/dpdkswitchd/dpdkswitchd/internal/sys/stream"
 )
 
 // Main runs the forwarder of a run directory until control or a signal stops it,
-// or its socket is removed, so that no control process could find it again.
-func Main(runDir string, logTo io.Writer, newLinkPart func(datapath.LinkHost) datapath.LinkPart) error {
+// or its socket is removed, so that no control process could find it again. With the
+// number of its parent in standbyFor, it waits for that to let it take over from another.
+func Main(runDir string, standbyFor int, logTo io.Writer, newLinkPart func(datapath.LinkHost) datapath.LinkPart) error {
 	log, levels := logging.New(logTo)
 	log = log.Named("pmd")
 	cores, err := usableCores()
@@ -50,25 +49,23 @@ func Main(runDir string, logTo io.Writer, newLinkPart func(datapath.LinkHost) da
 	ctx, stop := signal.NotifyContext(context.Background(), unix.SIGTERM, unix.SIGINT)
 	defer stop()
 
-	m, err := newManager(runDir, cores, log)
+	m, err := newManager(runDir, standbyFor != 0, cores, log)
 	if err != nil {
 		return err
 	}
 	defer m.close()
-	socket := datapath.Socket(runDir)
-	listener, err := stream.Listen(socket, nil)
+	control, successors, err := m.sockets.listen()
 	if err != nil {
 		return err
 	}
-	defer listener.Close()
 	server, links := rpc.NewServer(), newLinkPart(m.kernel.linkHost)
 	err = errors.Join(server.RegisterName("Forwarder", &Service{m: m, levels: levels, stop: stop}), server.RegisterName(datapath.LinkService, links.Service()))
 	if err != nil {
 		return fmt.Errorf("offer the forwarder's calls: %w", err)
 	}
 	go runLinks(ctx, links)
-	go serve(listener, server, m)
-
+	go serveControl(control, server, m.memory)
+	go m.serveHandovers(successors, stop)
 	for tick, leases := time.Tick(time.Second), time.Tick(leaseGap); ; {
 		select {
 		case <-ctx.Done():
@@ -78,30 +75,21 @@ func Main(runDir string, logTo io.Writer, newLinkPart func(datapath.LinkHost) da
 		case <-m.kernel.shortcuts.wanted.signal:
 			m.attachShortcuts()
 		case <-leases:
+			if standbyFor != 0 && os.Getppid() != standbyFor {
+				if standbyFor = 0; m.standsBy() {
+					log.Info("stopping, as the control process that began the handover has ended")
+					return nil
+				}
+			}
 			m.endLeases()
 		case <-tick:
-			if unix.Access(socket.Address, unix.F_OK) == unix.ENOENT {
-				log.Info("stopping, as the forwarder's socket was removed", zap.String("path", socket.Address))
+			if path, removed := m.lostSocket(); removed {
+				log.Info("stopping, as the forwarder's socket was removed", zap.String("path", path))
 				return memfile.Remove(m.storeFile)
 			}
 			m.followDevices()
 			m.balance()
 			m.collectGarbage()
 		}
-	}
-}
-
-func serve(listener net.Listener, server *rpc.Server, m *manager) {
-	for {
-		conn, err := listener.Accept()
-		if err != nil {
-			return
-		}
-		greeting := datapath.Greeting{Protocol: datapath.Protocol, PID: int64(os.Getpid())}
-		if _, _, err := conn.(*net.UnixConn).WriteMsgUnix(greeting.Bytes(), unix.UnixRights(m.memory.Files.List()...), nil); err != nil {
-			conn.Close()
-			continue
-		}
-		go server.ServeConn(conn)
 	}
 }

@@ -13,6 +13,7 @@ import (
 	"go.uber.org/zap"
 
 	"github.com/dpdkswitchd/dpdkswitchd/internal/datapath"
+	"github.com/dpdkswitchd/dpdkswitchd/internal/datapath/handover"
 	"github.com/dpdkswitchd/dpdkswitchd/internal/dataplane/conntrack"
 	"github.com/dpdkswitchd/dpdkswitchd/internal/dataplane/offheap"
 	"github.com/dpdkswitchd/dpdkswitchd/internal/dataplane/spin"
@@ -34,7 +35,16 @@ type manager struct {
 	stale   *portSet // ports whose devices report a change
 	changed *portSet // ports whose status control has yet to hear of
 
+	// These are for giving way to a successor.
+	succeeding          sync.Mutex // held from its Release to the decision
+	askers              atomic.Int32
+	releasing, relieved atomic.Bool
+
 	mu           sync.Mutex // guards the rest
+	sockets      sockets
+	predecessor  *handover.Predecessor // while this forwarder stands by
+	obstacle     string                // to starting DPDK beside that
+	resting      bool
 	settings     datapath.Settings
 	dpdk         datapath.DPDKState
 	ports        map[datapath.PortID]*port
@@ -51,7 +61,7 @@ type manager struct {
 	shortcutRefused bool // and the log has said why
 }
 
-func newManager(runDir string, usable []int, log *zap.Logger) (*manager, error) {
+func newManager(runDir string, standBy bool, usable []int, log *zap.Logger) (*manager, error) {
 	memory, err := datapath.NewMemory()
 	if err != nil {
 		return nil, err
@@ -61,8 +71,11 @@ func newManager(runDir string, usable []int, log *zap.Logger) (*manager, error) 
 		log:    log, runDir: runDir, usable: usable, stale: newPortSet(), changed: newPortSet(),
 		settings: datapath.DefaultSettings(), ports: map[datapath.PortID]*port{}, handoffQueue: &rxQueue{}, nodes: map[int]int{},
 	}
-	m.keepConnections()
-	m.kernel, err = startKernelWorker(m.fabric)
+	m.sockets = socketsInCharge(runDir)
+	m.keepConnections(standBy)
+	if m.kernel, err = startKernelWorker(m.fabric); err == nil && standBy {
+		err = m.standBy()
+	}
 	return m, err
 }
 
@@ -75,6 +88,9 @@ func (m *manager) lock() (unlock func()) {
 // close ends forwarding. The mutex stays locked, as nothing may follow.
 func (m *manager) close() {
 	m.mu.Lock()
+	if !m.relieved.Load() {
+		m.sockets.remove()
+	}
 	for _, w := range m.pmds {
 		w.stop()
 	}
@@ -131,13 +147,16 @@ func (m *manager) configure(settings datapath.Settings) error {
 }
 
 func (m *manager) startDPDK(settings datapath.EALSettings) {
-	if m.dpdk.Tried {
+	if m.dpdk.Postponed = !m.dpdk.Tried && m.mustPostponeDPDK(settings); m.dpdk.Tried || m.dpdk.Postponed {
 		return
 	}
 	version, err := device.StartDPDK(settings, m.log)
 	m.dpdk = datapath.DPDKState{Tried: true, With: settings, Version: version}
 	if err != nil {
 		m.dpdk.Error = err.Error()
+	}
+	if m.predecessor == nil {
+		m.awakenAll()
 	}
 }
 

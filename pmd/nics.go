@@ -28,7 +28,11 @@ func (m *manager) deviceOptions(id datapath.PortID) device.Options {
 	return device.Options{
 		Needs: m.needs(), MostTxQueues: min(len(m.usable), datapath.MaxWorkers), RunDir: m.runDir,
 		Changed: func() { m.stale.add(id) },
-		Carrier: func(up bool) { m.kernel.linkHost.setCarrier(id, up) },
+		Carrier: func(up bool) {
+			if !m.releasing.Load() {
+				m.kernel.linkHost.setCarrier(id, up)
+			}
+		},
 		Without: func(f func()) { m.without(m.ports[id], f) },
 	}
 }
@@ -73,7 +77,7 @@ func (m *manager) republish(p *port) {
 func (m *manager) tendNICs() {
 	var ids []datapath.PortID
 	for id, p := range m.ports {
-		if _, tended := p.device.(device.Tended); tended {
+		if _, tended := p.device.(device.Tended); tended && !m.resting {
 			ids = append(ids, id)
 		}
 	}

@@ -76,7 +76,7 @@ func (u *usage) measure(elapsed float64) float64 {
 func (m *manager) startPMD(number int, core core) (*pmd, error) {
 	w := &pmd{worker: worker{core: core.id}, node: core.node}
 	w.init(m.fabric, number)
-	w.lane = m.freeLane()
+	w.lane, w.resting = m.freeLane(), m.resting
 	m.kernel.do(func() {
 		w.pipeline = m.kernel.pipeline.Spawn(number, &w.worker)
 		w.enlist()
@@ -135,7 +135,10 @@ func (w *pmd) run(ready chan<- error) {
 func (w *pmd) round() (busy bool) {
 	w.noteGap()
 	if busy = w.attend(); busy {
-		w.shared.Counters.BusyNanos += w.tick()
+		if w.shared.Counters.BusyNanos += w.tick(); w.resting {
+			w.rest()
+			return true
+		}
 	}
 	for _, q := range w.queues {
 		if q.owner.Load() != w || q.wanted.Load() != w && w.passOn(q) {

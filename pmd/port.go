@@ -24,6 +24,7 @@ type port struct {
 	started     bool
 	shortcut    portShortcut
 	queueCounts []datapath.QueueCounters // of the egress queues that it had before
+	heritage    *heritage                // may be nil
 }
 
 // link is what workers know of a port. It never changes: the manager publishes another.
@@ -54,11 +55,11 @@ func (m *manager) open(id datapath.PortID, config datapath.PortConfig) (datapath
 		}
 	}
 	if p = m.ports[id]; p == nil {
-		opened, err := device.Open(config, m.deviceOptions(id))
+		opened, heritage, err := m.openDevice(id, config)
 		if err != nil {
 			return datapath.PortStatus{}, err
 		}
-		p = &port{id: id, device: opened, started: started}
+		p = &port{id: id, device: opened, heritage: heritage, started: started}
 		if m.ports[id] = p; !config.Type.NeedsDPDK() {
 			p.server = m.kernel
 		}
@@ -83,14 +84,14 @@ func (m *manager) update(p *port, config datapath.PortConfig) error {
 
 // publish shows the workers a port's present configuration, shape and state.
 func (m *manager) publish(p *port) error {
-	p.status = p.device.Status()
+	p.status = p.presentStatus()
 	m.kernel.linkHost.setCarrier(p.id, p.status.LinkUp && p.status.AdminUp)
 	old := m.links[p.id].Load()
 	if old == nil {
 		old = &link{shape: device.Shape{FD: -1}}
 	}
 	l := &link{
-		id: p.id, Device: p.device, shape: p.device.Shape(), polled: p.config.Type.NeedsDPDK(), up: p.status.AdminUp && !p.status.Gone,
+		id: p.id, Device: p.device, shape: p.presentShape(), polled: p.config.Type.NeedsDPDK(), up: p.status.AdminUp && !p.status.Gone,
 		ingress: old.ingress.with(p.config.Ingress), egress: old.egress.with(p.config.Egress), txLocks: old.txLocks, shortcut: p.shortcut,
 		server: p.server, usage: &p.usage,
 	}
@@ -127,7 +128,7 @@ func (m *manager) closePort(p *port, keep bool) error {
 		err = m.schedule(false)
 	}
 	m.everyWorker(func(*worker) {})
-	return errors.Join(err, p.device.Close(keep))
+	return errors.Join(err, p.device.Close(keep || m.predecessor != nil && p.heritage != nil))
 }
 
 func (m *manager) followDevices() {

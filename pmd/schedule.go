@@ -29,7 +29,7 @@ func (m *manager) wantedCores() (cores []core) {
 			nodes[max(l.shape.Node, anywhere)] = true
 		}
 	}
-	if len(nodes) == 0 {
+	if len(nodes) == 0 || !m.dpdk.Tried || m.dpdk.Error != "" { // ports may be waiting for DPDK
 		return nil
 	}
 	for _, id := range m.settings.Cores {
@@ -185,6 +185,9 @@ func (w *pmd) list(queues []*rxQueue, include func(int) bool) {
 // balance measures the queues' loads, and moves queues if that relieves an overloaded PMD.
 func (m *manager) balance() {
 	defer m.lock()()
+	if m.resting {
+		return
+	}
 	now := monotonic()
 	elapsed := float64(now - m.measured)
 	m.measured = now

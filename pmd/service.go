@@ -121,10 +121,7 @@ func (s *Service) Statistics(ids []datapath.PortID, statistics *map[datapath.Por
 	defer s.m.lock()()
 	for _, id := range ids {
 		if p := s.m.ports[id]; p != nil {
-			(*statistics)[id] = p.device.Statistics()
-			if p.shortcut.attachment != nil {
-				(*statistics)[id]["rx_shortcut_packets"] = p.shortcut.packets.Load()
-			}
+			(*statistics)[id] = p.statistics()
 		}
 	}
 	return nil

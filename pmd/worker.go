@@ -45,6 +45,7 @@ type worker struct {
 
 	request  atomic.Pointer[func()]
 	stopping bool
+	resting  bool
 	stopped  chan struct{}
 }
 

@@ -11,6 +11,7 @@ package vswitch
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"sync"
 	"time"
@@ -116,7 +117,7 @@ func (s *Switch) Run(ctx context.Context) {
 	s.step(func() {
 		s.reconcile(watcher.Take())
 		s.settle()
-		s.OpenFlow.Recover()
+		s.takeUpWork()
 		s.reportEverything() // BFD, LACP and bonds are now as they were, and must not be shown as new
 	})
 	s.logFailure("cannot close a device that the database no longer names", s.Forwarder.CloseUnclaimedPorts())
@@ -138,6 +139,25 @@ func (s *Switch) Run(ctx context.Context) {
 		case now := <-ticker.C:
 			s.step(func() { s.onTick(now) })
 		}
+	}
+}
+
+// takeUpWork goes on where the last control process stopped, and completes an upgrade of the forwarder.
+func (s *Switch) takeUpWork() {
+	for _, name := range inNaturalOrder(s.interfaces) {
+		if failure := s.interfaces[name].failure; failure != nil {
+			s.Forwarder.Lacks(name, failure)
+		}
+	}
+	for endpoint, socket := range s.sockets {
+		if socket.failure != nil {
+			s.Forwarder.Lacks(endpoint.String(), socket.failure)
+		}
+	}
+	s.OpenFlow.Recover()
+	if err := s.Forwarder.Proceed(); err != nil {
+		s.logFailure("cannot apply the forwarder's settings", err)
+		s.settingsErr = errors.Join(s.settingsErr, err)
 	}
 }
 

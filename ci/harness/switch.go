@@ -1,6 +1,7 @@
 package harness
 
 import (
+	"cmp"
 	"fmt"
 	"net"
 	"os"
@@ -45,6 +46,8 @@ func Binary(t testing.TB) string {
 type Switch struct {
 	*Host
 	Daemon *Process // dpdkswitchd's control process, or ovs-vswitchd
+
+	versions versions
 }
 
 // Start runs dpdkswitchd on a new host, with the given other_config settings
@@ -67,7 +70,7 @@ func startOn(h *Host, settings []string) *Switch {
 // The test fails if the daemon, still running at the end, does not stop cleanly.
 func (s *Switch) Launch(flags ...string) {
 	s.T.Helper()
-	daemon := s.Start(append([]string{Binary(s.T), "run", "--rundir", s.Dir, "--db", s.Path("conf.db")}, flags...)...)
+	daemon := s.Start(append([]string{cmp.Or(s.versions.link, Binary(s.T)), "run", "--rundir", s.Dir, "--db", s.Path("conf.db")}, flags...)...)
 	s.Daemon = daemon
 	s.T.Cleanup(func() {
 		if daemon.Running() {

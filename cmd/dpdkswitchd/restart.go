@@ -7,6 +7,7 @@ import (
 	"os"
 	"os/exec"
 	"os/signal"
+	"strings"
 	"syscall"
 	"time"
 
@@ -22,11 +23,12 @@ const restartPatience = time.Minute
 func init() {
 	cmd := &cobra.Command{
 		Use:   "restart",
-		Short: "Restart the running switch's control process, into the binary now on disk",
-		Long: `Restart the running switch's control process, into the binary now on disk.
+		Short: "Restart the running switch, into the binary now on disk",
+		Long: `Restart the running switch, into the binary now on disk.
 
-It keeps its process ID, flows and counters, and packets go on flowing meanwhile.
-This command returns once the new process is ready.`,
+The control process keeps its ID, flows and counters, and packets go on flowing meanwhile.
+A forwarder that runs another binary hands over to a new one. If that does not come up,
+the old version goes on, and this command says why. It returns once the switch is ready.`,
 		Args: cobra.NoArgs,
 	}
 	client := switchClient(cmd)
@@ -37,8 +39,10 @@ This command returns once the new process is ready.`,
 			return err
 		}
 		for {
-			_, err := client.Text(ctx, "ready")
-			if err == nil {
+			failure, err := client.Text(ctx, "ready")
+			if err == nil && failure != "" {
+				return fmt.Errorf("the old version goes on, as the new forwarder did not come up: %s", strings.TrimSpace(failure))
+			} else if err == nil {
 				return nil
 			}
 			select {
@@ -62,6 +66,8 @@ func binary() (string, error) {
 
 // offerRestart lets SIGHUP and a command restart the control process.
 func (d *daemon) offerRestart(ctx context.Context, stop func()) {
+	failure := os.Getenv(upgradeFailure)
+	os.Unsetenv(upgradeFailure)
 	restart := func() error {
 		if err := tryBinary(ctx); err != nil {
 			return fmt.Errorf("not restarting, as the binary on disk does not run; install a working one: %w", err)
@@ -76,10 +82,15 @@ func (d *daemon) offerRestart(ctx context.Context, stop func()) {
 	d.commands.Register(
 		unixctl.Command{Name: "restart", Run: func([]string) (string, error) { return "", restart() }},
 		unixctl.Command{Name: "ready", Run: func([]string) (string, error) {
+			select {
+			case <-d.configured:
+			default:
+				return "", errors.New("the switch is starting")
+			}
 			if ctx.Err() != nil {
 				return "", errors.New("the switch is stopping")
 			}
-			return "", nil
+			return failure, nil
 		}},
 	)
 	hangups := make(chan os.Signal, 1)
@@ -117,4 +128,16 @@ func (d *daemon) execute() error {
 		err = syscall.Exec(path, os.Args, os.Environ())
 	}
 	return fmt.Errorf("restart: %w; the forwarder goes on until the switch is started again", err)
+}
+
+// upgradeFailure is the variable by which a later version tells this one why it has retreated. Its name never changes.
+const upgradeFailure = "DPDKSWITCHD_UPGRADE_FAILURE"
+
+// retreat replaces this process by the old forwarder's program. It has changed nothing that a crash would not have.
+func (d *daemon) retreat(program *os.File, cause error) {
+	d.log.Error("the new forwarder did not come up, so the old version goes on", zap.Error(cause))
+	signal.Ignore(syscall.SIGHUP)
+	err := syscall.Exec(fmt.Sprint("/proc/self/fd/", program.Fd()), os.Args, append(os.Environ(), fmt.Sprint(upgradeFailure, "=", cause)))
+	d.log.Error("cannot return to the old version; its forwarder goes on until the switch is started again", zap.Error(errors.Join(err, program.Close())))
+	os.Exit(1)
 }

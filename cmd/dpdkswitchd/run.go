@@ -51,8 +51,9 @@ type daemon struct {
 	cleanup    atomic.Bool // remove the kernel devices on the way out
 	restarting atomic.Bool // leave the forwarder and the journal to a new control process
 	started    bool
-	adopted    bool     // the forwarder ran before this process
-	closers    []func() // called last to first
+	configured <-chan struct{} // closed once the stored configuration is in force
+	adopted    bool            // the forwarder ran before this process
+	closers    []func()        // called last to first
 	// vitalLocks each take and release a lock without which the daemon is as good as dead.
 	vitalLocks []func()
 }
@@ -95,6 +96,7 @@ func (d *daemon) run(ctx context.Context) error {
 	// Nothing that the daemon or DPDK creates is open to other users, whatever mask it was given.
 	syscall.Umask(syscall.Umask(0o077) | 0o007)
 	signal.Ignore(syscall.SIGPIPE) // the log may lose its reader
+	keepName()
 	ctx, stop := signal.NotifyContext(ctx, syscall.SIGTERM, syscall.SIGINT)
 	defer func() {
 		stop() // a second signal now ends the process at once
@@ -177,8 +179,12 @@ func (d *daemon) start(ctx context.Context) error {
 // startSwitch runs the switch, if there is one, and waits for its stored configuration to apply.
 func (d *daemon) startSwitch(ctx context.Context, sw *vswitch.Switch) {
 	if sw == nil {
+		nothing := make(chan struct{})
+		close(nothing)
+		d.configured = nothing
 		return
 	}
+	d.configured = sw.Ready()
 	var running sync.WaitGroup
 	running.Go(func() { sw.Run(ctx) })
 	d.onStop(running.Wait)
@@ -222,7 +228,7 @@ func (d *daemon) newSwitch(db *ovsdb.Database, databases *dbservice.Service) (*v
 	if err != nil {
 		return nil, err
 	}
-	packets, err := forwarder.Start(forwarder.Options{RunDir: d.runDir, Command: command, Log: d.log.Named("forwarder")})
+	packets, err := forwarder.Start(forwarder.Options{RunDir: d.runDir, Command: command, Retreat: d.retreat, Log: d.log.Named("forwarder")})
 	if err != nil {
 		return nil, err
 	}
@@ -256,6 +262,7 @@ func (d *daemon) newSwitch(db *ovsdb.Database, databases *dbservice.Service) (*v
 		}
 		openflow.Close()
 	})
+	packets.OnSuccession(openflow.ChangeForwarder)
 	d.vitalLocks = append(d.vitalLocks, func() { openflow.Megaflows() }, func() { db.View(func(ovsdb.View) {}) })
 	openflow.Register(d.commands)
 

@@ -52,6 +52,8 @@ type LinkHost interface {
 	TakeCarrierChanges() bool
 	// Publish has the workers choose among the ways of each Standby. News may be nil.
 	Publish(news *LinkNews)
+	// StandsBy reports whether another forwarder has the ports. No frame comes or goes meanwhile.
+	StandsBy() bool
 	// Wait sleeps until a frame comes, a carrier changes or Wake is called, but no longer than timeout.
 	Wait(timeout time.Duration)
 	Wake()

@@ -14,6 +14,8 @@ type Restartable interface {
 	// Inherit yields, once, the megaflows that the forwarder had when this process
 	// met it. The caller then owns their IDs. It must come before any Install.
 	Inherit() iter.Seq[Megaflow]
+	// Succession returns the one that this process has begun, or nil if there is none to complete.
+	Succession() Succession
 	// InheritMeter is SetMeter, but leaves alone a meter that is set so already.
 	InheritMeter(id MeterID, config MeterConfig) error
 	// BeforeFlush has f called whenever commands may be about to reach the

@@ -1,6 +1,7 @@
 package datapath
 
 import (
+	"fmt"
 	"path/filepath"
 	"time"
 	"unsafe"
@@ -13,6 +14,14 @@ import (
 // connection with a Greeting and the Files, and then serves net/rpc on it.
 func Socket(runDir string) stream.Target {
 	return stream.Target{Transport: stream.Unix, Address: filepath.Join(runDir, "forwarder.sock")}
+}
+
+// StandbySockets returns where a forwarder listens until it is in charge: for control, and for its own successor.
+func StandbySockets(runDir string, pid int) (sockets [2]stream.Target) {
+	for i := range sockets {
+		sockets[i] = stream.Target{Transport: stream.Unix, Address: filepath.Join(runDir, fmt.Sprintf(".standby.%d.%d", pid, i))}
+	}
+	return sockets
 }
 
 // Greeting has the same layout in every protocol version.
@@ -41,6 +50,8 @@ type DPDKState struct {
 	With    EALSettings
 	Version string // if it started
 	Error   string // if it did not
+	// Postponed says that it can be tried only once the last forwarder has ended. Ports may be opened all the same.
+	Postponed bool
 }
 
 // OpenRequest opens a port, or reconfigures the one that has the ID.

@@ -15,6 +15,7 @@ import (
 // Recover goes on where the last control process stopped, if that left a journal. Until
 // then the switch leaves the forwarder as it is: it installs nothing and sends no frames.
 func (s *Switch) Recover() {
+	defer s.completeUpgrade()
 	await := s.inheritance
 	if await == nil {
 		return
@@ -51,9 +52,7 @@ func (s *Switch) Recover() {
 		flows += b.Tables.Len()
 	}
 	s.openLinks()
-	s.Keeper.InheritMegaflows(in)
-	// Outdated megaflows have counted on until now.
-	if s.Sync(); s.Keeper.CreditAccounts(in) {
+	if s.inheritMegaflows(in) {
 		for _, b := range s.Bridges {
 			b.takeCounters(in)
 		}
@@ -61,6 +60,23 @@ func (s *Switch) Recover() {
 	}
 	stats := s.Cache.Stats()
 	s.Log.Info("recovered from the journal", zap.Int("flows", flows), zap.Int("megaflows", stats.Flows), zap.Uint64("replaced", stats.Replaced))
+}
+
+// inheritMegaflows reports whether the inheritance has been credited with more than the journal now has.
+func (s *Switch) inheritMegaflows(in *restart.Inheritance) bool {
+	if upgrade := s.Keeper.Forwarder.Succession(); upgrade != nil {
+		return s.Keeper.Succeed(upgrade, in) == nil
+	}
+	s.Keeper.InheritMegaflows(in)
+	s.Sync() // outdated megaflows have counted on until now
+	return s.Keeper.CreditAccounts(in)
+}
+
+// completeUpgrade is for a new forwarder that no journal could warm.
+func (s *Switch) completeUpgrade() {
+	if forwarder := s.Keeper.Forwarder; forwarder != nil && forwarder.Succession() != nil {
+		_, _ = forwarder.Succession().Complete() // an upgrade that fails does not return
+	}
 }
 
 func (s *Switch) loadLargeTables(in *restart.Inheritance) {

@@ -29,6 +29,7 @@ type Engine struct {
 
 	mu         sync.Mutex // guards the rest; nobody waits for anything while holding it
 	clock      clock
+	halted     bool // control has stopped the clock
 	now, dueAt time.Time
 	probeAt    time.Time
 	ports      map[ID]*port
@@ -77,7 +78,7 @@ func (e *Engine) Run(ctx context.Context) {
 // step does all that frames, carriers and time have caused. Frames come first, so
 // that a thread that was kept from running does not blame the far ends.
 func (e *Engine) step() {
-	e.now = e.clock.read()
+	e.readClock()
 	if e.host.TakeCarrierChanges() {
 		for _, p := range e.ports {
 			e.followCarrier(p)
@@ -88,6 +89,12 @@ func (e *Engine) step() {
 		e.runTimers()
 	}
 	e.publishNews()
+}
+
+// readClock lets no time pass while another forwarder has the links, and hears their far ends.
+func (e *Engine) readClock() {
+	e.clock.set(0, e.halted || e.host.StandsBy())
+	e.now = e.clock.read()
 }
 
 func (e *Engine) runTimers() {

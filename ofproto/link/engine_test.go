@@ -45,6 +45,8 @@ func (h *loopHost) Receive(take func(ID, []byte)) {
 	h.count = 0
 }
 
+func (*loopHost) StandsBy() bool { return false }
+
 func (h *loopHost) TakeCarrierChanges() (changed bool) {
 	changed, h.changed = h.changed, false
 	return changed

@@ -42,8 +42,8 @@ func (s *Service) Exchange(u Update, reports *Reports) error {
 	e.mu.Lock()
 	defer e.host.Wake() // for it to see the new timers
 	defer e.mu.Unlock()
-	e.clock.set(0, u.Stopped)
-	e.now = e.clock.read()
+	e.halted = u.Stopped
+	e.readClock()
 	e.configure(&u)
 	e.obey(&u)
 	e.step()

@@ -136,8 +136,13 @@ func (c *Cache) Stats() Stats {
 // Reset forgets every megaflow, but for what it counted, because the forwarder was replaced.
 func (c *Cache) Reset(now time.Time) {
 	c.residents.Reset(now)
+	c.reset(now, func(*entry) {})
+}
+
+func (c *Cache) reset(now time.Time, credited func(*entry)) {
 	for e := range c.entries.all() {
 		c.credit(e, now)
+		credited(e)
 		c.forget(e)
 	}
 	if c.round.phase != idle {

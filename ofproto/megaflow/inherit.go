@@ -55,13 +55,13 @@ func (r Recorded) InheritIDs(pipeline *xlate.Datapath) { pipeline.InheritIDs(r.s
 
 // CreditAccounts credits the rest of the packets of the megaflows whose accounts
 // are named, and reports whether there were any.
-func (r Recorded) CreditAccounts(p *table.Replay, tallies datapath.Tallies, now time.Time) (credited bool) {
+func (r Recorded) CreditAccounts(p *table.Replay, countersOf func(datapath.FlowID, uint32) datapath.Counters, now time.Time) (credited bool) {
 	for id, f := range r.flows {
 		if f.accounts == nil {
 			continue
 		}
 		// A forwarder that never had the megaflow has counted nothing.
-		if total := tallies.CountersOf(id, f.serial); total.Packets > f.counters.Packets {
+		if total := countersOf(id, f.serial); total.Packets > f.counters.Packets {
 			rest := total.Minus(f.counters)
 			for _, account := range f.accounts {
 				account.Credit(p, rest.Packets, rest.Bytes, now)
@@ -88,7 +88,10 @@ func (c *Cache) Inherit(megaflows iter.Seq[datapath.Megaflow], recorded Recorded
 	for m := range megaflows {
 		mask := c.exactMask(m.Key, m.Mask)
 		e := c.enter(m.ID, mask.match(m.Key), c.holdTrail(mask, &untranslated), now)
-		e.counted, e.recorded = recorded.flows[m.ID].counters, recorded.flows[m.ID].counters
+		// If it has counted less, the journal speaks of the last forwarder: control died as it completed an upgrade.
+		if journalled := recorded.flows[m.ID].counters; c.flows.Counters(m.ID).Packets >= journalled.Packets {
+			e.counted, e.recorded = journalled, journalled
+		}
 	}
 	// A recirculation ID means something only once a megaflow that leads to it was translated.
 	waiting := slices.Collect(c.entries.all())

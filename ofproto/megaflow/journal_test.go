@@ -80,12 +80,12 @@ func (r *rig) successor(path string, meanwhile func()) *rig {
 		}
 	}
 	r.must(replay.Err())
-	recorded.CreditAccounts(replay, r.list, r.now)
+	recorded.CreditAccounts(replay, r.list.CountersOf, r.now)
 	next := newRigOn(r.t, r.list)
 	next.now, next.bridge.Set = r.now, replay.Sets["br0"]
 	next.Inherit(r.list.inherit(), recorded, next.now)
 	meanwhile()
-	recorded.CreditAccounts(replay, r.list, r.now)
+	recorded.CreditAccounts(replay, r.list.CountersOf, r.now)
 	return next
 }
 

@@ -158,7 +158,7 @@ func (k *Keeper) StartAfresh() {
 // CreditAccounts credits an inheritance with the packets of the megaflows that cannot
 // be translated again. It reports whether there were any since the last call.
 func (k *Keeper) CreditAccounts(in *Inheritance) bool {
-	return in.recorded.CreditAccounts(in.replay, k.Forwarder, k.path.Now())
+	return in.recorded.CreditAccounts(in.replay, k.Forwarder.CountersOf, k.path.Now())
 }
 
 // InheritMegaflows is Start for a process whose pipeline is now as the earlier one left it.
@@ -166,4 +166,10 @@ func (k *Keeper) InheritMegaflows(in *Inheritance) {
 	k.path.CatchUp() // so that no change so far counts against the inherited megaflows
 	k.path.Cache.Inherit(k.Forwarder.Inherit(), in.recorded, k.path.Now())
 	k.Start()
+}
+
+// Succeed is InheritMegaflows for a forwarder that is to be replaced, but it leaves the journal as it is.
+func (k *Keeper) Succeed(s datapath.Succession, in *Inheritance) error {
+	k.path.CatchUp()
+	return k.path.Cache.Succeed(s, in.recorded, in.replay, k.path.Now())
 }

@@ -107,7 +107,7 @@ func (d *afxdp) start(options Options) (err error) {
 	if err != nil {
 		return err
 	}
-	sockets, err := xdp.Adopt(func(string) int { return options.Borrow() })
+	sockets, err := xdp.Adopt(options.Borrow)
 	switch {
 	case err != nil:
 		return err

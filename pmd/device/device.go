@@ -73,9 +73,9 @@ type Options struct {
 	OwnJumboPool bool
 	// RunDir is where a device may leave a note for the next forwarder. It may be empty.
 	RunDir string
-	// Borrow, unless nil, returns the descriptor by which the forwarder in charge has a kernel
-	// device, or -1. The two then share it, and with it the frames that wait.
-	Borrow func() int
+	// Borrow, unless nil, gives away one of the descriptors that the forwarder in charge has lent,
+	// or -1. The two then share the device, and with it the frames that wait. See Lender.
+	Borrow func(role string) int
 	// Suspended leaves a vhost-user port's socket alone until Guests.Resume.
 	Suspended bool
 	// Changed may be called from any thread when Shape or Status has changed. It does not block.

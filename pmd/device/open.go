@@ -24,7 +24,7 @@ func Open(config datapath.PortConfig, options Options) (Device, error) {
 		options.Carrier = func(bool) {}
 	}
 	if options.Borrow == nil {
-		options.Borrow = func() int { return -1 }
+		options.Borrow = func(string) int { return -1 }
 	}
 	if options.Without == nil {
 		options.Without = func(f func()) { f() }

@@ -32,7 +32,7 @@ func openSystem(config datapath.PortConfig, options Options) (Device, error) {
 	if err != nil {
 		return nil, err
 	}
-	fd := options.Borrow()
+	fd := options.Borrow(packetSocketRole)
 	if fd < 0 {
 		// With no protocol yet, the socket gets no frames of other devices.
 		if fd, err = unix.Socket(unix.AF_PACKET, unix.SOCK_RAW|unix.SOCK_NONBLOCK|unix.SOCK_CLOEXEC, 0); err != nil {

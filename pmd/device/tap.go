@@ -47,8 +47,8 @@ func openTap(config datapath.PortConfig, options Options) (Device, error) {
 }
 
 // claimTap opens a TAP device of the thread's namespace, which it creates if need be.
-func claimTap(name string, borrow func() int) (fd int, err error) {
-	if fd = borrow(); fd >= 0 {
+func claimTap(name string, borrow func(string) int) (fd int, err error) {
+	if fd = borrow(tapRole); fd >= 0 {
 		return fd, nil
 	}
 	request, err := unix.NewIfreq(name)

@@ -131,7 +131,7 @@ func (d *tap) note(now whereabouts) {
 }
 
 // reclaim opens the device where an earlier forwarder last saw it.
-func (d *tap) reclaim(name string, borrow func() int) (attrs *netlink.LinkAttrs, err error) {
+func (d *tap) reclaim(name string, borrow func(string) int) (attrs *netlink.LinkAttrs, err error) {
 	text, err := os.ReadFile(d.notePath)
 	if err != nil {
 		return nil, err

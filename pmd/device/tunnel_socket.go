@@ -57,7 +57,7 @@ var (
 const sourcePorts = 256
 
 func openTunnelSocket(config datapath.PortConfig, options Options) (_ Device, err error) {
-	d := &tunnelSocket{endpoint: config.Endpoint, family: &familyIPv4, fd: options.Borrow(), senders: make([]tunnelSender, 1)}
+	d := &tunnelSocket{endpoint: config.Endpoint, family: &familyIPv4, fd: options.Borrow(listenerRole), senders: make([]tunnelSender, 1)}
 	if d.endpoint.IPv6 {
 		d.family = &familyIPv6
 	}

@@ -54,11 +54,14 @@ func openBackend(dir, port string, options dpdk.VhostOptions) (b backend, err er
 	if err = errors.Join(err, os.Remove(options.Path)); err != nil {
 		return b, errors.Join(err, b.close())
 	}
+	dpdk.NoticeVhost(b.address())
 	return b, nil
 }
 
+func (b backend) address() string { return fmt.Sprint("/proc/self/fd/", b.file.Fd()) }
+
 func (b backend) dial() (*net.UnixConn, error) {
-	return net.DialUnix("unix", nil, &net.UnixAddr{Name: fmt.Sprint("/proc/self/fd/", b.file.Fd())})
+	return net.DialUnix("unix", nil, &net.UnixAddr{Name: b.address()})
 }
 
 func (b backend) close() error {

@@ -46,7 +46,7 @@ func (c *commands) reserve(kind datapath.Kind, words int) []uint64 {
 		if message := c.writer.Reserve(kind, words, c.reached); message != nil {
 			return message
 		}
-		if c.session.dead.Load() {
+		if c.session.hasEnded() {
 			return make([]uint64, words)
 		}
 		if looked {
@@ -90,7 +90,7 @@ func (c *commands) sync() {
 	const checkEvery = 50 // milliseconds between looks at whether the forwarder lives
 	bell := c.session.memory.SyncBell
 	defer bell.Disarm()
-	for deadline := time.Now().Add(patience); !c.session.dead.Load(); {
+	for deadline := time.Now().Add(patience); !c.session.hasEnded(); {
 		bell.Arm()
 		if c.look(); c.reached == c.writer.Position() {
 			return

@@ -22,6 +22,7 @@ type flows struct {
 	activity  activity
 	meters    map[datapath.MeterID]datapath.MeterConfig
 	inbox     inbox
+	upgrade   *upgrade // may be nil
 
 	// Scratch.
 	key   flow.Packet
@@ -42,14 +43,19 @@ func newFlows(current *atomic.Pointer[session]) *flows {
 }
 
 func (f *flows) attach(s *session) {
-	for id := range f.meters {
-		s.memory.Ledger.Meters[id] = f.meterCounters(id)
+	meters, again := f.meters, s.attachedTo == f
+	if s.attachedTo = f; again { // its successor has failed
+		meters = nil
+		defer f.takeOver()
+	}
+	for id := range meters {
+		s.memory.Ledger.Meters[id] = f.session.memory.MeterCounters(id)
 	}
 	f.commands, f.programs, f.inbox = newCommands(s, f.beforeFlush), newPrograms(&s.memory.Programs), inbox{}
 	f.megaflows, f.ids, f.activity = nil, newIDs(), activity{}
 	f.readCatalog()
 	f.attached.Store(s)
-	for id, config := range f.meters {
+	for id, config := range meters {
 		f.sendMeter(id, config)
 	}
 	f.flush()

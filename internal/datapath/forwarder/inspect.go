@@ -81,7 +81,7 @@ func (c *Capture) Read(visit func(*datapath.CaptureMessage, []byte)) (lost uint6
 		c.readers[i].Done()
 		lost += ring.Lost.Load()
 	}
-	if c.session.dead.Load() {
+	if c.session.hasEnded() {
 		err = errors.New("the forwarder has ended; start the capture again")
 	}
 	lost, c.counted = lost-c.counted, lost

@@ -19,7 +19,7 @@ func (f *flows) SetMeter(id datapath.MeterID, config datapath.MeterConfig) error
 	}
 	config.Bands = slices.Clone(config.Bands)
 	f.meters[id], f.session.memory.Ledger.Meters[id] = config, datapath.MeterCounters{}
-	if f.session.dead.Load() { // no worker will reset its counters
+	if f.session.hasEnded() { // no worker will reset its counters
 		f.session.memory.Meters[id] = datapath.MeterState{}
 	}
 	f.sendMeter(id, config)
@@ -57,14 +57,10 @@ func (f *flows) MeterCounters(id datapath.MeterID) datapath.MeterCounters {
 		return datapath.MeterCounters{}
 	}
 	f.sync() // a meter that was just set starts from zero
-	return f.meterCounters(id)
-}
-
-func (f *flows) meterCounters(id datapath.MeterID) datapath.MeterCounters {
-	state, counters := &f.session.memory.Meters[id], f.session.memory.Ledger.Meters[id]
-	counters.In.Add(state.In.Load())
+	held := f.session.memory.MeterCounters(id)
+	counters := datapath.MeterCounters{In: held.In}
 	for place, band := range byFallingRate(f.meters[id].Bands) {
-		counters.Bands[band].Add(state.Bands[place].Applied.Load())
+		counters.Bands[band] = held.Bands[place]
 	}
 	return counters
 }

@@ -4,8 +4,6 @@ import (
 	"errors"
 	"fmt"
 
-	"go.uber.org/zap"
-
 	"github.com/dpdkswitchd/dpdkswitchd/internal/datapath"
 )
 
@@ -48,7 +46,7 @@ func (f *Forwarder) OpenPort(config datapath.PortConfig) (datapath.PortID, datap
 		p = &port{id: id}
 		f.current.Load().zeroPort(id)
 	}
-	status, err := f.open(p.id, config)
+	status, err := f.open(f.current.Load(), p.id, config)
 	if err != nil {
 		return 0, status, err
 	}
@@ -68,13 +66,13 @@ func (f *Forwarder) PortConfig(name string) (config datapath.PortConfig, open bo
 	return config, false
 }
 
-func (f *Forwarder) open(id datapath.PortID, config datapath.PortConfig) (status datapath.PortStatus, err error) {
+func (f *Forwarder) open(s *session, id datapath.PortID, config datapath.PortConfig) (status datapath.PortStatus, err error) {
 	if config.Type.NeedsDPDK() {
-		if err := f.startDPDK(); err != nil {
+		if err := f.startDPDK(s); err != nil {
 			return status, err
 		}
 	}
-	err = f.Call("Open", datapath.OpenRequest{ID: id, Config: config}, &status)
+	err = s.call("Open", datapath.OpenRequest{ID: id, Config: config}, &status)
 	return status, err
 }
 
@@ -98,8 +96,8 @@ func unlessDied(err error) error {
 	return err
 }
 
-// restorePorts opens every port in a new forwarder. One that fails is reported as gone.
-func (f *Forwarder) restorePorts() {
+// restorePorts opens every port in a new forwarder.
+func (f *Forwarder) restorePorts(s *session, restored func(*port, datapath.PortStatus, error) error) error {
 	// EAL is slow, and other ports need not wait for it. A NIC's offloads depend on the guests.
 	stageOf := map[datapath.PortType]int{datapath.VhostUser: 1, datapath.VhostUserClient: 1, datapath.AFXDP: 1, datapath.DPDK: 2}
 	for stage := range 3 {
@@ -107,21 +105,20 @@ func (f *Forwarder) restorePorts() {
 			if p == nil || stageOf[p.config.Type] != stage {
 				continue
 			}
-			status, err := f.open(p.id, p.config)
+			status, err := f.open(s, p.id, p.config)
 			if err == nil && p.down {
-				err = f.Call("SetAdminUp", datapath.AdminRequest{ID: p.id}, nil)
+				err = s.call("SetAdminUp", datapath.AdminRequest{ID: p.id}, nil)
 				status.AdminUp, status.LinkUp = false, false
 			}
 			if err == nil && p.started {
-				err = f.Call("Start", []datapath.PortID{p.id}, nil)
+				err = s.call("Start", []datapath.PortID{p.id}, nil)
 			}
-			if err != nil {
-				f.options.Log.Warn("cannot restore a port", zap.String("port", p.config.Name), zap.Error(err))
-				status = datapath.PortStatus{Gone: true}
+			if err := restored(p, status, err); err != nil {
+				return err
 			}
-			f.report(p.id, status)
 		}
 	}
+	return nil
 }
 
 // ClosePort closes a port, and removes a kernel device that it made.
@@ -143,7 +140,7 @@ func (f *Forwarder) close(p *port) error {
 }
 
 // removeRemains has a new forwarder remove the devices, fences and sockets of the ports that the last one died before closing.
-func (f *Forwarder) removeRemains() {
+func (f *Forwarder) removeRemains(s *session) {
 	unclosed := f.unclosed
 	f.unclosed = nil
 	for _, p := range unclosed {
@@ -151,8 +148,8 @@ func (f *Forwarder) removeRemains() {
 			continue
 		}
 		// No port is open yet, so neither the name nor the ID is taken.
-		if _, err := f.open(p.id, p.config); err == nil {
-			_ = f.Call("Close", p.id, nil) // nothing more can be done about it
+		if _, err := f.open(s, p.id, p.config); err == nil {
+			_ = s.call("Close", p.id, nil) // nothing more can be done about it
 		}
 	}
 }
@@ -225,8 +222,20 @@ func (f *Forwarder) relayChanges(s *session) {
 // reportStatus reads it under the mutex, which orders it with what OpenPort returns.
 func (f *Forwarder) reportStatus(s *session, ids []datapath.PortID) {
 	defer f.lock()()
+	f.readStatus(s, ids)
+}
+
+func (f *Forwarder) reportAll() {
+	var ids []datapath.PortID
+	for _, p := range f.ports {
+		ids = append(ids, p.id)
+	}
+	f.readStatus(f.current.Load(), ids)
+}
+
+func (f *Forwarder) readStatus(s *session, ids []datapath.PortID) {
 	var statuses map[datapath.PortID]datapath.PortStatus
-	if s.call("Status", ids, &statuses) == nil {
+	if s == f.current.Load() && s.call("Status", ids, &statuses) == nil {
 		for id, status := range statuses {
 			f.report(id, status)
 		}

@@ -21,8 +21,9 @@ func (f *Forwarder) Leave() {
 	defer f.lock()()
 	if !f.isStopped() {
 		close(f.stopped)
+		f.abandonUpgrade()
 		close(f.current.Load().left)
-		f.current.Load().client.Close()
+		f.current.Load().close()
 	}
 }
 
@@ -87,14 +88,8 @@ func (f *flows) Inherit() iter.Seq[datapath.Megaflow] {
 	}
 	return func(yield func(datapath.Megaflow) bool) {
 		var key, mask flow.Key
-		var terms []flow.Term
 		for _, id := range inherited {
-			entry := &f.session.memory.Catalog.Entries[id]
-			key, mask, terms = flow.Key{}, flow.Key{}, f.session.memory.AppendMatch(terms[:0], entry)
-			copy(key.Words()[:], entry.Sample[:])
-			for _, term := range terms {
-				key.Words()[term.Word], mask.Words()[term.Word] = key.Words()[term.Word]|term.Value, term.Mask
-			}
+			f.session.memory.Describe(&f.session.memory.Catalog.Entries[id], &key, &mask)
 			if !yield(datapath.Megaflow{ID: id, Key: &key, Mask: &mask}) {
 				return
 			}

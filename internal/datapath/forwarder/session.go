@@ -16,7 +16,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/dpdkswitchd/dpdkswitchd/internal/datapath"
-	"github.com/dpdkswitchd/dpdkswitchd/internal/dataplane/conntrack"
+	"github.com/dpdkswitchd/dpdkswitchd/internal/sys/process"
 	"github.com/dpdkswitchd/dpdkswitchd/internal/sys/rights"
 	"github.com/dpdkswitchd/dpdkswitchd/internal/sys/stream"
 )
@@ -29,27 +29,30 @@ var (
 	errHung = errors.New("it was found hung")
 )
 
-// otherVersion is the error of meeting a forwarder that speaks another protocol.
-type otherVersion struct{ conntrack *conntrack.Settings }
-
-func (otherVersion) Error() string { return "the forwarder is of another version" }
-
 // session is the connection to one forwarder process. Its memory stays mapped
 // for as long as the session is reachable.
 type session struct {
-	memory    *datapath.Memory
+	protocol  uint64
+	memory    *datapath.Memory // nil if that is not ours
 	client    *rpc.Client
-	process   *os.Process
+	process   process.Followed
 	poll      *os.File // the poll bell, for the runtime's poller
-	dead      atomic.Bool
 	killedFor atomic.Pointer[string]
-	exited    chan struct{}
 	left      chan struct{} // closed when the forwarder is left to another control process
+
+	dpdk       datapath.DPDKState // guarded by Forwarder.mu
+	attachedTo *flows             // and that alone uses this
 }
 
-// spawn starts a forwarder and meets it.
-func spawn(options Options) (*session, error) {
+// spawn starts a forwarder and meets it. One that stands by leaves the ports to the one in charge.
+func spawn(options Options, standBy bool) (*session, error) {
 	cmd := exec.Command(options.Command[0], options.Command[1:]...)
+	if file, err := os.Stat(cmd.Path); err != nil || !process.Runs(file) { // another version has been installed since
+		cmd.Path, cmd.Err = process.Self, nil
+	}
+	if standBy {
+		cmd.Args = append(cmd.Args, fmt.Sprint("--standby-for=", os.Getpid()))
+	}
 	cmd.Stdout, cmd.Stderr = os.Stderr, os.Stderr
 	// The runtime's preemption signals would only interrupt PMDs, which ignore them.
 	cmd.Env = append(os.Environ(), "GODEBUG=asyncpreemptoff=1,"+os.Getenv("GODEBUG"))
@@ -58,14 +61,17 @@ func spawn(options Options) (*session, error) {
 	if err := cmd.Start(); err != nil {
 		return nil, fmt.Errorf("start the forwarder: %w", err)
 	}
-	ended := make(chan error, 1)
+	ended, socket := make(chan error, 1), datapath.Socket(options.RunDir)
 	go func() { ended <- cmd.Wait() }()
+	if standBy {
+		socket = datapath.StandbySockets(options.RunDir, cmd.Process.Pid)[0]
+	}
 	for deadline := time.Now().Add(patience); ; {
-		s, err := meet(options.RunDir)
+		s, err := meet(socket)
 		if err == nil {
 			return s, nil
 		}
-		if _, other := errors.AsType[otherVersion](err); other || time.Now().After(deadline) {
+		if time.Now().After(deadline) {
 			return nil, errors.Join(err, cmd.Process.Kill())
 		}
 		select {
@@ -76,28 +82,27 @@ func spawn(options Options) (*session, error) {
 	}
 }
 
-// meet connects to the forwarder of a run directory. One of another version is ended.
-func meet(runDir string) (*session, error) {
-	conn, err := stream.Dial(context.Background(), datapath.Socket(runDir), nil)
+func removeStandbySockets(runDir string, pid int) {
+	for _, socket := range datapath.StandbySockets(runDir, pid) {
+		_ = os.Remove(socket.Address) // it may have done that itself
+	}
+}
+
+// meet connects to a forwarder of any version.
+func meet(socket stream.Target) (*session, error) {
+	conn, err := stream.Dial(context.Background(), socket, nil)
 	if err != nil {
 		return nil, err
 	}
-	s := &session{exited: make(chan struct{}), left: make(chan struct{})}
+	s := &session{left: make(chan struct{})}
 	greeting, fds, err := s.readGreeting(conn.(*net.UnixConn))
 	if err != nil {
 		conn.Close()
 		return nil, fmt.Errorf("greet the forwarder: %w", err)
 	}
-	if s.client = rpc.NewClient(conn); greeting.Protocol != datapath.Protocol {
+	if s.client, s.protocol = rpc.NewClient(conn), greeting.Protocol; s.protocol != datapath.Protocol {
 		rights.Close(fds...)
-		defer conn.Close()
-		var other otherVersion
-		if isFirstRelease(greeting.Protocol) {
-			other.conntrack = s.firstReleaseSettings()
-		}
-		_ = s.process.Signal(unix.SIGTERM) // it may be gone already
-		s.awaitExit()
-		return nil, other
+		return s, nil
 	}
 	if s.memory, err = datapath.MapMemory(datapath.Files{Memory: fds[0], Kernel: fds[1], Poll: fds[2], Sync: fds[3]}); err != nil {
 		return nil, err
@@ -116,7 +121,7 @@ func meet(runDir string) (*session, error) {
 func (s *session) readGreeting(conn *net.UnixConn) (greeting datapath.Greeting, fds []int, err error) {
 	peer, err := rights.Peer(conn)
 	if err == nil {
-		err = s.follow(int(peer.Pid))
+		s.process, err = process.Follow(int(peer.Pid))
 	}
 	if err != nil {
 		return greeting, nil, err
@@ -128,30 +133,17 @@ func (s *session) readGreeting(conn *net.UnixConn) (greeting datapath.Greeting, 
 		}
 	}
 	s.kill(errHung.Error())
-	<-s.exited
+	<-s.process.Ended
 	return greeting, nil, errHung
 }
 
-// follow closes s.exited when the process, which need not be our child, has ended.
-func (s *session) follow(pid int) (err error) {
-	fd, err := unix.PidfdOpen(pid, 0)
-	if err == nil {
-		s.process, err = os.FindProcess(pid)
+func (s *session) hasEnded() bool {
+	select {
+	case <-s.process.Ended:
+		return true
+	default:
+		return false
 	}
-	if err != nil {
-		return fmt.Errorf("watch the forwarder, process %d: %w", pid, err)
-	}
-	go func() {
-		defer unix.Close(fd)
-		for {
-			if _, err := unix.Poll([]unix.PollFd{{Fd: int32(fd), Events: unix.POLLIN}}, -1); !errors.Is(err, unix.EINTR) {
-				break
-			}
-		}
-		s.dead.Store(true)
-		close(s.exited)
-	}()
-	return nil
 }
 
 // call makes a remote call. A forwarder that does not answer is killed, and so replaced.
@@ -182,12 +174,22 @@ func (s *session) killUnless(task string) *time.Timer {
 
 func (s *session) awaitExit() {
 	defer s.killUnless("end").Stop()
-	<-s.exited
+	<-s.process.Ended
 }
 
 // stop ends the forwarder, and waits for that.
 func (s *session) stop(cleanup bool) {
-	_ = s.call("Stop", cleanup, nil) // it may end before it answers
+	if s.memory != nil {
+		_ = s.call("Stop", cleanup, nil) // it may end before it answers
+	} else {
+		_ = s.process.Signal(unix.SIGTERM) // it may be gone already
+	}
 	s.awaitExit()
 	s.client.Close()
+}
+
+// close ends all calls, and wakes Flows.Wait.
+func (s *session) close() {
+	s.client.Close()
+	s.poll.Close()
 }

@@ -70,7 +70,7 @@ func (s *session) watch() {
 	defer ticker.Stop()
 	for {
 		select {
-		case <-s.exited:
+		case <-s.process.Ended:
 			return
 		case <-s.left:
 			return

@@ -116,6 +116,22 @@ func (s *VhostSocket) register() C.int {
 	return 0
 }
 
+// NoticeVhost makes the library serve a new socket at once. Before DPDK 24.07 its thread
+// notices one only within a second, or when the library makes a connection. So it is told
+// to make one, to that socket under another name.
+func NoticeVhost(otherName string) {
+	_ = attempt("wake the vhost library", func() C.int { // it is only late otherwise
+		path := cString(otherName)
+		if C.rte_vhost_driver_register(path, C.RTE_VHOST_USER_CLIENT|C.RTE_VHOST_USER_NO_RECONNECT) < 0 {
+			return unknownFailure
+		}
+		if C.rte_vhost_driver_callback_register(path, &C.shim_vhost_ops) == 0 {
+			C.rte_vhost_driver_start(path)
+		}
+		return C.rte_vhost_driver_unregister(path)
+	})
+}
+
 // Close stops the guest, if there is one, and closes the socket.
 func (s *VhostSocket) Close() error {
 	defer s.forget()
