@@ -30,8 +30,6 @@ const (
 	window = 8
 	// Places begin cache lines, so that one line settles nearly every lookup.
 	cacheLine = 64
-	// So many entries may be expected in the processor's cache, and need no stage that fetches them.
-	cachedEntries = 1 << 12
 
 	keyOffset = unsafe.Offsetof(flow.Packet{}.Key)
 )
@@ -117,18 +115,11 @@ func (c *Cache) Close(memory *Memory) {
 // Lookup stores the value for each packet, or zero, in values.
 func (c *Cache) Lookup(memory *Memory, packets []*flow.Packet, values []uint64) {
 	c.lookups += len(packets)
-	if values = values[:len(packets)]; c.entries == nil || len(packets) == 0 {
+	if values = values[:len(packets)]; c.entries == nil {
 		clear(values)
 		return
 	}
-	if c.words != narrowWords || !useKernel || c.capacity > cachedEntries {
-		c.findAll(memory, c.gather(memory, packets), values)
-		return
-	}
-	for unsettled := lookUpNarrow(c, packets, &values[0]); unsettled != 0; unsettled &= unsettled - 1 {
-		i := bits.TrailingZeros64(unsettled)
-		values[i] = c.value((*row)(c.gather(memory, packets[i:i+1])))
-	}
+	c.findAll(memory, c.gather(memory, packets), values)
 }
 
 // LookupEach is Lookup with a cache for each packet, or nil.

@@ -25,7 +25,4 @@ func placeNarrow(c *Cache, rows unsafe.Pointer, count int)
 func findNarrow(c *Cache, rows, records unsafe.Pointer, values []uint64) (unsettled uint64)
 
 //go:noescape
-func lookUpNarrow(c *Cache, packets []*flow.Packet, values *uint64) (unsettled uint64)
-
-//go:noescape
 func agree(mask *commonMask, packets []*flow.Packet) bool

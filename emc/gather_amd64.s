@@ -151,67 +151,6 @@ check:
 	MOVQ R11, unsettled+48(FP)
 	RET
 
-// ENTRY goes to other unless the entry at an offset from BX has the key.
-#define ENTRY(offset, other) \
-	CMPQ R13, (offset+8)(BX)  \
-	JNE  other                \
-	CMPQ R14, (offset+16)(BX) \
-	JNE  other                \
-	CMPQ R15, (offset+24)(BX) \
-	JNE  other                \
-	MOVQ (offset)(BX), DX
-
-// lookUpNarrow is gatherNarrow and findNarrow in one, for a cache so sparse that its branches are foreseen.
-//
-// func lookUpNarrow(c *Cache, packets []*flow.Packet, values *uint64) (unsettled uint64)
-TEXT ·lookUpNarrow(SB), NOSPLIT, $0-48
-	MOVQ c+0(FP), AX
-	MOVQ packets_base+8(FP), SI
-	MOVQ packets_len+16(FP), CX
-	MOVQ values+32(FP), DI
-	MOVQ (Cache_probes+0*probe__size+probe_offset)(AX), R10
-	MOVQ (Cache_probes+1*probe__size+probe_offset)(AX), R11
-	MOVQ (Cache_probes+2*probe__size+probe_offset)(AX), R12
-	XORL R8, R8
-	DECL CX
-
-	PCALIGN $32
-packet:
-	MOVQ   (SI)(CX*8), DX
-	MOVQ   (DX)(R10*1), R13
-	MOVQ   (DX)(R11*1), R14
-	MOVQ   (DX)(R12*1), R15
-	ANDQ   (Cache_probes+0*probe__size+probe_mask)(AX), R13
-	ANDQ   (Cache_probes+1*probe__size+probe_mask)(AX), R14
-	ANDQ   (Cache_probes+2*probe__size+probe_mask)(AX), R15
-	XORL   BX, BX
-	CRC32Q R13, BX
-	CRC32Q R14, BX
-	CRC32Q R15, BX
-	IMULQ  (Cache_secret+8)(AX), BX
-	SHRQ   $32, BX
-	ANDQ   Cache_places(AX), BX
-	ADDQ   Cache_entries(AX), BX
-	ENTRY(0, second)
-
-store:
-	MOVQ DX, (DI)(CX*8)
-	DECL CX
-	JGE  packet
-	MOVQ R8, unsettled+40(FP)
-	RET
-
-second:
-	ENTRY(32, further)
-	JMP store
-
-further:
-	MOVQ  32(BX), DX
-	TESTQ DX, DX
-	JEQ   store
-	BTSQ  CX, R8
-	JMP   store
-
 // func agree(mask *commonMask, packets []*flow.Packet) bool
 TEXT ·agree(SB), NOSPLIT, $0-33
 	MOVQ    mask+0(FP), AX

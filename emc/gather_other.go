@@ -15,5 +15,4 @@ func gatherNarrow(*Cache, []*flow.Packet, unsafe.Pointer)                {}
 func gatherWide(*Cache, []*flow.Packet, unsafe.Pointer)                  {}
 func placeNarrow(*Cache, unsafe.Pointer, int)                            {}
 func findNarrow(*Cache, unsafe.Pointer, unsafe.Pointer, []uint64) uint64 { return 0 }
-func lookUpNarrow(*Cache, []*flow.Packet, *uint64) uint64                { return 0 }
 func agree(*commonMask, []*flow.Packet) bool                             { return false }
