@@ -25,7 +25,8 @@ func (w *Worker) begin(packets []*flow.Packet, zones []uint16) {
 	w.enter()
 	w.visit.now = tick(t.now.Load())
 	w.shortcut.now = w.visit.now
-	level, others := t.index.level(t.index.oldest.Load()), uint64(1)<<len(packets)-1
+	w.level, w.commits = t.index.oldest.Load(), false
+	level, others := t.index.level(w.level), uint64(1)<<len(packets)-1
 	hashes, offsets, step := w.hashes[:len(packets)], w.shortcut.guesses[:len(packets)], min(len(zones)-1, 1)
 	if useKernel {
 		others = screenKernel(&t.secret, level, packets, &zones[0], 2*uintptr(step), &hashes[0])

@@ -109,6 +109,27 @@ func (s *shortcut) trackSettled(packets []*flow.Packet, i int) int {
 	return i
 }
 
+// trackStrangers handles screened packets from index i on that have no connection, for a request
+// that commits none. It returns like trackSettled.
+func (s *shortcut) trackStrangers(packets []*flow.Packet, i int) int {
+	state := s.zoneWord | stateWord(flow.CTTracked|flow.CTNew, 0, 0)
+	for ; uint(i) < uint(len(packets)); i++ {
+		p := packets[i]
+		if p.IPProto != packet.ProtoUDP && (p.IPProto != packet.ProtoTCP || !tcpSegment(headersOf(p.Buf).segment()).mayBeFirst()) {
+			break
+		}
+		words := p.Words()
+		p.Residue |= flow.ResidueMetadata
+		words[flow.WordCT], words[flow.WordCTLabel], words[flow.WordCTLabel+1] = state, 0, 0
+		words[flow.WordCTTuple], words[flow.WordCTTuple+1] = uint64(p.IPProto)|words[flow.WordL4]<<32, words[flow.WordIPv4]
+	}
+	return i
+}
+
+func (s tcpSegment) mayBeFirst() bool {
+	return s.headerFits() && s.sensible() && s.control() != tcpSYN|tcpACK
+}
+
 // refresh checks and records the time, and TCP's windows.
 func (s *shortcut) refresh(proto uint8, segment tcpSegment, c *connection, d direction) bool {
 	t, offset := s.table, uintptr(unsafe.Pointer(c))-uintptr(s.connections)

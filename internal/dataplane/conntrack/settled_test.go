@@ -45,6 +45,9 @@ func compareWithVisit(fast *rig, s site) {
 			}
 			frame = p.udp(string(payload))
 		}
+		if stranger := s.path(s.client, 3000, s.server, 53); rng.IntN(8) == 0 {
+			frame = [][]byte{stranger.udp(""), stranger.tcp([]string{"S", "SA", "A", "SF", "R", "F", ""}[rng.IntN(7)], 0, 0, "")}[rng.IntN(2)]
+		}
 		if rng.IntN(4) == 0 {
 			frame[rng.IntN(len(frame))] ^= 1 << rng.IntN(8)
 		}

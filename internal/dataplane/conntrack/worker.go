@@ -24,6 +24,8 @@ type Worker struct {
 
 	hashes   [packet.MaxBurst]uint32
 	suspect  uint64 // the packets of the burst that did not pass the screen
+	level    uint32 // of the index, in which the burst's connections were guessed
+	commits  bool   // some request of the burst so far
 	shortcut shortcut
 	visit    visit
 	images   [2]image
@@ -113,10 +115,15 @@ func (w *Worker) TrackEach(requests []*Request, packets []*flow.Packet) (verdict
 func (w *Worker) trackRun(r *Request, packets []*flow.Packet, first int, verdicts *Verdicts) {
 	plain := !r.Force && r.Helper == 0
 	w.shortcut.prepare(r)
+	w.commits = w.commits || r.Commit
 	for i := first; i < len(packets); i++ {
 		if plain {
 			if i = w.shortcut.trackSettled(packets, i); i == len(packets) {
 				break
+			}
+			if next := w.passStrangers(packets, i); next > i {
+				i = next - 1
+				continue
 			}
 		}
 		p := packets[i]
@@ -141,6 +148,19 @@ func (w *Worker) trackRun(r *Request, packets []*flow.Packet, first int, verdict
 			verdicts.Resized = verdicts.Resized || p.Buf.Len() != length
 		}
 	}
+}
+
+// passStrangers is trackStrangers, if a guess that found nothing can be trusted.
+func (w *Worker) passStrangers(packets []*flow.Packet, i int) int {
+	if t := w.table; w.commits || t.index.newest.Load() != w.level || t.expectations.Load() != 0 {
+		return i
+	}
+	// The hash zero is that of a free entry too.
+	end := i
+	for end < len(packets) && w.shortcut.guesses[end] == 0 && w.hashes[end] != 0 && w.suspect>>end&1 == 0 {
+		end++
+	}
+	return w.shortcut.trackStrangers(packets[:end], i)
 }
 
 // verified reports whether a packet's checksums need no check: because they are
