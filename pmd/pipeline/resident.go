@@ -18,6 +18,7 @@ func spill(group []*flow.Packet, operands operands[datapath.SpillOperand]) {
 	for _, pkt := range group {
 		operand, words := operands.of(pkt), pkt.Words()
 		pkt.Residue |= operand.Residue
+		copy(words[operand.First:], operand.Run())
 		for _, set := range operand.Sets() {
 			words[set.Word] = words[set.Word]&^set.Mask | set.Value
 		}
