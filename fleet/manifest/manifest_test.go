@@ -108,7 +108,7 @@ func TestMistakesNameLineCauseAndNearestWord(t *testing.T) {
 		{"tag: 5", "tag: [1, 2]", "f:8: tag cannot have 2 values"},
 		{"tag: 5", "tag: 5, tag: 6", `f:8: "tag" is given twice`},
 		{"tag: 5", "mtu: 5", "f:8: a file cannot set mtu"},
-		{"tag: 5", "options: {n_rxq: 2}", "it is for type dpdk, not internal"},
+		{"tag: 5", "options: {n_rxq: 2}", "it is for type dpdk or afxdp or afxdp-nonpmd, not internal"},
 		{"[eth1,", "[eth0,", `f:11: the interface "eth0" is declared twice, first on line 7`},
 		{"- eth0", "- {type: tap}", "f:7: every port needs a name"},
 		{"    ports:", "    auto_attach: {}\n    ports:", "f:6: auto_attach is refused: AutoAttach is not implemented"},
