@@ -335,7 +335,6 @@ func TestShortcutsGoOnInTheNextForwarder(t *testing.T) {
 func TestOVNsConnectionsOutlastUpgradesAndKills(t *testing.T) {
 	t.Parallel()
 	c := startOVN(t)
-	c.ours.Upgradable()
 	near := c.addGuest(c.ours, 1, 11)
 	serveGreeting(c.outside, "outside", 80)
 	// Only a connection that is known to have begun with a SYN may go on, and only it has a translation.
@@ -344,6 +343,7 @@ func TestOVNsConnectionsOutlastUpgradesAndKills(t *testing.T) {
 	c.nbctl("--wait=hv acl-add ls1 to-lport 100", `outport=="vm11" && tcp`, "reject")
 	c.ours.WaitFor("Interface", "ovn-stock-0", "bfd_status:state", "up")
 	near.Ping("203.0.113.9")
+	c.ours.Upgradable() // not sooner: ovn-controller can give one zone out twice if it loses the database as it starts
 	conns := make([]net.Conn, 1000)
 	for i := range conns {
 		conns[i] = dialGreeting(near, "203.0.113.9:80", 0)
