@@ -3,6 +3,8 @@ package pmd
 import (
 	"errors"
 	"fmt"
+	"runtime"
+	"time"
 
 	"golang.org/x/sys/unix"
 
@@ -27,6 +29,10 @@ type kernelWorker struct {
 
 // longestWait bounds the kernel-port worker's sleep, as nothing wakes it when fragments time out.
 const longestWait = conntrack.TickInterval
+
+// A goroutine that has not yielded for 10 ms loses its processor in every system call,
+// and the runtime then looks for such calls every 20 µs, which takes a sixth of a core.
+const yieldEvery = 4 * time.Millisecond
 
 func newKernelWorker(f *fabric, number int, bell datapath.Bell) (*kernelWorker, error) {
 	epoll, err := unix.EpollCreate1(unix.EPOLL_CLOEXEC)
@@ -80,7 +86,11 @@ func (w *kernelWorker) run() {
 	defer w.retire()
 	defer w.reviewShortcuts(true)
 	events := make([]unix.EpollEvent, packet.MaxBurst)
-	for !w.stopping {
+	for yielded := w.now; !w.stopping; {
+		if w.now-yielded > int64(yieldEvery) {
+			runtime.Gosched()
+			yielded = w.now
+		}
 		ready := events[:w.wait(events)]
 		w.shared.Counters.IdleNanos += w.tick()
 		w.collect()
