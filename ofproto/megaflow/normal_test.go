@@ -15,6 +15,7 @@ import (
 	"github.com/dpdkswitchd/dpdkswitchd/ofproto/lacp"
 	"github.com/dpdkswitchd/dpdkswitchd/ofproto/normal"
 	"github.com/dpdkswitchd/dpdkswitchd/ofproto/openflow"
+	"github.com/dpdkswitchd/dpdkswitchd/ofproto/xlate"
 )
 
 var anyVLAN = normal.PortConfig{VLANConfig: normal.VLANConfig{Allowed: normal.VLANsOrAll()}}
@@ -132,5 +133,26 @@ func BenchmarkMACMove(b *testing.B) {
 				r.Sync(r.now)
 			}
 		})
+	}
+}
+
+func TestASliceOfRevalidationHasFewLargeFloods(t *testing.T) {
+	const ports, stations = 800, 100
+	r := newLearningRig(t)
+	for n := flowtest.Ports + 1; n <= ports; n++ {
+		r.bridge.SetPort(&xlate.Port{Number: openflow.Port(n), Device: datapath.PortID(10 + n), Live: true})
+		r.bridge.Normal.SetPort(fmt.Sprint(n), anyVLAN, []uint16{uint16(n)}, nil)
+	}
+	for n := range stations {
+		r.lookUp(stationKey(1, n, 1000+n), 60)
+	}
+	r.Sync(r.now)
+	before := r.Stats().Revalidated
+	r.bridge.RemovePort(ports)
+	if more, done := r.Revalidate(r.now), r.Stats().Revalidated-before; !more || done == 0 || done*ports > 2*defaultSlice*partsPerWork {
+		t.Errorf("one slice translated %d floods to %d ports", done, ports)
+	}
+	if r.Sync(r.now); r.Stats().Revalidated-before < stations {
+		t.Errorf("only %d of %d floods were translated again", r.Stats().Revalidated-before, stations)
 	}
 }

@@ -10,6 +10,9 @@ import (
 // defaultSlice is the work of one step, in translations.
 const defaultSlice = 1024
 
+// A translation counts once more for every so many of its lookups and actions. A flood can have thousands.
+const partsPerWork = 8
+
 // Revalidate does a bounded part of bringing the megaflows in line with all changes
 // so far, and sends the forwarder every command that is waiting. It reports whether
 // it should be called again at once. It must not be called from within a Poll.
@@ -108,6 +111,7 @@ func (c *Cache) work(w *worklist, phase phase, budget int, now time.Time) int {
 			}
 		}
 		c.runJobs(c.jobs, now, func(j *job) {
+			budget = max(budget-(len(j.result.Lookups)+len(j.result.Actions))/partsPerWork, 0)
 			if !j.entry.retired {
 				c.revise(j.entry, &j.result, phase, now)
 			}
