@@ -27,7 +27,7 @@ func (f *flows) Active() iter.Seq[datapath.FlowID] {
 		for len(a.blocks) > 0 {
 			block := a.blocks[len(a.blocks)-1]
 			for id := block.First(); id < (block + 1).First(); id++ {
-				if a.groups[block].Has(id) && f.megaflows[id].program != nil && !yield(id) {
+				if a.groups[block].Has(id) && f.megaflows.at(id).program != nil && !yield(id) {
 					return // the next call goes on from this block
 				}
 			}

@@ -8,7 +8,6 @@ import (
 	"github.com/dpdkswitchd/dpdkswitchd/internal/datapath"
 	"github.com/dpdkswitchd/dpdkswitchd/internal/net/flow"
 	"github.com/dpdkswitchd/dpdkswitchd/internal/net/packet"
-	"github.com/dpdkswitchd/dpdkswitchd/internal/sys/grow"
 )
 
 // flows implements datapath.Flows. It keeps to one session until Poll finds that there is a newer one.
@@ -17,7 +16,7 @@ type flows struct {
 	attached atomic.Pointer[session] // commands.session, for Wait
 	commands
 	programs  programs
-	megaflows []megaflow // by FlowID
+	megaflows megaflows
 	ids       ids
 	activity  activity
 	meters    map[datapath.MeterID]datapath.MeterConfig
@@ -34,6 +33,20 @@ type megaflow struct {
 	terms   *program // as the catalog has them
 	serial  uint32
 	removed bool
+}
+
+// megaflows holds them by block, so that a flood of new ones copies none and leaves no garbage.
+type megaflows []*[datapath.BlockSize]megaflow
+
+func (m megaflows) at(id datapath.FlowID) *megaflow { return &m[id.Block()][id%datapath.BlockSize] }
+
+func (m megaflows) end() datapath.FlowID { return datapath.BlockID(len(m)).First() }
+
+// extend makes room for the blocks below one.
+func (m *megaflows) extend(end datapath.BlockID) {
+	for len(*m) < int(end) {
+		*m = append(*m, new([datapath.BlockSize]megaflow))
+	}
 }
 
 func newFlows(current *atomic.Pointer[session]) *flows {
@@ -76,7 +89,7 @@ func (f *flows) Install(key *flow.Key, mask []flow.Term, actions []datapath.Acti
 		f.releaseCode(&m)
 		return 0, err
 	}
-	f.serial, f.megaflows[id], f.megaflows[replaced].removed = m.serial, m, true
+	f.serial, *f.megaflows.at(id), f.megaflows.at(replaced).removed = m.serial, m, true
 	entry := &f.session.memory.Catalog.Entries[id]
 	entry.Serial, entry.Program, entry.Terms, entry.NumTerms = m.serial, m.program.ref, m.terms.ref, uint32(len(mask))
 	entry.Sample = datapath.Sample(key.Words()[:])
@@ -106,7 +119,7 @@ func (f *flows) newID(port datapath.PortID) (datapath.FlowID, error) {
 	}
 	memory, block := f.session.memory, id.Block()
 	memory.Catalog.Ports[block].Store(uint32(port))
-	if int(id) < len(f.megaflows) {
+	if id < f.megaflows.end() {
 		send(&f.commands, datapath.KindRecycle, datapath.RecycleMessage{Block: block})
 		return id, nil
 	}
@@ -116,14 +129,12 @@ func (f *flows) newID(port datapath.PortID) (datapath.FlowID, error) {
 		memory.CommitEntries(block, blocksAhead)
 	}
 	memory.Catalog.Blocks.Store(uint64(block + 1))
-	for len(f.megaflows) < int(id)+datapath.BlockSize {
-		f.megaflows = grow.Append(f.megaflows, megaflow{})
-	}
+	f.megaflows.extend(block + 1)
 	return id, nil
 }
 
 func (f *flows) Remove(id datapath.FlowID) {
-	if m := &f.megaflows[id]; !m.removed {
+	if m := f.megaflows.at(id); !m.removed {
 		m.removed = true
 		send(&f.commands, datapath.KindRemove, datapath.RemoveMessage{ID: id})
 		f.enter(0, id)
@@ -132,7 +143,7 @@ func (f *flows) Remove(id datapath.FlowID) {
 
 func (f *flows) Release(id datapath.FlowID) {
 	f.Remove(id)
-	f.releaseCode(&f.megaflows[id])
+	f.releaseCode(f.megaflows.at(id))
 	f.ids.retire(id, f.writer.Position())
 	f.ids.reclaim(f.reached)
 }
@@ -146,7 +157,7 @@ func (f *flows) releaseCode(m *megaflow) {
 	*m = megaflow{}
 }
 
-func (f *flows) Serial(id datapath.FlowID) uint32 { return f.megaflows[id].serial }
+func (f *flows) Serial(id datapath.FlowID) uint32 { return f.megaflows.at(id).serial }
 
 func (f *flows) Counters(id datapath.FlowID) datapath.Counters { return f.CountersOf(id, f.Serial(id)) }
 
@@ -162,11 +173,13 @@ func (f *flows) Sample(id datapath.FlowID) *datapath.Sample {
 	return &f.session.memory.Catalog.Entries[id].Sample
 }
 
-func (f *flows) Actions(id datapath.FlowID) []datapath.Action { return f.megaflows[id].program.actions }
+func (f *flows) Actions(id datapath.FlowID) []datapath.Action {
+	return f.megaflows.at(id).program.actions
+}
 
 func (f *flows) Does(id datapath.FlowID, actions []datapath.Action) bool {
 	code, err := f.programs.compile(actions)
-	p := f.megaflows[id].program
+	p := f.megaflows.at(id).program
 	same := err == nil && string(code) == p.code
 	if same && p.actions == nil { // it was inherited
 		p.actions = slices.Clone(actions)
@@ -175,7 +188,7 @@ func (f *flows) Does(id datapath.FlowID, actions []datapath.Action) bool {
 }
 
 func (f *flows) Answer(ticket datapath.Ticket, id datapath.FlowID) {
-	send(&f.commands, datapath.KindAnswer, datapath.AnswerMessage{Ticket: ticket, ID: id, Program: f.megaflows[id].program.ref})
+	send(&f.commands, datapath.KindAnswer, datapath.AnswerMessage{Ticket: ticket, ID: id, Program: f.megaflows.at(id).program.ref})
 }
 
 func (f *flows) AnswerOnce(ticket datapath.Ticket, actions []datapath.Action) (waited bool) {

@@ -47,7 +47,7 @@ func (f *flows) readCatalog() {
 	// A worker may still be on its way to the last command, and must be done with what that removed.
 	f.sync()
 	blocks := max(datapath.BlockID(memory.Catalog.Blocks.Load()), 1)
-	f.megaflows = make([]megaflow, blocks.First())
+	f.megaflows.extend(blocks)
 	for block := datapath.BlockID(1); block < blocks; block++ {
 		var used []datapath.FlowID
 		for id := block.First(); id < (block + 1).First(); id++ {
@@ -56,7 +56,7 @@ func (f *flows) readCatalog() {
 				continue
 			}
 			used = append(used, id)
-			f.megaflows[id] = megaflow{
+			*f.megaflows.at(id) = megaflow{
 				serial:  entry.Serial,
 				program: use(entry.Program, memory.Program(entry.Program).Words),
 				terms:   use(entry.Terms, func() int { return datapath.WordsOf[flow.Term](int(entry.NumTerms)) }),
@@ -81,8 +81,8 @@ func (ps *programs) inherit(p *program) {
 func (f *flows) Inherit() iter.Seq[datapath.Megaflow] {
 	// The caller may install others as it goes.
 	var inherited []datapath.FlowID
-	for id := range f.megaflows {
-		if f.megaflows[id].program != nil {
+	for id := range f.megaflows.end() {
+		if f.megaflows.at(id).program != nil {
 			inherited = append(inherited, datapath.FlowID(id))
 		}
 	}
