@@ -56,16 +56,21 @@ func withEarlier(counters, earlier []datapath.QueueCounters) []datapath.QueueCou
 	return counters
 }
 
-// QueueCounters returns those of a port's egress queues.
-func (s *Service) QueueCounters(id datapath.PortID, counters *[]datapath.QueueCounters) error {
-	return s.withPort(id, func(p *port) error {
-		if l := s.m.links[id].Load(); l.queues != nil {
-			*counters = withEarlier(l.queues.Counters(), p.queueCounts)
-		} else if l.shape.Queues {
-			*counters = qos.Kernel{IfIndex: p.status.IfIndex}.Counters()
+// QueueCounters returns those of ports' egress queues.
+func (s *Service) QueueCounters(ids []datapath.PortID, counters *map[datapath.PortID][]datapath.QueueCounters) error {
+	defer s.m.lock()()
+	for _, id := range ids {
+		p := s.m.ports[id]
+		if p == nil {
+			continue
 		}
-		return nil
-	})
+		if l := s.m.links[id].Load(); l.queues != nil {
+			(*counters)[id] = withEarlier(l.queues.Counters(), p.queueCounts)
+		} else if l.shape.Queues {
+			(*counters)[id] = qos.Kernel{IfIndex: p.status.IfIndex}.Counters()
+		}
+	}
+	return nil
 }
 
 // backlogs are the ports on which a worker has left frames waiting. It sees to them until none is left.

@@ -126,7 +126,7 @@ func auditQoS(c ovsdb.Change, report func(fix, format string, args ...any)) {
 // Queues has none to report while the forwarder is being replaced.
 func (d *device) Queues() []datapath.QueueCounters {
 	counters, _ := d.forwarder.QueueCounters(d.id)
-	return counters
+	return counters[d.id]
 }
 
 // QueueState describes an egress queue at one moment.
@@ -136,12 +136,21 @@ type QueueState struct {
 	Dropped uint64
 }
 
-func (i *iface) queueStates() []QueueState {
-	if len(i.applied.Queueing.Queues) == 0 {
-		return nil
+// queueCounters asks the forwarder once for all devices.
+func (s *Switch) queueCounters() map[datapath.PortID][]datapath.QueueCounters {
+	var ids []datapath.PortID
+	for id, i := range s.devices {
+		if len(i.applied.Queueing.Queues) > 0 {
+			ids = append(ids, id)
+		}
 	}
+	counters, _ := s.Forwarder.QueueCounters(ids...) // none while it is being replaced
+	return counters
+}
+
+func (i *iface) queueStates(counted []datapath.QueueCounters) []QueueState {
 	counters := map[datapath.QueueID]datapath.QueueCounters{}
-	for _, c := range i.handle.Queues() {
+	for _, c := range counted {
 		counters[c.ID] = c
 	}
 	var states []QueueState

@@ -66,6 +66,7 @@ func (s *Switch) State() State {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	total, interfaces := s.Forwarder.Totals(), make([]InterfaceState, 0, len(s.interfaces))
+	queues := s.queueCounters()
 	for _, i := range s.interfaces {
 		state := InterfaceState{
 			Name: i.name, Bridge: i.bridge, Type: i.kind, Options: i.row.TextMap("options"), OFPort: i.ofport, Error: errorText(i.failure),
@@ -75,7 +76,7 @@ func (s *Switch) State() State {
 			counted := s.Forwarder.PortCounters(i.handle.id)
 			state.Device, state.PortCounters, state.Drops = i.handle.id, i.handle.combine(counted), dropsOf(counted)
 			state.DeviceDrops, state.Ingress, state.Egress = i.handle.lostOnReceipt(), i.applied.Ingress, i.applied.Egress
-			state.Discipline, state.QueuedRates, state.Queues = i.applied.Queueing.Discipline, i.applied.Queueing.Port, i.queueStates()
+			state.Discipline, state.QueuedRates, state.Queues = i.applied.Queueing.Discipline, i.applied.Queueing.Port, i.queueStates(queues[i.handle.id])
 		} else if i.ofport != 0 {
 			state.PortCounters = i.owner.openflow.PortCounters(i.ofport)
 		}

@@ -2,8 +2,10 @@ package forwarder
 
 import "github.com/dpdkswitchd/dpdkswitchd/internal/datapath"
 
-// QueueCounters returns those of a port's egress queues, in the order of their IDs.
-func (f *Forwarder) QueueCounters(id datapath.PortID) (counters []datapath.QueueCounters, err error) {
-	err = f.Call("QueueCounters", id, &counters)
+// QueueCounters returns those of each port's egress queues, in the order of their IDs.
+func (f *Forwarder) QueueCounters(ids ...datapath.PortID) (counters map[datapath.PortID][]datapath.QueueCounters, err error) {
+	if len(ids) > 0 {
+		err = f.Call("QueueCounters", ids, &counters)
+	}
 	return counters, err
 }
