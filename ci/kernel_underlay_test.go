@@ -27,7 +27,7 @@ type linuxPeer struct {
 }
 
 // newLinuxPeer puts the switch's address on the plain veth "phy", or else on a bridge that has that as a port.
-func newLinuxPeer(t testing.TB, family string, bridged bool, options ...string) linuxPeer {
+func newLinuxPeer(t testing.TB, family string, bridged bool) linuxPeer {
 	u, p := underlays[family], linuxPeer{Switch: harness.Start(t), linux: harness.NewHost(t)}
 	p.Veth("phy", p.linux, "phy")
 	p.linux.AddAddress("phy", u.far+u.length)
@@ -41,7 +41,7 @@ func newLinuxPeer(t testing.TB, family string, bridged bool, options ...string) 
 	p.linux.IP("link", "add", "vx0", "type", "vxlan", "id", "7", "dstport", "4789", "local", u.far, "remote", u.near, "dev", "phy")
 	p.linux.AddAddress("vx0", "10.0.0.2/24")
 	p.linux.AddAddress("vx0", "fd01::2/64")
-	p.AddPort("br0", "t0", 10, append(options, "type=vxlan", `options:remote_ip="`+u.far+`"`, "options:key=7")...)
+	p.AddPort("br0", "t0", 10, "type=vxlan", `options:remote_ip="`+u.far+`"`, "options:key=7", fmt.Sprint("options:csum=", bridged || family == "ipv6"))
 	p.AddFlows("br0", "actions=normal")
 	p.guest = p.AddHost("br0", "p1", 1, "10.0.0.1/24")
 	p.guest.AddAddress("eth0", "fd01::1/64")
@@ -82,6 +82,48 @@ func TestKernelUnderlayReachesLinuxsVXLAN(t *testing.T) {
 				t.Errorf("dropped: %v", drops)
 			}
 		})
+	}
+}
+
+// A system port hands the kernel many datagrams at once, which the far end must see one by one.
+func TestBridgedUnderlayReachesLinuxsVXLAN(t *testing.T) {
+	t.Parallel()
+	p := newLinuxPeer(t, "ipv4", true)
+	serveGreeting(p.linux, "linux", 80)
+	for _, offloads := range []string{"on", "off"} {
+		p.Run("ethtool", "-K", "phy", "tx", offloads)
+		expectGreeting(p.guest, "10.0.0.2:80", 2<<20, "linux 10.0.0.1")
+	}
+	if errors := p.linux.Run("nstat", "-asz", "TcpInCsumErrors", "UdpInCsumErrors"); strings.Count(errors, " 0 ") != 2 {
+		t.Errorf("Linux has counted:\n%s", errors)
+	}
+}
+
+func TestAHandoverLosesNothingInTheKernelsTunnels(t *testing.T) {
+	t.Parallel()
+	peers := [2]*harness.Switch{harness.Start(t).Upgradable(), harness.Start(t)}
+	peers[0].Veth("phy", peers[1].Host, "phy")
+	var wires [2][4]*harness.Wire
+	for i, s := range peers {
+		s.AddAddress("phy", fmt.Sprintf("192.0.2.%d/24", 1+i))
+		s.AddBridge("br0")
+		for n := range wires[i] {
+			wires[i][n] = s.AddWire("br0", fmt.Sprint("p", n), 1+n)
+			s.AddPort("br0", fmt.Sprint("t", n), 11+n, "type="+[]string{"geneve", "gre"}[n/2], fmt.Sprint("options:remote_ip=192.0.2.", 2-i), fmt.Sprint("options:key=", 1+n))
+			s.AddFlows("br0", fmt.Sprintf("in_port=%d,actions=%d", 1+n, 11+n), fmt.Sprintf("in_port=%d,actions=%d", 11+n, 1+n))
+		}
+	}
+	peers[0].Ping("192.0.2.2")
+	var streams []*stream
+	for n := range wires[0] {
+		streams = append(streams, startStream(t, fmt.Sprint("tunnel ", n), wires[n%2][n], wires[1-n%2][n], streamWindow))
+		streams[n].flows()
+	}
+	peers[0].Install()
+	expectHandover(peers[0], func() { must(t, peers[0].TryRestart()) })
+	for _, s := range streams {
+		s.flows()
+		s.end()
 	}
 }
 
@@ -315,7 +357,7 @@ func BenchmarkTCPThroughVXLAN(b *testing.B) {
 			measureTCP(b, p.linux, p.guest)
 		})
 		b.Run(underlay+"/two-switches", func(b *testing.B) {
-			_, guests := twoSwitches(b, underlay == "bridged", "type=vxlan")
+			_, guests := twoSwitches(b, underlay == "bridged", "type=vxlan", "options:csum=true")
 			measureTCP(b, guests[0], guests[1])
 		})
 	}
@@ -339,6 +381,13 @@ func twoSwitches(t testing.TB, bridged bool, options ...string) (peers [2]*harne
 		guests[i].IP("link", "set", "eth0", "mtu", "1450")
 	}
 	return peers, guests
+}
+
+func TestLargeSegmentsCrossBetweenSystemPorts(t *testing.T) {
+	t.Parallel()
+	_, guests := twoSwitches(t, true, "type=geneve", "options:csum=true")
+	serveGreeting(guests[1], "far", 80)
+	expectGreeting(guests[0], "10.0.0.2:80", 4<<20, "far 10.0.0.1")
 }
 
 func TestLargeSegmentsStayWholeThroughTheKernel(t *testing.T) {

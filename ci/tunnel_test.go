@@ -118,6 +118,7 @@ func TestLargeSegmentsCrossATunnel(t *testing.T) {
 		addUnderlay(s, stationMAC(1+i), fmt.Sprintf("fd00::%d/64", 1+i))
 		s.AddPort("br-phy", "phy", 1)
 		s.AddPort("br0", "t0", 10, "type=geneve", fmt.Sprintf(`options:remote_ip="fd00::%d"`, 2-i))
+		s.Run("ethtool", "-K", "phy", "tx", "off") // or else the veth would not cut them either
 		s.AddFlows("br0", "actions=normal")
 		hosts[i] = s.AddHost("br0", "p1", 1, fmt.Sprintf("10.0.0.%d/24", 1+i))
 		hosts[i].IP("link", "set", "eth0", "mtu", "1430")

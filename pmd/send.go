@@ -38,7 +38,11 @@ func (w *worker) adapt(l *link, b *packet.Buffer) {
 		w.dropOne(l.id, b, datapath.DropNoTxBuffer)
 	case b.IsLargeSegment() && (!l.shape.AnySegments && (!l.shape.Segments || !b.Plain()) || l.slowQueues.Has(b)):
 		w.staging.queue = b.Queue
-		if err := b.Cut(w.staging.alloc, w.staging.addPiece); errors.Is(err, packet.ErrNoBuffer) {
+		cut := (*packet.Buffer).Cut
+		if l.shape.Trains && !l.slowQueues.Has(b) && b.MakesTrains() {
+			cut = (*packet.Buffer).CutToTrains
+		}
+		if err := cut(b, w.staging.alloc, w.staging.addPiece); errors.Is(err, packet.ErrNoBuffer) {
 			w.memory.CountDrops(w.shared, l.id, datapath.DropNoTxBuffer, b)
 		} else if err != nil {
 			w.memory.CountDrops(w.shared, l.id, datapath.DropBadOffload, b)

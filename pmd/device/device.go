@@ -55,7 +55,8 @@ type Shape struct {
 	Node               int  // NUMA node; negative if any will do
 	Checksums          bool // it finishes partial checksums
 	Segments           bool // it cuts large segments that are Plain
-	AnySegments        bool // it takes all others too
+	Trains             bool // it cuts those that packet.Buffer.CutToTrains makes
+	AnySegments        bool // it takes large segments of every kind
 	Queues             bool // it keeps the port's egress queues itself
 	// FD, of a device of the kernel-port worker, is readable while frames
 	// wait. It is negative if the device never receives.

@@ -4,8 +4,10 @@ import (
 	"encoding/binary"
 	"errors"
 	"fmt"
+	"sync"
 	"sync/atomic"
 
+	"github.com/cilium/ebpf/features"
 	"golang.org/x/sys/unix"
 
 	"github.com/dpdkswitchd/dpdkswitchd/internal/datapath"
@@ -166,9 +168,16 @@ func (d *system) Send(thread Thread, _ int, frames []*packet.Buffer) int {
 	return t.freeSent(frames, refused)
 }
 
+// socketsTakeTrains goes by the version, as a packet socket tells only by losing one.
+var socketsTakeTrains = sync.OnceValue(func() bool {
+	const linux66 = 6<<16 | 6<<8
+	version, _ := features.LinuxVersionCode() // or else it counts as old
+	return version >= linux66
+})
+
 func (d *system) Shape() Shape {
 	shape := d.netdev.Shape()
-	shape.Queues = d.queues.active.Load()
+	shape.Queues, shape.Trains = d.queues.active.Load(), socketsTakeTrains()
 	if !d.bigTCP.Load() {
 		shape.IfIndex = d.index
 	}

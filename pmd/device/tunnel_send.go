@@ -15,12 +15,8 @@ import (
 	"github.com/dpdkswitchd/dpdkswitchd/internal/net/packet"
 )
 
-// A train is datagrams with one address and one length, but for a shorter last. The kernel
-// takes that of UDP in one message, and cuts it as late as it can.
-const (
-	longestTrain = 64 // UDP_MAX_SEGMENTS, before Linux 6.9
-	trainBytes   = longestDatagram - packet.IPv6Len - packet.UDPLen
-)
+// trainBytes is the most that the kernel takes in one message.
+const trainBytes = longestDatagram - packet.IPv6Len - packet.UDPLen
 
 // address is all that the kernel needs to make a packet's outer headers.
 type address struct {
@@ -46,12 +42,13 @@ func (d *tunnelSocket) addressOf(b *packet.Buffer) (a address, headersLen int) {
 	return a, headersLen
 }
 
-// train holds the arguments of sendmmsg.
+// train holds the arguments of sendmmsg for datagrams with one address and one length, but for a shorter last.
+// The kernel takes those of UDP in one message, and cuts that as late as it can.
 type train struct {
 	count, size, bytes int
 	full               bool // its last datagram is short
-	vectors            [longestTrain][2]unix.Iovec
-	messages           [longestTrain]message
+	vectors            [packet.LongestTrain][2]unix.Iovec
+	messages           [packet.LongestTrain]message
 	name               unix.RawSockaddrInet6
 	control            controlRoom
 	headers            [longestDatagram]byte // of the pieces of a large segment
@@ -61,7 +58,7 @@ type train struct {
 var trains = sync.Pool{New: func() any { return new(train) }}
 
 func (t *train) takes(length int) bool {
-	return t.count == 0 || !t.full && t.count < longestTrain && length <= t.size && t.bytes+length <= trainBytes
+	return t.count == 0 || !t.full && t.count < packet.LongestTrain && length <= t.size && t.bytes+length <= trainBytes
 }
 
 func (t *train) add(head, tail []byte) {

@@ -52,7 +52,7 @@ func (p *Pipeline) run(op *datapath.Op, group []*flow.Packet, state progress) (d
 			flow.Parse(group, p.VLANs)
 			state.parsed = true
 		}
-		if op.Code == datapath.OpTunnelPop && slices.ContainsFunc(group, holdsManyTunnelHeaders) {
+		if op.Code == datapath.OpTunnelPop && slices.ContainsFunc(group, holdsManyTunnelHeaders) && !p.joinTrains(group) {
 			return p.runOnPieces(op, group, state) || delivered
 		}
 		known := state

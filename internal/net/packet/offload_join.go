@@ -8,8 +8,56 @@ import (
 // longestJoinedHeaders allows for all of Geneve's options, two tags, IPv6 and all of TCP's options.
 const longestJoinedHeaders = 8 + 252 + EthernetLen + 2*VLANLen + IPv6Len + 60
 
-// Join undoes Cut for a tunnel. The frame is a large segment of UDP, each of whose datagrams has a
-// tunnel's header. If those carry one run of TCP with sound checksums, Join makes whole one large
+// A train is a large segment of UDP, each of whose datagrams has a tunnel's header. Linux takes
+// and delivers those, where it has no way to speak of a large segment inside a tunnel.
+
+// LongestTrain is the most datagrams that every Linux takes in one.
+const LongestTrain = 64
+
+// MakesTrains reports whether a large segment is in one of the switch's tunnels, which could be sent as
+// trains. Their datagrams get checksums, so the tunnel must have those.
+func (b *Buffer) MakesTrains() bool {
+	if !b.Encapsulated() {
+		return false
+	}
+	frame := b.Bytes()
+	t, ok := FindTunnel(frame)
+	return ok && !t.GRE && t.HasChecksum(frame) && isPlain(frame, 0, t.L3, t.L4) && b.SegmentLen()-int(b.offload.segmentSize) <= longestJoinedHeaders
+}
+
+// CutToTrains is Cut for a frame that MakesTrains.
+func (b *Buffer) CutToTrains(alloc func(length int) *Buffer, emit func(*Buffer)) error {
+	var c Cutter
+	if !c.Begin(b) || !c.tunnelled {
+		return ErrCutShort
+	}
+	var room [longestJoinedHeaders]byte
+	headers, outer := room[:c.HeadersLen()], c.outer
+	start := outer.l4 + UDPLen
+	c.tunnelled = false // the outer headers are fitted to each train instead
+	for size := c.Len() - start; c.More(); {
+		count := min((len(c.rest)+c.size-1)/c.size, LongestTrain, (0xffff-start)/size)
+		outer.end = start + count*(len(headers)-start) + min(len(c.rest), count*c.size)
+		train := alloc(outer.end)
+		if train == nil {
+			return ErrNoBuffer
+		}
+		to := train.Bytes()
+		copy(to, c.headers[:start])
+		fitIP(to[outer.l3:], outer.end-outer.l3, c.index)
+		binary.BigEndian.PutUint16(to[outer.l4+4:], uint16(outer.end-outer.l4))
+		for at := start; at < outer.end; at += size {
+			payload := c.take()
+			c.fit(headers, len(payload), Sum(0).AddCopy(to[at+len(headers)-start:], payload))
+			copy(to[at:], headers[start:])
+		}
+		train.accept(outer, size)
+		emit(train)
+	}
+	return nil
+}
+
+// Join undoes CutToTrains. If the datagrams of a train carry one run of TCP with sound checksums, Join makes whole one large
 // segment in one tunnel, and reports true. whole must have room for the frame, which is unchanged.
 func (b *Buffer) Join(whole *Buffer) bool {
 	frame, size := b.Bytes(), int(b.offload.segmentSize)

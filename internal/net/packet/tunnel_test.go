@@ -83,6 +83,31 @@ func TestJoinUndoesCutOrRefuses(t *testing.T) {
 	}
 }
 
+func TestTrainsCutIntoTheSameFrames(t *testing.T) {
+	for seed := range uint64(200) {
+		rng := rand.New(rand.NewPCG(seed, 9))
+		s := randomSample(rng)
+		s.labels, s.tunnel, s.payload = 0, layers.IPProtocolUDP, bytes.Repeat(s.payload, 7)
+		frame, l4 := s.frame(t, 0, 0, len(s.payload))
+		b := NewBuffer(frame)
+		b.AcceptPartial(l4, s.checksumOffset(), 100+rng.IntN(300)<<rng.IntN(4)%(len(s.payload)-101))
+		if b.MakesTrains() {
+			t.Fatal("another's tunnel would be sent as trains")
+		}
+		b.SetEncapsulated()
+		var got [][]byte
+		err := b.CutToTrains(newFrame, func(train *Buffer) {
+			frames, _ := cutAll(train)
+			if got = append(got, frames...); len(frames) > LongestTrain {
+				t.Fatalf("seed %d: a train of %d", seed, len(frames))
+			}
+		})
+		if want, _ := cutAll(b); err != nil || !b.MakesTrains() || !slices.EqualFunc(got, want, bytes.Equal) {
+			t.Fatalf("seed %d: %d frames, unlike the %d expected: %v", seed, len(got), len(want), err)
+		}
+	}
+}
+
 func TestUnfinishedFramesShowByTheirChecksum(t *testing.T) {
 	for seed := range uint64(200) {
 		s := randomSample(rand.New(rand.NewPCG(seed, 6)))

@@ -33,13 +33,16 @@ func (h *VirtioHeader) ApplyTo(b *Buffer) bool {
 	return segmentSize == 0 || b.AcceptOffload(segmentSize)
 }
 
-// VirtioHeader is Delegate for a receiver that takes such a header.
+// VirtioHeader is Delegate for a receiver that takes such a header. A large segment that is not Plain must be a train.
 func (b *Buffer) VirtioHeader() (h VirtioHeader) {
 	if !b.Offloaded() {
 		return h
 	}
 	r, delegated := b.Delegate()
-	if !delegated {
+	train := r.Proto == ProtoUDP && b.IsLargeSegment()
+	if train {
+		r.leavePseudoHeader(b.Bytes())
+	} else if !delegated {
 		return h
 	}
 	h = VirtioHeader{
@@ -48,6 +51,8 @@ func (b *Buffer) VirtioHeader() (h VirtioHeader) {
 	}
 	switch {
 	case r.SegmentSize == 0:
+	case train:
+		h.segmentation = virtioUDP
 	case r.IPv6:
 		h.segmentation = virtioTCPv6
 	default:
