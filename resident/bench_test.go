@@ -94,7 +94,7 @@ func (s *sort) table(rng *rand.Rand, count int) (rules []Rule) {
 }
 
 func TestARouteTakesLittleMemory(t *testing.T) {
-	const count = 300_000
+	const count = 1_000_000
 	r := newRig(t)
 	if r.build(routes.table(rand.New(rand.NewPCG(1, 0)), count)); r.Layout().Bytes > 64*count || r.Layout().Tries != 1 {
 		t.Errorf("the table has %+v, want one trie and at most 64 bytes a route", r.Layout())
@@ -124,17 +124,15 @@ func BenchmarkSearch(b *testing.B) {
 			for i := range packets {
 				packets[i] = &flow.Packet{Buf: new(packet.Buffer)}
 			}
-			var found [2]Found
 			q, next := Query{Table: r.Address(), EthType: s.ethType}, 0
-			for turn := 0; b.Loop(); turn ^= 1 {
+			for b.Loop() {
 				for _, pkt := range packets {
 					for j, w := range words {
 						pkt.Words()[w] = traffic[next][j]
 					}
 					next = (next + 1) % len(traffic)
 				}
-				r.searcher.Search(&q, nil, packets[:], &found[turn])
-				r.searcher.Count(&found[turn^1], 0)
+				r.searcher.Search(&q, nil, packets[:], 0)
 			}
 			l := r.Layout()
 			b.ReportMetric(float64(b.Elapsed().Nanoseconds())/float64(b.N*burst), "ns/packet")

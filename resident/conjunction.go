@@ -86,11 +86,10 @@ type candidate struct {
 // order is greater for the conjunction that is tried first.
 func (c *candidate) order() uint64 { return uint64(c.rank)<<32 | uint64(^c.id) }
 
-// searchClauses asks the groups of clauses about some packets. It gives up on a packet once that lacks a clause
-// which every conjunction has, and which no group that is left can satisfy.
+// searchClauses asks the groups of clauses about some packets. It gives up on a packet once
+// each conjunction has a clause that the packet lacks, and that no group that is left can satisfy.
 func (s *Searcher) searchClauses(v *version, f family, packets []uint8) {
-	var hopeful, asked [packet.MaxBurst]uint8
-	var satisfied [packet.MaxBurst]uint64 // the indexes, for each packet
+	var room, asked [packet.MaxBurst]uint8
 	var ahead [maxGroups + 2*numFamilies + 1]uint64
 	groups := v.clauses()
 	for j := len(groups) - 1; j >= 0; j-- {
@@ -98,25 +97,41 @@ func (s *Searcher) searchClauses(v *version, f family, packets []uint8) {
 			ahead[j] |= groups[j].indexes
 		}
 	}
+	open := ^uint64(0)
 	for j := range groups {
-		if g := &groups[j]; g.serves(f) {
-			count := 0
-			for _, i := range packets {
-				if hopeful[count%packet.MaxBurst] = i; v.indexes&^(ahead[j]|satisfied[i%packet.MaxBurst]) == 0 {
-					count++
-				}
+		g := &groups[j]
+		if !g.serves(f) {
+			continue
+		}
+		if ahead[j] != open && v.indexes&^ahead[j] != 0 {
+			open, packets = ahead[j], room[:0]
+			for set := s.hopeful(open); set != 0; set &= set - 1 {
+				packets = append(packets, uint8(bits.TrailingZeros64(set)))
 			}
-			if packets = hopeful[:count]; count == 0 {
+			if len(packets) == 0 {
 				return
 			}
-			s.probe(g, v.secret, s.improvable(packets, g.rank, &asked), &s.found)
-			s.satisfy(&s.found, &satisfied)
 		}
+		s.probe(g, v.secret, s.improvable(packets, g.rank, &asked), &s.found)
+		s.satisfy(&s.found)
 	}
 }
 
+// hopeful returns the packets that satisfy all of some conjunction but the clauses with open indexes. Each conjunction has another.
+func (s *Searcher) hopeful(open uint64) (packets uint64) {
+	for i := range s.candidates {
+		c := &s.candidates[i]
+		all := ^uint64(0)
+		for closed := ^open & (2<<(c.count()-1) - 1); closed != 0; closed &= closed - 1 {
+			all &= s.cells[c.firstCell()+uint32(bits.TrailingZeros64(closed))]
+		}
+		packets |= all
+	}
+	return packets
+}
+
 // satisfy notes the clauses in their buckets that packets match, above their best rules.
-func (s *Searcher) satisfy(hits *hits, satisfied *[packet.MaxBurst]uint64) {
+func (s *Searcher) satisfy(hits *hits) {
 	for k, i := range hits.indexes() {
 		floor := s.best[i%packet.MaxBurst].rank()
 		for r := range s.shared.records(hits.refs[k%packet.MaxBurst]) {
@@ -132,7 +147,6 @@ func (s *Searcher) satisfy(hits *hits, satisfied *[packet.MaxBurst]uint64) {
 					s.candidates = append(s.candidates, candidate{clause: c, rank: r.leaf.rank()})
 				}
 				*cell |= 1 << (i % packet.MaxBurst)
-				satisfied[i%packet.MaxBurst] |= 1 << c.index()
 			}
 		}
 	}

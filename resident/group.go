@@ -28,6 +28,7 @@ type groupHead struct {
 	field               field // of prefixes
 	indexBits, pageBits uint8
 	hashed              uint8
+	broad               bool   // its one trie has only dense nodes in its first two levels
 	exact               bool   // its entries are exactEntries
 	rank                uint32 // no rule has a higher one
 	directory           ref

@@ -14,6 +14,8 @@ const SampleSize = 1 << 15
 const (
 	// A trie is worth its steps for so many prefixes, if that is a good share of the rules, and of each exact match.
 	leastPrefixes, leastShare, leastPerTrie = 32, 16, 4
+	// For so many, two dense levels take at most 32 bytes each.
+	leastBroad = 1 << 15
 )
 
 // planned is a group that a table will begin with.
@@ -134,7 +136,8 @@ func (p *planner) takePrefixes(least int) (planned, bool) {
 				s.rules = nil
 			}
 			p.left()
-			return planned{groupHead{kind: prefixes, family: p.head.family, field: c.field}, c.exact, len(tries)}, true
+			broad := len(c.exact) == 0 && float64(c.rules)*p.scale >= leastBroad
+			return planned{groupHead{kind: prefixes, family: p.head.family, field: c.field, broad: broad}, c.exact, len(tries)}, true
 		}
 	}
 	return planned{}, false

@@ -42,7 +42,9 @@ func (r *rig) must(err error) {
 	}
 }
 
-func (r *rig) build(rules []Rule) {
+func (r *rig) build(rules []Rule) { r.buildFor(len(rules), rules) }
+
+func (r *rig) buildFor(planned int, rules []Rule) {
 	if r.Table != nil {
 		r.Close()
 	}
@@ -51,7 +53,7 @@ func (r *rig) build(rules []Rule) {
 		sample = append(sample, rules[i])
 	}
 	var err error
-	r.Table, err = NewTable(r.store, sample, len(rules), missLeaf)
+	r.Table, err = NewTable(r.store, sample, planned, missLeaf)
 	r.must(err)
 	for i := range rules {
 		r.must(r.Add(&rules[i]))
@@ -194,7 +196,7 @@ func (r *rig) check(s *source, table Address, rules []Rule) {
 		packets[i].EthType.Set(q.EthType)
 		packets[i].IPFrag = uint8(s.IntN(6) / 5)
 	}
-	r.searcher.Search(&q, []Operand{{uint64(flow.WordTunID), tunnel.Words()[flow.WordTunID]}}, packets, new(Found))
+	r.searcher.Search(&q, []Operand{{uint64(flow.WordTunID), tunnel.Words()[flow.WordTunID]}}, packets, 0)
 	for i, pkt := range packets {
 		key := pkt.Key
 		if key.TunID, key.Words()[flow.WordLeaf] = tunnel.TunID, 0; q.HidesPorts && key.IPFrag != 0 {
@@ -275,11 +277,16 @@ func TestSearchAgreesWithScanAmongManyRoutes(t *testing.T) {
 		setPrefix(mask.IPv4Dst[:], 6+s.IntN(27))
 		rules[i] = Rule{Leaf: NewLeaf(uint16(s.IntN(40)), 0, Slot(i)), Tie: s.Uint32(), Match: termsOf(&key, &mask)}
 	}
-	r.build(rules)
-	for range 30 {
-		r.check(s, r.Address(), rules)
+	for _, planned := range []int{len(rules), 2 * leastBroad} {
+		r.buildFor(planned, rules)
+		if broad := r.list[0].broad; broad != (planned > len(rules)) {
+			t.Errorf("planned for %d routes, broad is %v", planned, broad)
+		}
+		for range 20 {
+			r.check(s, r.Address(), rules)
+		}
+		r.checkRemovalFreesAll(rules)
 	}
-	r.checkRemovalFreesAll(rules)
 }
 
 // The hosts are few, so some have several rules. The table grows, and a few rules match on more.
@@ -340,20 +347,19 @@ func TestCountsAndTraffic(t *testing.T) {
 	r.build([]Rule{{Leaf: NewLeaf(1, 2, slot)}})
 	shared, packets := r.store.shared, []*flow.Packet{{Buf: packet.NewBuffer(make([]byte, 60))}, {Buf: packet.NewBuffer(make([]byte, 62))}}
 	shared.PrepareSlots(200_000, 1)
-	var found Found
 	for i := range 100 * sampleEvery {
 		packets[0].L4Dst[0] = uint8(i % 3)
-		r.searcher.Search(&Query{Table: r.Address()}, nil, packets, &found)
+		r.searcher.Search(&Query{Table: r.Address()}, nil, packets, 4)
 	}
 	if got, want := r.TakeTraffic(), (Traffic{Samples: 100, Flows: 3, Burst: 2, Packets: 200 * sampleEvery}); got != want || r.TakeTraffic() != (Traffic{}) {
 		t.Errorf("the traffic is %+v, want %+v and then none", got, want)
 	}
-	r.searcher.Count(&found, 4)
+	r.searcher.Settle()
 	tallies, counted := shared.Tallies(nil, MaxWorkers), map[Slot]Count{}
 	for span := range int(shared.Slots() / SpanSlots) {
 		tallies.TakeCounted(span, func(s Slot) { counted[s] = tallies.Total(s) })
 	}
-	if counted[slot] != (Count{2, 130}) || len(counted) != stretchSlots || tallies.TakeCounted(slot/SpanSlots, nil) != 0 {
+	if counted[slot] != (Count{2 * 100 * sampleEvery, 130 * 100 * sampleEvery}) || len(counted) != stretchSlots || tallies.TakeCounted(slot/SpanSlots, nil) != 0 {
 		t.Errorf("the slots that counted are %v", counted)
 	}
 }

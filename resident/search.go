@@ -55,6 +55,7 @@ type Searcher struct {
 	offsets      [packet.MaxBurst]uintptr
 	found, tails hits
 	searches     uint64
+	uncounted    uncounted
 
 	cells      []uint64
 	candidates []candidate
@@ -72,6 +73,7 @@ func NewSearcher(shared *Shared, worker int) *Searcher {
 
 // Close frees the searcher's memory.
 func (s *Searcher) Close() {
+	s.Settle()
 	offheap.Free(s.cells)
 	offheap.Free(s.candidates)
 }
@@ -84,8 +86,8 @@ var everyIndex = func() (indexes [packet.MaxBurst]uint8) {
 }()
 
 // Search gives each packet a leaf in flow.WordLeaf: that of its best rule, or else the table's own.
-// There must be a packet. The caller passes what was found to Count, the later the better.
-func (s *Searcher) Search(q *Query, operands []Operand, packets []*flow.Packet, found *Found) {
+// There must be a packet. It returns their bytes. Each is counted, with extra bytes more, by the next Search or Settle.
+func (s *Searcher) Search(q *Query, operands []Operand, packets []*flow.Packet, extra int64) (bytes uint64) {
 	v, f, all := s.shared.versionAt(q.Table), familyOf(q.EthType), everyIndex[:len(packets)]
 	if s.searches++; s.searches%sampleEvery == 1 {
 		s.tally.used.Store(true)
@@ -99,9 +101,11 @@ func (s *Searcher) Search(q *Query, operands []Operand, packets []*flow.Packet, 
 		s.searchClauses(v, f, all)
 		s.conjoin(v, f, len(packets))
 	}
-	if found.take(packets, &s.best); v.large {
-		prefetch.ToWrite(unsafe.Pointer(&s.tally.counts), found.counters[:len(packets)])
+	s.Settle()
+	if bytes = s.uncounted.take(packets, &s.best, extra); v.large {
+		prefetch.ToWrite(unsafe.Pointer(&s.tally.counts), s.uncounted.counters[:len(packets)])
 	}
+	return bytes
 }
 
 var portBits = (&flow.Key{L4Src: flow.U16{0xff, 0xff}, L4Dst: flow.U16{0xff, 0xff}}).Words()[flow.WordL4]
@@ -156,7 +160,7 @@ func (s *Searcher) search(v *version, groups []groupHead, f family, packets []ui
 		}
 		asked = true
 		if g.kind == prefixes {
-			s.walk(g.field, &s.found, s.findTries(g, v.secret, packets, &s.found))
+			s.walk(g, &s.found, s.findTries(g, v.secret, packets, &s.found))
 		} else if s.probe(g, v.secret, packets, &s.found); useKernel {
 			scanBuckets(s, &s.found)
 		} else {

@@ -30,7 +30,12 @@ func locateSparse(shared *Shared, values *byteColumn, active *hits)
 func locateDense(shared *Shared, values *byteColumn, active *hits)
 
 //go:noescape
-func descend(s *Searcher, active *hits) (kinds ref)
+func descend(s *Searcher, next *byteColumn, active *hits) (kinds ref)
+
+// passRoot takes packets that are all at the root of a broad trie through that, and locates them in the next level.
+//
+//go:noescape
+func passRoot(s *Searcher, values *byteColumn, active *hits)
 
 //go:noescape
 func probeIndex(s *Searcher, group *groupHead, secret uint64, packets []uint8, found *hits)

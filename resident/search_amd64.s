@@ -53,14 +53,13 @@ packet:
 	POPCNTQ    R13, R13
 	MOVBLZX    node_before(R11)(R12*1), R12
 	ADDL       R12, R13
-	LEAL       (R13)(R13*2), R13
-	LEAL       node__size(BX)(R13*4), BX
+	ADDL       R13, R13
+	LEAL       node__size(BX)(R13*8), BX
 	SHRL       $2, DX
 	SHRXQ      DX, node_taken(R11), DX
 	ANDL       $1, DX
 	CMOVLEQ    R15, BX
 	PREFETCHT0 (R8)(BX*1)
-	PREFETCHT0 (outcome__size-1)(R8)(BX*1)
 	MOVB       AX, hits_index(DI)(R10*1)
 	MOVL       BX, hits_refs(DI)(R10*4)
 	ADDL       DX, R10
@@ -84,41 +83,51 @@ packet:
 	MOVL       hits_refs(DI)(CX*4), BX
 	SHLL       LINE_SHIFT, BX
 	MOVBLZX    (SI)(AX*8), DX
-	LEAL       (DX)(DX*2), DX
-	LEAL       node__size(BX)(DX*4), BX
+	ADDL       DX, DX
+	LEAL       node__size(BX)(DX*8), BX
 	PREFETCHT0 (R8)(BX*1)
-	PREFETCHT0 (outcome__size-1)(R8)(BX*1)
 	MOVL       BX, hits_refs(DI)(CX*4)
 	INCL       CX
 	CMPL       CX, R9
 	JNE        packet
 	RET
 
-// func descend(s *Searcher, active *hits) (kinds ref)
-TEXT ·descend(SB), NOSPLIT, $0-20
-	MOVQ s+0(FP), SI
-	MOVQ active+8(FP), DI
-	MOVQ Searcher_shared(SI), R8
-	MOVQ hits_count(DI), R9
-	MOVQ $(1<<const_rankShift-1), R11
-	XORL CX, CX
-	XORL R10, R10
+// FOLLOW keeps the packet in AX if the value in R15 leads on from the outcome at the offset in R14. R13 is the union of the refs.
+#define FOLLOW \
+	SHRL       $3, R15                          \
+	SHRXL      R15, (outcome_link+link_leads)(R8)(R14*1), R12 \
+	ANDL       $1, R12                          \
+	MOVL       R12, R15                         \
+	CMOVLNE    (outcome_link+link_child)(R8)(R14*1), R15 \
+	MOVB       AX, hits_index(DI)(R10*1)        \
+	MOVL       R15, hits_refs(DI)(R10*4)        \
+	ADDL       R12, R10                         \
+	ORL        R15, R13                         \
+	SHLL       LINE_SHIFT, R15                  \
+	PREFETCHT0 (R8)(R15*1)
+
+#define BEGIN_DESCENT \
+	MOVQ Searcher_shared(SI), R8      \
+	MOVQ $(1<<const_rankShift-1), R11 \
+	XORL CX, CX                       \
+	XORL R10, R10                     \
 	XORL R13, R13
+
+// func descend(s *Searcher, next *byteColumn, active *hits) (kinds ref)
+TEXT ·descend(SB), NOSPLIT, $0-28
+	MOVQ s+0(FP), SI
+	MOVQ next+8(FP), R9
+	MOVQ active+16(FP), DI
+	BEGIN_DESCENT
 	JMP  check
 
 	PCALIGN $32
 packet:
 	MOVBLZX hits_index(DI)(CX*1), AX
-	MOVL    hits_refs(DI)(CX*4), DX
-	MOVQ    outcome_low(R8)(DX*1), BX
-	MOVL    outcome_child(R8)(DX*1), R14
-	MOVB    AX, hits_index(DI)(R10*1)
-	MOVL    R14, hits_refs(DI)(R10*4)
-	ORL     R14, R13
-	CMPL    R14, $1
-	SBBL    $-1, R10
-	SHLL    LINE_SHIFT, R14
-	PREFETCHT0 (R8)(R14*1)
+	MOVL    hits_refs(DI)(CX*4), R14
+	MOVBLZX (R9)(AX*8), R15
+	FOLLOW
+	MOVQ    outcome_leaf(R8)(R14*1), BX
 	MOVQ    Searcher_best(SI)(AX*8), DX
 	BETTER(tie)
 
@@ -127,10 +136,49 @@ store:
 	INCL CX
 
 check:
-	CMPL CX, R9
+	CMPQ CX, hits_count(DI)
 	JNE  packet
 	MOVQ R10, hits_count(DI)
-	MOVL R13, kinds+16(FP)
+	MOVL R13, kinds+24(FP)
+	RET
+
+tie:
+	BREAK_TIE
+	JMP store
+
+// Where the root has no child, this reads from the first chunk, which is all zeroes.
+//
+// func passRoot(s *Searcher, values *byteColumn, active *hits)
+TEXT ·passRoot(SB), NOSPLIT, $0-24
+	MOVQ s+0(FP), SI
+	MOVQ values+8(FP), R9
+	MOVQ active+16(FP), DI
+	BEGIN_DESCENT
+	MOVL hits_refs(DI), AX
+	SHLL LINE_SHIFT, AX
+	LEAQ node__size(R8)(AX*1), R13
+
+	PCALIGN $32
+root:
+	MOVBLZX    hits_index(DI)(CX*1), AX
+	MOVBLZX    (R9)(AX*8), R14
+	MOVBLZX    1(R9)(AX*8), R15
+	ADDL       R14, R14
+	MOVQ       outcome_leaf(R13)(R14*8), BX
+	MOVL       (outcome_link+link_child)(R13)(R14*8), R14
+	SHLL       LINE_SHIFT, R14
+	ADDL       R15, R15
+	LEAL       node__size(R14)(R15*8), R14
+	PREFETCHT0 (R8)(R14*1)
+	MOVL       R14, hits_refs(DI)(CX*4)
+	MOVQ       Searcher_best(SI)(AX*8), DX
+	BETTER(tie)
+
+store:
+	MOVQ DX, Searcher_best(SI)(AX*8)
+	INCL CX
+	CMPQ CX, hits_count(DI)
+	JNE  root
 	RET
 
 tie:

@@ -7,7 +7,8 @@ var useKernel = false
 
 func locateSparse(*Shared, *byteColumn, *hits)                 {}
 func locateDense(*Shared, *byteColumn, *hits)                  {}
-func descend(*Searcher, *hits) ref                             { return 0 }
+func descend(*Searcher, *byteColumn, *hits) ref                { return 0 }
+func passRoot(*Searcher, *byteColumn, *hits)                   {}
 func probeIndex(*Searcher, *groupHead, uint64, []uint8, *hits) {}
 func probeExact(*Searcher, *groupHead, uint64, []uint8, *hits) {}
 func scanBuckets(*Searcher, *hits)                             {}

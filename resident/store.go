@@ -68,6 +68,7 @@ type heap struct {
 	published   bool
 	retired     Garbage
 	levels      [len(address{}) * 8]*contents // scratch of editNode
+	denseLevels int                           // of the trie that is being edited
 }
 
 type block struct {

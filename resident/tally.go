@@ -36,34 +36,37 @@ type tally struct {
 // cachedCounters is how many counters may be expected in the processor's cache.
 const cachedCounters = 1 << 14
 
-// Found is the packets of a search, until they are counted.
-type Found struct {
-	// Bytes is the sum of their lengths.
-	Bytes    uint64
+// uncounted is the packets of the last search. Their counters get time to arrive, and counting them fills a wait of the next.
+type uncounted struct {
 	count    int
+	extra    uint64
 	counters [packet.MaxBurst]uintptr // the offset of each one's Count
 	lengths  [packet.MaxBurst]uint32
 }
 
-func (f *Found) take(packets []*flow.Packet, leaves *[packet.MaxBurst]Leaf) {
-	var bytes uint64
+func (u *uncounted) take(packets []*flow.Packet, leaves *[packet.MaxBurst]Leaf, extra int64) (bytes uint64) {
 	for i, pkt := range packets[:min(len(packets), packet.MaxBurst)] {
 		leaf, length := leaves[i], pkt.Buf.Len()
 		pkt.Words()[flow.WordLeaf], pkt.Residue = uint64(leaf), pkt.Residue|flow.ResiduePipeline
-		f.counters[i], f.lengths[i], bytes = uintptr(leaf.Slot())*sizeOf[Count](), uint32(length), bytes+uint64(length)
+		u.counters[i], u.lengths[i], bytes = uintptr(leaf.Slot())*sizeOf[Count](), uint32(length), bytes+uint64(length)
 	}
-	f.Bytes, f.count = bytes, len(packets)
+	u.count, u.extra = len(packets), uint64(extra)
+	return bytes
 }
 
-// Count counts the packets of a search for their leaves, each with so many bytes more than it had.
-func (s *Searcher) Count(f *Found, extra int64) {
-	counts, marks := unsafe.Pointer(&s.tally.counts), unsafe.Pointer(&s.tally.marks)
-	for i, offset := range f.counters[:f.count] {
+// Unsettled reports whether some packets are yet to be counted.
+func (s *Searcher) Unsettled() bool { return s.uncounted.count > 0 }
+
+// Settle counts them.
+func (s *Searcher) Settle() {
+	counts, marks, u, extra := unsafe.Pointer(&s.tally.counts), unsafe.Pointer(&s.tally.marks), &s.uncounted, s.uncounted.extra
+	for i, offset := range u.counters[:u.count] {
 		count := (*Count)(unsafe.Add(counts, offset))
 		count.Packets++
-		count.Bytes += uint64(int64(f.lengths[i]) + extra)
+		count.Bytes += uint64(u.lengths[i]) + extra
 		*(*uint8)(unsafe.Add(marks, offset/(stretchSlots*sizeOf[Count]()))) = 1
 	}
+	u.count = 0
 }
 
 // Tallies reads what some workers have counted.

@@ -22,13 +22,22 @@ type node struct {
 	prefixes uint16
 }
 
-// outcome is the best prefix that ends in a node's byte, and the child. Its leaf is in halves, so that it has no padding.
+// outcome is the best prefix that ends in a node's byte, and the child.
 type outcome struct {
-	low, high uint32
-	child     ref
+	leaf Leaf
+	link
 }
 
-func (o *outcome) leaf() Leaf { return Leaf(o.low) | Leaf(o.high)<<32 }
+// link leads to a child. It has a bit for each eight values of the child's byte, unless they lead to no prefix.
+// So a search for an address that few prefixes are near waits for no more memory.
+type link struct {
+	child ref
+	leads uint32
+}
+
+func leadsOf(first, last uint8) uint32 {
+	return ^uint32(0) << (first / 8) & (^uint32(0) >> (31 - last/8))
+}
 
 // tail is a child that lists its few prefixes, in place of a chain of nodes.
 type tail struct {
@@ -78,32 +87,41 @@ func (s *Searcher) findTries(g *groupHead, secret uint64, packets []uint8, found
 }
 
 // walk takes packets down their tries, all of them a step at a time, so that their loads overlap.
-func (s *Searcher) walk(f field, active *hits, kinds ref) {
+func (s *Searcher) walk(g *groupHead, active *hits, kinds ref) {
 	s.tails.count = 0
-	for place := uintptr(f.offset); active.count > 0; place++ {
-		values := (*byteColumn)(unsafe.Add(unsafe.Pointer(&s.columns[place/8%maxWords]), place%8))
+	for place := uintptr(g.field.offset); active.count > 0; place++ {
+		values := s.byteAt(place)
 		switch {
 		case !useKernel:
 			s.locate(values, active)
-			kinds = s.descend(active)
+			kinds = s.descend(s.byteAt(place+1), active)
+		case g.broad && place == uintptr(g.field.offset):
+			passRoot(s, values, active)
+			place++
+			kinds = descend(s, s.byteAt(place+1), active)
 		case kinds&isSparse == 0:
 			locateDense(s.shared, values, active)
-			kinds = descend(s, active)
+			kinds = descend(s, s.byteAt(place+1), active)
 		default:
 			locateSparse(s.shared, values, active)
-			kinds = descend(s, active)
+			s.Settle() // while the outcomes arrive
+			kinds = descend(s, s.byteAt(place+1), active)
 		}
 		if kinds&isTail != 0 {
 			s.setTailsAside(active)
 		}
 	}
 	if s.tails.count > 0 {
-		s.finishTails(f, &s.tails)
+		s.finishTails(g.field, &s.tails)
 	}
 }
 
 // byteColumn has one byte of the key for each packet, at eight times its index.
 type byteColumn [8*packet.MaxBurst - 7]uint8
+
+func (s *Searcher) byteAt(place uintptr) *byteColumn {
+	return (*byteColumn)(unsafe.Add(unsafe.Pointer(&s.columns[place/8%maxWords]), place%8))
+}
 
 // locate replaces each packet's node with the offset of its outcome, or leaves the packet out if that must be empty.
 func (s *Searcher) locate(values *byteColumn, active *hits) {
@@ -117,14 +135,15 @@ func (s *Searcher) locate(values *byteColumn, active *hits) {
 	active.count = count
 }
 
-// descend takes the outcomes that locate found, and keeps the packets that have children. It returns the union of their refs.
-func (s *Searcher) descend(active *hits) (kinds ref) {
+// descend takes the outcomes that locate found, and keeps the packets whose next values lead on. It returns the union of their refs.
+func (s *Searcher) descend(next *byteColumn, active *hits) (kinds ref) {
 	count := 0
 	for k, i := range active.indexes() {
 		o := at[outcome](s.shared, uintptr(active.refs[k]))
-		s.best[i] = s.shared.better(s.best[i], o.leaf())
+		s.best[i] = s.shared.better(s.best[i], o.leaf)
+		leads := o.leads >> (next[8*int(i)] / 8) & 1
 		active.index[count], active.refs[count] = i, o.child
-		count, kinds = count+int(min(o.child, 1)), kinds|o.child
+		count, kinds = count+int(leads), kinds|o.child*ref(leads)
 	}
 	active.count = count
 	return kinds

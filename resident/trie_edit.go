@@ -112,7 +112,10 @@ func (t *Table) editTrieOf(g *group, key *exactMatch, edits []edit) {
 		}
 		return root != 0
 	})
-	if root = t.heap.editNode(root, 0, edits, make([]edit, len(edits))); root != 0 {
+	if t.heap.denseLevels = 0; g.broad {
+		t.heap.denseLevels = 2
+	}
+	if root = t.heap.editNode(root, 0, edits, make([]edit, len(edits))).child; root != 0 {
 		g.insert(t.draft.write(Leaf(root), hash, exact, nil))
 	}
 }
@@ -122,12 +125,12 @@ type span struct{ first, last uint8 }
 
 // contents is a node, taken apart.
 type contents struct {
-	children [256]ref
+	children [256]link
 	leaves   []Leaf
 	spans    []span
 }
 
-func (n *node) prefixesOffset() uintptr { return nodeBytes + (uintptr(n.runs)*outcomeBytes+7)&^7 }
+func (n *node) prefixesOffset() uintptr { return nodeBytes + uintptr(n.runs)*outcomeBytes }
 
 func (n *node) bytes() uintptr {
 	return n.prefixesOffset() + uintptr(n.prefixes)*(sizeOf[Leaf]()+sizeOf[span]())
@@ -140,8 +143,8 @@ func (s *Shared) ownPrefixes(r ref) ([]Leaf, []span) {
 }
 
 // editChild returns what takes the place of a node, a tail or nothing. Spare is as long as edits, and both are overwritten.
-func (h *heap) editChild(r ref, depth int, edits, spare []edit) ref {
-	if r != 0 && r&isTail == 0 {
+func (h *heap) editChild(r ref, depth int, edits, spare []edit) link {
+	if r != 0 && r&isTail == 0 || depth < h.denseLevels {
 		return h.editNode(r, depth, edits, spare)
 	}
 	if r &^= isTail; r != 0 {
@@ -169,20 +172,23 @@ func (h *heap) editChild(r ref, depth int, edits, spare []edit) ref {
 	}
 	switch {
 	case len(left) == 0:
-		return 0
+		return link{}
 	case len(left) > maxTail:
 		return h.editNode(0, depth, left, spare[:len(left)])
 	}
 	r = h.alloc(sizeOf[tail]())
 	t := at[tail](h.Shared, r.offset())
 	*t = tail{}
+	to := link{child: r | isTail}
 	for j, e := range left {
 		t.lengths[j], t.leaves[j], t.addresses[j] = e.length, e.leaf, e.address
+		value := e.byteAt(depth)
+		to.leads |= leadsOf(value, value|^masksOfLengths[e.length].byteAt(depth))
 	}
-	return r | isTail
+	return to
 }
 
-func (h *heap) editNode(r ref, depth int, edits, spare []edit) ref {
+func (h *heap) editNode(r ref, depth int, edits, spare []edit) link {
 	c := h.takeApart(r, depth)
 	var ends [256]int32
 	deeper := edits[:0]
@@ -202,7 +208,7 @@ func (h *heap) editNode(r ref, depth int, edits, spare []edit) ref {
 		}
 	}
 	if len(deeper) == 0 {
-		return h.writeNode(c)
+		return h.writeNode(c, depth)
 	}
 	// A stable sort by this byte.
 	var total int32
@@ -217,11 +223,11 @@ func (h *heap) editNode(r ref, depth int, edits, spare []edit) ref {
 	var begin int32
 	for value, end := range &ends {
 		if end > begin {
-			c.children[value] = h.editChild(c.children[value], depth+1, spare[begin:end], edits[begin:end])
+			c.children[value] = h.editChild(c.children[value].child, depth+1, spare[begin:end], edits[begin:end])
 			begin = end
 		}
 	}
-	return h.writeNode(c)
+	return h.writeNode(c, depth)
 }
 
 func hasChild(o outcome) bool { return o.child != 0 }
@@ -241,7 +247,7 @@ func (h *heap) takeApart(r ref, depth int) *contents {
 	n := at[node](h.Shared, r.offset())
 	if outcomes := sliceAt[outcome](h.Shared, r.offset()+nodeBytes, int(n.runs)); slices.ContainsFunc(outcomes, hasChild) {
 		for value := range c.children {
-			c.children[value] = outcomes[n.runOf(uint8(value))].child
+			c.children[value] = outcomes[n.runOf(uint8(value))].link
 		}
 	}
 	h.retire(r&^isSparse, n.bytes())
@@ -249,7 +255,7 @@ func (h *heap) takeApart(r ref, depth int) *contents {
 }
 
 // writeNode returns a new node, or none if it would be empty.
-func (h *heap) writeNode(c *contents) ref {
+func (h *heap) writeNode(c *contents, depth int) link {
 	var best [256]Leaf
 	for i, s := range c.spans {
 		for value := int(s.first); value <= int(s.last); value++ {
@@ -257,22 +263,23 @@ func (h *heap) writeNode(c *contents) ref {
 		}
 	}
 	var room [256]outcome
+	var leads uint32
 	n, outcomes, kind := node{prefixes: uint16(len(c.leaves))}, room[:0], isSparse
 	for value, last := 0, -1; value < len(best); value++ {
-		if best[value] != 0 || c.children[value] != 0 {
-			n.taken |= 1 << (value / 4)
+		if best[value] != 0 || c.children[value].child != 0 {
+			n.taken, leads = n.taken|1<<(value/4), leads|1<<(value/8)
 		}
 		if last < 0 || best[value] != best[last] || c.children[value] != c.children[last] {
 			n.starts[value/64] |= 1 << (value % 64)
-			outcomes, last = append(outcomes, c.outcome(&best, value)), value
+			outcomes, last = append(outcomes, outcome{best[value], c.children[value]}), value
 		}
 	}
 	if n.taken == 0 {
-		return 0
+		return link{}
 	}
-	if len(outcomes) > maxSparseRuns && slices.ContainsFunc(outcomes, hasChild) {
+	if depth < h.denseLevels || len(outcomes) > maxSparseRuns && slices.ContainsFunc(outcomes, hasChild) {
 		for value := range room {
-			room[value], n.starts[value/64] = c.outcome(&best, value), ^uint64(0)
+			room[value], n.starts[value/64] = outcome{best[value], c.children[value]}, ^uint64(0)
 		}
 		outcomes, kind = room[:], 0
 	}
@@ -286,9 +293,5 @@ func (h *heap) writeNode(c *contents) ref {
 	leaves, spans := h.ownPrefixes(r)
 	copy(leaves, c.leaves)
 	copy(spans, c.spans)
-	return r | kind
-}
-
-func (c *contents) outcome(best *[256]Leaf, value int) outcome {
-	return outcome{uint32(best[value]), uint32(best[value] >> 32), c.children[value]}
+	return link{r | kind, leads}
 }

@@ -3,4 +3,4 @@
 package datapath
 
 // Protocol differs between two versions whose processes might not understand each other.
-const Protocol uint64 = 0xfddc3600
+const Protocol uint64 = 0xacd0c1e4

@@ -42,10 +42,9 @@ func (l *listTables) Fence()                           {}
 func (l *listTables) Effort() datapath.Effort          { return l.effort }
 
 func (l *listTables) search(s *datapath.Search, key flow.Key, length int) flow.Key {
-	var found resident.Found
 	pkt := &flow.Packet{Buf: packet.NewBuffer(make([]byte, length)), Key: key}
-	l.searcher.Search(&s.Query, s.Operands[:], []*flow.Packet{pkt}, &found)
-	l.searcher.Count(&found, s.Extra)
+	l.searcher.Search(&s.Query, s.Operands[:], []*flow.Packet{pkt}, s.Extra)
+	l.searcher.Settle()
 	key = pkt.Key
 	l.searches++
 	return key

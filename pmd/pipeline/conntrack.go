@@ -102,11 +102,14 @@ func (p *Pipeline) runOnFragments(op *datapath.Op, last *flow.Packet, whole *con
 // Pin says that the worker has a core of its own.
 func (p *Pipeline) Pin() { p.tracking.worker.Pin() }
 
-// ExpiryDue reports whether fragments wait for Expire.
-func (p *Pipeline) ExpiryDue() bool { return p.tracking.worker.ReapDue() }
+// ExpiryDue reports whether fragments, or the counts of the last burst, wait for Expire.
+func (p *Pipeline) ExpiryDue() bool { return p.searcher.Unsettled() || p.tracking.worker.ReapDue() }
 
-// Expire drops a few fragments whose datagrams were given up.
+// Expire counts for the last burst, and drops a few fragments whose datagrams were given up.
 func (p *Pipeline) Expire() {
+	if p.searcher.Settle(); !p.tracking.worker.ReapDue() {
+		return
+	}
 	var room [packet.MaxBurst]uint32
 	for _, port := range p.tracking.worker.ReapFragments(room[:]) {
 		p.shared.Ports[port%datapath.MaxPorts].Drops[datapath.DropReassembly]++

@@ -53,8 +53,16 @@ func (p *Pipeline) free(b *packet.Buffer) {
 	q.Add(b)
 }
 
-// flush sends what the burst has gathered, to the ports and to control.
+// flush leaves nothing of a burst undone.
 func (p *Pipeline) flush() {
+	if p.searcher.Unsettled() {
+		p.searcher.Settle()
+	}
+	p.sendAll()
+}
+
+// sendAll sends what the burst has gathered, to the ports and to control.
+func (p *Pipeline) sendAll() {
 	o := &p.outputs
 	for _, exit := range o.exits.Listed() {
 		p.send(datapath.PortID(exit), o.exits.Queue(exit))

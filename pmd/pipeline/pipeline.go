@@ -53,8 +53,7 @@ type Pipeline struct {
 	caches   emc.Memory
 	holdings *holdings
 	searcher *resident.Searcher
-	found    [datapath.MaxSearches]resident.Found // by the searches that are under way
-	serial   uint32                               // of the newest megaflow
+	serial   uint32 // of the newest megaflow
 
 	commands datapath.Reader
 	misses   *datapath.FairWriter

@@ -22,7 +22,11 @@ func (p *Pipeline) Receive(port datapath.PortID, frames []*packet.Buffer) {
 	} else {
 		p.receivePicking(rate, port, frames)
 	}
-	p.flush()
+	if len(frames) < packet.MaxBurst {
+		p.flush()
+	} else {
+		p.sendAll() // another burst is likely, whose search will count for this one's
+	}
 }
 
 func (p *Pipeline) receive(port datapath.PortID, frames []*packet.Buffer) {

@@ -31,13 +31,10 @@ func (p *Pipeline) searchResident(search *datapath.Search, own operands[datapath
 		p.drop(datapath.DropRecirculationLimit, group...)
 		return
 	}
-	found := &p.found[p.depth/searchDepth]
-	p.searcher.Search(&search.Query, search.Operands[:], group, found)
+	bytes := p.searcher.Search(&search.Query, search.Operands[:], group, search.Extra)
 	p.depth += searchDepth
-	p.forwardTo(group, operandsAt[datapath.Recirculate](own, unsafe.Offsetof(search.Next)), found.Bytes)
+	p.forwardTo(group, operandsAt[datapath.Recirculate](own, unsafe.Offsetof(search.Next)), bytes)
 	p.depth -= searchDepth
-	// By now the counters have arrived in the cache.
-	p.searcher.Count(found, search.Extra)
 }
 
 // Subtables is dpcls.Table.Describe for the worker's megaflows.
