@@ -23,14 +23,21 @@ func waitForMembers(t *testing.T, s *harness.Switch, states ...string) {
 	})
 }
 
-func TestLACPBondWithStockOVSSurvivesTheLossOfAMember(t *testing.T) {
-	t.Parallel()
-	ours, stock := harness.Start(t), harness.StartOVS(t)
+// twoLinksToStock returns two learning switches, whose devices m1 and m2 are joined for addBond.
+func twoLinksToStock(t *testing.T) (ours, stock *harness.Switch) {
+	ours, stock = harness.Start(t), harness.StartOVS(t)
 	ours.Veth("m1", stock.Host, "m1")
 	ours.Veth("m2", stock.Host, "m2")
+	ours.AddBridge("br0", "fail_mode=standalone")
+	stock.AddBridge("br0", "fail_mode=standalone")
+	return ours, stock
+}
+
+func TestLACPBondWithStockOVSSurvivesTheLossOfAMember(t *testing.T) {
+	t.Parallel()
+	ours, stock := twoLinksToStock(t)
 	var wires []*harness.Wire
 	for s, mode := range map[*harness.Switch]string{ours: "active", stock: "passive"} {
-		s.AddBridge("br0", "fail_mode=standalone")
 		addBond(s, "bond_mode=balance-tcp", "lacp="+mode, "other_config:lacp-time=fast")
 	}
 	for _, s := range []*harness.Switch{ours, stock} {

@@ -145,12 +145,9 @@ func TestABondFailsOverBothWaysWhileControlIsAway(t *testing.T) {
 func TestLACPGoesOnAndDrivesItsBondWhileControlIsAway(t *testing.T) {
 	eachAbsence(t, func(t *testing.T, leave func(*harness.Switch) func()) {
 		t.Parallel()
-		ours, stock := harness.Start(t), harness.StartOVS(t)
-		ours.Veth("m1", stock.Host, "m1")
-		ours.Veth("m2", stock.Host, "m2")
+		ours, stock := twoLinksToStock(t)
 		var wires []*harness.Wire
 		for _, s := range []*harness.Switch{ours, stock} {
-			s.AddBridge("br0", "fail_mode=standalone")
 			addBond(s, "bond_mode=balance-tcp", "lacp=active", "other_config:lacp-time=fast")
 			wires = append(wires, s.AddWire("br0", "p1", 1))
 		}

@@ -268,12 +268,9 @@ func TestRolesOutliveACrash(t *testing.T) {
 
 func TestLinksAndAddressesOutliveACrash(t *testing.T) {
 	t.Parallel()
-	ours, stock := harness.Start(t), harness.StartOVS(t)
-	ours.Veth("m1", stock.Host, "m1")
-	ours.Veth("m2", stock.Host, "m2")
+	ours, stock := twoLinksToStock(t)
 	var wires []*harness.Wire
 	for _, s := range []*harness.Switch{ours, stock} {
-		s.AddBridge("br0", "fail_mode=standalone")
 		addBond(s, "bond_mode=balance-tcp", "lacp=active")
 		s.Vsctl("set", "Interface", "m1", "bfd:enable=true", "bfd:mult=100")
 		wires = append(wires, s.AddWire("br0", "p1", 1))
@@ -312,11 +309,8 @@ func TestLinksAndAddressesOutliveACrash(t *testing.T) {
 
 func TestALinkThatHasJustComeUpOutlivesACrash(t *testing.T) {
 	t.Parallel()
-	ours, stock := harness.Start(t), harness.StartOVS(t)
-	ours.Veth("m1", stock.Host, "m1")
-	ours.Veth("m2", stock.Host, "m2")
+	ours, stock := twoLinksToStock(t)
 	for _, s := range []*harness.Switch{stock, ours} {
-		s.AddBridge("br0", "fail_mode=standalone")
 		addBond(s, "lacp=active")
 	}
 	ours.Vsctl("wait-until", "Interface", "m1", "lacp_current=true")
