@@ -93,14 +93,14 @@ func addCollectorSet(s *harness.Switch, bridge string, id int, columns ...string
 		[]string{"--", "create", "Flow_Sample_Collector_Set", fmt.Sprint("id=", id), "bridge=@b", "ipfix=@i"})...)
 }
 
-// addExporter gives br0 a row of "sFlow" or "IPFIX".
+// addExporter gives br0 a row of "sFlow", "IPFIX" or "NetFlow".
 func addExporter(s *harness.Switch, table string, columns ...string) {
 	s.Vsctl(slices.Concat([]string{"--", "--id=@x", "create", table}, columns, []string{"--", "set", "Bridge", "br0", strings.ToLower(table) + "=@x"})...)
 }
 
 // stopSampling has the switch send every sample that it holds.
 func stopSampling(s *harness.Switch, bridge string) {
-	s.Vsctl("clear", "Bridge", bridge, "sflow", "ipfix", "--", "--all", "destroy", "Flow_Sample_Collector_Set")
+	s.Vsctl("clear", "Bridge", bridge, "sflow", "ipfix", "netflow", "--", "--all", "destroy", "Flow_Sample_Collector_Set")
 }
 
 func TestCollectorsAddUpWhatWasSampled(t *testing.T) {
@@ -111,6 +111,9 @@ func TestCollectorsAddUpWhatWasSampled(t *testing.T) {
 	sflow, ipfix, byFlow := startCollector(s.Host, "sfcapd", 6343), startCollector(s.Host, "nfcapd", 4739), startCollector(s.Host, "nfcapd", 4740)
 	addExporter(s, "sFlow", sflow.target(), "sampling=4")
 	addExporter(s, "IPFIX", ipfix.target(), "sampling=10", "cache_active_timeout=100", "cache_max_flows=3")
+	netflow := startCollector(s.Host, "nfcapd", 2055)
+	s.Vsctl("set", "Bridge", "br0", "other_config:netflow-sampling=5")
+	addExporter(s, "NetFlow", netflow.target(), "engine_id=3", "add_id_to_interface=true", "active_timeout=1")
 	addCollectorSet(s, "br0", 5, byFlow.target())
 	s.AddFlows("br0", "udp,udp_dst=1,actions=dec_ttl,output:2", "udp,udp_dst=3,actions=sample(probability=65535,collector_set_id=9),output:2",
 		"udp,udp_dst=2,actions=sample(probability=26214,collector_set_id=5,obs_point_id=7),ct(table=1)", "table=1,actions=output:2",
@@ -135,12 +138,12 @@ func TestCollectorsAddUpWhatWasSampled(t *testing.T) {
 	if shown := s.Ofctl("dump-ipfix-flow", "br0"); !strings.Contains(shown, "id   5: flows=") || !strings.Contains(shown, "tx errs=0") {
 		t.Errorf("dump-ipfix-flow:\n%s", shown)
 	}
-	tool(s.Host, "show", 0, "sflow", "set5", "127.0.0.1:4740")
+	tool(s.Host, "show", 0, "sflow", "netflow", "set5", "127.0.0.1:4740")
 	stopSampling(s, "br0")
 
 	const sent, ipLen = rounds * each, 86
 	from, to := s.Get("Interface", "p1", "ifindex"), s.Get("Interface", "p2", "ifindex")
-	sflows, records, flowRecords := sflow.flows(), ipfix.flows(), byFlow.flows()
+	sflows, records, flowRecords, netflows := sflow.flows(), ipfix.flows(), byFlow.flows(), netflow.flows()
 	for port := 1; port <= 4; port++ {
 		packets, _ := totalOf(sflows, func(f collected) bool {
 			return f.DstPort == port && fmt.Sprint(f.Input) == from && (port%2 == 0 || fmt.Sprint(f.Output) == to)
@@ -152,6 +155,12 @@ func TestCollectorsAddUpWhatWasSampled(t *testing.T) {
 		}
 		packets, _ = totalOf(records, func(f collected) bool { return f.DstPort == port && f.Direction == 1 && fmt.Sprint(f.Output) == to })
 		expectEstimate(t, fmt.Sprint("IPFIX out, port ", port), packets, sent*min(4-port, 1), 10)
+		packets, bytes = totalOf(netflows, func(f collected) bool {
+			return f.Src == "10.0.0.1" && f.DstPort == port && f.Input == 3<<9|1 && f.Output == 3<<9|port%2*2
+		})
+		if expectEstimate(t, fmt.Sprint("NetFlow, port ", port), packets, sent, 5); bytes != packets*ipLen {
+			t.Errorf("%d packets have %d bytes", packets, bytes)
+		}
 	}
 	packets, _ := totalOf(flowRecords, func(f collected) bool { return f.DstPort == 2 && f.Point == 7 })
 	expectEstimate(t, "two in five", packets, sent, 3)

@@ -99,7 +99,7 @@ const foreignPrefix = "ovn-"
 // when it is not empty, zero or false.
 var missingFeatures = map[string]map[string]string{
 	bridgeTable: {
-		"netflow": "NetFlow", "auto_attach": "AutoAttach",
+		"auto_attach": "AutoAttach",
 	},
 	portTable:                   {"bond_fake_iface": "a bond's fake interface"},
 	interfaceTable:              {"cfm_mpid": "CFM"},

@@ -270,7 +270,7 @@ func TestFindingsAreReportedOnceAndByName(t *testing.T) {
 		e.set(switchTable, "", ovsdb.Values{"other_config": keyValues(config...)})
 		e.addBridge("x")
 		e.set(bridgeTable, "x", ovsdb.Values{"other_config": keyValues("hwaddr=01:00:00:00:00:01")})
-		e.link(bridgeTable, "x", "netflow", e.insert("NetFlow", ovsdb.Values{"targets": ovsdb.Of("127.0.0.1")}))
+		e.link(bridgeTable, "x", "auto_attach", e.insert("AutoAttach", nil))
 		e.link(switchTable, "", "manager_options", e.insert(managerTable, ovsdb.Values{"target": ovsdb.Of("punix:m"), "other_config": keyValues("dscp=64")}))
 		e.addPort("x", "p", "dummy", "peer=q")
 		e.set(interfaceTable, "p", ovsdb.Values{"mtu_request": ovsdb.Of[int64](7), "cfm_mpid": ovsdb.Of[int64](1), "other_config": keyValues("cfm_interval=1")})
@@ -281,7 +281,7 @@ func TestFindingsAreReportedOnceAndByName(t *testing.T) {
 	}
 	slices.Sort(got)
 	want := []string{
-		`false Bridge "x": netflow is refused: NetFlow is not implemented`,
+		`false Bridge "x": auto_attach is refused: AutoAttach is not implemented`,
 		`false Bridge "x": other_config:hwaddr="01:00:00:00:00:01" is refused: use a unicast Ethernet address, such as 02:00:00:00:00:01`,
 		`false Interface "p": cfm_mpid is refused: CFM is not implemented`,
 		`false Interface "p": mtu_request=7 is refused: use 68 to 65535`,

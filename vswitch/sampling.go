@@ -22,6 +22,7 @@ import (
 const (
 	sflowTable        = "sFlow"
 	ipfixTable        = "IPFIX"
+	netflowTable      = "NetFlow"
 	collectorSetTable = "Flow_Sample_Collector_Set"
 )
 
@@ -30,6 +31,7 @@ var (
 	keyInputSampling  = declare(ipfixConfig, "enable-input-sampling", boolean)
 	keyOutputSampling = declare(ipfixConfig, "enable-output-sampling", boolean)
 	keyTunnelSampling = declare(ipfixConfig, "enable-tunnel-sampling", boolean)
+	keyNetFlowOneIn   = declare(bridgeConfig, "netflow-sampling", between(1, sampling.MaxNetFlowOneIn))
 	keyVirtualID      = declare(ipfixConfig, "virtual_obs_id", func(text string) (string, error) {
 		if len(text) > sampling.MaxVirtualID {
 			return "", fmt.Errorf("use at most %d bytes", sampling.MaxVirtualID)
@@ -48,6 +50,7 @@ const (
 	defaultHeaderBytes = 128
 	defaultPolling     = 30  // seconds
 	defaultIPFIXGap    = 600 // likewise
+	defaultActive      = 600 // likewise
 )
 
 // bridgeSampling is a bridge's part of sampling.
@@ -67,7 +70,7 @@ func (s *Switch) followSampling(changes []ovsdb.Change) {
 				delete(s.collectorSets, c.UUID())
 			}
 			fallthrough
-		case sflowTable, ipfixTable:
+		case sflowTable, ipfixTable, netflowTable:
 			due = due || configures(c)
 		}
 	}
@@ -143,10 +146,25 @@ func (r columnReader) ipfix() *sampling.IPFIX {
 	}
 }
 
+func (r columnReader) netflow(b *bridge) *sampling.NetFlow {
+	targets := r.targets(sampling.NetFlowPort)
+	if len(targets) == 0 {
+		return nil
+	}
+	engine := func(column string) uint8 {
+		return uint8(r.number(column, 0, math.MaxUint8, int64(uint8(xlate.StableID(b.name)))))
+	}
+	return &sampling.NetFlow{
+		Targets: targets, OneIn: uint32(keyNetFlowOneIn.or(b.row, defaultOneIn)), EngineType: engine("engine_type"), EngineID: engine("engine_id"),
+		MarkInterfaces: r.Bool("add_id_to_interface"),
+		ActiveTimeout:  time.Duration(max(cmp.Or(r.number("active_timeout", -1, math.MaxInt32, 0), defaultActive), 0)) * time.Second,
+	}
+}
+
 // configureSampling sets a bridge's exporters up, and returns where its packets must be sampled.
 func (s *Switch) configureSampling(b *bridge) (points xlate.Sampling, refused error) {
 	reader := func(r row, column string) columnReader { return columnReader{s.snapshot.follow(r, column), &refused} }
-	config := sampling.Config{SFlow: reader(b.row, "sflow").sflow(), IPFIX: reader(b.row, "ipfix").ipfix()}
+	config := sampling.Config{SFlow: reader(b.row, "sflow").sflow(), IPFIX: reader(b.row, "ipfix").ipfix(), NetFlow: reader(b.row, "netflow").netflow(b)}
 	for id := range s.collectorSets {
 		set := s.snapshot.rows[id]
 		if !slices.Contains(references(set, "bridge"), idOf(b.row)) {
@@ -159,7 +177,7 @@ func (s *Switch) configureSampling(b *bridge) (points xlate.Sampling, refused er
 			config.Sets[uint32(integer(set, "id"))] = ipfix
 		}
 	}
-	if b.sampled, b.pollGap = config.SFlow != nil || config.IPFIX != nil || config.Sets != nil, 0; config.SFlow != nil {
+	if b.sampled, b.pollGap = config.SFlow != nil || config.IPFIX != nil || config.NetFlow != nil || config.Sets != nil, 0; config.SFlow != nil {
 		b.pollGap = reader(b.row, "sflow").seconds("polling", defaultPolling)
 	}
 	s.Samples.Configure(b.name, config)

@@ -192,8 +192,6 @@ func schemaTables() []ovsdb.Table {
 				tcp_established tcp_retransmit tcp_unack tcp_fin_wait tcp_close_wait tcp_last_ack tcp_time_wait tcp_close`), u32),
 			"external_ids": texts,
 		}),
-
-		// The rest is stored for the sake of clients, and refused where a bridge refers to it.
 		table(shape{Name: "NetFlow"}, columns{
 			"targets": targets, "engine_type engine_id": maybe(span(0, 255)), "add_id_to_interface": one(flag),
 			"active_timeout": one(atLeast(-1)), "external_ids": texts,
@@ -209,6 +207,7 @@ func schemaTables() []ovsdb.Table {
 		table(shape{Name: "Flow_Sample_Collector_Set", IsRoot: true, Indexes: [][]string{{"id", "bridge"}}}, columns{
 			"id": one(u32), "bridge": one(ref(bridgeTable)), "ipfix": maybe(ref("IPFIX")), "local_group_id": maybe(u32), "external_ids": texts,
 		}),
+		// This is stored for the sake of clients, and refused where a bridge refers to it.
 		table(shape{Name: "AutoAttach"}, columns{
 			"system_name system_description": one(text), "mappings": mapping(span(0, 1<<24-1), span(0, 4095)),
 		}),

@@ -32,7 +32,7 @@ const tick = 250 * time.Millisecond
 // watchedTables are those that configure a switch.
 var watchedTables = []string{
 	switchTable, bridgeTable, portTable, interfaceTable, controllerTable, managerTable, qosTable, queueTable,
-	"Flow_Table", "Mirror", datapathTable, zoneTable, policyTable, collectorSetTable, sflowTable, ipfixTable,
+	"Flow_Table", "Mirror", datapathTable, zoneTable, policyTable, collectorSetTable, sflowTable, ipfixTable, netflowTable,
 }
 
 // Options name the parts that a Switch joins. It closes none of them.

@@ -3,4 +3,4 @@
 package datapath
 
 // Protocol differs between two versions whose processes might not understand each other.
-const Protocol uint64 = 0xacd0c1e4
+const Protocol uint64 = 0x2ce34a34

@@ -44,6 +44,7 @@ const (
 	ForCollectorSet SamplePurpose = iota
 	ForIPFIX
 	ForSFlow
+	ForNetFlow
 )
 
 // SampleTunnel is the outer headers that a sampled packet had, or is about to get.

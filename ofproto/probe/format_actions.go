@@ -184,6 +184,8 @@ func formatSample(s *datapath.SamplePacket) string {
 	switch s.Purpose {
 	case datapath.ForSFlow:
 		exporter = "sFlow"
+	case datapath.ForNetFlow:
+		exporter = "netflow"
 	case datapath.ForCollectorSet:
 		share = 100 * float64(s.Chance) / datapath.Certain
 		exporter = fmt.Sprintf("flow_sample(collector_set_id=%d,obs_domain_id=%d,obs_point_id=%d)", s.Collector, s.Domain, s.Point)

@@ -1,4 +1,4 @@
-// Package sampling takes the packets that the forwarder samples to sFlow and IPFIX collectors.
+// Package sampling takes the packets that the forwarder samples to sFlow, IPFIX and NetFlow collectors.
 //
 // It shares nothing with the slow path, and never waits for a collector: what cannot
 // be sent at once is counted and lost. An Exporter is safe for concurrent use.
@@ -25,8 +25,9 @@ type Source interface {
 
 // Config is the sampling of one bridge. The zero value is none.
 type Config struct {
-	SFlow *SFlow
-	IPFIX *IPFIX
+	SFlow   *SFlow
+	IPFIX   *IPFIX
+	NetFlow *NetFlow
 	// Sets are the collector sets that sample actions name.
 	Sets map[uint32]*IPFIX
 }
@@ -41,6 +42,9 @@ func (c Config) Points() (points xlate.Sampling) {
 	}
 	if c.IPFIX != nil && c.IPFIX.Output {
 		points.IPFIXOutput = c.IPFIX.OneIn
+	}
+	if c.NetFlow != nil {
+		points.NetFlow = c.NetFlow.OneIn
 	}
 	points.Sets = slices.Sorted(maps.Keys(c.Sets))
 	return points
@@ -65,15 +69,16 @@ type Exporter struct {
 }
 
 type bridge struct {
-	name   string
-	config Config
-	ports  map[uint32]Port
-	sflow  *sflowAgent
-	ipfix  *ipfixExporter
-	sets   map[uint32]*ipfixExporter
+	name    string
+	config  Config
+	ports   map[uint32]Port
+	sflow   *sflowAgent
+	ipfix   *ipfixExporter
+	netflow *netflowExporter
+	sets    map[uint32]*ipfixExporter
 }
 
-// agent is an exporter of either protocol.
+// agent is an exporter of any protocol.
 type agent interface {
 	// flush sends what has gathered, and what is due.
 	flush(now time.Time)
@@ -87,6 +92,9 @@ func (b *bridge) agents() (all []agent) {
 	}
 	if b.ipfix != nil {
 		all = append(all, b.ipfix)
+	}
+	if b.netflow != nil {
+		all = append(all, b.netflow)
 	}
 	for _, id := range slices.Sorted(maps.Keys(b.sets)) {
 		all = append(all, b.sets[id])
@@ -115,7 +123,7 @@ func (e *Exporter) Configure(name string, config Config) {
 	if !reflect.DeepEqual(old.config.SFlow, config.SFlow) {
 		b.sflow = newSFlowAgent(config.SFlow, id, now)
 	}
-	b.ipfix = old.ipfix.keptFor(config.IPFIX, "ipfix")
+	b.ipfix, b.netflow = old.ipfix.keptFor(config.IPFIX, "ipfix"), old.netflow.keptFor(config.NetFlow, now)
 	for set, wanted := range config.Sets {
 		b.sets[set] = old.sets[set].keptFor(wanted, setName(set))
 	}
@@ -140,7 +148,7 @@ func (e *Exporter) chooseRate() {
 	e.rate = 0
 	for _, b := range e.bridges {
 		points := b.config.Points()
-		for _, rate := range []uint32{points.SFlow, points.IPFIXInput, points.IPFIXOutput} {
+		for _, rate := range []uint32{points.SFlow, points.IPFIXInput, points.IPFIXOutput, points.NetFlow} {
 			if rate != 0 {
 				e.rate = min(rate, cmp.Or(e.rate, rate))
 			}
@@ -199,6 +207,8 @@ func (e *Exporter) collect(now time.Time) {
 			b.sflow.sample(e.parser.parse(m, frame, b.ports), uint32(e.lost), now)
 		case m.Purpose == datapath.ForIPFIX && b.ipfix != nil:
 			b.ipfix.sample(e.parser.parse(m, frame, b.ports), now)
+		case m.Purpose == datapath.ForNetFlow && b.netflow != nil:
+			b.netflow.sample(e.parser.parse(m, frame, b.ports), now)
 		case m.Purpose == datapath.ForCollectorSet && b.sets[m.Collector] != nil:
 			b.sets[m.Collector].sample(e.parser.parse(m, frame, b.ports), now)
 		}
@@ -213,7 +223,7 @@ func (e *Exporter) collect(now time.Time) {
 // Status describes one exporter of a bridge.
 type Status struct {
 	Bridge string
-	// Name is "sflow", "ipfix", or "set" and the ID of a collector set.
+	// Name is "sflow", "ipfix", "netflow", or "set" and the ID of a collector set.
 	Name    string
 	Targets []netip.AddrPort
 	Samples uint64

@@ -11,7 +11,7 @@ import (
 // Sampling says where a bridge's packets are sampled. The zero value is nowhere.
 type Sampling struct {
 	// Each samples one packet in so many.
-	SFlow, IPFIXInput, IPFIXOutput uint32
+	SFlow, IPFIXInput, IPFIXOutput, NetFlow uint32
 	SFlowBytes                     uint32
 	// Sets lists, in order, the collector sets that sample actions can report to.
 	Sets []uint32
@@ -35,7 +35,7 @@ func (x *translation) newSample(purpose datapath.SamplePurpose) *datapath.Sample
 
 // sampleArrival samples a packet that enters a bridge. Where it goes is filled in as the translation finds out.
 func (x *translation) sampleArrival() {
-	x.arrivals = [2]*datapath.SamplePacket{}
+	clear(x.arrivals[:])
 	sampling := &x.bridge.Sampling
 	if sampling.SFlow != 0 {
 		s := x.newSample(datapath.ForSFlow)
@@ -45,6 +45,11 @@ func (x *translation) sampleArrival() {
 	if sampling.IPFIXInput != 0 {
 		s := x.newSample(datapath.ForIPFIX)
 		s.OneIn, x.arrivals[1] = sampling.IPFIXInput, s
+		x.emit(s)
+	}
+	if sampling.NetFlow != 0 {
+		s := x.newSample(datapath.ForNetFlow)
+		s.OneIn, x.arrivals[2] = sampling.NetFlow, s
 		x.emit(s)
 	}
 }

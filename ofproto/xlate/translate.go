@@ -83,7 +83,7 @@ type packetState struct {
 	sizing   sizing
 	rewrites int                       // by the flows, while the bridge has mirrors
 	wrappers []wrapper                 // never appended to in place
-	arrivals [2]*datapath.SamplePacket // that were taken as it entered this bridge
+	arrivals [3]*datapath.SamplePacket // that were taken as it entered this bridge
 
 	stack     *stackEntry
 	actionSet []openflow.Action // as written; never appended to in place
