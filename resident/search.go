@@ -144,7 +144,8 @@ func (s *Searcher) gather(v *version, q *Query, operands []Operand, packets []*f
 // search asks groups, which come by descending rank, about the packets at some indexes.
 func (s *Searcher) search(v *version, groups []groupHead, f family, packets []uint8) {
 	var room [packet.MaxBurst]uint8
-	for j, asked := 0, false; j < len(groups); j++ {
+	// Leaving packets out pays only once many may have a rule.
+	for j, served := 0, 0; j < len(groups); j++ {
 		g := &groups[j]
 		if !g.serves(f) {
 			continue
@@ -153,15 +154,20 @@ func (s *Searcher) search(v *version, groups []groupHead, f family, packets []ui
 			s.offer(leaf, packets)
 			continue
 		}
-		if asked {
+		if served > len(packets)/2 {
 			if packets = s.improvable(packets, g.rank, &room); len(packets) == 0 {
 				return
 			}
 		}
-		asked = true
 		if g.kind == prefixes {
 			s.walk(g, &s.found, s.findTries(g, v.secret, packets, &s.found))
-		} else if s.probe(g, v.secret, packets, &s.found); useKernel {
+			served = packet.MaxBurst
+			continue
+		}
+		if s.probe(g, v.secret, packets, &s.found); g.exact {
+			served = packet.MaxBurst
+		}
+		if served += s.found.count; useKernel {
 			scanBuckets(s, &s.found)
 		} else {
 			s.scan(&s.found)

@@ -3,4 +3,4 @@
 package datapath
 
 // Protocol differs between two versions whose processes might not understand each other.
-const Protocol uint64 = 0x2ce34a34
+const Protocol uint64 = 0x1451e0b4
