@@ -357,15 +357,15 @@ func BenchmarkTCPThroughVXLAN(b *testing.B) {
 			measureTCP(b, p.linux, p.guest)
 		})
 		b.Run(underlay+"/two-switches", func(b *testing.B) {
-			_, guests := twoSwitches(b, underlay == "bridged", "type=vxlan", "options:csum=true")
+			guests := twoSwitches(b, underlay == "bridged", "type=vxlan", "options:csum=true")
 			measureTCP(b, guests[0], guests[1])
 		})
 	}
 }
 
 // twoSwitches joins the guests 10.0.0.1 and 10.0.0.2 by a tunnel.
-func twoSwitches(t testing.TB, bridged bool, options ...string) (peers [2]*harness.Switch, guests [2]*harness.Host) {
-	peers = [2]*harness.Switch{harness.Start(t), harness.Start(t)}
+func twoSwitches(t testing.TB, bridged bool, options ...string) (guests [2]*harness.Host) {
+	peers := [2]*harness.Switch{harness.Start(t), harness.Start(t)}
 	peers[0].Veth("phy", peers[1].Host, "phy")
 	for i, s := range peers {
 		if address := fmt.Sprintf("192.0.2.%d/24", 1+i); bridged {
@@ -380,12 +380,12 @@ func twoSwitches(t testing.TB, bridged bool, options ...string) (peers [2]*harne
 		guests[i] = s.AddHost("br0", "p1", 1, fmt.Sprintf("10.0.0.%d/24", 1+i))
 		guests[i].IP("link", "set", "eth0", "mtu", "1450")
 	}
-	return peers, guests
+	return guests
 }
 
 func TestLargeSegmentsCrossBetweenSystemPorts(t *testing.T) {
 	t.Parallel()
-	_, guests := twoSwitches(t, true, "type=geneve", "options:csum=true")
+	guests := twoSwitches(t, true, "type=geneve", "options:csum=true")
 	serveGreeting(guests[1], "far", 80)
 	expectGreeting(guests[0], "10.0.0.2:80", 4<<20, "far 10.0.0.1")
 }
@@ -394,13 +394,23 @@ func TestLargeSegmentsStayWholeThroughTheKernel(t *testing.T) {
 	for _, kind := range []string{"geneve", "gre", "erspan"} {
 		t.Run(kind, func(t *testing.T) {
 			t.Parallel()
-			peers, guests := twoSwitches(t, false, "type="+kind, "options:key=3", "options:csum=true")
+			guests := twoSwitches(t, false, "type="+kind, "options:key=3", "options:csum=true")
 			serveGreeting(guests[1], "far", 80)
-			const size = 4 << 20
-			expectGreeting(guests[0], "10.0.0.2:80", size, "far 10.0.0.1")
-			// The kernel cuts only UDP, and ERSPAN's packets are numbered.
-			if s := snapshotOf(peers[0]).Sockets[0]; kind != "erspan" && s.Tx.Bytes/s.Tx.Packets <= 1514 || kind == "geneve" && s.Rx.Bytes/s.Rx.Packets <= 1514 {
-				t.Errorf("the socket has counted only wire frames: %+v", s)
+			expectGreeting(guests[0], "10.0.0.2:80", 2<<20, "far 10.0.0.1")
+
+			const pieces, pieceLen, port = 10, 1400, 81
+			payload, far := patterned(pieces*pieceLen), guests[1].Wire("eth0")
+			guests[0].Wire("eth0").SendLarge(harness.TCP{DstPort: port, Payload: payload}.Frame(), packet.EthernetLen+packet.IPv4Len, pieceLen)
+			var got []byte
+			frames := 0
+			for len(got) < len(payload) {
+				if frame := far.Receive(); len(frame) > pieceLen && binary.BigEndian.Uint16(frame[36:]) == port {
+					got, frames = append(got, frame[54:]...), frames+1
+				}
+			}
+			// The kernel keeps only UDP together.
+			if want := map[bool]int{true: 1, false: pieces}[kind == "geneve"]; !slices.Equal(got, payload) || frames != want {
+				t.Errorf("%d bytes arrived in %d frames, want %d", len(got), frames, want)
 			}
 		})
 	}

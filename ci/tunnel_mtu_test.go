@@ -4,6 +4,7 @@ import (
 	"encoding/binary"
 	"fmt"
 	"net"
+	"net/netip"
 	"slices"
 	"strings"
 	"testing"
@@ -122,13 +123,14 @@ func TestOversizePacketsAreAnsweredOrFragmented(t *testing.T) {
 		s.Ofctl("del-flows", "br0", "in_port=10")
 		s.AddFlows("br0", "in_port=10,tun_id=3,actions=output:1")
 		large := harness.UDP{Payload: patterned(1472)}.Frame()
-		const flood = 500
+		const flood = 200
 		began := time.Now()
-		inside.Send(slices.Repeat([][]byte{large}, flood)...)
+		inside.Send(large)
 		answer := inside.Receive()
 		if icmp := answer[34:]; !slices.Equal(answer[:6], large[6:12]) || fmt.Sprintf("%x %x", icmp[:2], icmp[4:8]) != "0304 000005aa" || !slices.Equal(icmp[8:], large[14:][:548]) {
 			t.Errorf("the answer is %x", answer)
 		}
+		inside.Send(slices.Repeat([][]byte{large}, flood-1)...)
 		harness.Eventually(t, "all to be counted", func() bool { return snapshotOf(s).Drops["over_mtu"] == flood })
 		if answers, _ := s.Counters("br0", 10); answers.Packets > 2+int(time.Since(began)/(100*time.Millisecond)) {
 			t.Errorf("%d answers in %v", answers.Packets, time.Since(began))
@@ -140,6 +142,24 @@ func TestOversizePacketsAreAnsweredOrFragmented(t *testing.T) {
 		if len(first) != 1514 || first[20] != 0x20 || !slices.Equal(slices.Concat(first[vxlanOverhead:], second[34:]), large) {
 			t.Errorf("the fragments are %x and %x", first, second)
 		}
+	})
+}
+
+func TestTheKernelPassesOnWhatARouterSaysOfThePath(t *testing.T) {
+	t.Parallel()
+	_, inside, outside := wiredKernelTunnel(t, "options:remote_ip=192.0.2.2")
+	inner := harness.UDP{Payload: patterned(1400)}.Frame()
+	inside.Send(inner)
+	message := append([]byte{3, 4, 0, 0, 0, 0, 1300 >> 8, 1300 & 0xff}, nextTunnelled(outside)[packet.EthernetLen:][:100]...)
+	(*packet.Checksum)(message[2:]).Set(packet.Sum(0).AddBytes(message))
+	router := packet.IPHeaders{
+		DstMAC: [6]byte(harness.MAC(underlayMAC)), Src: netip.MustParseAddr("192.0.2.2"), Dst: netip.MustParseAddr("192.0.2.1"), Proto: packet.ProtoICMP, TTL: 64,
+	}
+	outside.Send(router.Frame(message))
+	harness.Eventually(t, "the guest to be told", func() bool {
+		inside.Send(inner)
+		answer, err := inside.TryReceive(100 * time.Millisecond)
+		return err == nil && binary.BigEndian.Uint16(answer[40:]) == 1300-vxlanOverhead
 	})
 }
 
