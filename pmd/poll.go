@@ -11,11 +11,7 @@ import (
 	"github.com/dpdkswitchd/dpdkswitchd/pmd/pipeline"
 )
 
-// A PMD that has found nothing for spinTime sleeps between polls, a little
-// longer each time, up to its limit. One packet puts it back at full rate.
 const (
-	spinTime  = int64(250 * time.Microsecond)
-	sleepStep = 10 * time.Microsecond
 	// A queue that keeps filling bursts gets this many in its turn, which share one reading of the clock.
 	burstsInARow = 4
 	// moveDeadline bounds the wait for a moment without parked packets.
@@ -112,17 +108,17 @@ func (w *pmd) run(ready chan<- error) {
 
 	w.tick()
 	w.lastRound = w.now
-	counters, lastWork, sleep := &w.shared.Counters, w.now, time.Duration(0)
+	counters := &w.shared.Counters
 	for !w.stopping {
 		if w.round() {
 			counters.BusyRounds++
-			lastWork, sleep = w.now, 0
+			w.idler.worked(w.now, counters.Packets)
 			continue
 		}
 		counters.IdleRounds++
-		counters.IdleNanos += w.tick()
-		if w.maxSleep > 0 && w.now-lastWork > spinTime {
-			sleep = min(sleep+sleepStep, w.maxSleep)
+		took := w.tick()
+		counters.IdleNanos += took
+		if sleep := w.idler.rest(w.now, int64(took)); sleep > 0 {
 			pipeline.Nap(sleep)
 			slept := w.tick()
 			counters.IdleNanos += slept

@@ -34,7 +34,7 @@ type worker struct {
 	lane     int // a PMD's, which picks its transmit queues
 	shared   *datapath.WorkerShared
 	pipeline *pipeline.Pipeline
-	maxSleep time.Duration
+	idler    idler // a PMD's
 	now      int64
 
 	received [packet.MaxBurst]*packet.Buffer
@@ -67,7 +67,8 @@ func (w *worker) enlist() {
 }
 
 func (w *worker) configure(settings *datapath.Settings) {
-	w.maxSleep, w.pipeline.VLANs, w.pipeline.DisableEMC = settings.SleepOn(w.core), settings.VLANs, settings.DisableEMC
+	w.idler.limit, w.idler.watchful = settings.SleepOn(w.core), !settings.SleepsReadily
+	w.pipeline.VLANs, w.pipeline.DisableEMC = settings.VLANs, settings.DisableEMC
 }
 
 func (w *worker) polls() bool { return w.bell == nil }

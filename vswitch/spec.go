@@ -168,6 +168,7 @@ func forwarderSettings(root row, presentCores []int) (datapath.Settings, error) 
 	settings.MaxSleep = time.Duration(keyPMDMaxSleep.or(root, int(settings.MaxSleep.Microseconds()))) * time.Microsecond
 	settings.CoreSleep = keyPMDSleepMax.of(root)
 	settings.MaxSleep = settings.SleepOn(anyCore)
+	settings.SleepsReadily = len(settings.CoreSleep) > 0 || keyPMDMaxSleep.of(root) > 0
 	settings.AutoRebalance = keyAutoRebalance.or(root, settings.AutoRebalance)
 	settings.RebalanceGap = cmp.Or(time.Duration(keyRebalanceGap.of(root))*time.Minute, settings.RebalanceGap)
 	settings.Isolate = keyIsolate.or(root, settings.Isolate)

@@ -185,6 +185,7 @@ type Settings struct {
 	Cores         []int                 // of the PMDs; none selects a default
 	MaxSleep      time.Duration         // of an idle PMD; zero never sleeps
 	CoreSleep     map[int]time.Duration // takes the place of MaxSleep on those cores
+	SleepsReadily bool                  // even between the packets of steady traffic
 	AutoRebalance bool
 	RebalanceGap  time.Duration // the least time between two automatic rebalances
 	Isolate       bool          // a core with a pinned queue gets no other queues
