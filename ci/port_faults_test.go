@@ -139,6 +139,21 @@ func TestTheForwarderIgnoresGOMEMLIMIT(t *testing.T) {
 	out.Expect(serialFrame(0, 0))
 }
 
+func TestAMemifOfDPDKExtraListensOnAFile(t *testing.T) {
+	t.Parallel()
+	s := harness.Start(t, "dpdk-extra=--no-pci --vdev net_memif0,role=server,id=3 --vdev=net_memif1,role=client,id=3")
+	s.AddBridge("br0")
+	s.AddDPDK("br0", "server", 1, "net_memif0")
+	if listening := s.Run("ss", "-Hlnx"); strings.Contains(listening, "@") {
+		t.Fatalf("an abstract socket is open to every user:\n%s", listening)
+	}
+	expectClosed(t, s.Path("memif.sock"))
+	killForwarder(s) // which leaves the file behind
+	s.Daemon.WaitForLog("starting another")
+	s.AddDPDK("br0", "client", 2, "net_memif1")
+	s.WaitFor("Interface", "server", "link_state", "up")
+}
+
 func TestAMemifPortListensOnAFile(t *testing.T) {
 	t.Parallel()
 	s := harness.Start(t)
@@ -149,6 +164,7 @@ func TestAMemifPortListensOnAFile(t *testing.T) {
 	}
 	expectClosed(t, s.Path("memif.sock"))
 	killForwarder(s) // which leaves the file behind
+	s.Daemon.WaitForLog("starting another")
 	s.AddDPDK("br0", "client", 2, "net_memif1,role=client")
 	s.WaitFor("Interface", "server", "link_state", "up")
 	s.Vsctl("del-port", "client", "--", "del-port", "server")

@@ -150,7 +150,7 @@ func (m *manager) startDPDK(settings datapath.EALSettings) {
 	if m.dpdk.Postponed = !m.dpdk.Tried && m.mustPostponeDPDK(settings); m.dpdk.Tried || m.dpdk.Postponed {
 		return
 	}
-	version, err := device.StartDPDK(settings, m.log)
+	version, err := device.StartDPDK(settings, m.runDir, m.log)
 	m.dpdk = datapath.DPDKState{Tried: true, With: settings, Version: version}
 	if err != nil {
 		m.dpdk.Error = err.Error()

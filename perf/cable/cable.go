@@ -50,7 +50,7 @@ type tester struct {
 // Run starts DPDK, which works once in a process. It fails only if the ports cannot be opened; the report has all else.
 func Run(ctx context.Context, o Options, log *zap.Logger) (_ *Report, err error) {
 	t := &tester{Options: o, report: newReport(o.Version)}
-	if t.report.DPDK, err = device.StartDPDK(datapath.EALSettings{Extra: o.EAL}, log); err != nil {
+	if t.report.DPDK, err = device.StartDPDK(datapath.EALSettings{Extra: o.EAL}, "", log); err != nil {
 		return nil, err
 	}
 	runtime.LockOSThread()

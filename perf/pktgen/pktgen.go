@@ -78,7 +78,7 @@ func Open(ctx context.Context, o Options, log *zap.Logger) (g *Generator, err er
 	if err := g.complete(); err != nil {
 		return nil, err
 	}
-	if _, err := device.StartDPDK(datapath.EALSettings{Extra: o.EAL}, log); err != nil {
+	if _, err := device.StartDPDK(datapath.EALSettings{Extra: o.EAL}, "", log); err != nil {
 		return nil, err
 	}
 	for _, step := range []func(context.Context) error{g.openPorts, g.startWorkers, g.findGateways} {

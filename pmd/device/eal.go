@@ -25,8 +25,8 @@ var eal struct {
 }
 
 // StartDPDK starts EAL and returns DPDK's version. Whether it succeeds or not,
-// it cannot be tried again in this process.
-func StartDPDK(settings datapath.EALSettings, log *zap.Logger) (version string, err error) {
+// it cannot be tried again in this process. RunDir may be empty.
+func StartDPDK(settings datapath.EALSettings, runDir string, log *zap.Logger) (version string, err error) {
 	host, err := inspectHost()
 	if err != nil {
 		return "", err
@@ -34,6 +34,11 @@ func StartDPDK(settings datapath.EALSettings, log *zap.Logger) (version string, 
 	plan, err := planEAL(settings, host)
 	if err != nil {
 		return "", err
+	}
+	if runDir != "" {
+		for _, socket := range plan.guardMemifs(runDir) {
+			removeDeadSocket(socket)
+		}
 	}
 	log.Debug("starting DPDK", zap.Strings("arguments", plan.args))
 	if err := dpdk.Start(plan.args, dpdkLogger(log)); err != nil {

@@ -5,7 +5,6 @@ import (
 	"errors"
 	"fmt"
 	"net"
-	"slices"
 	"sync/atomic"
 	"syscall"
 
@@ -43,6 +42,9 @@ type ethdev struct {
 
 func openEthdev(config datapath.PortConfig, options Options) (_ Device, err error) {
 	args, socket := devargs(config.Devargs).withSocketFile(options.RunDir)
+	if _, made := dpdk.FindPort(config.Devargs); socket != "" && made && !devargs(config.Devargs).setsUpDriver() {
+		args = devargs(config.Devargs) // it has its arguments from dpdk-extra
+	}
 	if err := args.check(); err != nil {
 		return nil, err
 	}
@@ -50,7 +52,7 @@ func openEthdev(config datapath.PortConfig, options Options) (_ Device, err erro
 	if d.replay, err = args.replays(); err != nil {
 		return nil, err
 	}
-	if slices.Contains(args.values("role"), "server") {
+	if args.listens() {
 		removeDeadSocket(socket)
 	}
 	d.monitor.begin(options)

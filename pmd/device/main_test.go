@@ -69,7 +69,7 @@ func eventually(t testing.TB, what string, done func() bool) {
 }
 
 var startDPDK = sync.OnceValue(func() error {
-	_, err := StartDPDK(datapath.EALSettings{Extra: "--no-pci"}, zap.NewNop())
+	_, err := StartDPDK(datapath.EALSettings{Extra: "--no-pci"}, "", zap.NewNop())
 	return err
 })
 
