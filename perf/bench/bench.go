@@ -12,7 +12,6 @@ import (
 	"fmt"
 	"os"
 	"slices"
-	"strconv"
 	"strings"
 	"time"
 
@@ -62,6 +61,7 @@ func Workloads() []Workload {
 		segmentWorkloads(),
 		systemWorkloads(),
 		portWorkloads(),
+		kernelWorkloads(),
 		ovnWorkloads(),
 		loadWorkloads(),
 		scanWorkloads(),
@@ -109,12 +109,7 @@ func claimMachine() (m machine, err error) {
 	last := len(m.cores) - 1
 	m.control, m.generator, m.pmd, m.root = m.cores[0], m.cores[max(last-1, 0)], m.cores[last], os.Geteuid() == 0
 	control.Set(m.control)
-	threads, err := os.ReadDir("/proc/self/task")
-	for _, thread := range threads {
-		id, _ := strconv.Atoi(thread.Name())
-		_ = unix.SchedSetaffinity(id, &control) // the thread may have ended
-	}
-	return m, err
+	return m, confine("/proc/self", &control)
 }
 
 func (m machine) describe() string {

@@ -14,14 +14,15 @@ var reportPage string
 
 // topics say what is measured in each unit.
 var topics = map[string]struct{ title, about string }{
-	"Mpps":  {"Forwarding rate", "Millions of frames a second."},
-	"µs":    {"Latency", "Microseconds from the generator, through the switch and back."},
-	"ms":    {"Time to start, or to make a change", "Milliseconds."},
-	"k/s":   {"Setting up flows and connections", "Thousands a second."},
-	"%":     {"Fairness under a flood", "Percent of the established flows' frames that arrive."},
-	"MiB":   {"Memory", "Mebibytes."},
-	"bytes": {"Memory for each entry", "Bytes."},
-	"times": {"Scaling", "The rate with two PMDs, over that with one."},
+	"Mpps":   {"Forwarding rate", "Millions of frames a second."},
+	"Gbit/s": {"Bulk TCP", "Gigabits of payload a second."},
+	"µs":     {"Latency", "Microseconds from the generator, through the switch and back."},
+	"ms":     {"Time to start, or to make a change", "Milliseconds."},
+	"k/s":    {"Setting up flows and connections", "Thousands a second."},
+	"%":      {"Fairness under a flood", "Percent of the established flows' frames that arrive."},
+	"MiB":    {"Memory", "Mebibytes."},
+	"bytes":  {"Memory for each entry", "Bytes."},
+	"times":  {"Ratios", "One rate over another of the same switch, or over that of the bare devices."},
 }
 
 // plot is the rows that have one unit.

@@ -61,12 +61,14 @@ func (s *subject) dialInside(ctx context.Context, network, address string) (conn
 
 // addAddress sets up one of the switch's kernel devices.
 func (s *subject) addAddress(device, prefix string) {
-	s.check(s.inside(func() error {
-		link, noLink := netlink.LinkByName(device)
-		address, noAddress := netlink.ParseAddr(prefix)
-		if err := errors.Join(noLink, noAddress); err != nil {
-			return err
-		}
-		return errors.Join(netlink.AddrAdd(link, address), netlink.LinkSetUp(link))
-	}))
+	s.check(s.inside(func() error { return giveAddress(device, prefix) }))
+}
+
+func giveAddress(device, prefix string) error {
+	link, noLink := netlink.LinkByName(device)
+	address, noAddress := netlink.ParseAddr(prefix)
+	if err := errors.Join(noLink, noAddress); err != nil {
+		return err
+	}
+	return errors.Join(netlink.AddrAdd(link, address), netlink.LinkSetUp(link))
 }

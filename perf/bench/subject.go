@@ -238,12 +238,8 @@ func (s *subject) appctl(command string, args ...string) string {
 // memory returns the mebibytes of the processes that name the run directory.
 // Shared pages are divided among their users; huge pages count in full.
 func (s *subject) memory() (mebibytes float64) {
-	commands, _ := filepath.Glob("/proc/[0-9]*/cmdline")
-	for _, path := range commands {
-		if command, _ := os.ReadFile(path); !bytes.Contains(command, []byte(s.dir)) { // or it has ended
-			continue
-		}
-		totals, err := os.ReadFile(filepath.Join(filepath.Dir(path), "smaps_rollup"))
+	for _, process := range s.processes() {
+		totals, err := os.ReadFile(filepath.Join(process, "smaps_rollup"))
 		s.check(err)
 		for line := range strings.Lines(string(totals)) {
 			var (
