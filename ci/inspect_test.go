@@ -84,6 +84,27 @@ func startCapture(s *harness.Switch, args ...string) *harness.Process {
 	return capture
 }
 
+// Each frame is dropped at a later stage, and another rule would drop it if it arrived as it is captured.
+func TestCaptureNamesTheRuleOfALaterStage(t *testing.T) {
+	t.Parallel()
+	s := harness.Start(t)
+	s.AddBridge("br0")
+	in := s.AddTap("br0", "p1", 1)
+	s.AddFlows("br0", "priority=5,udp,tp_dst=9,actions=drop", "priority=1,udp,actions=ct(table=1)",
+		"table=1,priority=7,udp,tp_dst=53,actions=mod_tp_dst:9,ct(table=2)", "table=2,priority=8,ct_state=+new,udp,actions=drop")
+	in.Send(harness.UDP{DstPort: 53}.Frame()) // so that the capture meets megaflows that name nothing
+	harness.Eventually(t, "the megaflows", func() bool { return strings.Contains(s.Appctl("dpctl/dump-flows"), "actions:drop") })
+
+	for port, want := range map[int]string{53: "table 2: ct_state=+new,udp, priority 8", 54: "table_miss: bridge br0, table 1: No match"} {
+		drops := startCapture(s, "--drops", "-c", "1", "udp src port", fmt.Sprint(port))
+		in.Send(harness.UDP{SrcPort: port, DstPort: port}.Frame())
+		if err := drops.Wait(); err != nil {
+			t.Fatal(err)
+		}
+		expectText(t, drops.Log(), want)
+	}
+}
+
 func TestCapture(t *testing.T) {
 	t.Parallel()
 	s := harness.Start(t)

@@ -7,7 +7,6 @@ import (
 	"maps"
 	"net"
 	"slices"
-	"time"
 
 	"github.com/dpdkswitchd/dpdkswitchd/internal/datapath"
 	"github.com/dpdkswitchd/dpdkswitchd/internal/datapath/forwarder"
@@ -26,16 +25,13 @@ type tap struct {
 	frames  *forwarder.Capture
 	names   map[datapath.Place]string
 	unwatch []func()
-	snapLen int
-
-	blamed     map[suspect]string // since blamedFrom
-	blamedFrom time.Time
+	blamed  map[datapath.Culprit]string
 }
 
 func (s *Switch) openCapture(request capture.Request) (_ capture.Source, err error) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	t := &tap{s: s, snapLen: int(request.SnapLen), names: map[datapath.Place]string{}}
+	t := &tap{s: s, names: map[datapath.Place]string{}, blamed: map[datapath.Culprit]string{0: ""}}
 	defer func() {
 		if err != nil {
 			t.Close()
@@ -53,7 +49,7 @@ func (s *Switch) openCapture(request capture.Request) (_ capture.Source, err err
 	places := slices.Collect(maps.Keys(t.names))
 	t.names[datapath.Place(datapath.NoPort)], t.names[datapath.Place(datapath.TunnelPort)] = "(control)", "(tunnels)"
 	if request.Events&datapath.IsDropped != 0 {
-		request.SnapLen = max(request.SnapLen, maxMTU) // a trace needs the whole frame
+		t.unwatch = append(t.unwatch, s.OpenFlow.NameCulprits())
 	}
 	t.frames, err = s.Forwarder.StartCapture(places, request.Events, request.SnapLen, request.Filter)
 	return t, err
@@ -104,41 +100,26 @@ func (t *tap) name(place datapath.Place) string {
 	return t.names[place]
 }
 
-// suspect is a frame that the flow tables dropped.
-type suspect struct {
-	place datapath.Place
-	frame string
-}
-
-// blame traces only so many frames a second, as each trace holds up the slow path.
-func (t *tap) blame(s suspect) string {
-	const mostTraces = 1000
-	if time.Since(t.blamedFrom) > time.Second {
-		t.blamed, t.blamedFrom = map[suspect]string{}, time.Now()
+func (t *tap) reason(drop datapath.Drop) string {
+	rule, known := t.blamed[drop.Culprit]
+	if !known {
+		rule = t.s.OpenFlow.Blame(drop.Culprit)
+		t.blamed[drop.Culprit] = rule
 	}
-	if _, known := t.blamed[s]; !known && len(t.blamed) < mostTraces && s.place < datapath.MaxPorts {
-		t.blamed[s] = t.s.OpenFlow.Blame(datapath.PortID(s.place), []byte(s.frame))
+	if rule == "" {
+		return drop.Reason.String()
 	}
-	return t.blamed[s]
+	return drop.Reason.String() + ": " + rule
 }
 
 func (t *tap) Read() (batch capture.Batch, err error) {
-	suspects := map[int]suspect{}
 	batch.Lost, err = t.frames.Read(func(m *datapath.CaptureMessage, data []byte) {
-		frame := capture.Frame{Time: m.Time, Interface: t.name(m.Place), Event: m.Event, Length: int(m.Length), Data: bytes.Clone(data[:min(len(data), t.snapLen)])}
+		frame := capture.Frame{Time: m.Time, Interface: t.name(m.Place), Event: m.Event, Length: int(m.Length), Data: bytes.Clone(data)}
 		if m.Event == datapath.IsDropped {
-			frame.Reason = m.Reason.String()
-		}
-		if m.Event == datapath.IsDropped && (m.Reason == datapath.DropByRule || m.Reason == datapath.DropTableMiss) && len(data) == frame.Length {
-			suspects[len(batch.Frames)] = suspect{m.Place, string(data)}
+			frame.Reason = t.reason(m.Drop)
 		}
 		batch.Frames = append(batch.Frames, frame)
 	})
-	for i, s := range suspects {
-		if rule := t.blame(s); rule != "" {
-			batch.Frames[i].Reason += ": " + rule
-		}
-	}
 	// Each worker has a ring of its own.
 	slices.SortStableFunc(batch.Frames, func(a, b capture.Frame) int { return cmp.Compare(a.Time, b.Time) })
 	return batch, err

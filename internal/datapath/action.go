@@ -105,4 +105,11 @@ type TunnelPop struct{ Type flow.TunnelType }
 type ConntrackClear struct{}
 
 // Drop ends its list, and counts the packet under a reason.
-type Drop struct{ Reason DropReason }
+type Drop struct {
+	Reason  DropReason
+	_       [3]byte
+	Culprit Culprit
+}
+
+// Culprit is what captures are told of a drop's cause. It means something only to control, and zero is none.
+type Culprit uint32

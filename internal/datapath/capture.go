@@ -70,7 +70,7 @@ type CaptureMessage struct {
 	Place          Place
 	Length, Copied uint32
 	Event          Event
-	Reason         DropReason
+	Drop
 }
 
 // Captures is the part of Shared that control writes to capture frames.
@@ -85,18 +85,28 @@ func (s *Shared) Capturing() bool { return s.Captures.Active.Load() != 0 }
 
 // CountDrops counts frames that a worker drops on a port, and shows them to captures. The worker still has them.
 func (s *Shared) CountDrops(w *WorkerShared, port PortID, reason DropReason, frames ...*packet.Buffer) {
-	if w.Ports[port%MaxPorts].Drops[reason] += uint64(len(frames)); s.Capturing() {
-		w.Capture(s, Place(port), IsDropped, reason, frames...)
+	s.CountBlamed(w, port, Drop{Reason: reason}, frames...)
+}
+
+// CountBlamed is CountDrops for an action, which may name a culprit.
+func (s *Shared) CountBlamed(w *WorkerShared, port PortID, drop Drop, frames ...*packet.Buffer) {
+	if w.Ports[port%MaxPorts].Drops[drop.Reason] += uint64(len(frames)); s.Capturing() {
+		w.capture(s, CaptureMessage{Place: Place(port), Event: IsDropped, Drop: drop}, frames)
 	}
 }
 
 // Capture copies frames for the captures that want them. It never waits: a frame
 // that does not fit is counted as lost. Only the worker itself may call it.
 func (w *WorkerShared) Capture(s *Shared, place Place, event Event, reason DropReason, frames ...*packet.Buffer) {
+	w.capture(s, CaptureMessage{Place: place, Event: event, Drop: Drop{Reason: reason}}, frames)
+}
+
+func (w *WorkerShared) capture(s *Shared, header CaptureMessage, frames []*packet.Buffer) {
 	active := s.Captures.Active.Load()
 	for slot := range s.Captures.Configs {
-		if c := &s.Captures.Configs[slot]; active>>slot&1 != 0 && c.watches(place, event) {
-			w.Captures[slot].put(c, CaptureMessage{Serial: c.Serial, Place: place, Event: event, Reason: reason}, frames)
+		if c := &s.Captures.Configs[slot]; active>>slot&1 != 0 && c.watches(header.Place, header.Event) {
+			header.Serial = c.Serial
+			w.Captures[slot].put(c, header, frames)
 		}
 	}
 }

@@ -65,10 +65,10 @@ func summarize(code []uint64) {
 		p.Edits = EditHeaders
 	}
 	op, edits := p.Ops(), p.Edits
-	if op.Code == OpEnd || op.Code == OpDrop && Operand[Drop](op).Reason == DropByRule {
+	if op.Code == OpEnd || op.Code == OpDrop && *Operand[Drop](op) == (Drop{Reason: DropByRule}) {
 		p.Exit = ExitDropped
 		return
-	} else if op.Code == OpDrop && Operand[Drop](op).Reason == DropTableMiss {
+	} else if op.Code == OpDrop && *Operand[Drop](op) == (Drop{Reason: DropTableMiss}) {
 		p.Exit = ExitMissed
 		return
 	}

@@ -3,4 +3,4 @@
 package datapath
 
 // Protocol differs between two versions whose processes might not understand each other.
-const Protocol uint64 = 0x89889325
+const Protocol uint64 = 0x5cfe5c2a

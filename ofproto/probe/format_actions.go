@@ -116,7 +116,7 @@ func (f Formatter) action(headers *flow.Key, action datapath.Action) string {
 	case datapath.ConntrackClear:
 		return "ct_clear"
 	case datapath.Drop:
-		if a.Reason == datapath.DropTableMiss { // scripts look for the bare word
+		if a.Reason == datapath.DropTableMiss || a.Reason == datapath.DropByRule { // scripts look for the bare word
 			return "drop"
 		}
 		return "drop(" + a.Reason.String() + ")"

@@ -37,7 +37,7 @@ var trapEnds = map[xlate.Trap]string{
 }
 
 // describeEnd takes the frame as the last lookup saw it.
-func (t *tracer) describeEnd(fate *datapath.Fate, trace *xlate.Trace, frame []byte) string {
+func (t *tracer) describeEnd(fate *datapath.Fate, trace *xlate.Trace) string {
 	switch fate.Outcome {
 	case datapath.Sent:
 		return t.describeOutput(fate)
@@ -56,13 +56,10 @@ func (t *tracer) describeEnd(fate *datapath.Fate, trace *xlate.Trace, frame []by
 	var notes []string
 	for _, step := range trace.Steps {
 		if step.Visit.Table != nil {
-			where, notes = fmt.Sprintf("bridge %s, table %d: %s", logging.Printable(step.Bridge.Name), step.Visit.Table.ID, describeVisit(step)), nil
+			where, notes = DescribeLookup(step), nil
 		} else if step.Note != "" && !strings.HasPrefix(step.Note, "dropped") {
 			notes = append(notes, logging.Printable(step.Note))
 		}
-	}
-	if fate.Reason == datapath.DropByRule || fate.Reason == datapath.DropTableMiss {
-		t.drops = append(t.drops, ruleDrop{frame, where})
 	}
 	for _, line := range slices.Insert(notes, 0, where) {
 		if line != "" {
@@ -176,6 +173,11 @@ func (t *tracer) tell(key *flow.Key, result *xlate.Result, trace *xlate.Trace) {
 	}
 	fmt.Fprintf(&t.story, "\nFinal flow: %s\nMegaflow: recirc_id=%s,%s\nDatapath actions: %s\n",
 		final, id, syntax.FormatMatch(&megaflow), probe.Formatter{}.Actions(key, result.Actions))
+}
+
+// DescribeLookup names a step's bridge, table and rule.
+func DescribeLookup(step xlate.TraceStep) string {
+	return fmt.Sprintf("bridge %s, table %d: %s", logging.Printable(step.Bridge.Name), step.Visit.Table.ID, describeVisit(step))
 }
 
 // describeVisit writes the rule that a lookup found, without its actions.

@@ -200,7 +200,6 @@ type tracer struct {
 	passes    int
 
 	story              strings.Builder
-	drops              []ruleDrop
 	ends, remarks      []string
 	tracked, connected bool
 	delivered          bool // some copy was not dropped
@@ -237,7 +236,7 @@ func (t *tracer) pass(key *flow.Key, result *xlate.Result, trace *xlate.Trace, f
 		switch {
 		case fate.Outcome != datapath.LookedUpAgain:
 			t.delivered = t.delivered || fate.Outcome == datapath.Sent || fate.Outcome == datapath.SentUp
-			t.ends = append(t.ends, t.describeEnd(&fate, trace, frame))
+			t.ends = append(t.ends, t.describeEnd(&fate, trace))
 		case t.passes >= maxTracePasses:
 			t.ends = append(t.ends, fmt.Sprintf("not followed beyond %d lookups", maxTracePasses))
 		default:

@@ -12,7 +12,7 @@ import (
 type Sampling struct {
 	// Each samples one packet in so many.
 	SFlow, IPFIXInput, IPFIXOutput, NetFlow uint32
-	SFlowBytes                     uint32
+	SFlowBytes                              uint32
 	// Sets lists, in order, the collector sets that sample actions can report to.
 	Sets []uint32
 }

@@ -45,11 +45,13 @@ type Datapath struct {
 	invalid    []Tag
 	allInvalid bool
 
+	culprits culprits
+
 	rounds rounds
 	own    *Translator
 	result Result // of own
 
-	// memo guards what translations themselves fill in: states, compiled groups, sorted ports and routes.
+	// memo guards what translations themselves fill in: states, compiled groups, sorted ports, routes and culprits.
 	memo sync.Mutex
 }
 
@@ -266,6 +268,7 @@ const (
 	tagClass
 	tagSlot
 	tagWritesActions
+	tagBlame
 )
 
 func (k tagKind) of(seed uint64, id uint32) Tag {

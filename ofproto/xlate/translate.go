@@ -336,6 +336,7 @@ func (x *translation) end() *Result {
 	if r.Actions = unwrapTail(trim(r.Actions)); len(r.Actions) == 0 && x.missedAt == x.steps {
 		r.Actions = append(r.Actions, datapath.Drop{Reason: datapath.DropTableMiss})
 	}
+	x.blame()
 	r.completeTTL()
 	return r
 }

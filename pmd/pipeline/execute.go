@@ -101,7 +101,10 @@ func (p *Pipeline) run(op *datapath.Op, group []*flow.Packet, state progress) (d
 		case datapath.OpSample:
 			p.sample(operandsOf[datapath.SamplePacket](op, &state), group)
 		case datapath.OpDrop:
-			p.drop(datapath.Operand[datapath.Drop](op).Reason, group...)
+			for _, pkt := range group {
+				p.memory.CountBlamed(p.shared, portOf(pkt), *datapath.Operand[datapath.Drop](op), pkt.Buf)
+				p.free(pkt.Buf)
+			}
 			return true
 		default:
 			switch {
