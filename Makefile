@@ -4,7 +4,7 @@
 SUDO := $(if $(filter 0,$(shell id -u)),,sudo)
 BINARY := bin/dpdkswitchd
 
-.PHONY: build bench package check-install check-clients check-fleet check-nics check-releases cross fuzz test race chaos lint demo clean
+.PHONY: build bench package check-install check-clients check-fleet check-nics check-releases check-upgrade cross fuzz test race chaos lint demo clean
 
 build:
 	@ci/install-packages build
@@ -43,6 +43,15 @@ check-nics: build
 	@ci/install-packages demo test install
 	go test -c -o bin/ci.test ./ci
 	$(SUDO) ci/nics/boot $(BINARY) bin/ci.test '$(NICS)'
+
+# The handover between two builds whose protocols differ: its tests at length, and then its gaps.
+UPGRADES ?= 20
+check-upgrade: build
+	@ci/install-packages demo test install
+	ci/build-other $(BINARY)-other
+	go test -count=1 -v -timeout 30m -run 'Handover|NextForwarder|OldForwarder|Upgrade|BesideTheOld' -bench 'Upgrade|Kill' -benchtime $(UPGRADES)x \
+		-exec "$(SUDO) env DPDKSWITCHD=$(abspath $(BINARY)) DPDKSWITCHD_OTHER=$(abspath $(BINARY))-other DPDKSWITCHD_QEMU=$$($(SUDO) ci/nics/tools)" \
+		./ci -upgrade.rounds=$(UPGRADES)
 
 # The packages that need no cgo, and their tests, must compile for arm64 too.
 cross:

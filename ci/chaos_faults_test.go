@@ -19,11 +19,12 @@ type fault struct {
 	loses  loss
 }
 
-// loss is what a fault may lose without a named drop. Each includes those before it.
+// loss is what a fault may lose without a named drop. From losesGuestFrames on, each includes those before it.
 type loss int
 
 const (
 	losesNothing     loss = iota
+	takesStrays           // nothing, but net_af_packet takes the frames of every device for a moment as it opens
 	losesGuestFrames      // that were in the guest's rings
 	losesFrames           // that were under way, or came while there was no forwarder
 	losesCounters         // as no process is left to keep them
@@ -41,6 +42,8 @@ var mildFaults = []fault{
 
 var lethalFaults = []fault{
 	{name: "control restarts", cause: func(c *chaos) { c.Run(harness.Binary(c.T), "restart") }, outage: true},
+	{name: "the switch is upgraded", cause: func(c *chaos) { c.handOver(c.Upgrade) }, outage: true, loses: takesStrays},
+	{name: "the EAL settings change", cause: func(c *chaos) { c.handOver(func() { changeEAL(c.Switch) }) }, loses: takesStrays},
 	{name: "control is killed", cause: (*chaos).killControl, outage: true},
 	{name: "control is killed on a full disk", cause: func(c *chaos) { c.onFullDisk(c.killControl) }, outage: true},
 	{name: "the forwarder is killed", cause: func(c *chaos) { c.killForwarder(replaceForwarder) }, loses: losesFrames},
@@ -62,6 +65,16 @@ func (c *chaos) killForwarder(killAndReplace func(*harness.Switch)) {
 		killAndReplace(c.Switch)
 	}()
 	c.awaitLanes()
+}
+
+// handOver empties the DPDK lane first, whose devices are closed and opened again. The others go on.
+func (c *chaos) handOver(cause func()) {
+	l := c.lanes[dpdkLane]
+	l.paused.Store(true)
+	defer l.paused.Store(false)
+	c.Appctl("revalidator/wait")
+	l.drain()
+	expectHandover(c.Switch, cause)
 }
 
 func (c *chaos) stall(p *harness.Process) {

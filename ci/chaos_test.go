@@ -37,6 +37,8 @@ type chaos struct {
 	// outages is odd during a fault that may fail a client's request.
 	outages atomic.Int64
 
+	connections []string // that must be kept
+
 	books    books
 	gauges   gauges
 	happened map[string]int
@@ -70,10 +72,12 @@ func TestChaos(t *testing.T) {
 
 func startChaos(t *testing.T, seed uint64) *chaos {
 	stream := func(n uint64) *rand.Rand { return rand.New(rand.NewPCG(seed, n)) }
-	c := &chaos{Switch: harness.StartOnSmallDisk(t, 48), neighbours: harness.NewHost(t), rng: stream(0), happened: map[string]int{}}
+	c := &chaos{Switch: harness.StartOnSmallDisk(t, 48).Upgradable(), neighbours: harness.NewHost(t), rng: stream(0), happened: map[string]int{}}
+	c.Upgrade() // control holds one more descriptor for a forwarder that it has started itself
 	c.AddBridge("br0")
 	dialController(c.Switch, "unix:"+c.Path("controller"))
 	c.addLanes(stream)
+	c.prepareConnections()
 	c.churners = []*churner{c.flowChurner(stream(1)), c.databaseChurner(stream(2))}
 	c.startController()
 	return c
@@ -127,6 +131,7 @@ func (c *chaos) play(f fault) {
 		}
 	}()
 	c.dwell()
+	c.addConnection()
 	c.books.open(c.lanes)
 	if f.outage {
 		c.outages.Add(1)
@@ -158,6 +163,7 @@ func (c *chaos) audit(after string, loses loss) {
 		}
 	}
 	c.await("ports as the database has them, after "+after, c.portsAmiss)
+	c.checkConnections(after)
 	c.balance(after, loses)
 	if c.T.Failed() {
 		c.T.FailNow()

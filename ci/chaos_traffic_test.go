@@ -40,6 +40,8 @@ type lane struct {
 	sending sync.Mutex // guards rng, and keeps the steady frames in order
 	rng     *rand.Rand
 
+	paused atomic.Bool // but for drain
+
 	sent, delivered             atomic.Int64
 	steadySent, steadyDelivered atomic.Int64
 	latest                      atomic.Int64 // the number of the last steady frame that came
@@ -77,6 +79,9 @@ func (l *lane) send() { l.sendBurst(3) }
 func (l *lane) sendBurst(varied int) {
 	l.sending.Lock()
 	defer l.sending.Unlock()
+	if varied > 0 && l.paused.Load() {
+		return
+	}
 	frames := []harness.UDP{{SrcPort: steadyPort, Payload: binary.BigEndian.AppendUint64(nil, uint64(l.steadySent.Add(1)))}}
 	for range varied {
 		frames = append(frames, harness.UDP{
@@ -208,10 +213,14 @@ func (c *chaos) pairs(state *perf.Snapshot, loses loss) []pair {
 		} else if i == guestLane { // a guest that is slow costs frames, but they are dropped by name
 			steadyLost += int64(guest.TxDropped) - c.books.excused["guest drops"]
 		}
+		strays := int64(0)
+		if i == dpdkLane && loses == takesStrays {
+			strays = anyDifference
+		}
 		pairs = append(pairs,
-			pair{l.name + ": frames sent, less those that the port received", l.sent.Load() - int64(in.RxPackets), max(uncounted, missed)},
+			pair{l.name + ": frames sent, less those that the port received", l.sent.Load() - int64(in.RxPackets), max(uncounted, missed, strays)},
 			pair{l.name + ": frames that the port sent, less those delivered", int64(out.TxPackets) - l.delivered.Load(), held},
-			pair{l.name + ": frames received, less those of the first flow", int64(in.RxPackets) - flows[fmt.Sprint("0/", l.inPort)], unparked},
+			pair{l.name + ": frames received, less those of the first flow", int64(in.RxPackets) - flows[fmt.Sprint("0/", l.inPort)], max(unparked, strays)},
 			pair{l.name + ": frames of the last flow, less those sent or dropped", flows[fmt.Sprint("2/", l.inPort)] - int64(next.TxPackets+next.TxDropped), held},
 			pair{l.name + ": steady frames sent, less those delivered", l.steadySent.Load() - l.steadyDelivered.Load(), steadyLost},
 		)

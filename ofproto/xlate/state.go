@@ -125,7 +125,7 @@ func appendIdentity(b []byte, metadata []flow.Term, stack *stackEntry, actionSet
 	}
 	number(uint64(len(metadata)), uint64(len(frames)))
 	for _, term := range metadata {
-		number(uint64(term.Word), term.Value)
+		number(uint64(term.Word-flow.WordTunID), term.Value) // so also in a version with more headers
 	}
 	for _, f := range frames {
 		if f.found {

@@ -171,6 +171,7 @@ func (u *upgrade) Complete() (datapath.Legacy, error) {
 	if err != nil {
 		u.retreat(err)
 	}
+	u.f.flows.upgrade = nil // which would keep the old forwarder's memory
 	return legacy, nil
 }
 
@@ -193,7 +194,7 @@ func (f *Forwarder) Lacks(name string, cause error) {
 }
 
 func (f *flows) Succession() datapath.Succession {
-	if f.upgrade == nil || f.upgrade.completed {
+	if f.upgrade == nil {
 		return nil
 	}
 	return f.upgrade

@@ -128,7 +128,7 @@ func (k *keyed) keyReader() func(*reader, *flow.Key) {
 	}
 }
 
-func flag(set bool) uint64 {
+func bit(set bool) uint64 {
 	if set {
 		return 1
 	}
@@ -140,7 +140,7 @@ type Megaflows struct{ keyed }
 
 // Add adds one.
 func (m *Megaflows) Add(b datapath.Bequest) {
-	m.number(uint64(b.ID), uint64(b.Serial), flag(b.Lapsed))
+	m.number(uint64(b.ID), uint64(b.Serial), bit(b.Lapsed))
 	m.key(b.Key)
 	m.end()
 }
@@ -167,7 +167,7 @@ type Parked struct{ keyed }
 
 // Add adds one.
 func (p *Parked) Add(packet *datapath.ParkedPacket) {
-	p.number(flag(packet.Polled), uint64(packet.Recirculations), uint64(packet.Searches), uint64(packet.Queue),
+	p.number(bit(packet.Polled), uint64(packet.Recirculations), uint64(packet.Searches), uint64(packet.Queue),
 		uint64(packet.ChecksumStart), uint64(packet.ChecksumOffset), uint64(packet.SegmentSize))
 	p.key(&packet.Key)
 	p.number(uint64(len(packet.Frame)))
