@@ -25,6 +25,7 @@ type pmd struct {
 	queues   []*rxQueue // those that it owns, or is about to
 	isolated bool       // the manager's
 
+	untimed              untimed
 	lastRound, windowEnd int64
 	windowGap            uint64 // the longest since the window began
 }
@@ -43,36 +44,11 @@ type rxQueue struct {
 	usage
 }
 
-// usage is the work that a queue, or a kernel port, gives its worker.
-type usage struct {
-	// The worker writes these; others may read them a little late.
-	busyNanos, packets uint64
-
-	// The manager's.
-	load         float64
-	measuredBusy uint64
-}
-
-// count is the worker's. Like the counters in shared memory, these are whole words
-// with one writer, so that a burst pays for no atomic instruction.
-//
-//go:norace
-func (u *usage) count(busyNanos, packets uint64) {
-	u.busyNanos += busyNanos
-	u.packets += packets
-}
-
-// measure returns the share of a core that was used lately. It was last called that many nanoseconds ago.
-func (u *usage) measure(elapsed float64) float64 {
-	busy := u.busyNanos
-	u.load, u.measuredBusy = (u.load+float64(busy-u.measuredBusy)/elapsed)/2, busy
-	return u.load
-}
-
 func (m *manager) startPMD(number int, core core) (*pmd, error) {
 	w := &pmd{worker: worker{core: core.id}, node: core.node}
 	w.init(m.fabric, number)
 	w.lane, w.resting = m.freeLane(), m.resting
+	m.countLanes(w)
 	m.kernel.do(func() {
 		w.pipeline = m.kernel.pipeline.Spawn(number, &w.worker)
 		w.enlist()
@@ -138,18 +114,27 @@ func (w *pmd) round() (busy bool) {
 	}
 	for _, q := range w.queues {
 		if q.owner.Load() != w || q.wanted.Load() != w && w.passOn(q) {
+			w.timeVisits()
 			w.shared.Counters.IdleNanos += w.tick()
 			busy = true // so as not to sleep through the move
 			continue
 		}
 		if before := w.shared.Counters.Packets; w.pollQueue(q) {
-			spent := w.tick()
-			w.shared.Counters.BusyNanos += spent
-			q.count(spent, w.shared.Counters.Packets-before)
-			busy = true
+			if busy = true; w.untimed.add(&q.usage, int(w.shared.Counters.Packets-before)) {
+				w.timeVisits()
+			}
 		}
 	}
+	w.timeVisits()
 	return busy
+}
+
+func (w *pmd) timeVisits() {
+	if w.untimed.count > 0 {
+		spent := w.tick()
+		w.shared.Counters.BusyNanos += spent
+		w.untimed.share(spent)
+	}
 }
 
 func (w *pmd) noteGap() {

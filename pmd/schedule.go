@@ -123,6 +123,7 @@ func (m *manager) schedule(anew bool) error {
 			w.do(func() { w.lane = lane })
 		}
 	}
+	m.countLanes(nil)
 	return nil
 }
 
@@ -138,6 +139,23 @@ func (m *manager) freeLane() (lane int) {
 		lane++
 	}
 	return lane
+}
+
+// countLanes tells the PMDs how many lanes are in use, or will be once a newcomer has started. That may be nil.
+func (m *manager) countLanes(newcomer *pmd) {
+	lanes := 0
+	for _, w := range m.pmds {
+		lanes = max(lanes, w.lane+1)
+	}
+	if newcomer != nil {
+		lanes = max(lanes, newcomer.lane+1)
+		newcomer.lanes = lanes
+	}
+	for _, w := range m.pmds {
+		if w.lanes != lanes {
+			w.do(func() { w.lanes = lanes })
+		}
+	}
 }
 
 // move gives each queue to its target, and returns when all have arrived.

@@ -109,13 +109,16 @@ func (w *worker) deliver(l *link, lane int, frames []*packet.Buffer, bytes uint6
 		w.shared.Capture(w.memory.Shared, datapath.Place(l.id), datapath.Leaves, 0, frames...)
 	}
 	var sent int
-	if l.polled {
+	switch {
+	case !l.polled || w.lanes == 1:
+		sent = l.Send(w.Thread, 0, frames)
+	case lane > 0 && w.lanes <= l.shape.TxQueues: // no other PMD has this queue; any may send a shaper's frames on the first
+		sent = l.Send(w.Thread, lane, frames)
+	default:
 		queue := int(uint32(lane) % uint32(l.shape.TxQueues))
 		l.txLocks[queue].Lock()
 		sent = l.Send(w.Thread, queue, frames)
 		l.txLocks[queue].Unlock()
-	} else {
-		sent = l.Send(w.Thread, 0, frames)
 	}
 	if refused := frames[sent:]; len(refused) > 0 {
 		bytes -= measure(refused).Bytes

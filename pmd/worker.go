@@ -31,6 +31,7 @@ type worker struct {
 	bell     *datapath.Bell   // a kernel-port worker's
 	number   int
 	core     int // a PMD's
+	lanes    int // in use by all PMDs
 	lane     int // a PMD's, which picks its transmit queues
 	shared   *datapath.WorkerShared
 	pipeline *pipeline.Pipeline

@@ -73,7 +73,7 @@ func (x *transmitter) send(t *pmdThread, queue int, frames []*packet.Buffer) int
 	return refused.moveToEnd(frames[:next+x.give(t, queue, frames[next:])])
 }
 
-// give hands the driver frames that are ready. The queue's lock guards its counts.
+// give hands the driver frames that are ready. One PMD at a time has the queue, and so its counts.
 //
 //go:norace
 func (x *transmitter) give(t *pmdThread, queue int, frames []*packet.Buffer) int {
