@@ -3,6 +3,7 @@ package flow
 import (
 	"encoding/hex"
 	"runtime"
+	"slices"
 	"strings"
 	"testing"
 
@@ -122,6 +123,12 @@ func FuzzExtract(f *testing.F) {
 		for frame := testFrame(f, before.frame); len(frame) > 0; frame = frame[:len(frame)-1] {
 			f.Add([]byte(nil), frame)
 		}
+	}
+	for _, c := range extractCases { // long enough for the kernels, also behind a tag
+		frame := append(testFrame(f, c.frame), make([]byte, 32)...)
+		tagged := slices.Insert(slices.Clone(frame), 12, 0x81, 0, 0xa1, 0x23)
+		f.Add(tagged, frame)
+		f.Add(frame, tagged)
 	}
 	f.Fuzz(func(t *testing.T, before, frame []byte) {
 		var want Key

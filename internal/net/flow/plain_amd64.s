@@ -17,10 +17,14 @@ GLOBL plainValues<>(SB), RODATA|NOPTR, $16
 // PLAIN goes to other unless the buffer at BX has a plain frame, and else sets its layers. If it
 // is long enough, it goes to notIPv4 instead. It leaves the frame in AX, and its protocol in R12. R10 is its length.
 #define PLAIN(other, notIPv4) \
-	CMPL    R10, $const_plainLen                   \
-	JCS     other                                  \
-	MOVWLZX const_bufferStart(BX), AX              \
-	ADDQ    (BX), AX                               \
+	CMPL    R10, $const_plainLen      \
+	JCS     other                     \
+	MOVWLZX const_bufferStart(BX), AX \
+	ADDQ    (BX), AX                  \
+	PLAIN_AT(other, notIPv4, 0)
+
+// PLAIN_AT is PLAIN for the frame at AX, which is long enough, and begins so many bytes into the buffer's.
+#define PLAIN_AT(other, notIPv4, skipped) \
 	VPXOR   (const_plainL3-2)(AX), X6, X0          \
 	VPTEST  X5, X0                                 \
 	JNE     notIPv4                                \
@@ -34,7 +38,7 @@ GLOBL plainValues<>(SB), RODATA|NOPTR, $16
 	ADDL    $const_plainL3, R11                    \
 	CMPL    R11, R10                               \
 	JHI     other                                  \
-	MOVL    $(const_plainL3|const_plainL4<<16), const_bufferLayers(BX)
+	MOVL    $((const_plainL3+skipped)|(const_plainL4+skipped)<<16), const_bufferLayers(BX)
 
 // Where each byte of the key's first four words comes from, in bytes 0 to 15 of the frame
 // and then in bytes 18 to 33; 0x80 is zero.
@@ -75,10 +79,11 @@ clean:                           \
 	VMOVDQU     (AX), X0         \
 	VINSERTI128 $1, 18(AX), Y0, Y0 \
 	VPSHUFB     Y4, Y0, Y0       \
+	VMOVDQU     Y0, KEY(0)       \
+behindAddresses:                 \
 	MOVBLZX     (const_plainL3+1)(AX), BX \
 	MOVL        const_plainL4(AX), R10 \
 	MOVL        (const_plainL4+12)(AX), R11 \
-	VMOVDQU     Y0, KEY(0)       \
 	MOVB        BX, KEY(Key_IPTOS) \
 ports:                           \
 	ANDL    l4Shape_flags(R9)(R12*8), R11 \
@@ -94,6 +99,7 @@ other:                           \
 	JMP     next                 \
 	STALE                        \
 	IPV6                         \
+	TAGGED                       \
 done:                            \
 	VZEROUPPER
 
@@ -138,7 +144,7 @@ notIPv4:                         \
 	MOVL    (const_plainL3-2)(AX), R11 \
 	ANDL    $0xf0ffff, R11       \
 	CMPL    R11, $const_plainStart6 \
-	JNE     other                \
+	JNE     notIPv6              \
 	CMPB    (const_plainL3+7)(AX), $const_AmpleTTL \
 	JCS     other                \
 	MOVWLZX (const_plainL3+4)(AX), R11 \
@@ -174,6 +180,29 @@ notIPv4:                         \
 	ANDL    $12, R11             \
 	MOVL    const_plainL4In6(AX)(R11*1), R11 \
 	JMP     ports
+
+// TAGGED parses a plain frame behind one 802.1Q tag.
+#define TAGGED \
+notIPv6:                         \
+	MOVWLZX R11, R11             \
+	CMPL    R11, $const_loadedTag \
+	JNE     other                \
+	ADDQ    $const_tagLen, AX    \
+	SUBL    $const_tagLen, R10   \
+	CMPL    R10, $const_plainLen \
+	JCS     other                \
+	PLAIN_AT(other, other, const_tagLen) \
+	ORB     $const_ResidueVLAN, Packet_Residue(DX) \
+	MOVQ    $const_loadedTag, KEY(Key_VLANTPID) \
+	VMOVDQU -const_tagLen(AX), X0 \
+	VPINSRW $6, (const_plainL3-2)(AX), X0, X0 \
+	VINSERTI128 $1, 18(AX), Y0, Y0 \
+	VPSHUFB Y4, Y0, Y0           \
+	VMOVDQU Y0, KEY(0)           \
+	MOVWLZX (const_plainL3-const_tagLen)(AX), R10 \
+	ORL     $(const_VLANPresent>>8), R10 \
+	MOVW    R10, KEY(Key_VLANTCI) \
+	JMP     behindAddresses
 
 #define TAKE_OWN MOVQ Packet_Buf(DX), BX
 
