@@ -178,15 +178,18 @@ func (c *composer) nextLength() int {
 	return length
 }
 
-// write makes a frame of a flow. A plain one has no UDP checksum, so its payload need be neither written nor read.
-func (c *composer) write(frame []byte, flow uint32, m mark) {
-	const golden, ttlAndProto = 0x9e3779b97f4a7c15, ttl<<8 | packet.ProtoUDP
+// ends returns the low bits of a flow's addresses, and its ports.
+func (c *composer) ends(flow uint32) (src, dst, ports uint32) {
+	const golden = 0x9e3779b97f4a7c15
 	scatter := uint64(flow+1) * golden
-	src, dst, ports := uint64(c.source+flow*c.stride&c.sourceSpread), uint64(c.network|uint32(scatter>>32)&c.spread), uint64(uint32(scatter>>8)&c.portMask|c.portBits)
-	if !c.plain {
-		c.writeAny(frame, flow, m, uint32(src), uint32(dst), uint32(ports))
-		return
-	}
+	return c.source + flow*c.stride&c.sourceSpread, c.network | uint32(scatter>>32)&c.spread, uint32(scatter>>8)&c.portMask | c.portBits
+}
+
+// writePlain is write for a plain frame. That has no UDP checksum, so its payload need be neither written nor read.
+func (c *composer) writePlain(frame []byte, flow uint32) {
+	const ttlAndProto = ttl<<8 | packet.ProtoUDP
+	src32, dst32, ports32 := c.ends(flow)
+	src, dst, ports := uint64(src32), uint64(dst32), uint64(ports32)
 	total := uint64(len(frame) - packet.EthernetLen)
 	checksum := uint64(^packet.Sum(0x4500 + total + ttlAndProto + src + dst).Fold())
 	words := (*[6]uint64)(unsafe.Pointer((*[48]byte)(frame)))
@@ -194,12 +197,12 @@ func (c *composer) write(frame []byte, flow uint32, m mark) {
 	words[2] = bits.ReverseBytes64(total<<48 | ttlAndProto)
 	words[3] = bits.ReverseBytes64(checksum<<48 | src<<16 | dst>>16)
 	words[4] = bits.ReverseBytes64(dst<<48 | ports<<16 | (total - packet.IPv4Len))
-	if words[5] = 0; m.trial != 0 {
-		stampOf(frame).set(m, flow)
-	}
+	words[5] = 0
 }
 
-func (c *composer) writeAny(frame []byte, flow uint32, m mark, src, dst, ports uint32) {
+// write makes a frame of a flow.
+func (c *composer) write(frame []byte, flow uint32, m mark) {
+	src, dst, ports := c.ends(flow)
 	if clear(frame[copy(frame, c.template):]); m.trial != 0 {
 		stampOf(frame).set(m, flow)
 	}

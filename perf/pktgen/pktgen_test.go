@@ -111,6 +111,18 @@ func TestEveryKindOfFrameAgreesWithAnotherLibrary(t *testing.T) {
 	}
 }
 
+func TestPlainFramesAreThoseOfTheGeneralWay(t *testing.T) {
+	traffic := DefaultTraffic()
+	traffic.Flows, traffic.Sizes, traffic.Sources = 1000, IMIX, netip.MustParsePrefix("10.0.0.0/8")
+	c := traffic.complete().composer()
+	for flow, want := range traffic.Frames(traffic.Flows) {
+		got := make([]byte, len(want))
+		if c.writePlain(got, uint32(flow)); !c.plain || !bytes.Equal(got, want) {
+			t.Fatalf("flow %d is %x, want %x", flow, got, want)
+		}
+	}
+}
+
 func TestSkewFollowsItsLaw(t *testing.T) {
 	for skew, want := range map[float64]float64{0.5: 0.074, 1: 0.347, 2: 0.91} { // the share of the first 10 of 1,000 flows
 		draws := Traffic{Flows: 1000, Skew: skew}.draws()

@@ -197,7 +197,12 @@ func (w *worker) fill(s *sender, burst []*packet.Buffer, fresh int, now int64) {
 		}
 		length := c.nextLength()
 		b.SetLen(length)
-		c.write(b.Bytes(), flow, m)
+		if frame := b.Bytes(); c.plain {
+			c.writePlain(frame, flow)
+			stampOf(frame).set(m, flow)
+		} else {
+			c.write(frame, flow, m)
+		}
 		m.serial++
 		bytes += length + crcLen
 	}
