@@ -22,9 +22,6 @@ type ethtoolCommand struct {
 	_         [14]byte
 }
 
-// ethtoolValue is struct ethtool_value.
-type ethtoolValue struct{ command, value uint32 }
-
 // ethtool gives a command to a device of the thread's namespace.
 func ethtool[T any](name string, command *T) error {
 	socket, err := unix.Socket(unix.AF_UNIX, unix.SOCK_DGRAM|unix.SOCK_CLOEXEC, 0)
@@ -64,6 +61,13 @@ func busAddress(name string) string {
 	info := unix.EthtoolDrvinfo{Cmd: unix.ETHTOOL_GDRVINFO}
 	_ = ethtool(name, &info)
 	return unix.ByteSliceToString(info.Bus_info[:])
+}
+
+// hasLink reads the carrier as it is now, if the driver tells.
+func hasLink(name string) (up, told bool) {
+	link := struct{ command, up uint32 }{command: unix.ETHTOOL_GLINK} // ethtool_value
+	told = ethtool(name, &link) == nil
+	return link.up != 0, told
 }
 
 // countChannels returns how many queues a device uses. One that does not say has one each way.

@@ -17,9 +17,9 @@ import (
 type fenced struct {
 	netdev
 	fence      fence.Fence
-	unfenced   error        // why the host's stack can still send on the device
-	pushesTags atomic.Bool  // the fence does
-	probed     ethtoolValue // what ProbeCarrier last read
+	unfenced   error       // why the host's stack can still send on the device
+	pushesTags atomic.Bool // the fence does
+	probedDown bool        // as ProbeCarrier last found it
 }
 
 func findEthernet(name string) (*netlink.LinkAttrs, error) {

@@ -90,11 +90,11 @@ type SlowToTell interface {
 }
 
 func (d *fenced) ProbeCarrier() {
-	link := ethtoolValue{command: unix.ETHTOOL_GLINK}
-	if ethtool(d.name, &link) != nil || link == d.probed {
+	up, told := hasLink(d.name)
+	if !told || up != d.probedDown {
 		return
 	}
-	d.probed = link
+	d.probedDown = !up
 	links.Lock()
 	defer links.Unlock()
 	if links.byIndex[d.index] == &d.netdev { // or else the port has closed
