@@ -110,20 +110,22 @@ func (r *Row) advantageOver(peer int) float64 {
 func (r *Report) Summary() (sentences []string) {
 	for peer := 1; peer < len(r.Switches); peer++ {
 		var (
-			count          int
-			logSum, lowest float64
-			worst          string
+			all    Result
+			logSum float64
+			worst  string
 		)
 		for _, row := range r.Rows {
 			if over := row.advantageOver(peer); over > 0 && row.Metric == rate[0] {
-				if count, logSum = count+1, logSum+math.Log(over); count == 1 || over < lowest {
-					lowest, worst = over, row.Workload
+				if all.add(over, ""); over == all.Values[0] {
+					worst = row.Workload
 				}
+				logSum += math.Log(over)
 			}
 		}
-		if count > 1 {
-			sentences = append(sentences, fmt.Sprintf("Over %s, the geometric mean of %d rates is %.2fx, and the lowest is %.2fx (%s).",
-				r.Switches[peer], count, math.Exp(logSum/float64(count)), lowest, worst))
+		// The median stands first, as a few rates at which a peer collapses can lift the mean.
+		if count := len(all.Values); count > 1 {
+			sentences = append(sentences, fmt.Sprintf("Over %s, the median of %d rates is %.2fx, the geometric mean %.2fx, and the lowest %.2fx (%s).",
+				r.Switches[peer], count, all.Median, math.Exp(logSum/float64(count)), all.Values[0], worst))
 		}
 	}
 	return sentences

@@ -53,7 +53,7 @@ func TestAdvantageIsOverTheBetterPeer(t *testing.T) {
 | 'both' | rate, Mpps | 20.0 (10.0 to 30.0) | 2.50, SMC | 16.0 | 1.25x |
 | 'one' | rate, Mpps | 8.00 | 4.00, default | - | 2.00x |
 
-Over slow, the geometric mean of 2 rates is 4.00x, and the lowest is 2.00x (one).
+Over slow, the median of 2 rates is 5.00x, the geometric mean 4.00x, and the lowest 2.00x (one).
 `, "'", "`")
 	if text.String() != want {
 		t.Errorf("got\n%s\nwant\n%s", &text, want)

@@ -54,7 +54,7 @@ func (s *subject) measureVPP(build string, w Workload) []float64 {
 
 // start runs VPP with the sources, two sinks, and a configuration. The sources come up last.
 func (v *vpp) start(commands []string, sources ...iface) {
-	ports, devices := append(sources, sink(firstSink), sink(firstSink+1)), ""
+	ports, devices := slices.Concat(sources, []iface{sink(firstSink), sink(firstSink + 1)}), ""
 	for _, port := range ports {
 		devices += " vdev " + port.options["dpdk-devargs"]
 	}
