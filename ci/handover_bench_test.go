@@ -52,7 +52,7 @@ func BenchmarkUpgrade(b *testing.B) {
 		measureUpgrades(b, s, startStream(b, "system ports", s.AddWire("br0", "p1", 1), s.AddWire("br0", "p2", 2), noWindow))
 	})
 	b.Run("kernel-full", func(b *testing.B) {
-		s, in, out := fullSwitch(b)
+		s, in, out := fullSwitch(b, 2)
 		measureUpgrades(b, s, startStream(b, "system ports", in, out, noWindow))
 	})
 	b.Run("testpmd", func(b *testing.B) {
@@ -120,11 +120,14 @@ func pingThrough(from *harness.Host, address, interval string, event func()) (ga
 	return gap, lost
 }
 
-// fullSwitch has a million translated connections, and 100,000 flows that each have a megaflow.
-func fullSwitch(b *testing.B) (s *harness.Switch, in, out *harness.Wire) {
+// fullSwitch has a million translated connections, and 100,000 flows that each have a megaflow. Its wires are the last of its ports to open.
+func fullSwitch(b *testing.B, ports int) (s *harness.Switch, in, out *harness.Wire) {
 	const connections, flows = 1_000_000, fullFlows
 	s = harness.Start(b, "max-idle=3600000").Upgradable()
 	s.AddBridge("br0")
+	for port := 3; port <= ports; port++ {
+		s.AddWire("br0", fmt.Sprint("p", port), port)
+	}
 	in, _ = s.AddWire("br0", "p1", 1), s.AddWire("br0", "p2", 2)
 	s.Vsctl("--id=@d", "create", "Datapath", "datapath_version=0", "--", "set", "Open_vSwitch", ".", "datapaths:netdev=@d")
 	s.Vsctl("add-zone-tp", "netdev", "zone=1", "udp_first=3600", "udp_single=3600")
@@ -175,7 +178,13 @@ func connectionFrame(dst uint32, dstPort uint16) []byte {
 
 // BenchmarkKill reports how long kernel ports are silent when the forwarder of a full switch is killed.
 func BenchmarkKill(b *testing.B) {
-	s, in, out := fullSwitch(b)
+	for _, ports := range []int{2, 32} {
+		b.Run(fmt.Sprint(ports, "-ports"), func(b *testing.B) { measureKills(b, ports) })
+	}
+}
+
+func measureKills(b *testing.B, ports int) {
+	s, in, out := fullSwitch(b, ports)
 	lane := startStream(b, "system ports", in, out, noWindow)
 	var gaps []time.Duration
 	for b.Loop() {

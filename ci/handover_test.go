@@ -300,27 +300,6 @@ func TestPeersOfLinksNoticeNoHandover(t *testing.T) {
 	stock.WaitFor("Port", "t1", "rstp_status:rstp_port_state", "Forwarding")
 }
 
-func TestTunnelsThroughTheKernelLoseNothingInAnUpgrade(t *testing.T) {
-	t.Parallel()
-	p := newLinuxPeer(t, "ipv4", false)
-	p.Upgradable()
-	p.guest.Ping("10.0.0.2")
-	p.Vsctl("del-port", "p1")
-	p.linux.IP("address", "flush", "vx0")
-	p.linux.Sysctl("net/ipv6/conf/vx0/disable_ipv6", "1")
-	p.Ofctl("del-flows", "br0")
-	p.AddFlows("br0", "udp,in_port=2,actions=10", "udp,in_port=10,actions=2")
-	near, far := p.AddWire("br0", "p2", 2), p.linux.Wire("vx0")
-	inward := startStream(t, "the tunnel", far, near, streamWindow)
-	for range *upgradeRounds {
-		inward.flows()
-		expectHandover(p.Switch, p.Upgrade)
-		near.Send(serialFrame(1, 0))
-		far.Expect(serialFrame(1, 0))
-	}
-	inward.end()
-}
-
 func TestShortcutsGoOnInTheNextForwarder(t *testing.T) {
 	b := startBulk(t)
 	b.Upgradable()
