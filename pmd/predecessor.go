@@ -85,7 +85,7 @@ func (m *manager) describe(conn handover.Conn) error {
 func (m *manager) lend(conn handover.Conn, ids []datapath.PortID) error {
 	defer m.lock()()
 	if len(ids) == 0 || m.ports[ids[0]] == nil {
-		return os.ErrNotExist
+		return conn.Send(&handover.Loan{})
 	}
 	p := m.ports[ids[0]]
 	loan := handover.Loan{Port: p.describe()}

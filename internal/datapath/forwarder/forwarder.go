@@ -142,6 +142,7 @@ func (f *Forwarder) Stop(cleanup bool) {
 	if !f.isStopped() {
 		close(f.stopped)
 		f.abandonUpgrade()
+		f.dropAnchors()
 		f.current.Load().stop(cleanup)
 		if err := memfile.Remove(datapath.ConnectionStore(f.options.RunDir)); err != nil {
 			f.options.Log.Warn("cannot remove the stored connections", zap.Error(err))
@@ -281,6 +282,8 @@ func (f *Forwarder) replace() error {
 	if errors.Is(err, errSuperseded) {
 		return nil
 	}
+	f.dropAnchors()
+	f.anchorPorts(f.byID[:]...)
 	return err
 }
 

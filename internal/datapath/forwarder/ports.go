@@ -5,6 +5,7 @@ import (
 	"fmt"
 
 	"github.com/dpdkswitchd/dpdkswitchd/internal/datapath"
+	"github.com/dpdkswitchd/dpdkswitchd/internal/datapath/handover"
 )
 
 type port struct {
@@ -12,12 +13,14 @@ type port struct {
 	config  datapath.PortConfig
 	claimed bool // it was asked for, not merely found in an adopted forwarder
 	started bool
+	anchors []handover.File
 	down    bool // as SetAdminUp left it, where the kernel does not remember that
 }
 
 func (f *Forwarder) remember(p *port) { f.ports[p.config.Name], f.byID[p.id] = p, p }
 
 func (f *Forwarder) forget(p *port) {
+	p.dropAnchors()
 	delete(f.ports, p.config.Name)
 	delete(f.changes, p.id)
 	f.byID[p.id] = nil
@@ -80,10 +83,14 @@ func (f *Forwarder) open(s *session, id datapath.PortID, config datapath.PortCon
 // devices, so none is lost to a slow path that does not know the port yet.
 func (f *Forwarder) StartPorts(ids ...datapath.PortID) error {
 	defer f.lock()()
+	var started []*port
 	for _, id := range ids {
 		if p := f.byID[id]; p != nil {
-			p.started = true
+			p.started, started = true, append(started, p)
 		}
+	}
+	if f.proceeded || !f.adopted { // or else Proceed does, when misses are served again
+		defer f.anchorPorts(started...)
 	}
 	return unlessDied(f.Call("Start", ids, nil))
 }

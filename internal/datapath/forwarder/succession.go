@@ -210,6 +210,7 @@ func (f *Forwarder) Proceed() error {
 		go f.supervise()
 	}
 	f.proceeded = true
+	f.anchorPorts(f.byID[:]...)
 	return f.followEAL()
 }
 

@@ -170,13 +170,22 @@ type Predecessor struct {
 	Description
 }
 
-// Dial meets the forwarder that is in charge of a run directory.
-func Dial(runDir string) (*Predecessor, error) {
+// Connect reaches the forwarder that is in charge of a run directory.
+func Connect(runDir string) (Conn, error) {
 	conn, err := stream.Dial(context.Background(), Socket(runDir), nil)
+	if err != nil {
+		return Conn{}, err
+	}
+	return Conn{conn.(*net.UnixConn)}, nil
+}
+
+// Dial is Connect, and has the forwarder describe itself.
+func Dial(runDir string) (*Predecessor, error) {
+	conn, err := Connect(runDir)
 	if err != nil {
 		return nil, err
 	}
-	p := &Predecessor{Conn: Conn{conn.(*net.UnixConn)}}
+	p := &Predecessor{Conn: conn}
 	if err := p.Ask(Request{Do: Describe}, &p.Description); err != nil {
 		return nil, errors.Join(err, conn.Close())
 	}
