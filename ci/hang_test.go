@@ -63,7 +63,7 @@ func holdPMD(s *harness.Switch) {
 		}
 		held <- err
 		for status := unix.WaitStatus(0); !status.Signaled(); {
-			if _, err := unix.Wait4(thread, &status, unix.WALL, nil); err != nil && err != unix.EINTR { //nolint:errorlint // it is an errno
+			if _, err := unix.Wait4(thread, &status, unix.WALL, nil); err != nil && err != unix.EINTR {
 				return
 			}
 		}

@@ -83,7 +83,7 @@ func (f *flows) Inherit() iter.Seq[datapath.Megaflow] {
 	var inherited []datapath.FlowID
 	for id := range f.megaflows.end() {
 		if f.megaflows.at(id).program != nil {
-			inherited = append(inherited, datapath.FlowID(id))
+			inherited = append(inherited, id)
 		}
 	}
 	return func(yield func(datapath.Megaflow) bool) {
