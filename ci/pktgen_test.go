@@ -68,7 +68,7 @@ func TestGeneratorCountsWhatTheSwitchDoes(t *testing.T) {
 	} {
 		s.WaitFor("Interface", "out", "link_state", "down")
 		if runForJSON(s.Host, &r, strings.Fields(args+"--pcap=in.pcap "+flags)...); !good() {
-			t.Errorf("with every second frame of a file dropped, and %s:\n%v", flags, r)
+			t.Errorf("with every second frame of a file dropped, and %s:\n%v\n%s", flags, r, s.Appctl("switch/show"))
 		}
 	}
 }

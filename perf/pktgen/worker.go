@@ -103,6 +103,7 @@ func (w *worker) publish(now standing) {
 // run sends until the trial's time or frames are used up, and receives until it is told to stop.
 func (w *worker) run(t *Trial) {
 	const attention = int64(time.Millisecond)
+	w.receive() // a memif has no room for frames until it has been polled
 	start := monotonic()
 	now, before, end, busy := start, start, start+min(int64(t.Duration), math.MaxInt64/2), true
 	for busy && now < end && !w.interrupted.Load() {
