@@ -70,7 +70,7 @@ func TestNothingIsOpenToOtherUsers(t *testing.T) {
 				t.Errorf("open unasked: %s", line)
 			}
 		case fields[4] != "*": // which has no address, so nobody can connect
-			expectClosed(t, fields[4])
+			expectClosed(t, strings.TrimSuffix(fields[4], ".new")) // under which it was bound
 		}
 	}
 

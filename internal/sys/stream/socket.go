@@ -1,12 +1,12 @@
 package stream
 
 import (
+	"cmp"
 	"context"
 	"crypto/tls"
 	"errors"
 	"fmt"
 	"io/fs"
-	"math/rand/v2"
 	"net"
 	"os"
 	"path/filepath"
@@ -69,8 +69,13 @@ func (l unixListener) Close() error {
 	return l.Listener.Close()
 }
 
+// draftSuffix ends the name under which a socket is bound, and which tools such as ss show.
+const draftSuffix = ".new"
+
 func listenUnix(path string) (net.Listener, error) {
-	if err := removeStaleSocket(path); err != nil {
+	// The path appears only once the socket listens, so a client that has waited for it is not refused.
+	draft := path + draftSuffix
+	if err := cmp.Or(removeStaleSocket(path), removeStaleSocket(draft)); err != nil {
 		return nil, err
 	}
 	// Linux gives the file the mode of the unbound socket, so it is never open to others.
@@ -79,8 +84,6 @@ func listenUnix(path string) (net.Listener, error) {
 		err := raw.Control(func(fd uintptr) { chmodErr = unix.Fchmod(int(fd), socketMode) })
 		return errors.Join(err, chmodErr)
 	}}
-	// The path appears only once the socket listens, so a client that has waited for it is not refused.
-	draft := filepath.Join(filepath.Dir(path), fmt.Sprintf(".%08x", rand.Uint32()))
 	listener, err := viaShortPath(draft, func(short string) (net.Listener, error) {
 		return config.Listen(context.Background(), "unix", short)
 	})
