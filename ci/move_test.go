@@ -29,7 +29,7 @@ func TestDoctorSaysWhatAMoveWouldBreak(t *testing.T) {
 	s.AddPort("br-int", "t1", 3, "type=gtpu", "options:remote_ip=192.0.2.2")
 	s.AddPort("br-int", "t2", 4, "type=geneve", "options:remote_ip=flow")
 	s.Vsctl("set-controller", "br-int", "tcp:127.0.0.1:6633", "tcp:10.9.0.2", "--", "set", "Interface", "t0", "cfm_mpid=1")
-	s.AddFlows("br-int", "ip,actions=ct(commit)", "table=3,priority=7,actions=encap(nsh)", "table=3,priority=7,ip,actions=encap(nsh)")
+	s.AddFlows("br-int", "ip,actions=ct(commit)", "table=3,priority=7,actions=set_field:1->tun_gbp_id", "table=3,priority=7,ip,actions=set_field:1->tun_gbp_id")
 	before := s.Run("ovsdb-client", "dump", "Bridge", "name", "ports", "other_config")
 
 	found := runDoctor(s, "--before-move")

@@ -5,7 +5,10 @@
 // as they lie in memory. Each shared word has one writer.
 package datapath
 
-import "github.com/dpdkswitchd/dpdkswitchd/internal/net/flow"
+import (
+	"github.com/dpdkswitchd/dpdkswitchd/internal/net/flow"
+	"github.com/dpdkswitchd/dpdkswitchd/internal/net/packet"
+)
 
 // Action is one step of what a megaflow does to a packet. Actions run in order;
 // a packet that no action sends anywhere is dropped and counted.
@@ -54,6 +57,15 @@ type PushEthernet struct{}
 
 // PopEthernet removes the untagged Ethernet header in front of another.
 type PopEthernet struct{}
+
+// PushNSH puts a network service header, with its metadata, behind an untagged Ethernet header.
+type PushNSH struct{ Header string }
+
+// PopNSH removes such a header.
+type PopNSH struct{}
+
+// NSHOperand holds a header, which tells its own length.
+type NSHOperand [packet.MaxNSHLen + 4]byte
 
 // Hash sets DPHash, never to zero, from the addresses, protocol and ports: from
 // the Ethernet addresses for a frame without IP, and without ports for a fragment.

@@ -190,6 +190,12 @@ func (a Set) compile(c *compiler) {
 	}
 }
 
+func (a PushNSH) compile(c *compiler) {
+	var operand NSHOperand
+	copy(operand[:], a.Header)
+	emit(c, OpPushNSH, operand)
+}
+
 func (a DecTTL) compile(c *compiler) { c.rewrite.ttlAdd -= a.By }
 
 func (a Hash) compile(c *compiler) {
@@ -217,6 +223,7 @@ func (a PushVLAN) compile(c *compiler) {
 
 func (PopVLAN) compile(c *compiler)        { emit(c, OpPopVLAN, struct{}{}) }
 func (a PopMPLS) compile(c *compiler)      { emit(c, OpPopMPLS, a) }
+func (PopNSH) compile(c *compiler)         { emit(c, OpPopNSH, struct{}{}) }
 func (PushEthernet) compile(c *compiler)   { emit(c, OpPushEthernet, struct{}{}) }
 func (PopEthernet) compile(c *compiler)    { emit(c, OpPopEthernet, struct{}{}) }
 func (a Recirculate) compile(c *compiler)  { emit(c, OpRecirculate, a) }

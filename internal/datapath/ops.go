@@ -23,6 +23,8 @@ const (
 	OpPopMPLS
 	OpPushEthernet
 	OpPopEthernet
+	OpPushNSH // NSHOperand
+	OpPopNSH
 	OpHash          // the basis, a uint32
 	OpSymmetricHash // likewise
 	OpRecirculate
@@ -81,6 +83,8 @@ var ops = [NumOps]struct {
 	OpPopMPLS:          {"pop_mpls", Blind | TagEdit | OwnOperands, 0},
 	OpPushEthernet:     {"push_ethernet", Blind, 0},
 	OpPopEthernet:      {"pop_ethernet", Blind, 0},
+	OpPushNSH:          {"push_nsh", Blind, 0},
+	OpPopNSH:           {"pop_nsh", Blind, 0},
 	OpHash:             {"hash", 0, 0},
 	OpSymmetricHash:    {"symmetric_hash", 0, 0},
 	OpRecirculate:      {"recirculate", OwnOperands, 0},

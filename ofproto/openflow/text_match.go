@@ -85,7 +85,7 @@ func (p *parser) match(m *flow.Match, text string, others *flowOptions) {
 }
 
 var prereqExamples = [...]string{
-	flow.NeedsVLAN: "dl_vlan=1", flow.NeedsMPLS: "mpls", flow.NeedsARP: "arp", flow.NeedsIPv4: "ip", flow.NeedsIPv6: "ipv6",
+	flow.NeedsVLAN: "dl_vlan=1", flow.NeedsMPLS: "mpls", flow.NeedsNSH: "dl_type=0x894f", flow.NeedsARP: "arp", flow.NeedsIPv4: "ip", flow.NeedsIPv6: "ipv6",
 	flow.NeedsIP: "ip", flow.NeedsCT: "ip,ct_state=+est", flow.NeedsCTIPv4: "ip,ct_state=+est", flow.NeedsCTIPv6: "ipv6,ct_state=+est",
 	flow.NeedsTCP: "tcp", flow.NeedsUDP: "udp", flow.NeedsSCTP: "sctp", flow.NeedsPorts: "tcp", flow.NeedsICMP: "icmp",
 	flow.NeedsICMPv6: "icmp6", flow.NeedsND: "icmp6,icmp_type=135", flow.NeedsNDSolicit: "icmp6,icmp_type=135",

@@ -69,6 +69,11 @@ func (f Formatter) action(headers *flow.Key, action datapath.Action) string {
 	case datapath.PopMPLS:
 		headers.EthType.Set(a.EthType)
 		return fmt.Sprintf("pop_mpls(eth_type=%#x)", a.EthType)
+	case datapath.PushNSH:
+		headers.EthType.Set(packet.EthNSH)
+		return fmt.Sprintf("push_nsh(%#x)", a.Header)
+	case datapath.PopNSH:
+		return "pop_nsh()"
 	case datapath.PushEthernet:
 		return "push_eth"
 	case datapath.PopEthernet:

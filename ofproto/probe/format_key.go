@@ -74,6 +74,8 @@ var attributes = []attribute{
 	{"mpls", flow.NeedsMPLS, []member{
 		field("label", flow.FieldMPLSLabel), field("tc", flow.FieldMPLSTC), field("ttl", flow.FieldMPLSTTL), field("bos", flow.FieldMPLSBOS),
 	}},
+	{"nsh", flow.NeedsNSH, slices.Concat(pair("flags", "ttl", flow.FieldNSHFlags), pair("mdtype", "np", flow.FieldNSHMetadataType),
+		pair("spi", "si", flow.FieldNSHPath), pair("c1", "c2", flow.FieldNSHC1), pair("c3", "c4", flow.FieldNSHC3))},
 	{"arp", flow.NeedsARP, slices.Concat(pair("sip", "tip", flow.FieldARPSPA),
 		[]member{field("op", flow.FieldARPOp)}, pair("sha", "tha", flow.FieldARPSHA))},
 	{"ipv4", flow.NeedsIPv4, append(pair("src", "dst", flow.FieldIPv4Src),

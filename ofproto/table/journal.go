@@ -21,7 +21,7 @@ func init() {
 		29: &openflow.PopQueue{}, 30: &openflow.PopVLAN{}, 31: &openflow.PushMPLS{}, 32: &openflow.PushVLAN{},
 		33: &openflow.Resubmit{}, 34: &openflow.SetField{}, 35: &openflow.SetQueue{}, 36: &openflow.SetVLANPCP{},
 		37: &openflow.SetVLANVID{}, 38: &openflow.StackPop{}, 39: &openflow.StackPush{}, 40: &openflow.WriteActions{},
-		41: &openflow.WriteMetadata{}, 42: &openflow.Sample{},
+		41: &openflow.WriteMetadata{}, 42: &openflow.Sample{}, 43: &openflow.DecNSHTTL{},
 	})
 }
 

@@ -89,9 +89,11 @@ func (x *translation) do(action openflow.Action) bool {
 	case *openflow.PopMPLS:
 		x.popMPLS(a.EthType)
 	case *openflow.Encap:
-		x.encap(a.PacketType)
+		x.encap(a)
 	case *openflow.Decap:
 		x.decap(a.PacketType)
+	case *openflow.DecNSHTTL:
+		return x.decNSHTTL()
 	case *openflow.DecMPLSTTL:
 		return x.decMPLSTTL()
 

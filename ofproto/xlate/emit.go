@@ -191,7 +191,7 @@ func trim(actions []datapath.Action) []datapath.Action {
 	for len(actions) > 0 {
 		switch actions[len(actions)-1].(type) {
 		case datapath.Set, datapath.DecTTL, datapath.PushVLAN, datapath.PopVLAN, datapath.PushMPLS, datapath.PopMPLS,
-			datapath.PushEthernet, datapath.PopEthernet, datapath.TunnelPush:
+			datapath.PushEthernet, datapath.PopEthernet, datapath.PushNSH, datapath.PopNSH, datapath.TunnelPush:
 			actions = actions[:len(actions)-1]
 		default:
 			return actions

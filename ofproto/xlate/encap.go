@@ -11,12 +11,14 @@ import (
 // forwarder knows only frames, so there the packet keeps one, with zero addresses,
 // which encap(ethernet) then declares to be real.
 
-func (x *translation) encap(packetType uint32) {
-	switch {
+func (x *translation) encap(a *openflow.Encap) {
+	switch packetType := a.PacketType; {
 	case packetType == openflow.PacketEthernet && x.bare:
 		x.bare = false
 	case packetType == openflow.PacketEthernet:
 		x.fail(datapath.DropPacketType)
+	case packetType == openflow.PacketNSH:
+		x.pushNSH(a)
 	default:
 		if !x.bare {
 			x.wrapFrame()
@@ -39,20 +41,27 @@ func (x *translation) wrapFrame() {
 	x.key.EthType, x.tags, x.bare = ethType, tagStack{}, true
 }
 
+// unwrapFrame undoes wrapFrame.
+func (x *translation) unwrapFrame() {
+	x.uses(WithheldEncap)
+	x.emit(datapath.PopEthernet{})
+	x.bare = false
+	x.freeze(x.recirculate) // the key has none of the frame's headers
+}
+
 func (x *translation) decap(inner uint32) {
 	switch {
 	case !x.bare && !x.has(flow.NeedsVLAN):
 		write(x, &x.key.EthDst, flow.MAC{})
 		write(x, &x.key.EthSrc, flow.MAC{})
 		x.bare = true
+	case x.bare && x.has(flow.NeedsNSH):
+		x.popNSH()
 	case !x.bare || !x.has(flow.NeedsMPLS) || inner == openflow.PacketNextProto:
 		x.fail(datapath.DropPacketType)
 	case inner == openflow.PacketEthernet:
 		x.popMPLS(packet.EthBridging)
-		x.uses(WithheldEncap)
-		x.emit(datapath.PopEthernet{})
-		x.bare = false
-		x.freeze(x.recirculate) // the key has none of the frame's headers
+		x.unwrapFrame()
 	default:
 		x.popMPLS(uint16(inner))
 	}
@@ -64,7 +73,7 @@ func suitsBare(action openflow.Action) bool {
 	switch action.(type) {
 	case *openflow.Encap, *openflow.Decap, *openflow.SetField, *openflow.Move, *openflow.StackPush, *openflow.StackPop,
 		*openflow.DecTTL, *openflow.PushMPLS, *openflow.PopMPLS, *openflow.DecMPLSTTL, *openflow.SetQueue, *openflow.PopQueue,
-		*openflow.CTClear, *openflow.Note, *openflow.Exit:
+		*openflow.DecNSHTTL, *openflow.CTClear, *openflow.Note, *openflow.Exit:
 		return true
 	}
 	return false

@@ -48,7 +48,7 @@ func (x *translation) rewritesFrame(action openflow.Action) bool {
 	case *openflow.CT:
 		return slices.ContainsFunc(a.Actions, x.rewritesFrame)
 	case *openflow.NAT, *openflow.DecTTL, *openflow.SetVLANVID, *openflow.SetVLANPCP, *openflow.PushVLAN, *openflow.PopVLAN,
-		*openflow.PushMPLS, *openflow.PopMPLS, *openflow.DecMPLSTTL, *openflow.Encap, *openflow.Decap:
+		*openflow.PushMPLS, *openflow.PopMPLS, *openflow.DecMPLSTTL, *openflow.DecNSHTTL, *openflow.Encap, *openflow.Decap:
 		return true
 	}
 	return false

@@ -66,6 +66,13 @@ func (p *Pipeline) run(op *datapath.Op, group []*flow.Packet, state progress) (d
 			group, state.parsed = p.editEach(group, (*packet.Buffer).PushEthernet, datapath.DropNoHeadroom), false
 		case datapath.OpPopEthernet:
 			group, state.parsed = p.editEach(group, (*packet.Buffer).PopEthernet, datapath.DropRunt), false
+		case datapath.OpPushNSH:
+			if hasLargeSegment(group) {
+				return p.runOnPieces(op, group, state) || delivered
+			}
+			group, state.parsed = p.pushNSH(datapath.Operand[datapath.NSHOperand](op), group), false
+		case datapath.OpPopNSH:
+			group, state.parsed = p.editEach(group, (*packet.Buffer).PopNSH, datapath.DropRunt), false
 		case datapath.OpHash, datapath.OpSymmetricHash:
 			setHash(group, *datapath.Operand[uint32](op), op.Code == datapath.OpSymmetricHash)
 		case datapath.OpMeter:

@@ -166,7 +166,7 @@ func storeL4(pkt *flow.Packet) bool {
 
 func storeMPLS(pkt *flow.Packet) bool {
 	if network(pkt) != packet.EthMPLS {
-		return false
+		return storeNSH(pkt)
 	}
 	*(*flow.U32)(l3(pkt)) = pkt.MPLS[0]
 	return true
@@ -179,7 +179,7 @@ func storeNeighbor(pkt *flow.Packet) bool {
 		return true
 	}
 	if pkt.Buf.Layers.L4 == 0 || pkt.IPProto != packet.ProtoICMPv6 || len(pkt.Buf.Segment()) < packet.NDLen {
-		return false
+		return storeNSH(pkt)
 	}
 	message := pkt.Buf.Segment()
 	replace := func(field, value []byte) {

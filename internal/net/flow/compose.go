@@ -34,6 +34,8 @@ func (k *Key) Frame(payload int) []byte {
 			}
 		}
 		return frame
+	case packet.EthNSH:
+		return k.appendNSH(appendUint16s(frame, ethType))
 	case packet.EthNone:
 		return appendUint16s(frame, 0)
 	default:

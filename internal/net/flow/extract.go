@@ -49,6 +49,8 @@ func (k *Key) extract(frame []byte, vlans int) (layers packet.Layers, r Residue)
 		l4, r = k.extractARP(l3), r|ResidueHeaders
 	case packet.EthMPLS, packet.EthMPLSMulticast:
 		l4, r = k.extractMPLS(l3), r|ResidueHeaders
+	case packet.EthNSH:
+		l4, r = k.extractNSH(l3), r|ResidueHeaders
 	default:
 		l4 = noL3
 	}

@@ -92,6 +92,16 @@ const (
 	FieldMPLSTC
 	FieldMPLSTTL
 	FieldMPLSBOS
+	FieldNSHFlags
+	FieldNSHTTL
+	FieldNSHMetadataType
+	FieldNSHNext
+	FieldNSHPath
+	FieldNSHIndex
+	FieldNSHC1
+	FieldNSHC2
+	FieldNSHC3
+	FieldNSHC4
 	FieldIPFrag
 	FieldICMPType
 	FieldICMPCode
@@ -245,6 +255,7 @@ const (
 
 	experimenterONF    = 0x4f4e4600
 	experimenterNicira = 0x2320
+	experimenterNSH    = 0x005ad650
 )
 
 func classIndex(class uint16, experimenter uint32) int {
@@ -255,13 +266,15 @@ func classIndex(class uint16, experimenter uint32) int {
 		return 4
 	case class == ClassExperimenter && experimenter == experimenterNicira:
 		return 5
+	case class == ClassExperimenter && experimenter == experimenterNSH:
+		return 6
 	}
 	return -1
 }
 
 var fieldNames, fieldCodes = indexFields()
 
-func indexFields() (names map[string]FieldID, codes [6][128]FieldID) {
+func indexFields() (names map[string]FieldID, codes [7][128]FieldID) {
 	names = make(map[string]FieldID)
 	for id := NumFields - 1; id > NoField; id-- {
 		f := &fields[id]

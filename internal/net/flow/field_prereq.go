@@ -10,6 +10,7 @@ const (
 	NeedsNothing Prereq = iota
 	NeedsVLAN
 	NeedsMPLS
+	NeedsNSH
 	NeedsARP
 	NeedsIPv4
 	NeedsIPv6
@@ -65,6 +66,8 @@ func (p Prereq) allowsEthType(t uint16) bool {
 		return true
 	case NeedsMPLS:
 		return t == packet.EthMPLS || t == packet.EthMPLSMulticast
+	case NeedsNSH:
+		return t == packet.EthNSH
 	case NeedsARP:
 		return t == packet.EthARP || t == packet.EthRARP
 	case NeedsIPv4, NeedsCTIPv4, NeedsICMP:

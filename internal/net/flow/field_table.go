@@ -129,6 +129,22 @@ func fieldTable() (t [NumFields]Field) {
 	row(FieldMPLSBOS, "mpls_bos", "", 1, 1, label.part(8, 1), dec, NeedsMPLS, 0, oxm13("MPLS_BOS", 36))
 	row(FieldMPLSTTL, "mpls_ttl", "", 1, 8, label.part(0, 8), dec, NeedsMPLS, w, nxmNX("MPLS_TTL", 30))
 
+	nsh := func(id FieldID, name, alias string, bytes int, at place, n Notation, traits Traits, number uint8) {
+		code := Code{"NXOXM_NSH_" + strings.ToUpper(name), ClassExperimenter, number, 0, experimenterNSH}
+		row(id, "nsh_"+name, alias, bytes, at.bits, at, n, NeedsNSH, traits, code)
+	}
+	base, path := in((*U32)(k.NSH()[:])), in((*U32)(k.NSH()[4:]))
+	nsh(FieldNSHFlags, "flags", "", 1, base.part(28, 2), dec, m|w, 1)
+	nsh(FieldNSHTTL, "ttl", "", 1, base.part(22, 6), dec, w, 10)
+	nsh(FieldNSHMetadataType, "mdtype", "", 1, base.part(8, 4), dec, 0, 2)
+	nsh(FieldNSHNext, "np", "", 1, base.part(0, 8), dec, 0, 3)
+	nsh(FieldNSHPath, "spi", "nsp", 4, path.part(8, 24), Hex, w, 4)
+	nsh(FieldNSHIndex, "si", "nsi", 1, path.part(0, 8), dec, w, 5)
+	for i := range uint8(4) {
+		n := "c" + strconv.Itoa(int(1+i))
+		nsh(FieldNSHC1+FieldID(i), n, "nsh"+n, 4, in((*U32)(k.NSHContext()[4*i:])), Hex, m|w, 6+i)
+	}
+
 	row(FieldIPv4Src, "ip_src", "nw_src", 4, 32, in(&k.IPv4Src), ip4, NeedsIPv4, m|w, nxmOF("IP_SRC", 7), oxm12("IPV4_SRC", 11))
 	row(FieldIPv4Dst, "ip_dst", "nw_dst", 4, 32, in(&k.IPv4Dst), ip4, NeedsIPv4, m|w, nxmOF("IP_DST", 8), oxm12("IPV4_DST", 12))
 	row(FieldIPv6Src, "ipv6_src", "", 16, 128, in(&k.IPv6Src), ip6, NeedsIPv6, m|w, nxmNX("IPV6_SRC", 19), oxm12("IPV6_SRC", 26))

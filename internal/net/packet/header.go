@@ -16,6 +16,7 @@ const (
 	EthSlow          = 0x8809
 	EthMPLS          = 0x8847
 	EthMPLSMulticast = 0x8848
+	EthNSH           = 0x894f
 	EthQinQ          = 0x88a8
 	// EthNone stands in for the type of an 802.3 frame that has none.
 	EthNone = 0x05ff
