@@ -3,4 +3,4 @@
 package datapath
 
 // Protocol differs between two versions whose processes might not understand each other.
-const Protocol uint64 = 0x5cfe5c2a
+const Protocol uint64 = 0xd32ec7fd

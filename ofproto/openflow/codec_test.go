@@ -55,7 +55,7 @@ func TestBadMessagesGetTheirErrors(t *testing.T) {
 		"instruction twice":      {kindFlowMod, anything + "0005 0008 00000000 0005 0008 00000000", ErrDuplicateInstruction},
 		"goto backwards":         {kindFlowMod, anything + "0001 0008 01000000", ErrBadGotoTable},
 		"copy_ttl_in":            {kindFlowMod, anything + "0004 0010 00000000 000c 0008 00000000", ErrBadActionType},
-		"debug_slow":             {kindFlowMod, anything + "0004 0018 00000000 ffff 0010 00002320 00fe 000000000000", ErrBadActionVendorType},
+		"unassigned":             {kindFlowMod, anything + "0004 0018 00000000 ffff 0010 00002320 00fe 000000000000", ErrBadActionVendorType},
 		"action length":          {kindFlowMod, anything + "0004 0010 00000000 0000 0008 00000001", ErrBadActionLen},
 		"output to any":          {kindFlowMod, anything + "0004 0018 00000000 0000 0010 ffffffff 0000000000000000", ErrBadOutPort},
 		"dec_ttl without IP":     {kindFlowMod, anything + "0004 0010 00000000 0018 0008 00000000", ErrMatchInconsistent},
