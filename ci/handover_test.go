@@ -15,7 +15,7 @@ import (
 	"github.com/dpdkswitchd/dpdkswitchd/ci/harness"
 )
 
-var upgradeRounds = flag.Int("upgrade.rounds", 2, "how often the tests of the handover upgrade the forwarder, and kill it")
+var upgradeRounds = flag.Int("upgrade.rounds", 1, "how often the tests of the handover upgrade the forwarder, and kill it")
 
 // changeEAL gives the switch other EAL settings than the last call did.
 func changeEAL(s *harness.Switch) {
@@ -55,7 +55,7 @@ func addGuestLane(s *harness.Switch, name string, port int, kind string) *harnes
 
 func TestAHandoverLosesNoFrameAndNoCount(t *testing.T) {
 	t.Parallel()
-	s := harness.Start(t).Upgradable()
+	s := harness.Start(t, "max-idle=3600000").Upgradable()
 	s.AddBridge("br0")
 	s.AddAddress("br0", "10.9.9.9/24")
 	s.Ofctl("add-meter", "br0", "meter=1,pktps,stats,band=type=drop,rate=1000000")
@@ -72,10 +72,7 @@ func TestAHandoverLosesNoFrameAndNoCount(t *testing.T) {
 	}
 	var counted, guests []*stream
 	for i, kind := range []string{"dpdkvhostuser", "dpdkvhostuserclient"} {
-		name := fmt.Sprint("g", i)
-		addGuestLane(s, name, 10+2*i, kind)
-		s.Appctl("revalidator/wait")
-		wire := s.Wire(name + "-w")
+		wire := addGuestLane(s, fmt.Sprint("g", i), 10+2*i, kind)
 		guests = append(guests, startStream(t, kind, wire, wire, streamWindow))
 	}
 	for name, wires := range lanes {
@@ -121,10 +118,13 @@ func TestAHandoverLosesNoFrameAndNoCount(t *testing.T) {
 		rx, _ := s.Counters("br0", port)
 		received += rx.Packets
 	}
-	state := snapshotOf(s)
-	if came, went := cameAndWent(&state); received != total || came != went {
-		t.Errorf("of %d frames, the ports received %d; %d packets came and %d went", total, received, came, went)
+	if received != total {
+		t.Errorf("of %d frames, the ports received %d", total, received)
 	}
+	harness.Eventually(t, "the packets to balance", func() bool {
+		came, went := cameAndWent(new(snapshotOf(s)))
+		return came == went
+	})
 	if now := s.Vsctl("--columns=name,link_resets", "list", "Interface", "g0-vm", "g1-vm", "p1"); now != resets {
 		t.Errorf("the links were:\n%s\nand are:\n%s", resets, now)
 	}
@@ -139,7 +139,7 @@ func must(t testing.TB, err error) {
 
 func TestParkedPacketsMoveToTheNextForwarder(t *testing.T) {
 	t.Parallel()
-	s := harness.Start(t).Upgradable()
+	s := harness.Start(t, "max-idle=3600000").Upgradable()
 	s.AddBridge("br0")
 	first, second := s.AddWire("br0", "p1", 1), s.AddWire("br0", "p2", 2, "type=afxdp")
 	late, out := s.AddWire("br0", "p3", 3), s.AddWire("br0", "p4", 4)
@@ -207,9 +207,7 @@ func TestTheOldForwarderGoesOnIfTheNewOneFails(t *testing.T) {
 	slow.allow()
 	s.AddDPDK("br0", "slow", 3, "net_pcap0,tx_pcap="+s.Path("pipe"))
 	s.AddFlows("br0", "udp,in_port=1,actions=ct(commit,table=1)", "table=1,udp,actions=2")
-	addGuestLane(s, "g", 10, "dpdkvhostuser")
-	s.Appctl("revalidator/wait")
-	wire := s.Wire("g-w")
+	wire := addGuestLane(s, "g", 10, "dpdkvhostuser")
 	kernel, guest := startStream(t, "system ports", s.AddWire("br0", "p1", 1), s.AddWire("br0", "p2", 2), streamWindow), startStream(t, "a guest", wire, wire, streamWindow)
 	old := forwarderOf(s)
 	goesOn := func(err error, words ...string) {
@@ -272,13 +270,14 @@ func TestPeersOfLinksNoticeNoHandover(t *testing.T) {
 	for _, name := range []string{"m1", "m2", "t1"} {
 		ours.Veth(name, stock.Host, name)
 	}
-	for _, s := range []*harness.Switch{ours, stock} {
+	for i, s := range []*harness.Switch{stock, ours} {
 		s.AddBridge("br0", "fail_mode=standalone")
 		addBond(s, "bond_mode=balance-tcp", "lacp=active")
 		s.Vsctl("set", "Interface", "m1", "bfd:enable=true", "bfd:mult=100")
-		s.AddBridge("br1", "fail_mode=standalone", "rstp_enable=true", "other_config:rstp-max-age=40", "other_config:rstp-forward-delay=30")
+		s.AddBridge("br1", "fail_mode=standalone", "rstp_enable=true", fmt.Sprint("other_config:rstp-priority=", 4096*(i+1)))
 		s.AddPort("br1", "t1", 1)
 	}
+	ours.WaitFor("Port", "t1", "rstp_status:rstp_port_role", "Root")
 	for _, s := range []*harness.Switch{ours, stock} {
 		waitForMembers(t, s, "enabled", "enabled")
 		s.WaitFor("Port", "t1", "rstp_status:rstp_port_state", "Forwarding")

@@ -26,7 +26,7 @@ type stream struct {
 const streamWindow, noWindow = 100, 1 << 60
 
 func startStream(t testing.TB, name string, in, out *harness.Wire, window int64) *stream {
-	const gap, numberAt = 100 * time.Microsecond, 42
+	const gap, portAt, numberAt = 100 * time.Microsecond, 36, 42
 	s := &stream{t: t, name: name}
 	s.sending.Go(func() {
 		for due := time.Now(); !s.stopping.Load(); time.Sleep(gap) {
@@ -43,7 +43,7 @@ func startStream(t testing.TB, name string, in, out *harness.Wire, window int64)
 	receiving.Go(func() {
 		for last := time.Now(); !ended.Load(); {
 			frame, err := out.TryReceive(100 * time.Millisecond)
-			if err != nil {
+			if err != nil || binary.BigEndian.Uint16(frame[portAt:]) != 1 { // one that tried the way may come late
 				continue
 			}
 			n, before := int64(binary.BigEndian.Uint32(frame[numberAt:])), s.latest.Load()
