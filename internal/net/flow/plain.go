@@ -12,8 +12,6 @@ const (
 	plainL3  = packet.EthernetLen
 	plainL4  = plainL3 + packet.IPv4Len
 	plainLen = plainL4 + packet.TCPLen // the least length of the frame
-
-	plainL4In6 = plainL3 + packet.IPv6Len
 )
 
 // Parts of a frame as the machine loads them.

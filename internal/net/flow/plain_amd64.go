@@ -16,6 +16,7 @@ var useKernel = cpu.X86.HasAVX2
 const (
 	bufferStart  = packet.StartOffset
 	bufferLen    = packet.LenOffset
+	plainL4In6   = plainL3 + packet.IPv6Len
 	tagLen       = packet.VLANLen
 	loadedTag    = packet.EthVLAN>>8 | packet.EthVLAN&0xff<<8
 	bufferLayers = unsafe.Offsetof(packet.Buffer{}.Layers)
