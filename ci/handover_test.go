@@ -299,6 +299,24 @@ func TestPeersOfLinksNoticeNoHandover(t *testing.T) {
 	stock.WaitFor("Port", "t1", "rstp_status:rstp_port_state", "Forwarding")
 }
 
+func TestAnInternalPortInANamelessNamespaceIsHandedOver(t *testing.T) {
+	t.Parallel()
+	s, inside := harness.Start(t).Upgradable(), harness.NewHost(t)
+	s.AddBridge("br0", "fail_mode=standalone")
+	peer := s.AddHost("br0", "p1", 1, "10.0.0.1/24")
+	s.AddPort("br0", "moved", 2, "type=internal")
+	s.IP("link", "set", "moved", "netns", inside.Name)
+	inside.AddAddress("moved", "10.0.0.2/24")
+	inside.Wire("moved") // which keeps the namespace
+	inside.Recreate()
+	for range 2 {
+		peer.Ping("10.0.0.2")
+		expectHandover(s, s.Upgrade)
+	}
+	peer.Ping("10.0.0.2")
+	wantColumns(t, s, "Interface", "moved", "error=", "mtu=1500", "link_state=up")
+}
+
 func TestShortcutsGoOnInTheNextForwarder(t *testing.T) {
 	b := startBulk(t)
 	b.Upgradable()

@@ -55,7 +55,7 @@ func (m *manager) openDevice(id datapath.PortID, config datapath.PortConfig) (de
 	if lacksDPDK || loan.Sharing != handover.ByFiles && loan.Sharing != handover.ByGuests {
 		return stub, h, nil
 	}
-	options.Suspended = true
+	options.Suspended, options.Lent = true, loan.Status()
 	options.Borrow = func(role string) int {
 		fd, found := lent[role]
 		if delete(lent, role); !found {

@@ -77,6 +77,8 @@ type Options struct {
 	// Borrow, unless nil, gives away one of the descriptors that the forwarder in charge has lent,
 	// or -1. The two then share the device, and with it the frames that wait. See Lender.
 	Borrow func(role string) int
+	// Lent is the status that the device has there.
+	Lent datapath.PortStatus
 	// Suspended leaves a vhost-user port's socket alone until Guests.Resume.
 	Suspended bool
 	// Changed may be called from any thread when Shape or Status has changed. It does not block.

@@ -34,16 +34,30 @@ func openTap(config datapath.PortConfig, options Options) (Device, error) {
 		d.notePath = filepath.Join(options.RunDir, config.Name+".moved")
 	}
 	attrs, err := d.reclaim(config.Name, options.Borrow)
-	if err != nil { // it never moved, or is gone
+	if err != nil { // it never moved, is gone, or is where no name leads
 		d.note(whereabouts{})
 		if d.fd, err = claimTap(config.Name, options.Borrow); err != nil {
 			return nil, err
 		}
+		attrs = lentAttrs(config.Name, options.Lent)
 	}
 	if err := d.setUp(attrs, config); err != nil {
 		return nil, errors.Join(err, unix.Close(d.fd))
 	}
 	return d, nil
+}
+
+// lentAttrs describes a borrowed device, which may have moved. It returns nil for any other.
+func lentAttrs(name string, lent datapath.PortStatus) *netlink.LinkAttrs {
+	if lent.IfIndex == 0 {
+		return nil
+	}
+	attrs := &netlink.LinkAttrs{Index: lent.IfIndex, MTU: lent.MTU, HardwareAddr: lent.MAC[:]}
+	if link, err := netlink.LinkByIndex(lent.IfIndex); err == nil {
+		attrs = link.Attrs()
+	}
+	attrs.Name = name
+	return attrs
 }
 
 // claimTap opens a TAP device of the thread's namespace, which it creates if need be.
@@ -75,7 +89,7 @@ func claimTap(name string, borrow func(string) int) (fd int, err error) {
 	return -1, errors.Join(err, unix.Close(fd))
 }
 
-// setUp readies a claimed device. Only one that has moved comes with attrs.
+// setUp readies a claimed device. Only one that has moved or is borrowed comes with attrs.
 func (d *tap) setUp(attrs *netlink.LinkAttrs, config datapath.PortConfig) error {
 	if attrs == nil {
 		link, err := netlink.LinkByName(config.Name)
