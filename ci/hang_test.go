@@ -57,6 +57,7 @@ func holdPMD(s *harness.Switch) {
 	held := make(chan error)
 	go func() {
 		runtime.LockOSThread()
+		defer runtime.UnlockOSThread() // a thread that ends takes the processes that it started with it
 		err := unix.PtraceSeize(thread)
 		if err == nil {
 			err = unix.PtraceInterrupt(thread)

@@ -74,9 +74,11 @@ func checkOVNSampling(c *ovnCluster, _, client *harness.Host) {
 		want["a new connection"] = func(f collected) bool { return f.DstPort == 80 && f.Domain>>24 == newApp && f.Point == newPoint }
 		want["an established one"] = func(f collected) bool { return f.Domain>>24 == establishedApp && f.Point == establishedPoint }
 	}
-	c.expectDropped(client, "10.0.1.11:81")
+	harness.Eventually(t, "samples of IPv4", func() bool {
+		c.expectDropped(client, "10.0.1.11:81") // on a busy machine it can time out before it has sent anything
+		return !strings.Contains(c.ours.Ofctl("dump-ipfix-flow", "br-int"), "ipv4 ok=0,")
+	})
 	expectGreeting(client, "10.0.1.11:80", 1000, "vm11 10.0.1.12")
-	harness.Eventually(t, "samples of IPv4", func() bool { return !strings.Contains(c.ours.Ofctl("dump-ipfix-flow", "br-int"), "ipv4 ok=0,") })
 	stopSampling(c.ours, "br-int")
 	flows := collector.flows()
 	for what, is := range want {

@@ -173,10 +173,13 @@ func (s *subject) runGuests(polls ...func()) {
 	var running sync.WaitGroup
 	s.cleanups = append(s.cleanups, func() { stopped.Store(true); running.Wait() })
 	running.Go(func() {
-		runtime.LockOSThread() // the thread ends with the goroutine
-		var core unix.CPUSet
+		runtime.LockOSThread()
+		defer runtime.UnlockOSThread() // a thread that ends takes the switches that it started with it
+		var before, core unix.CPUSet
 		core.Set(s.generator)
-		_ = unix.SchedSetaffinity(0, &core) // or else it stays beside control
+		if unix.SchedGetaffinity(0, &before) == nil && unix.SchedSetaffinity(0, &core) == nil { // or else it stays beside control
+			defer func() { _ = unix.SchedSetaffinity(0, &before) }() // it was allowed a moment ago
+		}
 		for !stopped.Load() {
 			for _, poll := range polls {
 				poll()
