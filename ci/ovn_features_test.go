@@ -64,6 +64,16 @@ func checkOVNSampling(c *ovnCluster, _, client *harness.Host) {
 	t, collector := c.central.T, startCollector(c.ours.Host, "nfcapd", 4739)
 	addCollectorSet(c.ours, "br-int", 1, collector.target())
 	c.nbctl(fmt.Sprint("--wait=hv set NB_Global . options:debug_drop_collector_set=1 options:debug_drop_domain_id=", dropApp))
+	// An old ovn-controller overlooks a collector set that appears while it recomputes, until the next one does.
+	harness.Eventually(t, "ovn-controller to notice the collector set", func() bool {
+		if regexp.MustCompile(`priority=1100,.*sample\(`).MatchString(c.ours.Ofctl("-O", "OpenFlow15", "dump-flows", "br-int")) {
+			return true
+		}
+		stopSampling(c.ours, "br-int")
+		addCollectorSet(c.ours, "br-int", 1, collector.target())
+		c.nbctl("--wait=hv sync")
+		return false
+	})
 	want := map[string]func(collected) bool{"a drop": func(f collected) bool { return f.DstPort == 81 && f.Domain>>24 == dropApp }}
 	if c.since("24.09") {
 		c.nbctl(fmt.Sprintf("--wait=hv -- create Sampling_App type=acl-new id=%d -- create Sampling_App type=acl-est id=%d"+
@@ -74,11 +84,9 @@ func checkOVNSampling(c *ovnCluster, _, client *harness.Host) {
 		want["a new connection"] = func(f collected) bool { return f.DstPort == 80 && f.Domain>>24 == newApp && f.Point == newPoint }
 		want["an established one"] = func(f collected) bool { return f.Domain>>24 == establishedApp && f.Point == establishedPoint }
 	}
-	harness.Eventually(t, "samples of IPv4", func() bool {
-		c.expectDropped(client, "10.0.1.11:81") // on a busy machine it can time out before it has sent anything
-		return !strings.Contains(c.ours.Ofctl("dump-ipfix-flow", "br-int"), "ipv4 ok=0,")
-	})
+	c.expectDropped(client, "10.0.1.11:81")
 	expectGreeting(client, "10.0.1.11:80", 1000, "vm11 10.0.1.12")
+	harness.Eventually(t, "samples of IPv4", func() bool { return !strings.Contains(c.ours.Ofctl("dump-ipfix-flow", "br-int"), "ipv4 ok=0,") })
 	stopSampling(c.ours, "br-int")
 	flows := collector.flows()
 	for what, is := range want {
