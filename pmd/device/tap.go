@@ -19,6 +19,7 @@ type tap struct {
 	netdev
 	notePath string
 	moved    whereabouts // as the note has them
+	away     bool        // it has left, even if it could not be followed yet
 	held     heldNamespace
 	deleted  bool // the worker's: it has said so
 }
@@ -155,7 +156,7 @@ func (d *tap) Send(thread Thread, _ int, frames []*packet.Buffer) int {
 
 func (d *tap) Status() datapath.PortStatus {
 	status := d.netdev.Status()
-	if !status.Gone {
+	if d.away = status.Gone; !d.away {
 		d.note(whereabouts{})
 	} else if unix.IoctlIfreq(d.fd, unix.TUNGETIFF, new(unix.Ifreq)) == nil && !d.held.abandoned() {
 		// A device that was renamed, or moved into a container, still works. No event tells of its link there.
@@ -168,7 +169,7 @@ func (d *tap) Status() datapath.PortStatus {
 }
 
 func (d *tap) Statistics() map[string]uint64 {
-	if d.moved != (whereabouts{}) && (d.follow() || d.held.abandoned()) {
+	if (d.away || d.moved != whereabouts{}) && (d.follow() || d.held.abandoned()) {
 		d.changed()
 	}
 	kernel, _ := d.kernelStatistics()

@@ -94,12 +94,9 @@ func (d *tap) follow() (changed bool) {
 	var link netlink.Link
 	now := whereabouts{HomeIndex: d.index}
 	err = visit(netns.NsHandle(fd), func(cookie uint64) (err error) {
-		var request unix.Ifreq
-		if err = errors.Join(unix.Fstat(fd, &stat), unix.IoctlIfreq(d.fd, unix.TUNGETIFF, &request)); err == nil {
-			link, err = netlink.LinkByName(request.Name())
-		}
+		link, err = d.findHere()
 		now.Cookie = cookie
-		return err
+		return errors.Join(err, unix.Fstat(fd, &stat))
 	})
 	if err != nil {
 		return false
@@ -111,6 +108,22 @@ func (d *tap) follow() (changed bool) {
 	before := d.last
 	d.last.MTU, d.last.HardwareAddr = link.Attrs().MTU, link.Attrs().HardwareAddr
 	return before.MTU != d.last.MTU || before.HardwareAddr.String() != d.last.HardwareAddr.String()
+}
+
+// findHere looks the device up in the thread's namespace. Container tools rename it just after
+// the move, which may fall between learning its name and using it.
+func (d *tap) findHere() (link netlink.Link, err error) {
+	for name := ""; ; {
+		var request unix.Ifreq
+		if err := unix.IoctlIfreq(d.fd, unix.TUNGETIFF, &request); err != nil {
+			return nil, err
+		}
+		if request.Name() == name {
+			return link, err
+		}
+		name = request.Name()
+		link, err = netlink.LinkByName(name)
+	}
 }
 
 // note records the device's whereabouts. The zero value is home. After a failure, the next call tries again.
