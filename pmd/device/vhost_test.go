@@ -15,7 +15,6 @@ import (
 	"testing"
 
 	"github.com/dpdkswitchd/dpdkswitchd/internal/datapath"
-	"github.com/dpdkswitchd/dpdkswitchd/internal/dataplane/dpdk"
 	"github.com/dpdkswitchd/dpdkswitchd/internal/net/packet"
 )
 
@@ -61,8 +60,8 @@ func TestGuestSendsUnfinishedFrames(t *testing.T) {
 	r.allocatesNothing(guest, host)
 }
 
-// Plain frames go past the vhost library, and others through it. Meanwhile the
-// guest's memory is mapped anew, and its indexes wrap.
+// The rings' indexes wrap meanwhile. The heap must not grow: the guest shares it, and would hold
+// its lock while it waits for the vhost library, which allocates, to take the new memory table.
 func TestFramesOfAllKindsKeepTheirOrderThroughAGuest(t *testing.T) {
 	for _, ring := range []string{"", ",mrg_rxbuf=0", ",in_order=0", ",packed_vq=1"} {
 		t.Run(ring, func(t *testing.T) {
@@ -70,12 +69,6 @@ func TestFramesOfAllKindsKeepTheirOrderThroughAGuest(t *testing.T) {
 			host := r.open(vhostPort(filepath.Join(socketDir(t), "s")))
 			guest := r.guest(host, 1, ring)
 			for round := 0; round < 2500 && !t.Failed(); round++ {
-				if round == 100 { // on huge pages, more memory means a new memory table
-					pool, err := dpdk.NewPool(8192, 0, StandardFrame, dpdk.AnyNode)
-					must(t, err)
-					defer pool.Close()
-					eventually(t, "the guest's queues", func() bool { return len(host.Device.(*vhost).guest.Load().Listening) == 1 })
-				}
 				r.carriesMixture(rng, host, guest)
 				r.carriesMixture(rng, guest, host)
 			}
