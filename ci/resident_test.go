@@ -147,6 +147,11 @@ func TestNoPacketSeesAPartOfABundleInResidentTables(t *testing.T) {
 		}
 	}()
 	for serial, running := 0, true; running; {
+		select {
+		case <-done: // one more burst, so that the last version gets its megaflows
+			running = false
+		default:
+		}
 		var frames [][]byte
 		for range 32 {
 			serial++
@@ -155,11 +160,6 @@ func TestNoPacketSeesAPartOfABundleInResidentTables(t *testing.T) {
 		r.in.Send(frames...)
 		for range frames {
 			r.out.Receive()
-		}
-		select {
-		case <-done:
-			running = false
-		default:
 		}
 	}
 	expectText(t, r.Appctl("dpctl/dump-flows"), "resident(", "reg3=0x1f")
