@@ -29,16 +29,21 @@ func TestFramesCrossMPLSAsInOpenVSwitch(t *testing.T) {
 		harness.UDP{DstPort: 1, Payload: payload}.Frame(), harness.Tagged(harness.UDP{DstPort: 1, Payload: payload}.Frame(), 0x8100, 7),
 		harness.UDP{DstPort: 2, Payload: payload}.Frame(),
 	} {
-		near[1].Send(frame)
-		wrapped := far[1].Receive()
-		far[1].Send(wrapped)
-		unwrapped := near[1].Receive()
-		for range 2 { // the second time from the cache
-			near[0].Send(frame)
-			far[0].Expect(wrapped)
-			far[0].Send(wrapped)
-			near[0].Expect(unwrapped)
-		}
+		expectRoundTripAsOnOVS(near, far, frame)
+	}
+}
+
+// expectRoundTripAsOnOVS sends a frame out and back. The first wire of each pair is ours, and the second the stock switch's.
+func expectRoundTripAsOnOVS(near, far [2]*harness.Wire, frame []byte) {
+	near[1].Send(frame)
+	wrapped := far[1].Receive()
+	far[1].Send(wrapped)
+	unwrapped := near[1].Receive()
+	for range 2 { // the second time from the cache
+		near[0].Send(frame)
+		far[0].Expect(wrapped)
+		far[0].Send(wrapped)
+		near[0].Expect(unwrapped)
 	}
 }
 
@@ -63,16 +68,7 @@ func TestFramesCrossAServiceChainAsInOpenVSwitch(t *testing.T) {
 	}
 	for port := 1; port <= 4; port++ {
 		frame := harness.UDP{DstPort: port, Payload: make([]byte, 100)}.Frame()
-		near[1].Send(frame)
-		wrapped := far[1].Receive()
-		far[1].Send(wrapped)
-		unwrapped := near[1].Receive()
-		for range 2 { // the second time from the cache
-			near[0].Send(frame)
-			far[0].Expect(wrapped)
-			far[0].Send(wrapped)
-			near[0].Expect(unwrapped)
-		}
+		expectRoundTripAsOnOVS(near, far, frame)
 		crashAndRestart(ours)
 	}
 

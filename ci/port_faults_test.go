@@ -139,19 +139,25 @@ func TestTheForwarderIgnoresGOMEMLIMIT(t *testing.T) {
 	out.Expect(serialFrame(0, 0))
 }
 
-func TestAMemifOfDPDKExtraListensOnAFile(t *testing.T) {
-	t.Parallel()
-	s := harness.Start(t, "dpdk-extra=--no-pci --vdev net_memif0,role=server,id=3 --vdev=net_memif1,role=client,id=3")
-	s.AddBridge("br0")
-	s.AddDPDK("br0", "server", 1, "net_memif0")
+// expectMemifOnAFile checks the port "server", and joins a client to it after a crash.
+func expectMemifOnAFile(t *testing.T, s *harness.Switch, clientDevargs string) {
+	t.Helper()
 	if listening := s.Run("ss", "-Hlnx"); strings.Contains(listening, "@") {
 		t.Fatalf("an abstract socket is open to every user:\n%s", listening)
 	}
 	expectClosed(t, s.Path("memif.sock"))
 	killForwarder(s) // which leaves the file behind
 	s.Daemon.WaitForLog("starting another")
-	s.AddDPDK("br0", "client", 2, "net_memif1")
+	s.AddDPDK("br0", "client", 2, clientDevargs)
 	s.WaitFor("Interface", "server", "link_state", "up")
+}
+
+func TestAMemifOfDPDKExtraListensOnAFile(t *testing.T) {
+	t.Parallel()
+	s := harness.Start(t, "dpdk-extra=--no-pci --vdev net_memif0,role=server,id=3 --vdev=net_memif1,role=client,id=3")
+	s.AddBridge("br0")
+	s.AddDPDK("br0", "server", 1, "net_memif0")
+	expectMemifOnAFile(t, s, "net_memif1")
 }
 
 func TestAMemifPortListensOnAFile(t *testing.T) {
@@ -159,14 +165,7 @@ func TestAMemifPortListensOnAFile(t *testing.T) {
 	s := harness.Start(t)
 	s.AddBridge("br0")
 	s.AddDPDK("br0", "server", 1, "net_memif0,role=server")
-	if listening := s.Run("ss", "-Hlnx"); strings.Contains(listening, "@") {
-		t.Fatalf("an abstract socket is open to every user:\n%s", listening)
-	}
-	expectClosed(t, s.Path("memif.sock"))
-	killForwarder(s) // which leaves the file behind
-	s.Daemon.WaitForLog("starting another")
-	s.AddDPDK("br0", "client", 2, "net_memif1,role=client")
-	s.WaitFor("Interface", "server", "link_state", "up")
+	expectMemifOnAFile(t, s, "net_memif1,role=client")
 	s.Vsctl("del-port", "client", "--", "del-port", "server")
 	if _, err := os.Stat(s.Path("memif.sock")); err == nil {
 		t.Error("the socket outlived its ports")
