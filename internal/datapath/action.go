@@ -72,7 +72,12 @@ type NSHOperand [packet.MaxNSHLen + 4]byte
 type Hash struct {
 	Basis     uint32
 	Symmetric bool // both directions of a connection hash alike
+	// Choices, unless empty, has a byte for each value of the hash's low bits. That then replaces its low byte.
+	Choices string
 }
+
+// MaxChoices bounds Hash.Choices, whose length is a power of two.
+const MaxChoices = 1024
 
 // Recirculate looks the packet up again, with its present headers and metadata
 // and this RecircID. If actions follow, a copy is looked up.

@@ -118,7 +118,7 @@ func (c *compiler) writes(actions []Action) []Action {
 		if _, isDec := actions[0].(DecTTL); !isSet && !isDec {
 			break
 		}
-		if isSet && set.Word == flow.WordIP && uint8(set.Mask>>ttlShift)%0xff != 0 {
+		if isSet && set.Word == flow.WordIP && uint8(set.Mask>>flow.TTLShift)%0xff != 0 {
 			c.endRewrite(first) // a write of some bits of the TTL must keep its place
 			first = false
 		}
@@ -203,6 +203,11 @@ func (a Hash) compile(c *compiler) {
 		emit(c, OpSymmetricHash, a.Basis)
 	} else {
 		emit(c, OpHash, a.Basis)
+	}
+	if a.Choices != "" {
+		at := emit(c, OpChoose, ChooseOperand{uint64(len(a.Choices) - 1)})
+		c.code = appendBytes(c.code, []byte(a.Choices))
+		c.extend(at)
 	}
 }
 

@@ -22,7 +22,7 @@ type sorted struct {
 func sortRandomBursts(t *testing.T, x *Exits, rng *rand.Rand) (results []sorted) {
 	code, numbers := make([]uint64, 8), map[*packet.Buffer]int{}
 	menu := []Action{
-		DecTTL{By: 1}, DecTTL{By: uint8(rng.Uint32())}, Set{Word: flow.WordIP, Value: rng.Uint64(), Mask: 0xff << ttlShift},
+		DecTTL{By: 1}, DecTTL{By: uint8(rng.Uint32())}, Set{Word: flow.WordIP, Value: rng.Uint64(), Mask: 0xff << flow.TTLShift},
 		Set{Word: flow.WordEthDst, Value: rng.Uint64(), Mask: rng.Uint64()}, Set{Word: flow.WordEthType, Value: rng.Uint64(), Mask: addressBits},
 		Output{Port: 1}, Output{Port: MaxPorts - 1}, Output{Port: 7}, Drop{Reason: DropTableMiss}, PopVLAN{},
 	}

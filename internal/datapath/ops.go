@@ -27,6 +27,7 @@ const (
 	OpPopNSH
 	OpHash          // the basis, a uint32
 	OpSymmetricHash // likewise
+	OpChoose        // ChooseOperand
 	OpRecirculate
 	OpClone       // a list of ops
 	OpCheckLength // CheckLengthOperand
@@ -41,6 +42,7 @@ const (
 	OpSample
 	OpDrop
 	OpSpill  // SpillOperand
+	OpMove   // MoveOperand
 	OpSearch // Search
 	NumOps
 )
@@ -87,6 +89,7 @@ var ops = [NumOps]struct {
 	OpPopNSH:           {"pop_nsh", Blind, 0},
 	OpHash:             {"hash", 0, 0},
 	OpSymmetricHash:    {"symmetric_hash", 0, 0},
+	OpChoose:           {"choose", OwnOperands, 0},
 	OpRecirculate:      {"recirculate", OwnOperands, 0},
 	OpClone:            {"clone", Blind | Nests, 0},
 	OpCheckLength:      {"check_length", Nests, unsafe.Offsetof(CheckLengthOperand{}.Larger) / 8},
@@ -101,6 +104,7 @@ var ops = [NumOps]struct {
 	OpSample:           {"sample", Blind | OwnOperands, 0},
 	OpDrop:             {"drop", Blind, 0},
 	OpSpill:            {"spill", Blind | OwnOperands, 0},
+	OpMove:             {"move", 0, 0},
 	OpSearch:           {"search", OwnOperands, unsafe.Offsetof(Search{}.Next) / 8},
 }
 

@@ -98,6 +98,14 @@ type (
 	}
 )
 
+// ChooseOperand is followed by Hash.Choices.
+type ChooseOperand struct{ last uint64 }
+
+// Choice returns that of a hash.
+func (c *ChooseOperand) Choice(hash uint32) uint8 {
+	return *(*uint8)(unsafe.Add(unsafe.Pointer(c), unsafe.Sizeof(*c)+uintptr(uint64(hash)&c.last)))
+}
+
 // TunnelTemplate is followed by the outer headers. The packets of a group agree on all before IPSum.
 type TunnelTemplate struct {
 	Len, L4  uint16

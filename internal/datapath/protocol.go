@@ -3,4 +3,4 @@
 package datapath
 
 // Protocol differs between two versions whose processes might not understand each other.
-const Protocol uint64 = 0xd32ec7fd
+const Protocol uint64 = 0xdc0259c2

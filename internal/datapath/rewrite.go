@@ -24,7 +24,6 @@ var noRewrite = Rewrite{keep: [2]uint64{^uint64(0), ^uint64(0)}, ttlKeep: 0xff}
 
 // Parts of the words of a key.
 const (
-	ttlShift    = 8 * (unsafe.Offsetof(flow.Key{}.IPTTL) % 8)
 	addressBits = 1<<32 - 1 // of flow.WordEthType
 	tciShift    = 8 * (unsafe.Offsetof(flow.Key{}.VLANTCI) % 8)
 )
@@ -42,9 +41,9 @@ func (r *Rewrite) absorb(set Set) Set {
 		set.Mask &^= addressBits
 	case flow.WordIP:
 		// Some bits of a TTL that was lowered cannot be told this way.
-		if mask := uint8(set.Mask >> ttlShift); mask == 0xff {
-			r.ttlKeep, r.ttlAdd = 0, uint8(value>>ttlShift)
-			set.Mask &^= 0xff << ttlShift
+		if mask := uint8(set.Mask >> flow.TTLShift); mask == 0xff {
+			r.ttlKeep, r.ttlAdd = 0, uint8(value>>flow.TTLShift)
+			set.Mask &^= 0xff << flow.TTLShift
 		}
 	}
 	return set

@@ -46,6 +46,9 @@ func (f *Footprint) Add(w flow.Word, mask uint64) {
 	f.mask[w] |= mask
 }
 
+// Remove takes out bits of a word, which the caller knows not to matter.
+func (f *Footprint) Remove(w flow.Word, mask uint64) { f.mask[w] &^= mask }
+
 // Word returns the footprint's bits in a word.
 func (f *Footprint) Word(w flow.Word) uint64 { return f.mask[w] }
 
@@ -191,7 +194,7 @@ func (s *tupleSpace) searchConjunction(key *flow.Key, v Version, f *Footprint, i
 	e := s.search(key, v, f)
 	key.ConjID.Set(0)
 	// The searches disagree on the ID, so a rule with any ID may matter.
-	f.mask[conjIDBits.Word] &^= conjIDBits.Mask
+	f.Remove(conjIDBits.Word, conjIDBits.Mask)
 	if f.matched = f.matched[:matched]; e != nil {
 		f.Floor = min(f.Floor, e.priority)
 	}

@@ -189,7 +189,7 @@ func TestEveryTTLSharesAMegaflow(t *testing.T) {
 }
 
 func TestLimits(t *testing.T) {
-	r := newRig(t, "ip,actions=move:ip_src->reg0,output:2")
+	r := newRig(t, "ip,actions=push:ip_src,output:2")
 	r.SetLimits(Limits{MaxFlows: 10, MaxIdle: 2 * time.Second})
 	for i := range 30 {
 		r.expect(fmt.Sprint("ip,nw_src=10.0.0.", i), 2)
@@ -278,18 +278,19 @@ func TestFinTimeoutUnderAWarmCache(t *testing.T) {
 }
 
 func TestSelectGroupMakesFewMegaflows(t *testing.T) {
-	r := newRig(t, "group_id=1,type=select,bucket=output:2,bucket=output:3", "ip,actions=group:1")
-	key := r.key("udp")
-	key.RecircID.Set(r.lookUp(key, 60)[1].(datapath.Recirculate).ID)
-	for hash := range uint32(1000) {
-		key.DPHash.Set(hash*2654435761 | 1<<31)
-		key.L4Src.Set(uint16(hash))
-		r.lookUp(key, 60)
-	}
-	r.Credit(r.now)
-	stats := r.bridge.Set.GroupStats(r.bridge.Set.Groups[1], r.now)
-	if flows := r.Stats().Flows; flows > 65 || stats.Packets != 1000 || stats.Buckets[0].Packets/100 != 5 && stats.Buckets[1].Packets/100 != 5 {
-		t.Errorf("%d megaflows and %+v, want at most 65, and an even split of 1000 packets", flows, stats)
+	// A bucket that is far lighter than another needs more slots than the forwarder takes.
+	for weight, most := range map[int]int{1000: 3, 1: 257} {
+		r := newRig(t, fmt.Sprintf("group_id=1,type=select,bucket=weight:1000,output:2,bucket=weight:%d,output:3", weight), "ip,actions=group:1")
+		key := r.key("udp")
+		for port := range uint16(1024) {
+			key.L4Src.Set(port)
+			r.send(*key, 60)
+		}
+		r.Credit(r.now)
+		stats, share := r.bridge.Set.GroupStats(r.bridge.Set.Groups[1], r.now), 1024*weight/(1000+weight)
+		if off := int(stats.Buckets[1].Packets) - share; r.Stats().Flows > most || stats.Packets != 1024 || max(off, -off) > 8 {
+			t.Errorf("%d megaflows and %+v, want at most %d, and %d of 1024 packets in the second bucket", r.Stats().Flows, stats, most, share)
+		}
 	}
 }
 

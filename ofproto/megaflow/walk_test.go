@@ -55,11 +55,17 @@ func (w *walker) run(k flow.Key, length int, headers string, actions []datapath.
 			}
 		case datapath.Hash:
 			k.DPHash.Set(a.Basis + uint32(k.L4Src[1]) + uint32(k.IPv4Dst[3]))
+			if a.Choices != "" {
+				k.DPHash[3] = a.Choices[int(k.DPHash.Get())%len(a.Choices)]
+			}
 		case datapath.Recirculate:
 			again(k, a.ID)
 		case datapath.Spill:
 			for _, term := range a.Words {
 				k.Words()[term.Word] = k.Words()[term.Word]&^term.Mask | term.Value
+			}
+			for _, move := range a.Moves {
+				move.Apply(&k)
 			}
 		case datapath.Search:
 			again(w.rig.list.search(&a, k, length), a.Next)

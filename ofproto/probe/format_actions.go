@@ -3,6 +3,7 @@ package probe
 import (
 	"fmt"
 	"net/netip"
+	"slices"
 	"strings"
 
 	"github.com/dpdkswitchd/dpdkswitchd/internal/datapath"
@@ -95,7 +96,11 @@ func (f Formatter) action(headers *flow.Key, action datapath.Action) string {
 				mask.Words()[term.Word] = 0
 			}
 		}
-		return "keep(" + strings.Join(formatAttributes(headers, &value, &mask), ",") + ")"
+		kept := formatAttributes(headers, &value, &mask)
+		for _, move := range a.Moves {
+			kept = append(kept, fieldsAt(headers, move.From, move.Bytes)+"->"+fieldsAt(headers, move.To, move.Bytes))
+		}
+		return "keep(" + strings.Join(kept, ",") + ")"
 	case datapath.Clone:
 		return "clone(" + f.Actions(headers, a.Actions) + ")"
 	case datapath.CheckLength:
@@ -196,4 +201,18 @@ func formatSample(s *datapath.SamplePacket) string {
 		exporter = fmt.Sprintf("flow_sample(collector_set_id=%d,obs_domain_id=%d,obs_point_id=%d)", s.Collector, s.Domain, s.Point)
 	}
 	return fmt.Sprintf("sample(sample=%.3g%%,actions(%s))", share, exporter)
+}
+
+// fieldsAt names the fields that a packet has in some bytes of its key.
+func fieldsAt(headers *flow.Key, offset, count uint16) string {
+	var names []string
+	for id := flow.NoField + 1; id < flow.NumFields; id++ {
+		var covered flow.Key
+		if f := id.Field(); !id.Is(flow.View) && !id.IsTunMetadata() && f.Needs.Holds(headers, nil) {
+			if id.CoverMasked(&covered, nil, nil); slices.Max(covered.Bytes()[offset:][:count]) != 0 {
+				names = append(names, f.Name)
+			}
+		}
+	}
+	return strings.Join(names, "+")
 }

@@ -92,7 +92,7 @@ var attributes = []attribute{
 	{"pipeline", flow.NeedsNothing, pipelineMembers()},
 }
 
-// pipelineMembers lists what a packet carries once it has searched a resident table.
+// pipelineMembers lists what a packet carries of the pipeline's own fields.
 func pipelineMembers() []member {
 	part := func(name string, of func(resident.Leaf) uint32) member {
 		return raw(name, func(k *flow.Key) []byte {

@@ -160,7 +160,7 @@ func (t *tracer) tell(key *flow.Key, result *xlate.Result, trace *xlate.Trace) {
 		final = "unchanged"
 	}
 	megaflow := flow.Match{Key: *key, Mask: result.Mask}
-	clear(megaflow.Mask.Words()[flow.WordTunOpts:]) // raw options have no names
+	clear(megaflow.Mask.Words()[flow.WordTunOpts:flow.WordMetadata]) // raw options have no names
 	megaflow.Key.InPort, megaflow.Mask.TunOptsLen = first.InPort, 0
 	megaflow.Mask.EthType.Set(0xffff)
 	megaflow.Mask.InPort.Set(0xffffffff)

@@ -10,6 +10,9 @@ const allBits = ^uint64(0)
 // readWord notes that bits of the key are about to be used.
 func (x *translation) readWord(w flow.Word, bits uint64) {
 	x.result.Mask.Words()[w] |= bits & x.arrived(w)
+	if lenders := x.loans.of(w); lenders != nil {
+		x.readLent(lenders, bits)
+	}
 }
 
 // span is a range of the words of a key.
@@ -111,7 +114,7 @@ func (x *translation) willRead(s flow.Subfield) {
 	if words.begin == flow.WordInPort {
 		x.tellMembersApart()
 	}
-	if words.begin < flow.WordTunID || x.loose != nil {
+	if words.begin < flow.WordTunID || x.followsPipeline() {
 		s.Cover(&x.reads, x.bridge.TLV)
 		x.absorb(words, (*translation).readWord)
 	}
@@ -164,7 +167,7 @@ func (x *translation) prepareWrite(id flow.FieldID, cover func()) bool {
 		x.ownTags()
 	case id.IsTunMetadata():
 		x.own(words)
-	case words.begin < flow.WordTunID || x.loose != nil:
+	case words.begin < flow.WordTunID || x.followsPipeline():
 		cover()
 		x.absorb(words, (*translation).willWrite)
 	}

@@ -133,7 +133,7 @@ func (x *translation) do(action openflow.Action) bool {
 }
 
 func (x *translation) move(a *openflow.Move) {
-	if x.hasField(a.Src.Field) && x.hasField(a.Dst.Field) && (isPort[a.Dst.Field] || !x.hides(a.Src.Field)) {
+	if x.hasField(a.Src.Field) && x.hasField(a.Dst.Field) && (isPort[a.Dst.Field] || !x.hides(a.Src.Field)) && !x.lend(a) {
 		var buffer [flow.MaxFieldBytes]byte
 		value := buffer[:a.Src.Size()]
 		x.readField(a.Src, value)

@@ -23,7 +23,9 @@ func (x *translation) conntrack(a *openflow.CT) {
 		request.Helper = conntrack.TFTP
 	}
 	x.runConntrackActions(a.Actions, &request)
-	x.flushConntrack()
+	if x.flushConntrack(); a.Table != openflow.TableAll {
+		x.spillIfNeeded() // before the tracker changes what is lent
+	}
 	x.emit(datapath.Conntrack{Request: request})
 	x.hasConntrack = true
 	if request.NAT.Mode != conntrack.NoNAT {
@@ -33,7 +35,7 @@ func (x *translation) conntrack(a *openflow.CT) {
 		x.tracked = true
 		x.note("the tracked packet goes on in table %d", a.Table)
 		start := position{table: a.Table, reason: openflow.ReasonAction}
-		x.recirculate([]frame{{position: start, step: step{run: (*translation).lookUpTracked}}})
+		x.recirculateSpilled([]frame{{position: start, step: step{run: (*translation).lookUpTracked}}})
 	}
 	x.fixConntrack()
 }
@@ -114,6 +116,9 @@ func (x *translation) fixConntrack() {
 // swapOriginalTuple exchanges the packet's tuple with that of its connection,
 // along with the record of which bits were read and written.
 func (x *translation) swapOriginalTuple() {
+	if x.loans.count > 0 { // a lender must keep its place in the mask
+		x.own(span{flow.WordMetadata, flow.WordLeaf})
+	}
 	ipv4 := x.has(flow.NeedsIPv4)
 	var fixed flow.Key
 	copy(fixed.Words()[:], x.fixed[:])

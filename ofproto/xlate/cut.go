@@ -108,7 +108,7 @@ func (x *translation) mayCut() bool {
 // footprintNarrows reports whether the last lookup read bits that would multiply the megaflows.
 func (x *translation) footprintNarrows() bool {
 	for w, bits := range x.footprint.All() {
-		if bits&x.arrived(w)&^x.result.Mask.Words()[w]&^fewValues[w] != 0 {
+		if bits&x.arrived(w)&^x.result.Mask.Words()[w]&^fewValues[w] != 0 || x.unreadLent(w, bits) {
 			return true
 		}
 	}

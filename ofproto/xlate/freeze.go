@@ -70,9 +70,13 @@ func (x *translation) runFrames(frames []frame) {
 
 // recirculate has the forwarder look the packet up again, to go on with frames.
 func (x *translation) recirculate(frames []frame) {
-	if x.flushConntrack(); x.spilled != 0 {
-		x.spill()
-	}
+	x.flushConntrack()
+	x.spillIfNeeded()
+	x.recirculateSpilled(frames)
+}
+
+// recirculateSpilled is recirculate after spillIfNeeded.
+func (x *translation) recirculateSpilled(frames []frame) {
 	id := x.save(frames, nil).id
 	x.noteGoesOn()
 	x.emit(datapath.Recirculate{ID: id})

@@ -1,6 +1,7 @@
 package xlate
 
 import (
+	"math"
 	"slices"
 	"time"
 
@@ -34,7 +35,7 @@ func (x *translation) group(id uint32) {
 	}
 	switch g.Type {
 	case openflow.GroupTypeSelect:
-		x.selectBucket(g, false)
+		x.selectBucket(g, unhashed)
 	case openflow.GroupTypeFastFailover:
 		x.runBucket(g, x.firstLive(g, nil))
 	default:
@@ -120,10 +121,19 @@ func (x *translation) isPortLive(number openflow.Port) bool {
 	return port != nil && x.works(port, port.Live)
 }
 
+// hashing is what the forwarder has done for a select group.
+type hashing uint8
+
+const (
+	unhashed hashing = iota
+	hashed
+	chosen // the low byte of the hash is the index of a bucket
+)
+
 // selectBucket spreads connections over the live buckets. Unless the group lists
 // fields to hash, the forwarder does the hashing, and there is one megaflow for
-// each slot of a small table rather than for each connection.
-func (x *translation) selectBucket(g *compiledGroup, hashed bool) {
+// each bucket, or for each slot of a very large group, rather than for each connection.
+func (x *translation) selectBucket(g *compiledGroup, done hashing) {
 	live := make([]int, 0, 16)
 	x.offRecord = true
 	for _, i := range g.candidates {
@@ -139,18 +149,20 @@ func (x *translation) selectBucket(g *compiledGroup, hashed bool) {
 		x.runBucket(g, x.orNextLive(g, live, live[0]))
 	case g.Selection.Method == "hash":
 		slots := g.slotsFor(live)
-		x.runBucket(g, x.orNextLive(g, live, int(slots[x.hashSelection(&g.Selection)&uint64(len(slots)-1)])))
-	case hashed:
+		x.runBucket(g, x.orNextLive(g, live, int(slots.buckets[x.hashSelection(&g.Selection)&uint64(len(slots.buckets)-1)])))
+	case done == hashed:
 		slots := g.slotsFor(live)
-		x.runBucket(g, x.orNextLive(g, live, int(slots[x.hashBits(uint32(len(slots)-1))])))
+		x.runBucket(g, x.orNextLive(g, live, int(slots.buckets[x.hashBits(uint32(len(slots.buckets)-1))])))
+	case done == chosen:
+		x.runBucket(g, x.orNextLive(g, live, int(x.hashBits(math.MaxUint8))))
 	default:
-		x.selectAfterHash(g)
+		x.selectAfterHash(g, g.slotsFor(live).choices)
 	}
 }
 
-// orNextLive returns the chosen bucket, or for a standby in which that has died the next that lives, or -1.
-func (x *translation) orNextLive(g *compiledGroup, live []int, chosen int) int {
-	at := slices.Index(live, chosen)
+// orNextLive returns a bucket, or if that has died since it was chosen the next that lives, or -1.
+func (x *translation) orNextLive(g *compiledGroup, live []int, bucket int) int {
+	at, _ := slices.BinarySearch(live, bucket)
 	for n := range live {
 		if index := live[(at+n)%len(live)]; x.isLive(&g.Buckets[index], nil) {
 			return index
@@ -159,17 +171,20 @@ func (x *translation) orNextLive(g *compiledGroup, live []int, chosen int) int {
 	return -1
 }
 
-func (x *translation) selectAfterHash(g *compiledGroup) {
+func (x *translation) selectAfterHash(g *compiledGroup, choices string) {
 	// The parameter of dp_hash holds the algorithm above the basis.
 	const symmetricL4 = 1
-	hash := datapath.Hash{Symmetric: true}
+	hash := datapath.Hash{Symmetric: true, Choices: choices}
 	if g.Selection.Method == "dp_hash" {
-		hash = datapath.Hash{Basis: uint32(g.Selection.Param), Symmetric: g.Selection.Param>>32 == symmetricL4}
+		hash.Basis, hash.Symmetric = uint32(g.Selection.Param), g.Selection.Param>>32 == symmetricL4
 	}
-	id := g.ID
-	x.afterHash(hash, step{id: x.bridge.tag(tagGroup, id), name: uint64(id) + 1, onlyChooses: true, run: func(x *translation) {
+	id, done := g.ID, hashed
+	if choices != "" {
+		done = chosen
+	}
+	x.afterHash(hash, step{id: x.bridge.tag(tagGroup, id), name: uint64(done-hashed)<<33 | (uint64(id) + 1), onlyChooses: true, run: func(x *translation) {
 		if g := x.findGroup(id); g != nil && g.Type == openflow.GroupTypeSelect {
-			x.selectBucket(g, true)
+			x.selectBucket(g, done)
 		} else {
 			x.group(id)
 		}

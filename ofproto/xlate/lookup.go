@@ -107,6 +107,9 @@ func (x *translation) lookUp(t *table.Table, way entry) *table.Rule {
 	}
 	words[flow.WordL4] &^= hidden
 	rule := t.Lookup(&x.key, x.version(), &x.footprint)
+	if x.footprint.Word(flow.WordIP)&ttlBits != 0 && x.outlivesRules(t) {
+		x.footprint.Remove(flow.WordIP, ttlBits)
+	}
 	if x.bridge.residents[t.ID] != 0 && x.cut(t, way) {
 		words[flow.WordL4] = l4
 		return nil

@@ -139,7 +139,7 @@ func (x *translation) receiveAnew(port *Port) {
 	x.clearConntrack()
 	clear(x.key.Words()[flow.WordTunID:])
 	x.key.ActsetOutput.Set(uint32(openflow.PortUnset))
-	x.stack, x.actionSet, x.loose = nil, nil, nil
+	x.stack, x.actionSet, x.loose, x.loans = nil, nil, nil, loans{}
 	x.carried, x.inActionSet = carried{hashings: x.hashings, searches: x.searches}, false
 	x.receive(port)
 	x.exited = false

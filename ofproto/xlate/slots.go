@@ -5,6 +5,7 @@ import (
 	"slices"
 	"sync"
 
+	"github.com/dpdkswitchd/dpdkswitchd/internal/datapath"
 	"github.com/dpdkswitchd/dpdkswitchd/ofproto/openflow"
 	"github.com/dpdkswitchd/dpdkswitchd/ofproto/table"
 )
@@ -18,7 +19,13 @@ type compiledGroup struct {
 
 	mu    sync.Mutex
 	live  []int
-	slots []int32 // for those live buckets: the index of the one that each hash value takes
+	slots slotTable // for those live buckets
+}
+
+// slotTable has the index of the bucket that each hash value takes.
+type slotTable struct {
+	buckets []int32
+	choices string // the same as datapath.Hash takes it, unless it is too large for that
 }
 
 func compileGroup(g *table.Group) *compiledGroup {
@@ -32,11 +39,19 @@ func compileGroup(g *table.Group) *compiledGroup {
 	return c
 }
 
-func (c *compiledGroup) slotsFor(live []int) []int32 {
+func (c *compiledGroup) slotsFor(live []int) slotTable {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	if !slices.Equal(live, c.live) {
-		c.live, c.slots = slices.Clone(live), fillSlots(c.Buckets, live)
+	if slices.Equal(live, c.live) {
+		return c.slots
+	}
+	c.live, c.slots = slices.Clone(live), slotTable{buckets: fillSlots(c.Buckets, live)}
+	if len(c.slots.buckets) <= datapath.MaxChoices { // so there are at most 256 buckets
+		choices := make([]byte, len(c.slots.buckets))
+		for slot, index := range c.slots.buckets {
+			choices[slot] = byte(index)
+		}
+		c.slots.choices = string(choices)
 	}
 	return c.slots
 }

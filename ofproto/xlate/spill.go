@@ -8,7 +8,7 @@ import (
 // A state that held the registers and tunnel fields at a cut would keep apart all the
 // ways that led there, and each would need a megaflow for each class. So from the first
 // cut on, the packet carries those words. Like its headers, they then enter a mask only
-// where they are read.
+// where they are read. The same goes for a recirculation while a register has a loan.
 
 // spilledWords is a set of the words from flow.WordTunID up to flow.WordLeaf.
 type spilledWords uint64
@@ -44,16 +44,22 @@ func (x *translation) arrived(w flow.Word) uint64 {
 	return 0
 }
 
+// followsPipeline reports whether any bit from flow.WordTunID on may come from the packet that arrived.
+func (x *translation) followsPipeline() bool { return x.loose != nil || x.loans.count > 0 }
+
 // overwrite notes that bits of a word from flow.WordTunID on are about to be written.
 func (x *translation) overwrite(w flow.Word, bits uint64) {
 	if x.loose != nil && w < flow.WordLeaf {
 		x.loose[w-flow.WordTunID] &^= bits
 	}
+	if lenders := x.loans.of(w); lenders != nil {
+		x.endLoans(lenders, bits)
+	}
 }
 
 // own reads whole words from flow.WordTunID on, which may then be used and changed freely.
 func (x *translation) own(s span) {
-	for w := s.begin; x.loose != nil && w < s.end; w++ {
+	for w := s.begin; x.followsPipeline() && w < s.end; w++ {
 		x.readWord(w, allBits)
 		x.overwrite(w, allBits)
 	}
@@ -64,11 +70,19 @@ var (
 	spillableSpan = span{flow.WordTunID, flow.WordLeaf}
 )
 
-// spill has the packet carry every word that is not zero.
+// spillIfNeeded readies the packet for a recirculation.
+func (x *translation) spillIfNeeded() {
+	if x.spilled != 0 || x.owes() {
+		x.spill()
+	}
+}
+
+// spill has the packet carry every word that is not zero, or may not be for a packet like it.
 func (x *translation) spill() {
+	x.owes()
 	words := x.key.Words()
 	for w := flow.WordTunID; w < flow.WordLeaf; w++ {
-		if words[w] != 0 {
+		if words[w]|x.loans.lentBits(w) != 0 {
 			x.spilled |= wordsBetween(w, w+1)
 		}
 	}
@@ -80,11 +94,11 @@ func (x *translation) spill() {
 	var terms []flow.Term
 	for w := flow.WordTunID; w < flow.WordLeaf; w++ {
 		if written := ^x.arrived(w); x.spilled.has(w) && written != 0 {
-			terms = append(terms, flow.Term{Word: w, Mask: written, Value: words[w] & written})
+			terms = append(terms, flow.Term{Word: w, Mask: written, Value: words[w] & written &^ x.loans.lentBits(w)})
 		}
 	}
 	if terms != nil {
-		x.emit(datapath.Spill{Words: terms})
+		x.emit(datapath.Spill{Words: terms, Moves: x.loans.moves()})
 	}
 }
 

@@ -90,7 +90,7 @@ func otherAnswers(lists [][]datapath.Premise, asked []datapath.Premise, from int
 
 // dependOn makes a result hold only for packets, and for as long, as another does. It counts in nothing of that.
 func (r *Result) dependOn(other *Result) {
-	for w, bits := range other.Mask.Words()[:flow.DatapathWords] {
+	for w, bits := range other.Mask.Words() {
 		r.Mask.Words()[w] |= bits
 	}
 	for i, l := range other.Lookups {

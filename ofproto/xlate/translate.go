@@ -77,6 +77,7 @@ type packetState struct {
 	// The words from flow.WordTunID on do so only as far as loose says.
 	fixed [flow.WordTunID]uint64
 	loose *looseBits // nil for none
+	loans loans
 	// lowered is by how much the key's TTL is less than the one that arrived, unless it is fixed.
 	lowered uint8
 	wire

@@ -119,6 +119,18 @@ func TestTranslations(t *testing.T) {
 		{"two hops", "ip,actions=dec_ttl,3,dec_ttl,dec_ttl,4", "ip,nw_ttl=8", ip + ",ttl(>=8)", "dec_ttl,3,dec_ttl,dec_ttl,4"},
 		{"two hops with a low TTL", "ip,actions=dec_ttl,dec_ttl,3", "ip,nw_ttl=3", ip + ",ipv4(ttl=3)", "dec_ttl,set(ipv4(ttl=1)),3"},
 		{"a lowered TTL is read whole", "ip,actions=dec_ttl,move:nw_ttl[0]->reg0[0],3", "ip,nw_ttl=9", ip + ",ipv4(ttl=9)", "dec_ttl,3"},
+		{"a rule for spent TTLs", "priority=2,ip,nw_ttl=1,actions=4; priority=1,ip,actions=dec_ttl,3", "ip,nw_ttl=64", ip + ",ttl(>=8)", "dec_ttl,3"},
+		{"a rule for an ample TTL", "priority=2,ip,nw_ttl=8,actions=4; priority=1,ip,actions=3", "ip,nw_ttl=64", ip + ",ipv4(ttl=64)", "3"},
+		{"a rule for a TTL that a hop may reach", "ip,actions=dec_ttl,resubmit(,1),3; table=1,ip,nw_ttl=7,actions=4", "ip,nw_ttl=64", ip + ",ipv4(ttl=64)", "dec_ttl,3"},
+		{"a saved address that nothing reads", "ip,actions=move:ip_src->reg0,move:reg0->reg1,3", "ip,nw_src=1.2.3.4", ip, "3"},
+		{"a saved address that a rule reads", "ip,actions=move:ip_src->reg0,mod_nw_src:5.5.5.5,resubmit(,1); table=1,reg0=0x200/0xff00,actions=3", "ip,nw_src=4.3.2.1",
+			ip + ",ipv4(src=0.0.2.0/0.0.255.0)", "set(ipv4(src=5.5.5.5)),3"},
+		{"a saved address that recirculates", "ip,actions=load:7->reg1,move:ip_dst->reg0,ct(table=1,nat)", "ip,nw_dst=1.2.3.4", ip,
+			"keep(pipeline(reg0=0,reg1=0x7),ip_dst->reg0),ct(nat),recirc(ID)"},
+		{"a saved address that has since changed", "ip,actions=move:ip_dst->reg0,mod_nw_dst:5.5.5.5,ct(table=1)", "ip,nw_dst=1.2.3.4", ip + ",ipv4(dst=1.2.3.4)",
+			"set(ipv4(dst=5.5.5.5)),ct,recirc(ID)"},
+		{"a saved address that NAT may have changed", "ip,actions=move:ip_dst->reg0,ct(nat),ct(table=1)", "ip,nw_dst=1.2.3.4", ip + ",ipv4(dst=1.2.3.4)",
+			"ct(nat),ct,recirc(ID)"},
 		{"TTL expiry ends one list", "actions=resubmit(,1),4; table=1,ip,actions=dec_ttl,3", "ip,nw_ttl=1", unchecked, "userspace(cookie=ID),4"},
 		{"exit keeps the action set", "actions=write_actions(4),goto_table:1; table=1,actions=resubmit(,2),3; table=2,actions=exit", "udp", "", "4"},
 		{"order of the action set", "ip,actions=write_actions(4,mod_vlan_vid:5,3,push_vlan:0x88a8),goto_table:1; table=1,actset_output=3,actions=4",
@@ -239,10 +251,11 @@ func choices(t *testing.T, weights map[int]int, order ...int) (chosen []string, 
 	}
 	s := newTwoBridges(t, group+"; actions=group:1")
 	key := s.packet("udp")
+	slots := s.Translate(key, time.Time{}).Actions[0].(datapath.Hash).Choices
 	s.recirculate(key)
 	shares = map[string]int{}
-	for hash := range uint32(64) {
-		key.DPHash.Set(64 + hash)
+	for _, choice := range []byte(slots) {
+		key.DPHash.Set(256 + uint32(choice))
 		_, actions := s.describe(key)
 		chosen = append(chosen, actions)
 		shares[actions]++

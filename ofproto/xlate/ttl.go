@@ -4,9 +4,20 @@ import (
 	"github.com/dpdkswitchd/dpdkswitchd/internal/datapath"
 	"github.com/dpdkswitchd/dpdkswitchd/internal/net/flow"
 	"github.com/dpdkswitchd/dpdkswitchd/ofproto/openflow"
+	"github.com/dpdkswitchd/dpdkswitchd/ofproto/table"
 )
 
-var ttlBits = (&flow.Key{IPTTL: 0xff}).Words()[flow.WordIP]
+const ttlBits = uint64(0xff) << flow.TTLShift
+
+// outlivesRules reports whether the TTL is too high for every rule of a table that asks for one, as
+// routers ask for those that run out. It then matches only on a bit that says so.
+func (x *translation) outlivesRules(t *table.Table) bool {
+	outlives := x.fixed[flow.WordIP]&ttlBits == 0 && x.key.IPTTL+x.lowered >= flow.AmpleTTL && t.TTLsBelow()+int(x.lowered) <= flow.AmpleTTL
+	if outlives {
+		x.result.Mask.IPFrag |= flow.TTLLow
+	}
+	return outlives
+}
 
 // decTTL is decrement for IP. Senders choose many TTLs, so where it can it leaves the
 // subtraction to the forwarder, and matches only on a bit that says whether the packet survives.

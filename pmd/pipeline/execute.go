@@ -75,6 +75,8 @@ func (p *Pipeline) run(op *datapath.Op, group []*flow.Packet, state progress) (d
 			group, state.parsed = p.editEach(group, (*packet.Buffer).PopNSH, datapath.DropRunt), false
 		case datapath.OpHash, datapath.OpSymmetricHash:
 			setHash(group, *datapath.Operand[uint32](op), op.Code == datapath.OpSymmetricHash)
+		case datapath.OpChoose:
+			choose(group, operandsOf[datapath.ChooseOperand](op, &state))
 		case datapath.OpMeter:
 			group = p.meter(datapath.Operand[datapath.Meter](op).ID, group, known.measure(group))
 		case datapath.OpConntrack:
@@ -103,6 +105,10 @@ func (p *Pipeline) run(op *datapath.Op, group []*flow.Packet, state progress) (d
 			delivered, state.accounted = true, true
 		case datapath.OpSpill:
 			spill(group, operandsOf[datapath.SpillOperand](op, &state))
+		case datapath.OpMove:
+			for _, pkt := range group {
+				datapath.Operand[datapath.MoveOperand](op).Apply(&pkt.Key)
+			}
 		case datapath.OpCapture:
 			p.capture(datapath.Operand[datapath.Capture](op), group)
 		case datapath.OpSample:

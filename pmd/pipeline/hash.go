@@ -4,6 +4,7 @@ import (
 	"encoding/binary"
 	"math/bits"
 
+	"github.com/dpdkswitchd/dpdkswitchd/internal/datapath"
 	"github.com/dpdkswitchd/dpdkswitchd/internal/net/flow"
 	"github.com/dpdkswitchd/dpdkswitchd/internal/net/packet"
 )
@@ -18,6 +19,14 @@ func setHash(group []*flow.Packet, basis uint32, symmetric bool) {
 	for i, pkt := range group {
 		pkt.DPHash.Set(max(hashes[i], 1))
 		pkt.Residue |= flow.ResidueMetadata
+	}
+}
+
+func choose(group []*flow.Packet, tables operands[datapath.ChooseOperand]) {
+	const notZero = 1 << 31
+	for _, pkt := range group {
+		hash := pkt.DPHash.Get()
+		pkt.DPHash.Set(hash&^0xff | notZero | uint32(tables.of(pkt).Choice(hash)))
 	}
 }
 

@@ -27,6 +27,15 @@ func (s Subfield) locate(tlv *TLVMap) place {
 	return place{end: p.end, shift: p.shift + low - p.skip, skip: low - int(s.Offset), bits: max(high-low, 0)}
 }
 
+// WholeBytes returns the subfield's offset in the key, if it is Size whole bytes there. A tunnel option is not.
+func (s Subfield) WholeBytes() (offset int, ok bool) {
+	if s.Field.IsTunMetadata() {
+		return 0, false
+	}
+	p := s.locate(nil)
+	return p.end - (p.shift+p.bits)/8, (p.shift|p.bits)%8 == 0 && p.bits == int(s.Bits)
+}
+
 // Read fills dst with the subfield's value.
 func (s Subfield) Read(k *Key, tlv *TLVMap, dst []byte) { s.locate(tlv).read(k, dst) }
 

@@ -50,6 +50,9 @@ const (
 // AmpleTTL is the least TTL that is not low. It is a power of two.
 const AmpleTTL = 8
 
+// TTLShift is the place of Key.IPTTL in WordIP.
+const TTLShift = 8 * (unsafe.Offsetof(Key{}.IPTTL) % 8)
+
 // Bits of Key.CTState.
 const (
 	CTNew = 1 << iota

@@ -61,7 +61,7 @@ func (s *Source) Frame() []byte {
 	k.EthType.Set(pick[uint16](s, packet.EthIPv4, packet.EthIPv4, packet.EthIPv4, packet.EthIPv6, packet.EthARP))
 	k.IPv4Src, k.IPv4Dst = netip.MustParseAddr(s.ipv4()).As4(), netip.MustParseAddr(s.ipv4()).As4()
 	k.IPv6Src, k.IPv6Dst = netip.MustParseAddr(s.ipv6()).As16(), netip.MustParseAddr(s.ipv6()).As16()
-	k.IPProto, k.IPTTL, k.IPTOS = pick[uint8](s, packet.ProtoTCP, packet.ProtoUDP), pick[uint8](s, 1, 2, 64, 64), pick[uint8](s, 0, 0x21)
+	k.IPProto, k.IPTTL, k.IPTOS = pick[uint8](s, packet.ProtoTCP, packet.ProtoUDP), pick[uint8](s, 1, 2, 8, 64, 64, 65), pick[uint8](s, 0, 0x21)
 	k.IPFrag = pick[uint8](s, 0, 0, 0, 0, 0, 0, flow.FragAny, flow.FragAny|flow.FragLater)
 	k.L4Src.Set(uint16(s.l4()))
 	k.L4Dst.Set(uint16(s.l4()))
@@ -104,12 +104,12 @@ func (s *Source) conjunction(table, priority int) string {
 func (s *Source) match(protocol string) string {
 	terms := []string{
 		fmt.Sprint("in_port=", s.port()), "dl_src=" + s.mac(), "dl_dst=" + pick(s, s.mac(), "01:00:00:00:00:00/01:00:00:00:00:00"),
-		pick(s, "dl_vlan=10", "vlan_tci=0", "vlan_tci=0x1000/0x1000"), pick(s, "reg0=0", "reg0=1/1", "reg0=80"), "metadata=1",
+		pick(s, "dl_vlan=10", "vlan_tci=0", "vlan_tci=0x1000/0x1000"), pick(s, "reg0=0", "reg0=1/1", "reg0=80", "reg1=1/0xff", "reg1=0xa000000/0xff800000"), "metadata=1",
 	}
 	switch protocol {
 	case "ip", "tcp", "udp":
 		prefix := func() string { return fmt.Sprint(s.ipv4(), "/", pick(s, 8, 9, 16, 24, 31, 32)) }
-		terms = append(terms, "nw_src="+prefix(), "nw_dst="+prefix(), "nw_tos=32", "nw_ttl=63")
+		terms = append(terms, "nw_src="+prefix(), "nw_dst="+prefix(), "nw_tos=32", pick(s, "nw_ttl=63", "nw_ttl=1", "nw_ttl=7"))
 	case "ipv6", "udp6":
 		terms = append(terms, fmt.Sprint("ipv6_dst=", s.ipv6(), "/", pick(s, 16, 48, 127, 128)), "nw_ecn=1")
 	case "arp":
@@ -162,6 +162,7 @@ func (s *Source) action(table int, protocol string, mayNest bool) string {
 		output, output, output, "in_port", "set_field:" + s.mac() + "->eth_dst", "load:1->NXM_OF_ETH_SRC[8]", "load:1->NXM_NX_REG0[0]",
 		"push:NXM_OF_ETH_SRC[],push:NXM_OF_ETH_DST[],pop:NXM_OF_ETH_SRC[],pop:NXM_OF_ETH_DST[]",
 		"load:0->NXM_OF_VLAN_TCI[]", "load:0x1014->NXM_OF_VLAN_TCI[]",
+		pick(s, "move:NXM_OF_ETH_DST[0..31]->NXM_NX_REG1[]", "move:NXM_NX_REG1[0..15]->NXM_NX_REG0[0..15]", "move:NXM_NX_REG1[]->NXM_OF_ETH_SRC[0..31]"),
 	}
 	switch protocol {
 	case "tcp", "udp", "udp6":
@@ -170,7 +171,8 @@ func (s *Source) action(table int, protocol string, mayNest bool) string {
 	switch protocol {
 	case "ip", "tcp", "udp":
 		choices = append(choices, "dec_ttl", "mod_nw_tos:32", "mod_nw_dst:"+s.ipv4(), "load:1->NXM_OF_IP_SRC[8..15]",
-			"move:NXM_OF_IP_SRC[0..7]->NXM_OF_IP_DST[0..7]", "clone(push_mpls:0x8847,"+output+",pop_mpls:0x0800,dec_ttl,"+output+")")
+			"move:NXM_OF_IP_SRC[0..7]->NXM_OF_IP_DST[0..7]", "move:NXM_OF_IP_"+pick(s, "SRC", "DST")+"[]->NXM_NX_REG1[]",
+			"clone(push_mpls:0x8847,"+output+",pop_mpls:0x0800,dec_ttl,"+output+")")
 	case "ipv6", "udp6":
 		choices = append(choices, "dec_ttl", "set_field:"+s.ipv6()+"->ipv6_dst")
 	case "arp":
