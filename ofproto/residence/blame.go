@@ -2,6 +2,7 @@ package residence
 
 import (
 	"hash/maphash"
+	"slices"
 	"time"
 
 	"github.com/dpdkswitchd/dpdkswitchd/internal/net/flow"
@@ -46,6 +47,7 @@ type passage struct {
 	table *table.Table
 	read  uint64 // a hash of what the lookup read
 	class uint64 // and of what a search would leave of that
+	cuts  bool   // a search would take the lookup's place
 }
 
 var blameSeed = maphash.MakeSeed()
@@ -59,7 +61,7 @@ func (k *Keeper) witness(key *flow.Key, by measure, now time.Time) (w witness) {
 		if lookup.Uncounted {
 			continue
 		}
-		p := passage{table: lookup.Table}
+		p := passage{table: lookup.Table, cuts: !lookup.Uncuttable}
 		for _, term := range lookup.Terms {
 			if p.read = classifier.Mix(p.read+uint64(term.Word), term.Mask); by.values {
 				p.read = classifier.Mix(p.read, term.Value)
@@ -87,12 +89,13 @@ func (k *Keeper) blame(keys []flow.Key, by measure, now time.Time) (guilty []*ta
 		if len(present) == 0 {
 			return guilty
 		}
-		cut := len(present) >= least && k.eligible(t) && by.blames(present)
+		relieved := slices.DeleteFunc(slices.Clone(present), func(w *witness) bool { return !w.passages[0].cuts })
+		cut := len(relieved) >= least && k.eligible(t) && by.blames(relieved)
 		if cut {
 			guilty = append(guilty, t)
 		}
 		for _, w := range present {
-			if p := w.passages[0]; cut {
+			if p := w.passages[0]; cut && p.cuts {
 				w.signature = p.class
 			} else {
 				w.signature = classifier.Mix(w.signature, p.read)

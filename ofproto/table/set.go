@@ -134,7 +134,7 @@ func (s *Set) index(r *Rule) {
 	t.linkCookie(r)
 	s.flows++
 	t.jumpsTo = min(t.jumpsTo, r.Actions.jumpsTo)
-	t.noteTTL(r)
+	t.noteTTLs(r)
 	s.noteWrites(r.Actions)
 	if r.Stamp(r.Since(), classifier.Ordinary); r.Actions.clauses() != nil {
 		r.Stamp(r.Since(), classifier.Conjunct)

@@ -27,7 +27,7 @@ type Table struct {
 	withCookies int
 	evictor     *evictor // while Evict is set
 	jumpsTo     uint8    // the least LowestJump that any flow has had
-	ttlsBelow   uint16   // see TTLsBelow
+	ttls        []uint8
 }
 
 // Config says how many flows a table takes, and what happens to one more.

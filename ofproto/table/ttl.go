@@ -1,14 +1,21 @@
 package table
 
-import "github.com/dpdkswitchd/dpdkswitchd/internal/net/flow"
+import (
+	"slices"
 
-// TTLsBelow returns a TTL from which on no flow that the table has ever had matches, if it asks for the TTL at all.
-func (t *Table) TTLsBelow() int { return int(t.ttlsBelow) }
+	"github.com/dpdkswitchd/dpdkswitchd/internal/net/flow"
+)
 
-func (t *Table) noteTTL(r *Rule) {
+// TTLs lists those that any flow of the table has ever asked for.
+func (t *Table) TTLs() []uint8 { return t.ttls }
+
+func (t *Table) noteTTLs(r *Rule) {
 	for i, bits := range r.Mask() {
-		if mask := uint8(bits.Mask >> flow.TTLShift); bits.Word == flow.WordIP && mask != 0 {
-			t.ttlsBelow = max(t.ttlsBelow, uint16(uint8(r.Values()[i]>>flow.TTLShift)|^mask)+1)
+		mask, value := uint8(bits.Mask>>flow.TTLShift), uint8(r.Values()[i]>>flow.TTLShift)
+		for ttl := int(value); bits.Word == flow.WordIP && mask != 0 && ttl <= int(value|^mask); ttl++ {
+			if uint8(ttl)&mask == value && !slices.Contains(t.ttls, uint8(ttl)) {
+				t.ttls = append(t.ttls, uint8(ttl))
+			}
 		}
 	}
 }

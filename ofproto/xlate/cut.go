@@ -59,7 +59,7 @@ var fewValues = (&flow.Key{EthType: flow.U16{0xff, 0xff}, IPProto: 0xff, IPFrag:
 
 // cut freezes the pipeline for a search of a resident table, or reports false. The table has just been looked up.
 func (x *translation) cut(t *table.Table, way entry) bool {
-	if way == withOriginalTuple || !x.mayCut() || !x.footprintNarrows() {
+	if x.resistsCut(way) || !x.mayCut() || !x.footprintNarrows() {
 		return false
 	}
 	extra, ok := x.parsesAsKey()
@@ -92,11 +92,22 @@ func (x *translation) cut(t *table.Table, way entry) bool {
 	return true
 }
 
+// resistsCut reports the obstacles to a cut that do not depend on what is resident, and that take no reading.
+func (x *translation) resistsCut(way entry) bool {
+	return way == withOriginalTuple || x.inActionSet || x.diverged()
+}
+
+// diverged reports whether the packet may have other headers than the key.
+func (x *translation) diverged() bool {
+	newPayload := x.fixed[flow.WordMPLS] == allBits
+	return x.estranged || newPayload || x.sizing.most != 0
+}
+
 func (x *translation) mayCut() bool {
 	switch {
 	case x.cuts.scope == noCuts, x.cuts.scope == outsideCopies && x.copies > 0:
 		return false
-	case x.past != 0, x.searches == datapath.MaxSearches, x.inActionSet:
+	case x.past != 0, x.searches == datapath.MaxSearches:
 		return false
 	case x.inBucket: // what a bucket adds to the action set outlasts it
 		x.depend(x.bridge.tag(tagWritesActions, 0))
@@ -118,8 +129,7 @@ func (x *translation) footprintNarrows() bool {
 // parsesAsKey reports whether the forwarder would make x.key of the packet as it is
 // now. If so, extra is what its length lacks of the one that counts.
 func (x *translation) parsesAsKey() (extra int16, ok bool) {
-	newPayload := x.fixed[flow.WordMPLS] == allBits
-	if x.estranged || newPayload || x.sizing.most != 0 {
+	if x.diverged() {
 		return 0, false
 	}
 	if !x.tagsOwned {
@@ -206,7 +216,7 @@ func (x *translation) foundRule() *table.Rule {
 	rule := x.dp.Residents.Rule(slot)
 	if rule != nil {
 		visit := Visit{Table: &x.bridge.Set.Tables[rule.Table()], Rule: rule, Uncounted: true}
-		x.result.Lookups = append(x.result.Lookups, Lookup{visit, rule.AppendTerms(nil), rule.Priority()})
+		x.result.Lookups = append(x.result.Lookups, Lookup{Visit: visit, Terms: rule.AppendTerms(nil), Floor: rule.Priority()})
 	}
 	return rule
 }

@@ -106,9 +106,9 @@ func (x *translation) recirculated(id uint32) {
 
 // afterHash freezes the pipeline until the forwarder has hashed the packet, and
 // then runs a step, which may call hashBits, before the rest.
-func (x *translation) afterHash(hash datapath.Hash, next step) {
+func (x *translation) afterHash(hash datapath.Hash, at position, next step) {
 	x.freeze(func(frames []frame) { x.hashAndRecirculate(hash, frames) })
-	x.postpone(frame{position: x.position, step: next})
+	x.postpone(frame{position: at, step: next})
 }
 
 // forkAfterHash runs a step on a hashed copy of the packet, while the pipeline goes on.

@@ -182,7 +182,11 @@ func (x *translation) selectAfterHash(g *compiledGroup, choices string) {
 	if choices != "" {
 		done = chosen
 	}
-	x.afterHash(hash, step{id: x.bridge.tag(tagGroup, id), name: uint64(done-hashed)<<33 | (uint64(id) + 1), onlyChooses: true, run: func(x *translation) {
+	at := x.position
+	if !g.mayShowCookie { // so that all the rules which name the group lead to one state
+		at.cookie, at.found = 0, false
+	}
+	x.afterHash(hash, at, step{id: x.bridge.tag(tagGroup, id), name: uint64(done-hashed)<<33 | (uint64(id) + 1), onlyChooses: true, run: func(x *translation) {
 		if g := x.findGroup(id); g != nil && g.Type == openflow.GroupTypeSelect {
 			x.selectBucket(g, done)
 		} else {

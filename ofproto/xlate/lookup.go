@@ -107,7 +107,7 @@ func (x *translation) lookUp(t *table.Table, way entry) *table.Rule {
 	}
 	words[flow.WordL4] &^= hidden
 	rule := t.Lookup(&x.key, x.version(), &x.footprint)
-	if x.footprint.Word(flow.WordIP)&ttlBits != 0 && x.outlivesRules(t) {
+	if x.footprint.Word(flow.WordIP)&ttlBits != 0 && x.evadesRules(t) {
 		x.footprint.Remove(flow.WordIP, ttlBits)
 	}
 	if x.bridge.residents[t.ID] != 0 && x.cut(t, way) {
@@ -127,7 +127,7 @@ func (x *translation) lookUp(t *table.Table, way entry) *table.Rule {
 		x.readWord(w, bits)
 	}
 	words[flow.WordL4] = l4
-	r.Lookups = append(r.Lookups, Lookup{Visit{Table: t, Rule: rule, sizing: x.sizing}, r.terms[begin:], x.footprint.Floor})
+	r.Lookups = append(r.Lookups, Lookup{Visit{Table: t, Rule: rule, sizing: x.sizing}, r.terms[begin:], x.footprint.Floor, x.resistsCut(way)})
 	if x.missedAt = -1; rule == nil {
 		x.missedAt = x.steps
 	}

@@ -43,6 +43,8 @@ type Lookup struct {
 	Visit
 	Terms []flow.Term
 	Floor uint16
+	// Uncuttable says that the translation would look the table up even if it were resident.
+	Uncuttable bool
 }
 
 // Visit is a packet's passage through a table.

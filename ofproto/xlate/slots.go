@@ -13,9 +13,10 @@ import (
 // compiledGroup holds what is worked out once for a group.
 type compiledGroup struct {
 	*table.Group
-	actions    [][]openflow.Action // of each bucket, in the order in which they run
-	effects    []Effect            // of taking each bucket alone
-	candidates []int               // the buckets that a select group chooses among, while they are live
+	actions       [][]openflow.Action // of each bucket, in the order in which they run
+	effects       []Effect            // of taking each bucket alone
+	candidates    []int               // the buckets that a select group chooses among, while they are live
+	mayShowCookie bool
 
 	mu    sync.Mutex
 	live  []int
@@ -32,6 +33,7 @@ func compileGroup(g *table.Group) *compiledGroup {
 	c := &compiledGroup{Group: g}
 	for i, bucket := range g.Buckets {
 		c.actions, c.effects = append(c.actions, openflow.ActionSet(bucket.Actions)), append(c.effects, groupEffect{g, i, i + 1})
+		c.mayShowCookie = c.mayShowCookie || slices.ContainsFunc(bucket.Actions, mayShowCookie)
 		if bucket.Weight != 0 {
 			c.candidates = append(c.candidates, i)
 		}

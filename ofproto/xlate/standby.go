@@ -70,7 +70,6 @@ func (x *translation) standBy() {
 	slices.Sort(standby.Open)
 	standby.Open = slices.Compact(standby.Open)
 	x.result, r.Actions = r, append(r.Actions, standby)
-	r.completeTTL()
 }
 
 // otherAnswers appends each list of answers that agrees with asked up to one, at or behind from, and then differs.

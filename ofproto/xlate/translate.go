@@ -48,7 +48,8 @@ type translation struct {
 	exited   bool
 	freezing *freezer // set while the lists of actions that are running unwind
 
-	openCopy int // the actions from here on must run on a copy if any follows
+	ttlProof uint8 // bits of the TTL that arrived, for the mask; see evadesRules
+	openCopy int   // the actions from here on must run on a copy if any follows
 
 	depth, copies, lookups, steps, emitted int
 	missedAt                               int // the step whose lookup last found no rule, or -1
@@ -188,7 +189,7 @@ func (dp *Datapath) begin(key *flow.Key, now time.Time, trace *Trace) *translati
 func (x *translation) begin(key *flow.Key, now time.Time, result *Result) {
 	x.now, x.result, x.trace, x.past, x.draft = now, result, nil, 0, draft{}
 	x.result.reset(key)
-	x.cuts = cutting{}
+	x.cuts, x.ttlProof = cutting{}, 0
 	x.packetState, x.contingency, x.sending = packetState{}, contingency{asked: x.asked[:0], open: x.open[:0]}, nil
 	x.discardWrites()
 	x.position = position{cookie: openflow.NoCookie, reason: openflow.ReasonAction}
@@ -338,6 +339,6 @@ func (x *translation) end() *Result {
 		r.Actions = append(r.Actions, datapath.Drop{Reason: datapath.DropTableMiss})
 	}
 	x.blame()
-	r.completeTTL()
+	x.completeTTL()
 	return r
 }

@@ -1,6 +1,9 @@
 package xlate
 
 import (
+	"math"
+	"math/bits"
+
 	"github.com/dpdkswitchd/dpdkswitchd/internal/datapath"
 	"github.com/dpdkswitchd/dpdkswitchd/internal/net/flow"
 	"github.com/dpdkswitchd/dpdkswitchd/ofproto/openflow"
@@ -9,14 +12,24 @@ import (
 
 const ttlBits = uint64(0xff) << flow.TTLShift
 
-// outlivesRules reports whether the TTL is too high for every rule of a table that asks for one, as
-// routers ask for those that run out. It then matches only on a bit that says so.
-func (x *translation) outlivesRules(t *table.Table) bool {
-	outlives := x.fixed[flow.WordIP]&ttlBits == 0 && x.key.IPTTL+x.lowered >= flow.AmpleTTL && t.TTLsBelow()+int(x.lowered) <= flow.AmpleTTL
-	if outlives {
-		x.result.Mask.IPFrag |= flow.TTLLow
+// evadesRules reports whether the TTL is ample, and none that a rule of a table asks for. Routers ask only
+// for those that run out, and for the highest. It then matches on the few bits that prove this.
+func (x *translation) evadesRules(t *table.Table) bool {
+	arrived, prefix := x.key.IPTTL+x.lowered, 0
+	if x.fixed[flow.WordIP]&ttlBits != 0 || arrived < flow.AmpleTTL {
+		return false
 	}
-	return outlives
+	for _, ttl := range t.TTLs() {
+		if sent := int(ttl) + int(x.lowered); sent >= flow.AmpleTTL && sent <= math.MaxUint8 {
+			prefix = max(prefix, bits.LeadingZeros8(uint8(sent)^arrived)+1)
+		}
+	}
+	if prefix > 8 {
+		return false
+	}
+	x.result.Mask.IPFrag |= flow.TTLLow
+	x.ttlProof |= ^uint8(math.MaxUint8 >> prefix)
+	return true
 }
 
 // decTTL is decrement for IP. Senders choose many TTLs, so where it can it leaves the
@@ -52,10 +65,12 @@ func (x *translation) flushTTL() {
 }
 
 // completeTTL makes a result that reads some bits of a lowered TTL read all of the one that arrived.
-func (r *Result) completeTTL() {
-	if r.Mask.IPTTL != 0 && r.Mask.IPFrag&flow.TTLSpent != 0 {
-		r.Mask.IPTTL = 0xff
+func (x *translation) completeTTL() {
+	mask := &x.result.Mask
+	if mask.IPTTL != 0 && mask.IPFrag&flow.TTLSpent != 0 {
+		mask.IPTTL = 0xff
 	}
+	mask.IPTTL |= x.ttlProof
 }
 
 // decrement lowers a TTL, or if it has run out tells controllers and reports false.
