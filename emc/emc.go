@@ -40,11 +40,13 @@ type Cache struct {
 	places  uintptr // the byte offsets that an entry can have, as a mask
 	stride  uintptr // bytes in an entry
 	words   int     // in a key, padded with empty masks to at least narrowWords
+	used    int     // the words that are no padding
 	secret  [2]uint64
 	probes  [maxWords]probe
 	common  commonMask // the probes' bits in the first words of a key
 	rare    int        // the first probe that has others
 	sieve   flow.Sieve // makes the rows of a narrow cache
+	leaves  leafTable
 	sizing
 }
 
@@ -88,7 +90,7 @@ func (c *Cache) SetMask(memory *Memory, mask *flow.Key) {
 		return
 	}
 	c.Close(memory)
-	c.probes, c.words, c.stride = probes, max(words, narrowWords), (narrowWords+1)*8
+	c.probes, c.used, c.words, c.stride = probes, words, max(words, narrowWords), (narrowWords+1)*8
 	for c.stride < uintptr(c.words+1)*8 {
 		c.stride *= 2
 	}
@@ -109,6 +111,7 @@ func (c *Cache) SetMask(memory *Memory, mask *flow.Key) {
 // Close frees the cache's memory.
 func (c *Cache) Close(memory *Memory) {
 	memory.release(c.entries)
+	memory.release(c.leaves.entries)
 	*c = Cache{}
 }
 
@@ -185,7 +188,12 @@ func (c *Cache) Sift(memory *Memory, frames []*packet.Buffer, values []uint64) (
 // Alike reports whether the packets agree on every bit that the cache tells
 // apart. That costs a fraction of a lookup, and bursts often do.
 func (c *Cache) Alike(packets []*flow.Packet) bool {
-	first, last, probes := packets[0], packets[len(packets)-1], c.probes[:c.words]
+	return c.stride != 0 && c.alikeIn(c.probes[:c.used], packets)
+}
+
+// alikeIn is Alike for the first probes, which include all before the rare ones.
+func (c *Cache) alikeIn(probes []probe, packets []*flow.Packet) bool {
+	first, last := packets[0], packets[len(packets)-1]
 	for _, probe := range probes {
 		if probe.read(first) != probe.read(last) {
 			return false
@@ -198,9 +206,6 @@ func (c *Cache) Alike(packets []*flow.Packet) bool {
 		probes = probes[c.rare:]
 	}
 	for _, probe := range probes {
-		if probe.mask == 0 {
-			break
-		}
 		want := probe.read(first)
 		for _, pkt := range packets {
 			if probe.read(pkt) != want {
@@ -208,7 +213,7 @@ func (c *Cache) Alike(packets []*flow.Packet) bool {
 			}
 		}
 	}
-	return c.stride != 0
+	return true
 }
 
 // gather makes the rows of the packets, and prefetches their places.

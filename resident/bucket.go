@@ -110,7 +110,7 @@ func (s *Searcher) matches(r *record, i uint8) bool {
 // scan compares packets with the rules in their buckets.
 func (s *Searcher) scan(hits *hits) {
 	for k, i := range hits.indexes() {
-		best := &s.best[i%packet.MaxBurst]
+		best := &s.Leaves[i%packet.MaxBurst]
 		for r := range s.shared.records(hits.refs[k%packet.MaxBurst]) {
 			if r.leaf.rank() < best.rank() {
 				break

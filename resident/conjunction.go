@@ -133,7 +133,7 @@ func (s *Searcher) hopeful(open uint64) (packets uint64) {
 // satisfy notes the clauses in their buckets that packets match, above their best rules.
 func (s *Searcher) satisfy(hits *hits) {
 	for k, i := range hits.indexes() {
-		floor := s.best[i%packet.MaxBurst].rank()
+		floor := s.Leaves[i%packet.MaxBurst].rank()
 		for r := range s.shared.records(hits.refs[k%packet.MaxBurst]) {
 			if r.leaf.rank() <= floor {
 				break
@@ -184,7 +184,7 @@ func (s *Searcher) conjoin(v *version, f family, count int) {
 		again := room[:0]
 		for i, order := range orders[:count] {
 			if order != 0 {
-				again, ordinary[i], s.best[i] = append(again, uint8(i)), s.best[i], 0
+				again, ordinary[i], s.Leaves[i] = append(again, uint8(i)), s.Leaves[i], 0
 				id := &s.columns[flow.WordConjID][i]
 				*id = *id&^(1<<32-1) | uint64(bits.ReverseBytes32(^uint32(order)))
 			}
@@ -192,8 +192,8 @@ func (s *Searcher) conjoin(v *version, f family, count int) {
 		s.search(v, v.ordinary(), f, again)
 		var unsettled uint64
 		for _, i := range again {
-			if s.best[i] == 0 {
-				s.best[i], unsettled = ordinary[i], unsettled|1<<i
+			if s.Leaves[i] == 0 {
+				s.Leaves[i], unsettled = ordinary[i], unsettled|1<<i
 			}
 		}
 		whole = dropTried(whole, unsettled, &orders)

@@ -196,7 +196,7 @@ func (r *rig) check(s *source, table Address, rules []Rule) {
 		packets[i].EthType.Set(q.EthType)
 		packets[i].IPFrag = uint8(s.IntN(6) / 5)
 	}
-	r.searcher.Search(&q, []Operand{{uint64(flow.WordTunID), tunnel.Words()[flow.WordTunID]}}, packets, 0)
+	r.searcher.Search(&q, []Operand{{uint64(flow.WordTunID), tunnel.Words()[flow.WordTunID]}}, packets, 0).Mark(packets)
 	for i, pkt := range packets {
 		key := pkt.Key
 		if key.TunID, key.Words()[flow.WordLeaf] = tunnel.TunID, 0; q.HidesPorts && key.IPFrag != 0 {

@@ -50,7 +50,7 @@ type Searcher struct {
 	shared *Shared
 	tally  *tally
 
-	best         [packet.MaxBurst]Leaf
+	Found
 	hashes       [packet.MaxBurst]uint64
 	offsets      [packet.MaxBurst]uintptr
 	found, tails hits
@@ -85,9 +85,9 @@ var everyIndex = func() (indexes [packet.MaxBurst]uint8) {
 	return indexes
 }()
 
-// Search gives each packet a leaf in flow.WordLeaf: that of its best rule, or else the table's own.
-// There must be a packet. It returns their bytes. Each is counted, with extra bytes more, by the next Search or Settle.
-func (s *Searcher) Search(q *Query, operands []Operand, packets []*flow.Packet, extra int64) (bytes uint64) {
+// Search finds each packet a leaf: that of its best rule, or else the table's own. The result holds until the next
+// search. There must be a packet. Each is counted, with extra bytes more, by the next Search or Settle.
+func (s *Searcher) Search(q *Query, operands []Operand, packets []*flow.Packet, extra int64) *Found {
 	v, f, all := s.shared.versionAt(q.Table), familyOf(q.EthType), everyIndex[:len(packets)]
 	if s.searches++; s.searches%sampleEvery == 1 {
 		s.tally.used.Store(true)
@@ -95,17 +95,18 @@ func (s *Searcher) Search(q *Query, operands []Operand, packets []*flow.Packet, 
 	}
 	s.gather(v, q, operands, packets)
 	for i, miss := 0, v.miss; i < len(packets); i++ {
-		s.best[i%packet.MaxBurst] = miss
+		s.Leaves[i%packet.MaxBurst] = miss
 	}
 	if s.search(v, v.ordinary(), f, all); v.clauseGroups > 0 {
 		s.searchClauses(v, f, all)
 		s.conjoin(v, f, len(packets))
 	}
 	s.Settle()
-	if bytes = s.uncounted.take(packets, &s.best, extra); v.large {
+	s.uncounted.count, s.uncounted.extra = len(packets), uint64(extra)
+	if s.take(packets); v.large {
 		prefetch.ToWrite(unsafe.Pointer(&s.tally.counts), s.uncounted.counters[:len(packets)])
 	}
-	return bytes
+	return &s.Found
 }
 
 var portBits = (&flow.Key{L4Src: flow.U16{0xff, 0xff}, L4Dst: flow.U16{0xff, 0xff}}).Words()[flow.WordL4]
@@ -188,7 +189,7 @@ func (s *Shared) catchAll(g *groupHead) Leaf {
 
 func (s *Searcher) offer(leaf Leaf, packets []uint8) {
 	for _, i := range packets {
-		best := &s.best[i%packet.MaxBurst]
+		best := &s.Leaves[i%packet.MaxBurst]
 		*best = s.shared.better(*best, leaf)
 	}
 }
@@ -198,7 +199,7 @@ func (s *Searcher) improvable(packets []uint8, rank uint32, room *[packet.MaxBur
 	var count uint32
 	for _, i := range packets {
 		room[count%packet.MaxBurst] = i
-		count += (s.best[i%packet.MaxBurst].rank() - rank - 1) >> 31
+		count += (s.Leaves[i%packet.MaxBurst].rank() - rank - 1) >> 31
 	}
 	return room[:count]
 }

@@ -128,11 +128,11 @@ packet:
 	MOVBLZX (R9)(AX*8), R15
 	FOLLOW
 	MOVQ    outcome_leaf(R8)(R14*1), BX
-	MOVQ    Searcher_best(SI)(AX*8), DX
+	MOVQ    (Searcher_Found+Found_Leaves)(SI)(AX*8), DX
 	BETTER(tie)
 
 store:
-	MOVQ DX, Searcher_best(SI)(AX*8)
+	MOVQ DX, (Searcher_Found+Found_Leaves)(SI)(AX*8)
 	INCL CX
 
 check:
@@ -171,11 +171,11 @@ root:
 	LEAL       node__size(R14)(R15*8), R14
 	PREFETCHT0 (R8)(R14*1)
 	MOVL       R14, hits_refs(DI)(CX*4)
-	MOVQ       Searcher_best(SI)(AX*8), DX
+	MOVQ       (Searcher_Found+Found_Leaves)(SI)(AX*8), DX
 	BETTER(tie)
 
 store:
-	MOVQ DX, Searcher_best(SI)(AX*8)
+	MOVQ DX, (Searcher_Found+Found_Leaves)(SI)(AX*8)
 	INCL CX
 	CMPQ CX, hits_count(DI)
 	JNE  root
@@ -362,11 +362,11 @@ packet:
 	VPSHUFD      $0x4e, X0, X1
 	VPOR         X0, X1, X0
 	VMOVQ        X0, BX
-	MOVQ         Searcher_best(SI)(AX*8), DX
+	MOVQ         (Searcher_Found+Found_Leaves)(SI)(AX*8), DX
 	BETTER(tie)
 
 store:
-	MOVQ DX, Searcher_best(SI)(AX*8)
+	MOVQ DX, (Searcher_Found+Found_Leaves)(SI)(AX*8)
 
 next:
 	INCL CX
@@ -407,7 +407,7 @@ packet:
 	MOVQ    bucket_bytes(R9), R10
 	ADDQ    R9, R10
 	ADDQ    $bucket__size, R9
-	MOVQ    Searcher_best(AX), DX
+	MOVQ    (Searcher_Found+Found_Leaves)(AX), DX
 
 record:
 	MOVWLZX record_terms(R9), R13
@@ -434,7 +434,7 @@ match:
 	BETTER(tie)
 
 store:
-	MOVQ DX, Searcher_best(AX)
+	MOVQ DX, (Searcher_Found+Found_Leaves)(AX)
 
 next:
 	DECQ CX

@@ -25,12 +25,13 @@ const (
 	SpanSlots    = 8 * stretchSlots
 )
 
-// tally is what one worker counts.
+// tally is what one worker counts. The marks come first: AMD's processors cannot keep two lines in
+// their first cache if these lie a multiple of 256 MiB apart, as the first marks and counts otherwise would.
 type tally struct {
-	counts [MaxSlots]Count
 	marks  [MaxSlots / SpanSlots]atomic.Uint64
 	used   atomic.Bool
 	_      [chunkBytes - MaxSlots/stretchSlots - 4]byte
+	counts [MaxSlots]Count
 }
 
 // cachedCounters is how many counters may be expected in the processor's cache.
@@ -44,14 +45,35 @@ type uncounted struct {
 	lengths  [packet.MaxBurst]uint32
 }
 
-func (u *uncounted) take(packets []*flow.Packet, leaves *[packet.MaxBurst]Leaf, extra int64) (bytes uint64) {
+// Found is the result of a search.
+type Found struct {
+	Leaves [packet.MaxBurst]Leaf
+	Frames [packet.MaxBurst]*packet.Buffer
+	Bytes  uint64
+	// OneClass says that the leaves all have the same.
+	OneClass bool
+}
+
+// Mark gives each packet of the search its leaf in flow.WordLeaf.
+func (f *Found) Mark(packets []*flow.Packet) {
 	for i, pkt := range packets[:min(len(packets), packet.MaxBurst)] {
-		leaf, length := leaves[i], pkt.Buf.Len()
-		pkt.Words()[flow.WordLeaf], pkt.Residue = uint64(leaf), pkt.Residue|flow.ResiduePipeline
-		u.counters[i], u.lengths[i], bytes = uintptr(leaf.Slot())*sizeOf[Count](), uint32(length), bytes+uint64(length)
+		pkt.Words()[flow.WordLeaf], pkt.Residue = uint64(f.Leaves[i]), pkt.Residue|flow.ResiduePipeline
 	}
-	u.count, u.extra = len(packets), uint64(extra)
-	return bytes
+}
+
+// take completes the result, and notes what is to be counted.
+func (s *Searcher) take(packets []*flow.Packet) {
+	u, f := &s.uncounted, &s.Found
+	var bytes uint64
+	var differences Leaf
+	first := f.Leaves[0]
+	for i, pkt := range packets[:min(len(packets), packet.MaxBurst)] {
+		leaf, length := f.Leaves[i], pkt.Buf.Len()
+		packet.Store(&f.Frames[i], pkt.Buf)
+		u.counters[i], u.lengths[i] = uintptr(leaf.Slot())*sizeOf[Count](), uint32(length)
+		bytes, differences = bytes+uint64(length), differences|(leaf^first)
+	}
+	f.Bytes, f.OneClass = bytes, differences&ClassMask == 0
 }
 
 // Unsettled reports whether some packets are yet to be counted.

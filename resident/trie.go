@@ -140,7 +140,7 @@ func (s *Searcher) descend(next *byteColumn, active *hits) (kinds ref) {
 	count := 0
 	for k, i := range active.indexes() {
 		o := at[outcome](s.shared, uintptr(active.refs[k]))
-		s.best[i] = s.shared.better(s.best[i], o.leaf)
+		s.Leaves[i] = s.shared.better(s.Leaves[i], o.leaf)
 		leads := o.leads >> (next[8*int(i)] / 8) & 1
 		active.index[count], active.refs[count] = i, o.child
 		count, kinds = count+int(leads), kinds|o.child*ref(leads)
@@ -175,7 +175,7 @@ func (s *Searcher) finishTails(f field, tails *hits) {
 		count += uint((one | other | -(one | other)) >> 63)
 	}
 	for k, i := range offered[:count] {
-		best := &s.best[i%packet.MaxBurst]
+		best := &s.Leaves[i%packet.MaxBurst]
 		*best = s.shared.better(s.shared.better(*best, offers[k][0]), offers[k][1])
 	}
 }

@@ -43,7 +43,8 @@ func (l *listTables) Effort() datapath.Effort          { return l.effort }
 
 func (l *listTables) search(s *datapath.Search, key flow.Key, length int) flow.Key {
 	pkt := &flow.Packet{Buf: packet.NewBuffer(make([]byte, length)), Key: key}
-	l.searcher.Search(&s.Query, s.Operands[:], []*flow.Packet{pkt}, s.Extra)
+	packets := []*flow.Packet{pkt}
+	l.searcher.Search(&s.Query, s.Operands[:], packets, s.Extra).Mark(packets)
 	l.searcher.Settle()
 	key = pkt.Key
 	l.searches++

@@ -36,25 +36,36 @@ func (p *Pipeline) descend(group []*flow.Packet) bool {
 // forwardAt is forward under a new origin. Bytes is as in progress.
 func (p *Pipeline) forwardAt(group []*flow.Packet, origin, bytes uint64) {
 	p.shared.Counters.Recirculations += uint64(len(group))
+	setOrigin(group, origin)
+	p.forward(p.table.Classifier(origin), group, progress{parsed: true, bytes: bytes})
+}
+
+func setOrigin(group []*flow.Packet, origin uint64) {
 	for _, pkt := range group {
 		pkt.Words()[flow.WordInPort] = origin
 	}
-	p.forward(p.table.Classifier(origin), group, progress{parsed: true, bytes: bytes})
+}
+
+// commonOrigin returns the one that packets of one input port recirculate under, if they all have the same ID.
+func commonOrigin(group []*flow.Packet, to operands[datapath.Recirculate]) (origin uint64, common bool) {
+	first := to.of(group[0]).ID
+	if !to.alike() {
+		for _, pkt := range group {
+			if to.of(pkt).ID != first {
+				return 0, false
+			}
+		}
+	}
+	return flow.Origin(group[0].InPort.Get(), first), true
 }
 
 // forwardTo is forwardAt with a recirculation ID for each packet, as tenants' zones give them.
 func (p *Pipeline) forwardTo(group []*flow.Packet, to operands[datapath.Recirculate], bytes uint64) {
-	inPort, first, same := group[0].InPort.Get(), to.of(group[0]).ID, len(group)
-	if !to.alike() {
-		same = 0
-		for same < len(group) && to.of(group[same]).ID == first {
-			same++
-		}
-	}
-	if same == len(group) {
-		p.forwardAt(group, flow.Origin(inPort, first), bytes)
+	if origin, common := commonOrigin(group, to); common {
+		p.forwardAt(group, origin, bytes)
 		return
 	}
+	inPort := group[0].InPort.Get()
 	p.shared.Counters.Recirculations += uint64(len(group))
 	for _, pkt := range group {
 		pkt.Words()[flow.WordInPort] = flow.Origin(inPort, to.of(pkt).ID)

@@ -6,6 +6,8 @@ import (
 	"github.com/dpdkswitchd/dpdkswitchd/dpcls"
 	"github.com/dpdkswitchd/dpdkswitchd/internal/datapath"
 	"github.com/dpdkswitchd/dpdkswitchd/internal/net/flow"
+	"github.com/dpdkswitchd/dpdkswitchd/internal/net/packet"
+	"github.com/dpdkswitchd/dpdkswitchd/resident"
 )
 
 // A packet's depth counts its recirculations, and in units of searchDepth its searches.
@@ -31,10 +33,49 @@ func (p *Pipeline) searchResident(search *datapath.Search, own operands[datapath
 		p.drop(datapath.DropRecirculationLimit, group...)
 		return
 	}
-	bytes := p.searcher.Search(&search.Query, search.Operands[:], group, search.Extra)
+	found := p.searcher.Search(&search.Query, search.Operands[:], group, search.Extra)
+	next := operandsAt[datapath.Recirculate](own, unsafe.Offsetof(search.Next))
 	p.depth += searchDepth
-	p.forwardTo(group, operandsAt[datapath.Recirculate](own, unsafe.Offsetof(search.Next)), bytes)
+	if origin, common := commonOrigin(group, next); found.OneClass || !common || !p.forwardByLeaf(origin, group, found) {
+		found.Mark(group)
+		p.forwardTo(group, next, found.Bytes)
+	}
 	p.depth -= searchDepth
+}
+
+// forwardByLeaf is forwardAt for packets that differ only in their leaves. If they do not, it reports false.
+// Their keys get the leaves and the origin only if anything may read them.
+func (p *Pipeline) forwardByLeaf(origin uint64, group []*flow.Packet, found *resident.Found) bool {
+	classifier := p.table.Classifier(origin)
+	if classifier == nil || p.DisableEMC || !p.exactCache(classifier).SuitsLeaves(&p.caches, group) {
+		return false
+	}
+	var valueRoom [packet.MaxBurst]uint64
+	var programRoom [packet.MaxBurst]datapath.ProgramRef
+	c, frames, values, programs := &classifier.State, found.Frames[:len(group)], valueRoom[:len(group)], programRoom[:len(group)]
+	leaves := unsafe.Slice((*uint64)(&found.Leaves[0]), len(group))
+	completeKeys := func() {
+		found.Mark(group)
+		setOrigin(group, origin)
+	}
+	p.shared.Counters.Recirculations += uint64(len(group))
+	if !c.LookupLeaves(leaves, values) {
+		completeKeys()
+		c.Lookup(&p.caches, group, values)
+		c.InsertLeaves(leaves, values)
+	}
+	if !p.creditCached(frames, values, programs) {
+		c.ForgetLeaves()
+		completeKeys()
+		p.classify(group, programs)
+	} else if p.memory.Program(programs[0]).Exit == datapath.ExitInterpreter {
+		completeKeys()
+		p.execute(group, programs)
+	} else if left := p.runHeaders(portOf(group[0]), frames, programs); left != 0 {
+		completeKeys()
+		p.interpret(keep(group, left), keep(programs, left))
+	}
+	return true
 }
 
 // Subtables is dpcls.Table.Describe for the worker's megaflows.
