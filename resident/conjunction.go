@@ -181,10 +181,10 @@ func (s *Searcher) conjoin(v *version, f family, count int) {
 		}
 		var room [packet.MaxBurst]uint8
 		var ordinary [packet.MaxBurst]Leaf
-		again := room[:0]
+		again, fallback := room[:0], s.shared.fallback(v, f)
 		for i, order := range orders[:count] {
 			if order != 0 {
-				again, ordinary[i], s.Leaves[i] = append(again, uint8(i)), s.Leaves[i], 0
+				again, ordinary[i], s.Leaves[i] = append(again, uint8(i)), s.Leaves[i], fallback
 				id := &s.columns[flow.WordConjID][i]
 				*id = *id&^(1<<32-1) | uint64(bits.ReverseBytes32(^uint32(order)))
 			}

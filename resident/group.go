@@ -265,8 +265,15 @@ type hits struct {
 
 func (h *hits) fill(packets []uint8, block ref) {
 	h.count = copy(h.index[:], packets)
-	for k := range h.refs[:h.count] {
-		h.refs[k] = block
+	fill(&h.refs, h.count, block)
+}
+
+// fill stores a value in at least the first so many places, several at a time.
+func fill[T ref | Leaf | uint64](places *[packet.MaxBurst]T, count int, value T) {
+	const step = 8
+	values := [step]T{value, value, value, value, value, value, value, value}
+	for i := 0; i < count; i += step {
+		*(*[step]T)(places[i&(packet.MaxBurst-step):]) = values
 	}
 }
 

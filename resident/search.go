@@ -5,7 +5,6 @@ import (
 	"unsafe"
 
 	"github.com/dpdkswitchd/dpdkswitchd/internal/dataplane/offheap"
-	"github.com/dpdkswitchd/dpdkswitchd/internal/dataplane/prefetch"
 	"github.com/dpdkswitchd/dpdkswitchd/internal/net/flow"
 	"github.com/dpdkswitchd/dpdkswitchd/internal/net/packet"
 )
@@ -94,65 +93,74 @@ func (s *Searcher) Search(q *Query, operands []Operand, packets []*flow.Packet, 
 		at[sketch](s.shared, v.sketch.offset()).add(packets[mix(s.searches, 0)%uint64(len(packets))], len(packets))
 	}
 	s.gather(v, q, operands, packets)
-	for i, miss := 0, v.miss; i < len(packets); i++ {
-		s.Leaves[i%packet.MaxBurst] = miss
-	}
+	fill(&s.Leaves, len(packets), max(v.miss, s.shared.fallback(v, f)))
 	if s.search(v, v.ordinary(), f, all); v.clauseGroups > 0 {
 		s.searchClauses(v, f, all)
 		s.conjoin(v, f, len(packets))
 	}
 	s.Settle()
 	s.uncounted.count, s.uncounted.extra = len(packets), uint64(extra)
-	if s.take(packets); v.large {
-		prefetch.ToWrite(unsafe.Pointer(&s.tally.counts), s.uncounted.counters[:len(packets)])
+	if useKernel {
+		s.OneClass = take(s, packets, unsafe.Pointer(&s.tally.counts))&ClassMask == 0
+	} else {
+		s.OneClass = s.take(packets)&ClassMask == 0
 	}
 	return &s.Found
 }
 
 var portBits = (&flow.Key{L4Src: flow.U16{0xff, 0xff}, L4Dst: flow.U16{0xff, 0xff}}).Words()[flow.WordL4]
 
+// gather fills the columns of the words that a table reads.
 func (s *Searcher) gather(v *version, q *Query, operands []Operand, packets []*flow.Packet) {
 	for part, set := range v.words {
 		for ; set != 0; set &= set - 1 {
 			w := flow.Word(part*64 + bits.TrailingZeros64(set))
-			column := s.columns[w%maxWords][:len(packets)]
-			if !q.Given.Has(w) {
-				for i, pkt := range packets {
-					column[i] = *(*uint64)(unsafe.Add(unsafe.Pointer(&pkt.Key), uintptr(w)*8))
-				}
-				continue
-			}
-			var value uint64
-			for _, operand := range operands {
-				if operand.Word == uint64(w) {
-					value = operand.Value
-				}
-			}
-			for i := range column {
-				column[i] = value
-			}
-		}
-	}
-	if q.HidesPorts && v.words.Has(flow.WordL4) {
-		for i, pkt := range packets {
-			if pkt.IsFragment() {
-				s.columns[flow.WordL4][i%packet.MaxBurst] &^= portBits
+			switch column := &s.columns[w%maxWords]; {
+			case q.Given.Has(w):
+				fill(column, len(packets), valueOf(w, operands))
+			case w == flow.WordL4 && q.HidesPorts:
+				gatherL4(column[:], packets)
+			default:
+				gatherWord(column[:], w, packets)
 			}
 		}
 	}
 }
 
-// search asks groups, which come by descending rank, about the packets at some indexes.
+func valueOf(w flow.Word, operands []Operand) uint64 {
+	for _, operand := range operands {
+		if operand.Word == uint64(w) {
+			return operand.Value
+		}
+	}
+	return 0
+}
+
+//go:noinline
+func gatherWord(column []uint64, w flow.Word, packets []*flow.Packet) {
+	column = column[:len(packets)]
+	for i, pkt := range packets {
+		column[i] = *(*uint64)(unsafe.Add(unsafe.Pointer(&pkt.Key), uintptr(w)*8))
+	}
+}
+
+// gatherL4 leaves out the ports of fragments.
+//
+//go:noinline
+func gatherL4(column []uint64, packets []*flow.Packet) {
+	column, ports := column[:len(packets)], portBits
+	for i, pkt := range packets {
+		column[i] = pkt.Words()[flow.WordL4] &^ (ports & -uint64(pkt.IPFrag&flow.FragAny))
+	}
+}
+
+// search asks groups, which come by descending rank, about the packets at some indexes. It leaves out the fallback.
 func (s *Searcher) search(v *version, groups []groupHead, f family, packets []uint8) {
 	var room [packet.MaxBurst]uint8
 	// Leaving packets out pays only once many may have a rule.
 	for j, served := 0, 0; j < len(groups); j++ {
 		g := &groups[j]
-		if !g.serves(f) {
-			continue
-		}
-		if leaf := s.shared.catchAll(g); leaf != 0 {
-			s.offer(leaf, packets)
+		if !g.serves(f) || s.shared.catchAll(g) != 0 {
 			continue
 		}
 		if served > len(packets)/2 {
@@ -187,11 +195,14 @@ func (s *Shared) catchAll(g *groupHead) Leaf {
 	return 0
 }
 
-func (s *Searcher) offer(leaf Leaf, packets []uint8) {
-	for _, i := range packets {
-		best := &s.Leaves[i%packet.MaxBurst]
-		*best = s.shared.better(*best, leaf)
+// fallback returns the best leaf that every packet of a family has, or else zero.
+func (s *Shared) fallback(v *version, f family) (best Leaf) {
+	for i, groups := 0, v.ordinary(); i < len(groups); i++ {
+		if g := &groups[i]; g.serves(f) {
+			best = s.better(best, s.catchAll(g))
+		}
 	}
+	return best
 }
 
 // improvable returns those of some packets that a rule of a rank could still win.

@@ -6,6 +6,7 @@ import (
 	"golang.org/x/sys/cpu"
 
 	"github.com/dpdkswitchd/dpdkswitchd/internal/net/flow"
+	"github.com/dpdkswitchd/dpdkswitchd/internal/net/packet"
 )
 
 // Each kernel does what the method of a like name does, and prefetches what comes next as it goes.
@@ -19,6 +20,8 @@ const (
 	termWord  = unsafe.Offsetof(flow.Term{}.Word)
 	termMask  = unsafe.Offsetof(flow.Term{}.Mask)
 	termValue = unsafe.Offsetof(flow.Term{}.Value)
+	packetBuf = unsafe.Offsetof(flow.Packet{}.Buf)
+	bufferLen = packet.LenOffset
 )
 
 //go:noescape
@@ -45,3 +48,6 @@ func probeExact(s *Searcher, group *groupHead, secret uint64, packets []uint8, f
 
 //go:noescape
 func scanBuckets(s *Searcher, found *hits)
+
+//go:noescape
+func take(s *Searcher, packets []*flow.Packet, counts unsafe.Pointer) (differences Leaf)

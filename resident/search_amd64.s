@@ -5,6 +5,7 @@
 
 #define LINE_SHIFT   $6
 #define COLUMN_SHIFT $9
+#define LEAVES       (Searcher_Found+Found_Leaves)
 
 // BETTER leaves in DX the better of that leaf and the one in BX, or else goes to tie. R11 is 1<<rankShift-1.
 #define BETTER(tie) \
@@ -128,11 +129,11 @@ packet:
 	MOVBLZX (R9)(AX*8), R15
 	FOLLOW
 	MOVQ    outcome_leaf(R8)(R14*1), BX
-	MOVQ    (Searcher_Found+Found_Leaves)(SI)(AX*8), DX
+	MOVQ    LEAVES(SI)(AX*8), DX
 	BETTER(tie)
 
 store:
-	MOVQ DX, (Searcher_Found+Found_Leaves)(SI)(AX*8)
+	MOVQ DX, LEAVES(SI)(AX*8)
 	INCL CX
 
 check:
@@ -171,11 +172,11 @@ root:
 	LEAL       node__size(R14)(R15*8), R14
 	PREFETCHT0 (R8)(R14*1)
 	MOVL       R14, hits_refs(DI)(CX*4)
-	MOVQ       (Searcher_Found+Found_Leaves)(SI)(AX*8), DX
+	MOVQ       LEAVES(SI)(AX*8), DX
 	BETTER(tie)
 
 store:
-	MOVQ DX, (Searcher_Found+Found_Leaves)(SI)(AX*8)
+	MOVQ DX, LEAVES(SI)(AX*8)
 	INCL CX
 	CMPQ CX, hits_count(DI)
 	JNE  root
@@ -362,11 +363,11 @@ packet:
 	VPSHUFD      $0x4e, X0, X1
 	VPOR         X0, X1, X0
 	VMOVQ        X0, BX
-	MOVQ         (Searcher_Found+Found_Leaves)(SI)(AX*8), DX
+	MOVQ         LEAVES(SI)(AX*8), DX
 	BETTER(tie)
 
 store:
-	MOVQ DX, (Searcher_Found+Found_Leaves)(SI)(AX*8)
+	MOVQ DX, LEAVES(SI)(AX*8)
 
 next:
 	INCL CX
@@ -407,7 +408,7 @@ packet:
 	MOVQ    bucket_bytes(R9), R10
 	ADDQ    R9, R10
 	ADDQ    $bucket__size, R9
-	MOVQ    (Searcher_Found+Found_Leaves)(AX), DX
+	MOVQ    LEAVES(AX), DX
 
 record:
 	MOVWLZX record_terms(R9), R13
@@ -434,7 +435,7 @@ match:
 	BETTER(tie)
 
 store:
-	MOVQ DX, (Searcher_Found+Found_Leaves)(AX)
+	MOVQ DX, LEAVES(AX)
 
 next:
 	DECQ CX
@@ -455,3 +456,40 @@ other:
 tie:
 	BREAK_TIE
 	JMP store
+
+// The assembler has no name for PREFETCHW (R8)(AX*1).
+#define PREFETCHW_COUNTER BYTE $0x41; BYTE $0x0f; BYTE $0x0d; BYTE $0x0c; BYTE $0x00
+
+// func take(s *Searcher, packets []*flow.Packet, counts unsafe.Pointer) (differences Leaf)
+TEXT ·take(SB), NOSPLIT, $0-48
+	MOVQ s+0(FP), SI
+	MOVQ packets_base+8(FP), DI
+	MOVQ packets_len+16(FP), R9
+	MOVQ counts+32(FP), R8
+	MOVQ LEAVES(SI), R10
+	XORL CX, CX
+	XORL R11, R11 // differences
+	XORL R12, R12 // bytes
+
+	PCALIGN $32
+packet:
+	MOVQ LEAVES(SI)(CX*8), DX
+	MOVL DX, AX
+	ANDL $const_SlotMask, AX
+	SHLL $const_countShift, AX
+	PREFETCHW_COUNTER
+	MOVQ (DI)(CX*8), BX
+	MOVQ const_packetBuf(BX), BX
+	MOVQ BX, (Searcher_Found+Found_Frames)(SI)(CX*8)
+	MOVL const_bufferLen(BX), BX
+	MOVL AX, (Searcher_uncounted+uncounted_counters)(SI)(CX*4)
+	MOVL BX, (Searcher_uncounted+uncounted_lengths)(SI)(CX*4)
+	ADDQ BX, R12
+	XORQ R10, DX
+	ORQ  DX, R11
+	INCL CX
+	CMPL CX, R9
+	JNE  packet
+	MOVQ R12, (Searcher_Found+Found_Bytes)(SI)
+	MOVQ R11, differences+40(FP)
+	RET

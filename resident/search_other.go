@@ -2,6 +2,12 @@
 
 package resident
 
+import (
+	"unsafe"
+
+	"github.com/dpdkswitchd/dpdkswitchd/internal/net/flow"
+)
+
 // There are no kernels, so nothing calls these.
 var useKernel = false
 
@@ -12,3 +18,4 @@ func passRoot(*Searcher, *byteColumn, *hits)                   {}
 func probeIndex(*Searcher, *groupHead, uint64, []uint8, *hits) {}
 func probeExact(*Searcher, *groupHead, uint64, []uint8, *hits) {}
 func scanBuckets(*Searcher, *hits)                             {}
+func take(*Searcher, []*flow.Packet, unsafe.Pointer) Leaf      { return 0 }

@@ -28,7 +28,6 @@ type version struct {
 	sketch       ref
 	groups       uint16
 	clauseGroups uint16 // which come last
-	large        bool   // the counters of its rules will not stay in the cache
 }
 
 func (s *Shared) versionAt(a Address) *version {
@@ -210,7 +209,7 @@ func (t *Table) Commit() (err error) {
 	slices.SortStableFunc(ordinary, func(a, b *group) int { return cmp.Compare(b.rank, a.rank) })
 	// A large set of values is the likeliest to rule a packet out.
 	slices.SortStableFunc(conjuncts, func(a, b *group) int { return cmp.Compare(b.records, a.records) })
-	t.clauseGroups, t.large = uint16(len(conjuncts)), t.rules > cachedCounters
+	t.clauseGroups = uint16(len(conjuncts))
 	if t.groups = uint16(len(ordinary) + len(conjuncts)); t.latest == 0 {
 		t.plannedRules, t.plannedGroups, t.edits = t.rules, len(t.list), 0
 	} else {

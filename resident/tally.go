@@ -34,14 +34,16 @@ type tally struct {
 	counts [MaxSlots]Count
 }
 
-// cachedCounters is how many counters may be expected in the processor's cache.
-const cachedCounters = 1 << 14
+// countShift turns a slot into the offset of its Count.
+const countShift = 4
+
+var _ [1 << countShift]byte = [unsafe.Sizeof(Count{})]byte{}
 
 // uncounted is the packets of the last search. Their counters get time to arrive, and counting them fills a wait of the next.
 type uncounted struct {
 	count    int
 	extra    uint64
-	counters [packet.MaxBurst]uintptr // the offset of each one's Count
+	counters [packet.MaxBurst]uint32 // the offset of each one's Count
 	lengths  [packet.MaxBurst]uint32
 }
 
@@ -61,19 +63,16 @@ func (f *Found) Mark(packets []*flow.Packet) {
 	}
 }
 
-// take completes the result, and notes what is to be counted.
-func (s *Searcher) take(packets []*flow.Packet) {
+// take completes the result, and notes what is to be counted. It returns the bits in which the leaves differ.
+func (s *Searcher) take(packets []*flow.Packet) (differences Leaf) {
 	u, f := &s.uncounted, &s.Found
-	var bytes uint64
-	var differences Leaf
-	first := f.Leaves[0]
-	for i, pkt := range packets[:min(len(packets), packet.MaxBurst)] {
-		leaf, length := f.Leaves[i], pkt.Buf.Len()
+	f.Bytes = 0
+	for i, pkt := range packets {
 		packet.Store(&f.Frames[i], pkt.Buf)
-		u.counters[i], u.lengths[i] = uintptr(leaf.Slot())*sizeOf[Count](), uint32(length)
-		bytes, differences = bytes+uint64(length), differences|(leaf^first)
+		u.counters[i], u.lengths[i] = uint32(f.Leaves[i].Slot())<<countShift, uint32(pkt.Buf.Len())
+		f.Bytes, differences = f.Bytes+uint64(u.lengths[i]), differences|(f.Leaves[i]^f.Leaves[0])
 	}
-	f.Bytes, f.OneClass = bytes, differences&ClassMask == 0
+	return differences
 }
 
 // Unsettled reports whether some packets are yet to be counted.
@@ -86,7 +85,7 @@ func (s *Searcher) Settle() {
 		count := (*Count)(unsafe.Add(counts, offset))
 		count.Packets++
 		count.Bytes += uint64(u.lengths[i]) + extra
-		*(*uint8)(unsafe.Add(marks, offset/(stretchSlots*sizeOf[Count]()))) = 1
+		*(*uint8)(unsafe.Add(marks, offset>>countShift/stretchSlots)) = 1
 	}
 	u.count = 0
 }

@@ -27,18 +27,18 @@ frame:
 	TESTB $const_EditHeaders, AX
 	JEQ   queue
 
-	MOVWLZX const_bufferStart(R11), DX
-	ADDQ    (R11), DX
-	VMOVDQU (DX), X0
+	// The addresses come last, as a load of the type would wait long for that store.
+	MOVWLZX const_bufferStart(R11), R14
+	ADDQ    (R11), R14
+	VMOVDQU (R14), X0
 	VPAND   (Program_Rewrite+Rewrite_keep)(R10), X0, X0
 	VPOR    (Program_Rewrite+Rewrite_store)(R10), X0, X0
-	VMOVDQU X0, (DX)
 	CMPL    TTL_KEEP, $0xff // and nothing to add
-	JEQ     queue
-	MOVWLZX const_bufferL3(R11), AX
-	TESTL   AX, AX
-	JEQ     queue
-	ADDQ    AX, DX
+	JEQ     addresses
+	MOVWLZX const_bufferL3(R11), DX
+	TESTL   DX, DX
+	JEQ     addresses
+	ADDQ    R14, DX
 	CMPW    -2(DX), $const_loadedIPv4
 	JNE     notIPv4
 
@@ -55,6 +55,9 @@ frame:
 
 checksum:
 	MOVW BX, 10(DX)
+
+addresses:
+	VMOVDQU X0, (R14)
 
 queue:
 	MOVL   Program_Exit(R10), AX
@@ -79,12 +82,12 @@ add:
 notIPv4:
 	MOVWLZX -2(DX), AX
 	CMPL    AX, $const_loadedIPv6
-	JNE     queue
+	JNE     addresses
 	MOVBLZX 7(DX), AX
 	ANDB    TTL_KEEP, AX
 	ADDB    TTL_ADD, AX
 	MOVB    AX, 7(DX)
-	JMP     queue
+	JMP     addresses
 
 wrap:
 	LEAL    0xffff(BX), AX
