@@ -54,14 +54,17 @@ func (b *cacheBench) uncached(ports []int, frames [][]byte) (got [flowtest.Ports
 }
 
 // A packet-out is translated afresh, while a frame from a wire takes the megaflows
-// that earlier frames left in the forwarder, under earlier tables.
+// that earlier frames left in the forwarder, under earlier tables. For every other seed the tables are resident.
 func TestCachedPathAgreesWithUncachedWalk(t *testing.T) {
-	for seed := range uint64(3) {
+	for seed := range uint64(6) {
 		t.Run(fmt.Sprint("seed ", seed), func(t *testing.T) {
 			t.Parallel()
 			source, b := flowtest.New(seed), newCacheBench(t, "vlan-limit=2")
 			for id := 1; id <= flowtest.Groups; id++ {
-				b.Ofctl("add-group", "br0", source.Group(id))
+				b.Ofctl("-O", "OpenFlow15", "add-group", "br0", source.Group(id))
+			}
+			if seed%2 == 1 {
+				b.Appctl("classifier/pin", "br0", "all", "resident")
 			}
 			ports, frames := make([]int, 40), make([][]byte, 40)
 			for round := range 25 {
@@ -71,7 +74,7 @@ func TestCachedPathAgreesWithUncachedWalk(t *testing.T) {
 				}
 				b.ofctlFile("add-flows", edits)
 				if round%4 == 3 {
-					b.Ofctl("mod-group", "br0", source.Group(1+source.IntN(flowtest.Groups)))
+					b.Ofctl("-O", "OpenFlow15", "mod-group", "br0", source.Group(1+source.IntN(flowtest.Groups)))
 				}
 				for i := range frames {
 					if round == 0 || source.IntN(3) == 0 {

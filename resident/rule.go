@@ -170,4 +170,6 @@ func (m match) hash(mask match, secret uint64) uint32 {
 	return uint32(secret)
 }
 
-func mix(hash, word uint64) uint64 { return flow.Mix(hash^word, 0x9e3779b97f4a7c15) }
+const goldenRatio = 0x9e3779b97f4a7c15
+
+func mix(hash, word uint64) uint64 { return flow.Mix(hash^word, goldenRatio) }

@@ -1,6 +1,7 @@
 package resident
 
 import (
+	"math"
 	"math/bits"
 	"unsafe"
 
@@ -64,10 +65,10 @@ type Searcher struct {
 
 // NewSearcher returns the searcher of the worker with that number.
 func NewSearcher(shared *Shared, worker int) *Searcher {
-	return &Searcher{
-		shared: shared, tally: &shared.tallies[worker],
-		cells: offheap.Make[uint64](maxCells), candidates: offheap.Make[candidate](maxCells)[:0],
-	}
+	s := &offheap.Make[Searcher](1)[0] // so that no collector follows its stale frames
+	s.shared, s.tally = shared, &shared.tallies[worker]
+	s.cells, s.candidates = offheap.Make[uint64](maxCells), offheap.Make[candidate](maxCells)[:0]
+	return s
 }
 
 // Close frees the searcher's memory.
@@ -75,6 +76,7 @@ func (s *Searcher) Close() {
 	s.Settle()
 	offheap.Free(s.cells)
 	offheap.Free(s.candidates)
+	offheap.Free(unsafe.Slice(s, 1))
 }
 
 var everyIndex = func() (indexes [packet.MaxBurst]uint8) {
@@ -88,9 +90,8 @@ var everyIndex = func() (indexes [packet.MaxBurst]uint8) {
 // search. There must be a packet. Each is counted, with extra bytes more, by the next Search or Settle.
 func (s *Searcher) Search(q *Query, operands []Operand, packets []*flow.Packet, extra int64) *Found {
 	v, f, all := s.shared.versionAt(q.Table), familyOf(q.EthType), everyIndex[:len(packets)]
-	if s.searches++; s.searches%sampleEvery == 1 {
+	if s.Sample(q.Table, packets); !s.tally.used.Load() {
 		s.tally.used.Store(true)
-		at[sketch](s.shared, v.sketch.offset()).add(packets[mix(s.searches, 0)%uint64(len(packets))], len(packets))
 	}
 	s.gather(v, q, operands, packets)
 	fill(&s.Leaves, len(packets), max(v.miss, s.shared.fallback(v, f)))
@@ -106,6 +107,18 @@ func (s *Searcher) Search(q *Query, operands []Operand, packets []*flow.Packet, 
 		s.OneClass = s.take(packets)&ClassMask == 0
 	}
 	return &s.Found
+}
+
+// Sample counts some packets in the Traffic of a table.
+func (s *Searcher) Sample(table Address, packets []*flow.Packet) {
+	// Tables take turns, so a plain count could always skip the same one.
+	if s.searches++; s.searches*goldenRatio < math.MaxUint64/sampleEvery {
+		s.sample(table, packets)
+	}
+}
+
+func (s *Searcher) sample(table Address, packets []*flow.Packet) {
+	at[sketch](s.shared, s.shared.versionAt(table).sketch.offset()).add(packets[mix(s.searches, 0)%uint64(len(packets))], len(packets))
 }
 
 var portBits = (&flow.Key{L4Src: flow.U16{0xff, 0xff}, L4Dst: flow.U16{0xff, 0xff}}).Words()[flow.WordL4]

@@ -44,6 +44,8 @@ const (
 	OpSpill  // SpillOperand
 	OpMove   // MoveOperand
 	OpSearch // Search
+	OpRecipe // RecipeOperand
+	OpPick   // PickOperand; it follows an OpRecipe
 	NumOps
 )
 
@@ -106,6 +108,8 @@ var ops = [NumOps]struct {
 	OpSpill:            {"spill", Blind | OwnOperands, 0},
 	OpMove:             {"move", 0, 0},
 	OpSearch:           {"search", OwnOperands, unsafe.Offsetof(Search{}.Next) / 8},
+	OpRecipe:           {"recipe", 0, 0},
+	OpPick:             {"pick", OwnOperands, 0},
 }
 
 // Is reports whether the op has any of the traits.

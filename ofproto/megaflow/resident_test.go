@@ -23,6 +23,7 @@ type listTables struct {
 	memory   *datapath.Memory
 	searcher *resident.Searcher
 	searches int
+	picks    int
 	effort   datapath.Effort
 }
 
@@ -83,7 +84,7 @@ func showingCookies(source *flowtest.Source, count int, actionSets bool) (lines 
 
 // The twin has no room for a megaflow, so it walks the tables for every packet.
 func TestResidentTablesAgreeWithAnUncachedWalk(t *testing.T) {
-	searches, packets := 0, 0
+	searches, picks, packets := 0, 0, 0
 	for seed := range uint64(18) {
 		source, r, twin, path := flowtest.New(seed), newRig(t), newRig(t), filepath.Join(t.TempDir(), "journal")
 		twin.limits.MaxFlows = 0
@@ -125,15 +126,15 @@ func TestResidentTablesAgreeWithAnUncachedWalk(t *testing.T) {
 		if got, want := r.contents(), twin.contents(); !slices.Equal(got, want) {
 			t.Fatalf("seed %d: the counters are\n%s\nwant\n%s", seed, strings.Join(onlyIn(got, want), "\n"), strings.Join(onlyIn(want, got), "\n"))
 		}
-		searches += r.list.searches
+		searches, picks = searches+r.list.searches, picks+r.list.picks
 		r.pin(residence.Anywhere, 0, 1, 2, 3)
 		r.Purge(r.now)
 		if r.checkEmpty(); r.Residents() != nil {
 			t.Errorf("seed %d: %+v are still resident", seed, r.Residents())
 		}
 	}
-	if searches < packets/2 {
-		t.Errorf("%d packets made only %d searches", packets, searches)
+	if searches < packets/2 || picks < packets/100 {
+		t.Errorf("%d packets made only %d searches and %d picks", packets, searches, picks)
 	}
 }
 
@@ -205,6 +206,29 @@ func TestATableIsResidentWhileItsTrafficNeverRepeats(t *testing.T) {
 	}
 	if r.Residents() != nil {
 		t.Errorf("%+v stays resident for 16 flows", r.Residents())
+	}
+}
+
+func TestTheForwarderPicksLinksWhileConnectionsNeverRepeat(t *testing.T) {
+	for _, actions := range []string{
+		"multipath(symmetric_l3,0,hrw,2,0,reg0[0]),load:1->reg0[1],output:reg0[0..15]", "bundle(symmetric_l4,0,hrw,ofport,members:2,3)", "group:1", "write_actions(group:1)",
+	} {
+		r, rng := newRig(t), rand.New(rand.NewPCG(1, 1))
+		r.edit("group_id=1,type=select,selection_method=hash,fields(ip_src,ip_dst),bucket=output:2,bucket=output:3")
+		r.bundle([]string{"actions=goto_table:1", "table=1,actions=" + actions})
+		r.SetLimits(Limits{MaxFlows: 1000})
+		offer := func(rounds int, addresses uint32) {
+			for range rounds {
+				for range 2000 {
+					r.send(randomKey(rng, addresses, addresses), 60)
+				}
+				r.pass(SweepInterval)
+			}
+		}
+		offer(4, 1<<16)
+		if tables, flows := r.residentTables(), r.Stats().Flows; len(tables) != 1 || flows != 1+2 {
+			t.Errorf("%s: tables %v are resident, with %d megaflows; want one, a megaflow for the pick, and one for each link", actions, tables, flows)
+		}
 	}
 }
 

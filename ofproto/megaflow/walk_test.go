@@ -4,6 +4,7 @@ import (
 	"fmt"
 
 	"github.com/dpdkswitchd/dpdkswitchd/internal/datapath"
+	"github.com/dpdkswitchd/dpdkswitchd/internal/dataplane/spread"
 	"github.com/dpdkswitchd/dpdkswitchd/internal/net/flow"
 	"github.com/dpdkswitchd/dpdkswitchd/internal/net/packet"
 	"github.com/dpdkswitchd/dpdkswitchd/ofproto/xlate"
@@ -69,6 +70,11 @@ func (w *walker) run(k flow.Key, length int, headers string, actions []datapath.
 			}
 		case datapath.Search:
 			again(w.rig.list.search(&a, k, length), a.Next)
+		case datapath.Pick:
+			w.rig.list.picks++
+			hash := new(spread.Hasher).Hash(a.Recipe, []*flow.Packet{{Key: k}})[0]
+			k.DPHash.Set(a.Rule.Choose(hash, a.Names))
+			again(k, a.Next)
 		case datapath.Clone:
 			w.run(k, length, headers, a.Actions)
 		case datapath.CheckLength:

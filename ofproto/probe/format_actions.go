@@ -88,6 +88,8 @@ func (f Formatter) action(headers *flow.Key, action datapath.Action) string {
 		return fmt.Sprintf("recirc(%#x)", a.ID)
 	case datapath.Search:
 		return fmt.Sprintf("resident(%#x),recirc(%#x)", a.Query.Table, a.Next)
+	case datapath.Pick:
+		return fmt.Sprintf("pick(of=%d),recirc(%#x)", a.Rule.Links, a.Next)
 	case datapath.Spill:
 		var value, mask flow.Key
 		for _, term := range a.Words {

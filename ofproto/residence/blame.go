@@ -74,6 +74,11 @@ func (k *Keeper) witness(key *flow.Key, by measure, now time.Time) (w witness) {
 		}
 		w.passages = append(w.passages, p)
 	}
+	for _, hashing := range result.Hashings {
+		if by.values {
+			w.passages = append(w.passages, passage{table: hashing.Table, read: hashing.Hash, cuts: true})
+		}
+	}
 	return w
 }
 
@@ -91,7 +96,7 @@ func (k *Keeper) blame(keys []flow.Key, by measure, now time.Time) (guilty []*ta
 		}
 		relieved := slices.DeleteFunc(slices.Clone(present), func(w *witness) bool { return !w.passages[0].cuts })
 		cut := len(relieved) >= least && k.eligible(t) && by.blames(relieved)
-		if cut {
+		if cut && !slices.Contains(guilty, t) {
 			guilty = append(guilty, t)
 		}
 		for _, w := range present {

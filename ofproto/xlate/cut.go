@@ -145,12 +145,7 @@ func (x *translation) parsesAsKey() (extra int16, ok bool) {
 // search ends a translation that was cut.
 func (x *translation) search(search datapath.Search, frames []frame) {
 	x.settleCookies(frames[1:])
-	for _, f := range frames {
-		// Such an action needs its rule, which a frame does not keep.
-		x.cuts.spoiled = x.cuts.spoiled || hasAction[*openflow.FinTimeout](f.actions)
-	}
-	x.flushConntrack()
-	x.spill()
+	search.Next = x.readyCut(frames, int16(search.Extra))
 	given := &search.Query.Given
 	given.Add(flow.WordInPort, flow.WordInPort+1)
 	for w := flow.WordTunID; w < wholeKey.end; w++ {
@@ -162,11 +157,26 @@ func (x *translation) search(search datapath.Search, frames []frame) {
 		given.Add(flow.WordCT, flow.WordCT+1)
 		given.Add(flow.WordCTLabel, flow.WordTunID)
 	}
-	x.searches, x.extra = x.searches+1, int16(search.Extra)
-	search.Next = x.save(frames, nil).id
+	x.endCut(search)
+}
+
+// readyCut readies the packet for a cut, and returns the recirculation ID that goes on with frames. Extra is from parsesAsKey.
+func (x *translation) readyCut(frames []frame, extra int16) uint32 {
+	for _, f := range frames {
+		// Such an action needs its rule, which a frame does not keep.
+		x.cuts.spoiled = x.cuts.spoiled || hasAction[*openflow.FinTimeout](f.actions)
+	}
+	x.flushConntrack()
+	x.spill()
+	x.searches, x.extra = x.searches+1, extra
+	id := x.save(frames, nil).id
 	x.extra = 0
 	x.noteGoesOn()
-	x.emit(search)
+	return id
+}
+
+func (x *translation) endCut(action datapath.Action) {
+	x.emit(action)
 	if x.result.Searches = true; x.cuts.doneAt == 0 {
 		x.cuts.doneAt = x.work()
 	}
@@ -258,7 +268,7 @@ func mayShowCookie(action openflow.Action) bool {
 	case *openflow.SetField, *openflow.Move, *openflow.StackPush, *openflow.StackPop, *openflow.WriteMetadata,
 		*openflow.SetVLANVID, *openflow.SetVLANPCP, *openflow.PushVLAN, *openflow.PopVLAN, *openflow.SetQueue,
 		*openflow.GotoTable, *openflow.Resubmit, *openflow.WriteActions, *openflow.ClearActions,
-		*openflow.CT, *openflow.CTClear, *openflow.Meter, *openflow.Note, *openflow.Exit:
+		*openflow.CT, *openflow.CTClear, *openflow.Meter, *openflow.Note, *openflow.Exit, *openflow.Multipath, *openflow.Bundle:
 		return false
 	}
 	return true

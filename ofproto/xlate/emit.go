@@ -179,7 +179,7 @@ func (x *translation) nested(part func()) (begin int) {
 // affectsRest reports whether later actions of the same list would notice the action.
 func affectsRest(action datapath.Action) bool {
 	switch action.(type) {
-	case datapath.Output, datapath.Upcall, datapath.Recirculate, datapath.Search, datapath.Clone, datapath.CheckLength,
+	case datapath.Output, datapath.Upcall, datapath.Recirculate, datapath.Search, datapath.Pick, datapath.Clone, datapath.CheckLength,
 		datapath.TunnelPop, datapath.Hash, datapath.Capture, *datapath.SamplePacket:
 		return false
 	}

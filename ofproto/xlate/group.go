@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"github.com/dpdkswitchd/dpdkswitchd/internal/datapath"
+	"github.com/dpdkswitchd/dpdkswitchd/internal/dataplane/spread"
 	"github.com/dpdkswitchd/dpdkswitchd/ofproto/openflow"
 	"github.com/dpdkswitchd/dpdkswitchd/ofproto/table"
 )
@@ -130,9 +131,8 @@ const (
 	chosen // the low byte of the hash is the index of a bucket
 )
 
-// selectBucket spreads connections over the live buckets. Unless the group lists
-// fields to hash, the forwarder does the hashing, and there is one megaflow for
-// each bucket, or for each slot of a very large group, rather than for each connection.
+// selectBucket spreads connections over the live buckets. Where the forwarder does the hashing,
+// there is one megaflow for each bucket, or for each slot of a very large group, rather than for each connection.
 func (x *translation) selectBucket(g *compiledGroup, done hashing) {
 	live := make([]int, 0, 16)
 	x.offRecord = true
@@ -147,9 +147,8 @@ func (x *translation) selectBucket(g *compiledGroup, done hashing) {
 		x.runBucket(g, -1)
 	case len(live) == 1:
 		x.runBucket(g, x.orNextLive(g, live, live[0]))
-	case g.Selection.Method == "hash":
-		slots := g.slotsFor(live)
-		x.runBucket(g, x.orNextLive(g, live, int(slots.buckets[x.hashSelection(&g.Selection)&uint64(len(slots.buckets)-1)])))
+	case done == unhashed && g.Selection.Method == "hash":
+		x.selectByFields(g, live)
 	case done == hashed:
 		slots := g.slotsFor(live)
 		x.runBucket(g, x.orNextLive(g, live, int(slots.buckets[x.hashBits(uint32(len(slots.buckets)-1))])))
@@ -178,6 +177,25 @@ func (x *translation) selectAfterHash(g *compiledGroup, choices string) {
 	if g.Selection.Method == "dp_hash" {
 		hash.Basis, hash.Symmetric = uint32(g.Selection.Param), g.Selection.Param>>32 == symmetricL4
 	}
+	next := x.selection(g, choices)
+	x.afterHash(hash, next.position, next.step)
+}
+
+func (x *translation) selectByFields(g *compiledGroup, live []int) {
+	slots := g.slotsFor(live)
+	rule := spread.Rule{Method: spread.Modulo, Links: uint32(len(slots.buckets))}
+	switch x.hashSelection(&g.Selection); {
+	case !x.leavesPick():
+		x.runBucket(g, x.orNextLive(g, live, int(rule.Choose(x.hashHere(), slots.buckets))))
+	case slots.choices == "":
+		x.pick(rule, nil, x.selection(g, ""))
+	default:
+		x.pick(rule, slots.buckets, x.selection(g, slots.choices))
+	}
+}
+
+// selection returns the frame that runs the bucket which the forwarder has picked, or without choices hashed for.
+func (x *translation) selection(g *compiledGroup, choices string) frame {
 	id, done := g.ID, hashed
 	if choices != "" {
 		done = chosen
@@ -186,11 +204,11 @@ func (x *translation) selectAfterHash(g *compiledGroup, choices string) {
 	if !g.mayShowCookie { // so that all the rules which name the group lead to one state
 		at.cookie, at.found = 0, false
 	}
-	x.afterHash(hash, at, step{id: x.bridge.tag(tagGroup, id), name: uint64(done-hashed)<<33 | (uint64(id) + 1), onlyChooses: true, run: func(x *translation) {
+	return frame{position: at, step: step{id: x.bridge.tag(tagGroup, id), name: uint64(done-hashed)<<33 | (uint64(id) + 1), onlyChooses: true, run: func(x *translation) {
 		if g := x.findGroup(id); g != nil && g.Type == openflow.GroupTypeSelect {
 			x.selectBucket(g, done)
 		} else {
 			x.group(id)
 		}
-	}})
+	}}}
 }

@@ -3,6 +3,7 @@ package xlate
 import (
 	"time"
 
+	"github.com/dpdkswitchd/dpdkswitchd/internal/dataplane/spread"
 	"github.com/dpdkswitchd/dpdkswitchd/ofproto/openflow"
 	"github.com/dpdkswitchd/dpdkswitchd/ofproto/table"
 )
@@ -99,7 +100,7 @@ func StableID(names ...string) uint32 { return uint32(stableHash(names...)) }
 
 func stableHash(names ...string) (hash uint64) {
 	for _, name := range names {
-		hash = stableMix(hashBytes(hash, []byte(name)), 0)
+		hash = spread.Mix(hashBytes(hash, []byte(name)), 0)
 	}
 	return hash
 }

@@ -59,14 +59,20 @@ func (x *translation) lenderOf(offset int) lender {
 	return lender(offset + 1)
 }
 
+// plainBytes returns the offset of a subfield that is some bytes of the key, which readWord is enough to read.
+func plainBytes(s flow.Subfield) (offset int, ok bool) {
+	offset, whole := s.WholeBytes()
+	return offset, whole && flow.Word(offset/8) != flow.WordInPort
+}
+
 // lend is move, if that goes byte for byte into registers. Otherwise it reports false.
 func (x *translation) lend(a *openflow.Move) bool {
 	to, whole := a.Dst.WholeBytes()
 	if !whole || to < firstBorrower || to >= int(flow.WordLeaf)*8 {
 		return false
 	}
-	from, whole := a.Src.WholeBytes()
-	if !whole || flow.Word(from/8) == flow.WordInPort {
+	from, plain := plainBytes(a.Src)
+	if !plain {
 		return false
 	}
 	var buffer [flow.MaxFieldBytes]byte

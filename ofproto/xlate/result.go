@@ -20,8 +20,10 @@ type Result struct {
 	Uncacheable bool
 	// Withheld says that this is because they use a feature of Datapath.Withheld.
 	Withheld bool
-	// Searches says that they end in the search of a resident table.
+	// Searches says that they end in the search of a resident table, or in a pick for one.
 	Searches bool
+	// Hashings lists those that the forwarder would do if their tables were resident.
+	Hashings []Hashing
 
 	// The result holds until one of these changes.
 	Lookups []Lookup
@@ -45,6 +47,12 @@ type Lookup struct {
 	Floor uint16
 	// Uncuttable says that the translation would look the table up even if it were resident.
 	Uncuttable bool
+}
+
+// Hashing is the hash that an action of a table has made of a packet.
+type Hashing struct {
+	Table *table.Table
+	Hash  uint64
 }
 
 // Visit is a packet's passage through a table.
@@ -106,7 +114,7 @@ func (r *Result) Clone() *Result {
 func (r *Result) reset(key *flow.Key) {
 	r.Key, r.Mask, r.Uncacheable, r.Withheld, r.Searches = key, flow.Key{}, false, false, false
 	r.Actions, r.Lookups, r.Tags, r.States = r.Actions[:0], r.Lookups[:0], r.Tags[:0], r.States[:0]
-	r.Effects, r.Changes, r.terms = r.Effects[:0], r.Changes[:0], r.terms[:0]
+	r.Effects, r.Changes, r.Hashings, r.terms = r.Effects[:0], r.Changes[:0], r.Hashings[:0], r.terms[:0]
 }
 
 // depend notes that the result holds only until a tag is invalidated.

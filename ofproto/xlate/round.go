@@ -3,6 +3,7 @@ package xlate
 import (
 	"slices"
 
+	"github.com/dpdkswitchd/dpdkswitchd/internal/dataplane/spread"
 	"github.com/dpdkswitchd/dpdkswitchd/ofproto/openflow"
 	"github.com/dpdkswitchd/dpdkswitchd/ofproto/table"
 )
@@ -233,7 +234,7 @@ func (s *State) lowestJump() uint8 {
 func (dp *Datapath) Retire(s *State) {
 	t := &dp.states
 	next := &State{stateKey: s.stateKey, name: s.name, frozen: s.frozen}
-	t.file(next, uint32(stableMix(s.name, uint64(s.id))))
+	t.file(next, uint32(spread.Mix(s.name, uint64(s.id))))
 	if s.past, s.successor = dp.rounds.latest, next.id; t.byKey[s.stateKey] == nil {
 		t.byKey[s.stateKey] = s
 	}

@@ -6,6 +6,7 @@ import (
 	"sync"
 
 	"github.com/dpdkswitchd/dpdkswitchd/internal/datapath"
+	"github.com/dpdkswitchd/dpdkswitchd/internal/dataplane/spread"
 	"github.com/dpdkswitchd/dpdkswitchd/ofproto/openflow"
 	"github.com/dpdkswitchd/dpdkswitchd/ofproto/table"
 )
@@ -25,7 +26,7 @@ type compiledGroup struct {
 
 // slotTable has the index of the bucket that each hash value takes.
 type slotTable struct {
-	buckets []int32
+	buckets []uint32
 	choices string // the same as datapath.Hash takes it, unless it is too large for that
 }
 
@@ -79,16 +80,16 @@ func slotCount(buckets []openflow.Bucket) int {
 // claim the next free slot in an order of their own. That order follows from what
 // a bucket does, not from its place, so a change to one bucket moves few slots
 // between the others.
-func fillSlots(buckets []openflow.Bucket, live []int) []int32 {
+func fillSlots(buckets []openflow.Bucket, live []int) []uint32 {
 	type claimant struct {
-		index              int32
+		index              uint32
 		identity, position uint64
 	}
 	type turn struct {
 		time float64
 		*claimant
 	}
-	slots := make([]int32, slotCount(buckets))
+	slots := make([]uint32, slotCount(buckets))
 	weight := func(index int) int { return int(buckets[index].Weight) }
 	total := 0
 	for _, index := range live {
@@ -99,7 +100,7 @@ func fillSlots(buckets []openflow.Bucket, live []int) []int32 {
 	for _, index := range live {
 		does := hashBytes(0, openflow.AppendActionsKey(nil, buckets[index].Actions))
 		twins[does]++
-		c := &claimant{index: int32(index), identity: stableMix(does, twins[does])}
+		c := &claimant{index: uint32(index), identity: spread.Mix(does, twins[does])}
 		for n := range len(slots)*weight(index)/total + 2 {
 			turns = append(turns, turn{(float64(n) + 0.5) / float64(weight(index)), c})
 		}
@@ -108,7 +109,7 @@ func fillSlots(buckets []openflow.Bucket, live []int) []int32 {
 	taken := make([]bool, len(slots))
 	for _, t := range turns[:len(slots)] {
 		for {
-			slot := stableMix(t.identity, t.position) % uint64(len(slots))
+			slot := spread.Mix(t.identity, t.position) % uint64(len(slots))
 			if t.position++; !taken[slot] {
 				taken[slot], slots[slot] = true, t.index
 				break

@@ -7,6 +7,7 @@ import (
 	"math/rand/v2"
 	"slices"
 
+	"github.com/dpdkswitchd/dpdkswitchd/internal/dataplane/spread"
 	"github.com/dpdkswitchd/dpdkswitchd/internal/net/flow"
 	"github.com/dpdkswitchd/dpdkswitchd/ofproto/openflow"
 )
@@ -156,7 +157,7 @@ func appendIdentity(b []byte, metadata []flow.Term, stack *stackEntry, actionSet
 func (t *stateTable) add(s *State) {
 	s.name = stableHash(s.bridge.Name, fmt.Sprint(s.inPort, s.carried), s.rest)
 	if s.past != 0 {
-		s.name = stableMix(s.name, uint64(s.past))
+		s.name = spread.Mix(s.name, uint64(s.past))
 	}
 	t.file(s, cmp.Or(t.inherited[s.name], uint32(s.name)))
 }

@@ -4,6 +4,7 @@ import (
 	"time"
 
 	"github.com/dpdkswitchd/dpdkswitchd/internal/datapath"
+	"github.com/dpdkswitchd/dpdkswitchd/internal/dataplane/spread"
 	"github.com/dpdkswitchd/dpdkswitchd/internal/net/flow"
 	"github.com/dpdkswitchd/dpdkswitchd/ofproto/classifier"
 	"github.com/dpdkswitchd/dpdkswitchd/ofproto/normal"
@@ -61,6 +62,8 @@ type translation struct {
 	footprint classifier.Footprint
 	sets      recentSets
 	identity  []byte
+	recipe    spread.Recipe
+	hasher    spread.Hasher
 	looseRoom looseBits
 	otherWay  Result
 	ownKey    flow.Key // the forwarder's key for a packet of the control process

@@ -77,6 +77,9 @@ func (p *Pipeline) run(op *datapath.Op, group []*flow.Packet, state progress) (d
 			setHash(group, *datapath.Operand[uint32](op), op.Code == datapath.OpSymmetricHash)
 		case datapath.OpChoose:
 			choose(group, operandsOf[datapath.ChooseOperand](op, &state))
+		case datapath.OpRecipe:
+			p.pick(datapath.Operand[datapath.RecipeOperand](op), operandsOf[datapath.PickOperand](op.Next(), &state), group, known.bytes)
+			return true
 		case datapath.OpMeter:
 			group = p.meter(datapath.Operand[datapath.Meter](op).ID, group, known.measure(group))
 		case datapath.OpConntrack:

@@ -14,6 +14,7 @@ import (
 	"github.com/dpdkswitchd/dpdkswitchd/internal/datapath"
 	"github.com/dpdkswitchd/dpdkswitchd/internal/dataplane/conntrack"
 	"github.com/dpdkswitchd/dpdkswitchd/internal/dataplane/offheap"
+	"github.com/dpdkswitchd/dpdkswitchd/internal/dataplane/spread"
 	"github.com/dpdkswitchd/dpdkswitchd/internal/net/flow"
 	"github.com/dpdkswitchd/dpdkswitchd/internal/net/packet"
 	"github.com/dpdkswitchd/dpdkswitchd/resident"
@@ -73,6 +74,7 @@ type Pipeline struct {
 	tracking tracking
 	links    linking
 	sampler  sampler
+	hasher   spread.Hasher
 }
 
 // stackSize allows copies of whole bursts, nested deeper than real pipelines do.

@@ -27,15 +27,38 @@ func spill(group []*flow.Packet, operands operands[datapath.SpillOperand]) {
 	}
 }
 
-// searchResident runs an OpSearch. The packets agree on all of it but Next.
-func (p *Pipeline) searchResident(search *datapath.Search, own operands[datapath.Search], group []*flow.Packet) {
+// descendToSearch is descend for a search.
+func (p *Pipeline) descendToSearch(group []*flow.Packet) bool {
 	if p.depth+searchDepth > maxDepth {
 		p.drop(datapath.DropRecirculationLimit, group...)
+		return false
+	}
+	p.depth += searchDepth
+	return true
+}
+
+// pick runs an OpRecipe and its OpPick. Bytes is as in progress.
+func (p *Pipeline) pick(recipe *datapath.RecipeOperand, picks operands[datapath.PickOperand], group []*flow.Packet, bytes uint64) {
+	if !p.descendToSearch(group) {
+		return
+	}
+	p.searcher.Sample(recipe.Table, group)
+	for i, hash := range p.hasher.Hash(recipe.Recipe(), group) {
+		pkt := group[i]
+		pkt.DPHash.Set(picks.of(pkt).Choose(hash))
+		pkt.Residue |= flow.ResidueMetadata
+	}
+	p.forwardTo(group, operandsAt[datapath.Recirculate](picks, unsafe.Offsetof(datapath.PickOperand{}.Next)), bytes)
+	p.depth -= searchDepth
+}
+
+// searchResident runs an OpSearch. The packets agree on all of it but Next.
+func (p *Pipeline) searchResident(search *datapath.Search, own operands[datapath.Search], group []*flow.Packet) {
+	if !p.descendToSearch(group) {
 		return
 	}
 	found := p.searcher.Search(&search.Query, search.Operands[:], group, search.Extra)
 	next := operandsAt[datapath.Recirculate](own, unsafe.Offsetof(search.Next))
-	p.depth += searchDepth
 	if origin, common := commonOrigin(group, next); found.OneClass || !common || !p.forwardByLeaf(origin, group, found) {
 		found.Mark(group)
 		p.forwardTo(group, next, found.Bytes)

@@ -137,7 +137,7 @@ func (s *Source) instructions(table int, protocol string) string {
 		list = "push_vlan:0x8100,set_field:0x100a->vlan_vid," + list
 	}
 	if s.IntN(6) == 0 {
-		list += fmt.Sprintf(",write_actions(set_field:%s->eth_src,output:%d)", s.mac(), s.port())
+		list += fmt.Sprintf(",write_actions(set_field:%s->eth_src,%s)", s.mac(), s.finalAction(table))
 	}
 	if s.IntN(6) == 0 {
 		list += ",write_metadata:1"
@@ -146,6 +146,13 @@ func (s *Source) instructions(table int, protocol string) string {
 		list += fmt.Sprint(",goto_table:", table+1)
 	}
 	return list
+}
+
+func (s *Source) finalAction(table int) string {
+	if table < lastTable && s.IntN(3) == 0 {
+		return fmt.Sprint("group:", 1+s.IntN(Groups))
+	}
+	return fmt.Sprint("output:", s.port())
 }
 
 func (s *Source) actions(table int, protocol string, mayNest bool) string {
@@ -163,6 +170,8 @@ func (s *Source) action(table int, protocol string, mayNest bool) string {
 		"push:NXM_OF_ETH_SRC[],push:NXM_OF_ETH_DST[],pop:NXM_OF_ETH_SRC[],pop:NXM_OF_ETH_DST[]",
 		"load:0->NXM_OF_VLAN_TCI[]", "load:0x1014->NXM_OF_VLAN_TCI[]",
 		pick(s, "move:NXM_OF_ETH_DST[0..31]->NXM_NX_REG1[]", "move:NXM_NX_REG1[0..15]->NXM_NX_REG0[0..15]", "move:NXM_NX_REG1[]->NXM_OF_ETH_SRC[0..31]"),
+		fmt.Sprintf(pick(s, "multipath(%s,"+pick(s, "modulo_n", "hash_threshold", "hrw", "iter_hash")+",3,0,NXM_NX_REG0[0..1])", "bundle(%s,hrw,ofport,members:1,2,3)"),
+			pick(s, "eth_src", "nw_dst", "symmetric_l3", "symmetric_l4", "symmetric_l3l4+udp")+",7"),
 	}
 	switch protocol {
 	case "tcp", "udp", "udp6":
@@ -190,7 +199,7 @@ func (s *Source) action(table int, protocol string, mayNest bool) string {
 
 // Group returns a definition of a group for "ovs-ofctl add-group" or "mod-group".
 func (s *Source) Group(id int) string {
-	group := fmt.Sprintf("group_id=%d,type=%s", id, pick(s, "all", "select"))
+	group := fmt.Sprintf("group_id=%d,type=%s", id, pick(s, "all", "all", "select", "select,selection_method=hash", "select,selection_method=hash,fields(ip_dst=255.0.0.255,udp_src,nw_proto,reg1)"))
 	for range s.IntN(4) {
 		group += ",bucket=" + pick(s, "", "set_field:"+s.mac()+"->eth_dst,") +
 			pick(s, fmt.Sprint("output:", s.port()), fmt.Sprintf("resubmit(,%d)", lastTable))
