@@ -45,7 +45,7 @@ func (s *Snapshot) coverage() coverageSample {
 		"netdev_received": s.Rx.Packets, "netdev_sent": s.Tx.Packets,
 		"megaflow_miss": cache.Misses, "megaflow_uncached": cache.Uncached, "megaflow_expired": cache.Expired,
 		"megaflow_revalidated": cache.Revalidated, "megaflow_replaced": cache.Replaced,
-		"conntrack_created": s.Conntrack.Created, "conntrack_full": s.Conntrack.TableFull,
+		"conntrack_created": s.Conntrack.Created, "conntrack_full": s.Conntrack.TableFull, "conntrack_evicted": s.Conntrack.Evicted,
 	}
 	for reason := range datapath.NumDropReasons {
 		name, shared := ovsDropNames[reason]

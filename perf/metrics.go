@@ -243,6 +243,7 @@ var metrics = []*metric{
 	define(running, "conntrack_limit", "The most connections that are tracked.", func(s *Snapshot) uint32 { return s.ConntrackLimit }),
 	define(running, "conntrack_created_total", "Connections committed.", func(s *Snapshot) uint64 { return s.Conntrack.Created }),
 	define(running, "conntrack_expired_total", "Connections that timed out.", func(s *Snapshot) uint64 { return s.Conntrack.Expired }),
+	define(running, "conntrack_evicted_total", "Connections that never got going, and gave way in a full table.", func(s *Snapshot) uint64 { return s.Conntrack.Evicted }),
 	define(refusals, "conntrack_refused_total", "Connections that could not be committed.", itself[uint64]),
 	define(running, "conntrack_held_fragments", "Fragments that wait for the rest of their datagrams.", func(s *Snapshot) int { return s.Conntrack.HeldFragments }),
 

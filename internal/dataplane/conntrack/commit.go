@@ -13,7 +13,7 @@ const (
 
 // commit creates the packet's connection.
 func (v *visit) commit() commitment {
-	if !v.worker.admit(v.request.Zone) {
+	if !v.worker.admit(v.request.Zone, v.now) {
 		return refused
 	}
 	result := v.create()

@@ -37,7 +37,7 @@ func (t *Table) Lend(zone uint16, ip []byte, ipv6 bool) []byte {
 	defer t.management.Unlock()
 	z := &t.zones[zone]
 	l := &loan{secret: t.secret, timeouts: t.policies[zone], now: tick(t.now.Load()), checkSequence: t.checkSequence.Load()}
-	l.full = t.count.Load() >= t.limit.Load() || z.count.Load() >= t.limitOf(z)
+	l.full = !t.hasRoom(l.now) || z.count.Load() >= t.limitOf(z)
 	v := &visit{Table: t, request: &Request{Zone: zone}, key: new(flow.Key), now: l.now}
 	if !v.read(ip, ipv6) {
 		return offheap.Bytes(l)

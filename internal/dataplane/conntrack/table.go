@@ -43,6 +43,7 @@ type Table struct {
 	pool  slotPool
 	_     [lineSize]byte
 	count atomic.Uint32
+	hand  atomic.Uint64 // see evict.go
 	_     [lineSize]byte
 
 	unpinnedFragments, pinnedFragments fragmentStore
@@ -69,6 +70,7 @@ type Counters struct {
 	ZoneFull  uint64 // or by their zone's
 	NATFull   uint64 // or for want of a free address and port
 	Clashes   uint64 // or because their replies belong to another connection
+	Evicted   uint64 // to make room. The store lacks it
 }
 
 // list names the counters in the order that the store has them.
@@ -83,6 +85,7 @@ func (c *Counters) add(other *Counters) {
 	for i, total := range c.list() {
 		*total += *other.list()[i]
 	}
+	c.Evicted += other.Evicted
 }
 
 // New returns an empty table with DefaultSettings and no store.
@@ -126,10 +129,10 @@ func (t *Table) Close() {
 }
 
 // admit counts another connection in a zone, or else a refusal.
-func (w *Worker) admit(number uint16) bool {
+func (w *Worker) admit(number uint16, now tick) bool {
 	t, z := w.table, &w.table.zones[number]
 	switch {
-	case !takeOne(&t.count, t.limit.Load()):
+	case !w.takeRoom(now):
 		w.counters.TableFull++
 	case !takeOne(&z.count, t.limitOf(z)):
 		t.count.Add(^uint32(0))

@@ -22,15 +22,16 @@ type Worker struct {
 	random    rand.PCG
 	fragments *fragmentStore
 
-	hashes   [packet.MaxBurst]uint32
-	suspect  uint64 // the packets of the burst that did not pass the screen
-	level    uint32 // of the index, in which the burst's connections were guessed
-	commits  bool   // some request of the burst so far
-	shortcut shortcut
-	visit    visit
-	images   [2]image
-	text     [maxAnnouncement]byte
-	whole    []byte // a reassembled datagram
+	hashes    [packet.MaxBurst]uint32
+	suspect   uint64 // the packets of the burst that did not pass the screen
+	level     uint32 // of the index, in which the burst's connections were guessed
+	commits   bool   // some request of the burst so far
+	evictions int    // the batches that the burst has looked at
+	shortcut  shortcut
+	visit     visit
+	images    [2]image
+	text      [maxAnnouncement]byte
+	whole     []byte // a reassembled datagram
 }
 
 // NewWorker returns a handle for one more thread.
@@ -69,7 +70,11 @@ func (w *Worker) Close() {
 	t.workers.Store(new(slices.DeleteFunc(slices.Clone(*t.workers.Load()), func(other *Worker) bool { return other == w })))
 }
 
-func (w *Worker) enter() { w.entered.Store(w.table.epoch.Load()) }
+func (w *Worker) enter() {
+	w.entered.Store(w.table.epoch.Load())
+	w.evictions = 0
+}
+
 func (w *Worker) leave() { w.entered.Store(0) }
 
 // Verdicts name the packets of a burst that do not simply go on. Bit n stands for packet n.
