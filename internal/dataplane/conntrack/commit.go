@@ -97,6 +97,9 @@ func (v *visit) chooseReply(back *tuple, expectation slot) commitment {
 }
 
 func (v *visit) unused(t *tuple) bool {
+	if v.foreseeing {
+		return true
+	}
 	s, _ := v.worker.occupant(t, v.now)
 	return s == 0
 }

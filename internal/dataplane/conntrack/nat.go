@@ -4,7 +4,9 @@ import (
 	"encoding/binary"
 	"math"
 	"math/bits"
+	"unsafe"
 
+	"github.com/dpdkswitchd/dpdkswitchd/internal/dataplane/prefetch"
 	"github.com/dpdkswitchd/dpdkswitchd/internal/net/flow"
 	"github.com/dpdkswitchd/dpdkswitchd/internal/net/packet"
 )
@@ -17,6 +19,31 @@ const (
 
 // unkeyed takes the place of the table's secret where a choice must outlast the table.
 var unkeyed = secret{0x9e3779b97f4a7c15, 0xbf58476d1ce4e5b9, 0x94d049bb133111eb, 0xd6e8feb86659fd93}
+
+func (r *Request) translatesNew() bool {
+	return r.Commit && (r.NAT.Mode == NATSource || r.NAT.Mode == NATDestination)
+}
+
+// foreseeReplies prefetches the buckets of the reply tuples that new connections are likely to get.
+// There is one request for all packets, or one for each.
+func (w *Worker) foreseeReplies(requests []*Request, packets []*flow.Packet) {
+	v, t := &w.visit, w.table
+	level, buckets, step := t.index.level(w.level), w.foreseen[:0], min(len(requests)-1, 1)
+	for i, p := range packets {
+		if w.shortcut.guesses[i%packet.MaxBurst] != 0 {
+			continue
+		}
+		r, l3 := requests[i*step], p.Buf.Layers.L3
+		if r.translatesNew() && l3 != 0 && v.parse(p.Buf.Bytes()[l3:], r.Zone, isIPv6(p)) && v.readTuple(&v.tuple) != untrackable {
+			back := v.tuple.reversed()
+			v.request, v.foreseeing = r, true
+			v.chooseFromRange(&back, &r.NAT)
+			v.foreseeing = false
+			buckets = append(buckets, level.offsetOf(t.secret.hash(t.secret.brief(&back), back.wirePorts(), back.class)))
+		}
+	}
+	prefetch.Lines(unsafe.Pointer(&level[0]), buckets)
+}
 
 // chooseFromRange changes one end of the reply tuple to a free address and port.
 func (v *visit) chooseFromRange(back *tuple, nat *NAT) bool {

@@ -28,6 +28,8 @@ type visit struct {
 	direction direction
 	// The packet has been translated by this connection, and is here again.
 	again bool
+	// foreseeing takes any tuple to be unused, and looks none up.
+	foreseeing bool
 }
 
 // track sets the conntrack fields of the key. It returns Tracked, or why the packet must be dropped.

@@ -22,6 +22,7 @@ type Worker struct {
 	random    rand.PCG
 	fragments *fragmentStore
 
+	foreseen  [packet.MaxBurst]uintptr
 	hashes    [packet.MaxBurst]uint32
 	suspect   uint64 // the packets of the burst that did not pass the screen
 	level     uint32 // of the index, in which the burst's connections were guessed
@@ -91,7 +92,9 @@ func (v Verdicts) Any() uint64 { return v.Full | v.Clashed | v.Fragments }
 // Track passes parsed packets through the tracker in order. It sets the
 // conntrack fields of their keys, and translates frames and keys alike.
 func (w *Worker) Track(r *Request, packets []*flow.Packet) (verdicts Verdicts) {
-	w.begin(packets, []uint16{r.Zone})
+	if w.begin(packets, []uint16{r.Zone}); r.translatesNew() {
+		w.foreseeReplies([]*Request{r}, packets)
+	}
 	w.trackRun(r, packets, 0, &verdicts)
 	w.leave()
 	return verdicts
@@ -106,6 +109,7 @@ func (w *Worker) TrackEach(requests []*Request, packets []*flow.Packet) (verdict
 		zones[i%packet.MaxBurst] = r.Zone
 	}
 	w.begin(packets, zones[:len(requests)])
+	w.foreseeReplies(requests, packets)
 	for first, end := 0, 0; first < len(requests); first = end {
 		for end++; end < len(requests) && requests[end] == requests[first]; {
 			end++
