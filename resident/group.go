@@ -263,6 +263,10 @@ type hits struct {
 	refs  [packet.MaxBurst]ref
 }
 
+func (h *hits) put(k uint, index uint8, block ref) {
+	h.index[k%packet.MaxBurst], h.refs[k%packet.MaxBurst] = index, block
+}
+
 func (h *hits) fill(packets []uint8, block ref) {
 	h.count = copy(h.index[:], packets)
 	fill(&h.refs, h.count, block)

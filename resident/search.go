@@ -51,11 +51,12 @@ type Searcher struct {
 	tally  *tally
 
 	Found
-	hashes       [packet.MaxBurst]uint64
-	offsets      [packet.MaxBurst]uintptr
-	found, tails hits
-	searches     uint64
-	uncounted    uncounted
+	hashes              [packet.MaxBurst]uint64
+	offsets             [packet.MaxBurst]uintptr
+	found, tails, twigs hits
+	twigValues          byteColumn
+	searches            uint64
+	uncounted           uncounted
 
 	cells      []uint64
 	candidates []candidate

@@ -25,7 +25,7 @@ const (
 )
 
 //go:noescape
-func locateSparse(shared *Shared, values *byteColumn, active *hits)
+func locateSparse(shared *Shared, values *byteColumn, active *hits, runBytes uintptr)
 
 // locateDense is for nodes that all have a run for each value.
 //

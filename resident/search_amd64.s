@@ -29,8 +29,9 @@
 	CMPL    (R14)(R12*4), R15    \
 	CMOVQCS BX, DX
 
-// func locateSparse(shared *Shared, values *byteColumn, active *hits)
-TEXT ·locateSparse(SB), NOSPLIT, $0-24
+// func locateSparse(shared *Shared, values *byteColumn, active *hits, runBytes uintptr)
+TEXT ·locateSparse(SB), NOSPLIT, $0-32
+	BSFQ runBytes+24(FP), R14
 	MOVQ shared+0(FP), R8
 	MOVQ values+8(FP), SI
 	MOVQ active+16(FP), DI
@@ -54,8 +55,8 @@ packet:
 	POPCNTQ    R13, R13
 	MOVBLZX    node_before(R11)(R12*1), R12
 	ADDL       R12, R13
-	ADDL       R13, R13
-	LEAL       node__size(BX)(R13*8), BX
+	SHLXL      R14, R13, R13
+	LEAL       node__size(BX)(R13*1), BX
 	SHRL       $2, DX
 	SHRXQ      DX, node_taken(R11), DX
 	ANDL       $1, DX

@@ -11,7 +11,7 @@ import (
 // There are no kernels, so nothing calls these.
 var useKernel = false
 
-func locateSparse(*Shared, *byteColumn, *hits)                 {}
+func locateSparse(*Shared, *byteColumn, *hits, uintptr)        {}
 func locateDense(*Shared, *byteColumn, *hits)                  {}
 func descend(*Searcher, *byteColumn, *hits) ref                { return 0 }
 func passRoot(*Searcher, *byteColumn, *hits)                   {}

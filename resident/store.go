@@ -67,6 +67,7 @@ type heap struct {
 	live, spare int              // lines in use, and in free
 	published   bool
 	retired     Garbage
+	ownPrefixes map[ref][]ownPrefix           // of each node. Only edits need them
 	levels      [len(address{}) * 8]*contents // scratch of editNode
 	denseLevels int                           // of the trie that is being edited
 }

@@ -64,7 +64,7 @@ type Table struct {
 // A search that finds no rule gives miss.
 func NewTable(store *Store, sample []Rule, rules int, miss Leaf) (t *Table, err error) {
 	t = &Table{
-		version: version{secret: rand.Uint64(), miss: miss.asMiss(), indexes: math.MaxUint64}, heap: heap{Shared: store.shared, store: store, free: map[uint32][]ref{}},
+		version: version{secret: rand.Uint64(), miss: miss.asMiss(), indexes: math.MaxUint64}, heap: heap{Shared: store.shared, store: store, free: map[uint32][]ref{}, ownPrefixes: map[ref][]ownPrefix{}},
 		conjunctions: conjunctions{cells: map[conjunction]cellRun{}}, draft: new(draft),
 	}
 	defer func() {
@@ -84,7 +84,7 @@ func NewTable(store *Store, sample []Rule, rules int, miss Leaf) (t *Table, err 
 // Close frees the table, which no worker may search any more.
 func (t *Table) Close() {
 	t.heap.store.free(t.heap.chunks)
-	t.heap.chunks = nil
+	t.heap.chunks, t.heap.ownPrefixes = nil, nil
 }
 
 func kindOf(r *Rule) kind {

@@ -8,18 +8,17 @@ import (
 )
 
 // node decides on one byte of an address. Neighbouring values with the same outcome
-// are a run. Behind the node lies each run's outcome, and then the prefixes that end
-// in this byte, which only control reads.
+// are a run. Behind the node lies each run's outcome, or only its leaf if the node is
+// a twig, which has no children. Most of a large table is twigs.
 //
 // A search keeps the best leaf of all levels, so priorities need not follow lengths,
 // and an edit changes only the nodes on the way to its prefix.
 type node struct {
 	starts [4]uint64 // a bit for each value but zero that begins a run
 	// A bit for each four values, unless their outcomes are empty. Most searches in a sparse node end here.
-	taken    uint64
-	before   [4]uint8 // counts the bits in earlier words of starts
-	runs     uint16
-	prefixes uint16
+	taken  uint64
+	before [4]uint8 // counts the bits in earlier words of starts
+	runs   uint32
 }
 
 // outcome is the best prefix that ends in a node's byte, and the child.
@@ -53,9 +52,12 @@ const (
 
 	// The ref of a child tells what it is.
 	isTail   ref = 1 << 31
-	isSparse ref = 1 << 30
+	isTwig   ref = 1 << 30
+	isSparse ref = 1 << 29
+	isDense  ref = 1 << 28
 
 	nodeBytes, outcomeBytes = unsafe.Sizeof(node{}), unsafe.Sizeof(outcome{})
+	leafBytes               = unsafe.Sizeof(Leaf(0))
 )
 
 // runOf returns the run that has a value.
@@ -88,30 +90,31 @@ func (s *Searcher) findTries(g *groupHead, secret uint64, packets []uint8, found
 
 // walk takes packets down their tries, all of them a step at a time, so that their loads overlap.
 func (s *Searcher) walk(g *groupHead, active *hits, kinds ref) {
-	s.tails.count = 0
+	s.tails.count, s.twigs.count = 0, 0
 	for place := uintptr(g.field.offset); active.count > 0; place++ {
-		values := s.byteAt(place)
-		switch {
-		case !useKernel:
-			s.locate(values, active)
-			kinds = s.descend(s.byteAt(place+1), active)
-		case g.broad && place == uintptr(g.field.offset):
+		switch values := s.byteAt(place); {
+		case useKernel && g.broad && place == uintptr(g.field.offset):
 			passRoot(s, values, active)
 			place++
-			kinds = descend(s, s.byteAt(place+1), active)
-		case kinds&isSparse == 0:
+		case useKernel && kinds&isSparse == 0:
 			locateDense(s.shared, values, active)
-			kinds = descend(s, s.byteAt(place+1), active)
 		default:
-			locateSparse(s.shared, values, active)
-			s.Settle() // while the outcomes arrive
-			kinds = descend(s, s.byteAt(place+1), active)
+			s.locate(values, active, outcomeBytes)
 		}
-		if kinds&isTail != 0 {
-			s.setTailsAside(active)
+		next := s.byteAt(place + 1)
+		if useKernel {
+			kinds = descend(s, next, active)
+		} else {
+			kinds = s.descend(next, active)
+		}
+		if kinds&(isTail|isSparse|isDense) == 0 {
+			s.finishTwigs(next, active)
+			break
+		} else if kinds&(isTail|isTwig) != 0 {
+			s.setEndsAside(next, active)
 		}
 	}
-	if s.tails.count > 0 {
+	if s.finishTwigs(&s.twigValues, &s.twigs); s.tails.count > 0 {
 		s.finishTails(g.field, &s.tails)
 	}
 }
@@ -123,13 +126,18 @@ func (s *Searcher) byteAt(place uintptr) *byteColumn {
 	return (*byteColumn)(unsafe.Add(unsafe.Pointer(&s.columns[place/8%maxWords]), place%8))
 }
 
-// locate replaces each packet's node with the offset of its outcome, or leaves the packet out if that must be empty.
-func (s *Searcher) locate(values *byteColumn, active *hits) {
+// locate replaces each packet's node with the offset of what its run has, or leaves the packet out if that must be empty.
+func (s *Searcher) locate(values *byteColumn, active *hits, runBytes uintptr) {
+	if useKernel {
+		locateSparse(s.shared, values, active, runBytes)
+		s.Settle() // while those arrive
+		return
+	}
 	count := 0
 	for k, i := range active.indexes() {
 		offset, value := active.refs[k].offset(), values[8*int(i)]
 		n := at[node](s.shared, offset)
-		active.index[count], active.refs[count] = i, ref(offset+nodeBytes+n.runOf(value)*outcomeBytes)
+		active.index[count], active.refs[count] = i, ref(offset+nodeBytes+n.runOf(value)*runBytes)
 		count += int(n.taken >> (value / 4) & 1)
 	}
 	active.count = count
@@ -149,16 +157,31 @@ func (s *Searcher) descend(next *byteColumn, active *hits) (kinds ref) {
 	return kinds
 }
 
-func (s *Searcher) setTailsAside(active *hits) {
-	tails := &s.tails
-	nodes, ended := uint(0), uint(tails.count)
+// setEndsAside leaves only the packets that are at nodes with children. The others wait to be finished together.
+func (s *Searcher) setEndsAside(next *byteColumn, active *hits) {
+	nodes, tails, twigs := uint(0), uint(s.tails.count), uint(s.twigs.count)
 	for k, i := range active.indexes() {
 		child := active.refs[k%packet.MaxBurst]
-		active.index[nodes%packet.MaxBurst], active.refs[nodes%packet.MaxBurst] = i, child
-		tails.index[ended%packet.MaxBurst], tails.refs[ended%packet.MaxBurst] = i, child
-		nodes, ended = nodes+uint(^child>>31), ended+uint(child>>31)
+		active.put(nodes, i, child)
+		s.tails.put(tails, i, child)
+		s.twigs.put(twigs, i, child)
+		at := 8 * int(i%packet.MaxBurst)
+		s.twigValues[at] = next[at]
+		tail, twig := uint(child/isTail), uint(child/isTwig%2)
+		nodes, tails, twigs = nodes+1-tail-twig, tails+tail, twigs+twig
 	}
-	active.count, tails.count = int(nodes), int(ended)
+	active.count, s.tails.count, s.twigs.count = int(nodes), int(tails), int(twigs)
+}
+
+func (s *Searcher) finishTwigs(values *byteColumn, twigs *hits) {
+	if twigs.count == 0 {
+		return
+	}
+	s.locate(values, twigs, leafBytes)
+	for k, i := range twigs.indexes() {
+		best := &s.Leaves[i%packet.MaxBurst]
+		*best = s.shared.better(*best, *at[Leaf](s.shared, uintptr(twigs.refs[k%packet.MaxBurst])))
+	}
 }
 
 // finishTails compares packets with the prefixes of their tails, which descend has prefetched.

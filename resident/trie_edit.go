@@ -120,26 +120,16 @@ func (t *Table) editTrieOf(g *group, key *exactMatch, edits []edit) {
 	}
 }
 
-// span is the values of a node's byte that a prefix covers.
-type span struct{ first, last uint8 }
+// ownPrefix ends in a node's byte, of which it covers some values.
+type ownPrefix struct {
+	leaf        Leaf
+	first, last uint8
+}
 
 // contents is a node, taken apart.
 type contents struct {
 	children [256]link
-	leaves   []Leaf
-	spans    []span
-}
-
-func (n *node) prefixesOffset() uintptr { return nodeBytes + uintptr(n.runs)*outcomeBytes }
-
-func (n *node) bytes() uintptr {
-	return n.prefixesOffset() + uintptr(n.prefixes)*(sizeOf[Leaf]()+sizeOf[span]())
-}
-
-func (s *Shared) ownPrefixes(r ref) ([]Leaf, []span) {
-	n := at[node](s, r.offset())
-	begin, count := r.offset()+n.prefixesOffset(), int(n.prefixes)
-	return sliceAt[Leaf](s, begin, count), sliceAt[span](s, begin+uintptr(count)*sizeOf[Leaf](), count)
+	own      []ownPrefix
 }
 
 // editChild returns what takes the place of a node, a tail or nothing. Spare is as long as edits, and both are overwritten.
@@ -199,12 +189,11 @@ func (h *heap) editNode(r ref, depth int, edits, spare []edit) link {
 			deeper = append(deeper, e)
 			ends[value]++
 		case e.removes:
-			i := slices.Index(c.leaves, e.leaf)
-			c.leaves, c.spans = slices.Delete(c.leaves, i, i+1), slices.Delete(c.spans, i, i+1)
-		case len(c.leaves) == maxOwnPrefixes:
+			c.own = slices.DeleteFunc(c.own, func(p ownPrefix) bool { return p.leaf == e.leaf })
+		case len(c.own) == maxOwnPrefixes:
 			panic(failure{ErrUnsuited})
 		default:
-			c.leaves, c.spans = append(c.leaves, e.leaf), append(c.spans, span{value, value | (1<<wild - 1)})
+			c.own = append(c.own, ownPrefix{e.leaf, value, value | (1<<wild - 1)})
 		}
 	}
 	if len(deeper) == 0 {
@@ -238,33 +227,33 @@ func (h *heap) takeApart(r ref, depth int) *contents {
 		h.levels[depth] = new(contents)
 	}
 	c := h.levels[depth]
-	*c = contents{leaves: c.leaves[:0], spans: c.spans[:0]}
-	if r == 0 {
+	if *c = (contents{own: append(c.own[:0], h.ownPrefixes[r]...)}); r == 0 {
 		return c
 	}
-	leaves, spans := h.ownPrefixes(r)
-	c.leaves, c.spans = append(c.leaves, leaves...), append(c.spans, spans...)
-	n := at[node](h.Shared, r.offset())
-	if outcomes := sliceAt[outcome](h.Shared, r.offset()+nodeBytes, int(n.runs)); slices.ContainsFunc(outcomes, hasChild) {
+	delete(h.ownPrefixes, r)
+	n, runBytes := at[node](h.Shared, r.offset()), leafBytes
+	if r&isTwig == 0 {
+		outcomes := sliceAt[outcome](h.Shared, r.offset()+nodeBytes, int(n.runs))
 		for value := range c.children {
 			c.children[value] = outcomes[n.runOf(uint8(value))].link
 		}
+		runBytes = outcomeBytes
 	}
-	h.retire(r&^isSparse, n.bytes())
+	h.retire(r&^(isTwig|isSparse|isDense), nodeBytes+uintptr(n.runs)*runBytes)
 	return c
 }
 
 // writeNode returns a new node, or none if it would be empty.
 func (h *heap) writeNode(c *contents, depth int) link {
 	var best [256]Leaf
-	for i, s := range c.spans {
-		for value := int(s.first); value <= int(s.last); value++ {
-			best[value] = h.better(best[value], c.leaves[i])
+	for _, p := range c.own {
+		for value := int(p.first); value <= int(p.last); value++ {
+			best[value] = h.better(best[value], p.leaf)
 		}
 	}
 	var room [256]outcome
 	var leads uint32
-	n, outcomes, kind := node{prefixes: uint16(len(c.leaves))}, room[:0], isSparse
+	n, outcomes, kind := node{}, room[:0], isSparse
 	for value, last := 0, -1; value < len(best); value++ {
 		if best[value] != 0 || c.children[value].child != 0 {
 			n.taken, leads = n.taken|1<<(value/4), leads|1<<(value/8)
@@ -277,21 +266,35 @@ func (h *heap) writeNode(c *contents, depth int) link {
 	if n.taken == 0 {
 		return link{}
 	}
-	if depth < h.denseLevels || len(outcomes) > maxSparseRuns && slices.ContainsFunc(outcomes, hasChild) {
+	if depth >= max(h.denseLevels, 1) && !slices.ContainsFunc(outcomes, hasChild) {
+		kind = isTwig
+	} else if depth < h.denseLevels || len(outcomes) > maxSparseRuns {
 		for value := range room {
 			room[value], n.starts[value/64] = outcome{best[value], c.children[value]}, ^uint64(0)
 		}
-		outcomes, kind = room[:], 0
+		outcomes, kind = room[:], isDense
 	}
-	n.starts[0], n.runs = n.starts[0]&^1, uint16(len(outcomes))
+	n.starts[0], n.runs = n.starts[0]&^1, uint32(len(outcomes))
 	for word, starts := range n.starts[:len(n.starts)-1] {
 		n.before[word+1] = n.before[word] + uint8(bits.OnesCount64(starts))
 	}
-	r := h.alloc(n.bytes())
-	*at[node](h.Shared, r.offset()) = n
-	copy(sliceAt[outcome](h.Shared, r.offset()+nodeBytes, len(outcomes)), outcomes)
-	leaves, spans := h.ownPrefixes(r)
-	copy(leaves, c.leaves)
-	copy(spans, c.spans)
-	return link{r | kind, leads}
+	r := h.place(&n, outcomes, kind) | kind
+	if len(c.own) > 0 {
+		h.ownPrefixes[r] = slices.Clone(c.own)
+	}
+	return link{r, leads}
+}
+
+func (h *heap) place(n *node, outcomes []outcome, kind ref) (r ref) {
+	if kind == isTwig {
+		r = h.alloc(nodeBytes + uintptr(n.runs)*leafBytes)
+		for i, leaves := 0, sliceAt[Leaf](h.Shared, r.offset()+nodeBytes, len(outcomes)); i < len(leaves); i++ {
+			leaves[i] = outcomes[i].leaf
+		}
+	} else {
+		r = h.alloc(nodeBytes + uintptr(n.runs)*outcomeBytes)
+		copy(sliceAt[outcome](h.Shared, r.offset()+nodeBytes, len(outcomes)), outcomes)
+	}
+	*at[node](h.Shared, r.offset()) = *n
+	return r
 }
