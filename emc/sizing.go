@@ -74,6 +74,9 @@ func (c *Cache) adapt(memory *Memory, misses int, now int64) bool {
 	return c.restart(memory, now)
 }
 
+// Huge reports whether the cache is so large that nearly every lookup waits for main memory.
+func (c *Cache) Huge() bool { return len(c.entries)*8 >= 48<<20 }
+
 // mostFilled keeps a small cache so sparse that hardly an entry lies beyond its first line, where it costs a wrong guess of a branch.
 func (c *Cache) mostFilled() int {
 	const small = 1 << 15

@@ -35,4 +35,4 @@ type Residents interface {
 }
 
 // Effort is a part of the sum of all WorkerCounters.
-type Effort struct{ Packets, Misses, SubtableVisits uint64 }
+type Effort struct{ Packets, Misses, SubtableVisits, ColdVisits uint64 }

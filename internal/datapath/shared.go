@@ -104,6 +104,9 @@ type WorkerCounters struct {
 	// and longer than the bound before. The last has no bound.
 	MissWaits     [12]uint64
 	MissWaitNanos uint64
+	// ColdVisits counts the subtable visits that emc was asked to save and did not,
+	// and as many as would take the time of its lookups in main memory.
+	ColdVisits uint64
 	// LongestGapNanos is the longest that a PMD took to poll a queue again, sleep
 	// included, in the last one or two GapWindows. It alone is no running total.
 	LongestGapNanos uint64

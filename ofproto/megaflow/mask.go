@@ -7,6 +7,7 @@ import (
 	"slices"
 
 	"github.com/dpdkswitchd/dpdkswitchd/internal/net/flow"
+	"github.com/dpdkswitchd/dpdkswitchd/ofproto/xlate"
 )
 
 // A lookup in the forwarder costs a probe for each mask of the packet's port and
@@ -45,6 +46,7 @@ type mask struct {
 	recircID uint32
 	seed     uint64
 	flows    int
+	searches bool // it has served a megaflow that ends at a resident table
 }
 
 func (m *mask) recirculated() bool { return m.recircID != 0 }
@@ -75,11 +77,17 @@ func (m *mask) excess(needed, key *flow.Key) (n int) {
 	return n
 }
 
-// chooseMask returns a mask that has at least the needed bits.
-func (c *Cache) chooseMask(key, needed *flow.Key) *mask {
+// chooseMask returns a mask that has at least the bits that a translation read.
+func (c *Cache) chooseMask(result *xlate.Result) *mask {
+	key, needed := result.Key, &result.Mask
 	masks := c.masksOf(key)
 	if m := withBits(masks, needed); m != nil {
 		return m
+	}
+	if result.Searches {
+		// The others may be left from before the table was resident. To share one would keep
+		// it, and with it bits that never repeat in the key of the exact-match cache.
+		masks = slices.DeleteFunc(slices.Clone(masks), func(m *mask) bool { return !m.searches })
 	}
 	if m, excess := nearest(masks, needed, needed, key); excess <= tolerance(len(masks)) && m != nil {
 		return m

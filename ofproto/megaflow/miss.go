@@ -104,7 +104,7 @@ func (c *Cache) AnswerOnce(ticket datapath.Ticket, length int, result *xlate.Res
 // miss did. It returns zero if there is no room below a limit.
 func (c *Cache) admit(result *xlate.Result, limit int, now time.Time) datapath.FlowID {
 	key := result.Key
-	m := c.chooseMask(key, &result.Mask).match(key)
+	m := c.chooseMask(result).match(key)
 	c.byMatch.prefetch(m.hash) // it arrives while the trail is found
 	t := c.holdTrail(m.mask, result)
 	if id := c.find(m); id != 0 || c.byMatch.items >= limit {

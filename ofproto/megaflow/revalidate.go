@@ -188,7 +188,7 @@ func (c *Cache) supersede(e *entry, result *xlate.Result, now time.Time) {
 		successor = c.install(match{old.mask, key, e.hash}, c.holdTrail(old.mask, result), result.Actions, e.id, now)
 	case cacheable:
 		// One that is there already is either right, or about to be put right.
-		if m := c.chooseMask(key, &result.Mask).match(key); c.find(m) == 0 {
+		if m := c.chooseMask(result).match(key); c.find(m) == 0 {
 			successor = c.install(m, c.holdTrail(m.mask, result), result.Actions, 0, now)
 		}
 	}

@@ -85,6 +85,7 @@ func (c *Cache) holdTrail(m *mask, result *xlate.Result) *trail {
 	id := c.trails.byHash.find(uint32(hash), func(id trailID) bool { return c.trails.at(id).equal(m, lookups, result) })
 	if id == 0 {
 		t := &trail{mask: m, searches: result.Searches, hash: uint32(hash), effects: cloneOrNil(result.Effects), states: cloneOrNil(result.States)}
+		m.searches = m.searches || t.searches
 		c.index.link(t, lookups, result.Tags)
 		c.pipeline.Hold(t.states)
 		c.nameStates(t.states)

@@ -3,15 +3,23 @@ package probe
 import (
 	"bytes"
 	"cmp"
+	"slices"
 	"strings"
 
 	"github.com/dpdkswitchd/dpdkswitchd/internal/net/flow"
 )
 
+// A port can rule a packet out before its protocol is read.
+var portsOfAnyProtocol = attribute{"l4", flow.NeedsNothing, pair("src", "dst", flow.FieldUDPSrc)}
+
 // Mask names the fields that a megaflow's match reads, each with its mask unless that is whole.
 func Mask(m *flow.Match) string {
 	var parts []string
-	for _, a := range attributes {
+	listed := attributes
+	if m.Mask.IPProto == 0 {
+		listed = append(slices.Clip(listed), portsOfAnyProtocol)
+	}
+	for _, a := range listed {
 		if !a.needs.Holds(&m.Key, nil) {
 			continue
 		}

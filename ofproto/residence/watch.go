@@ -23,6 +23,8 @@ const (
 
 	// Masks are too many if lookups visit so many subtables for each packet, and in each second.
 	manyVisits, visitsPerSecond = 4, 2_000_000
+	// Where emc fails, fewer are too many, if fewer searches can replace them. A search costs about one visit.
+	manyColdVisits = 1.5
 	// That must last for so many of these, which a cache that is only warming up does not.
 	probeWindows, probeWindow = 4, 250 * time.Millisecond
 
@@ -146,9 +148,11 @@ func (k *Keeper) judgeProbes(now time.Time) {
 		return
 	}
 	effort := k.forwarder.Effort()
-	packets, misses, visits := effort.Packets-w.probed.Packets, effort.Misses-w.probed.Misses, effort.SubtableVisits-w.probed.SubtableVisits
+	packets, misses := float64(effort.Packets-w.probed.Packets), float64(effort.Misses-w.probed.Misses)
+	visits, cold := float64(effort.SubtableVisits-w.probed.SubtableVisits), float64(effort.ColdVisits-w.probed.ColdVisits)
 	w.probed, w.probedAt = effort, now
-	if visits < manyVisits*packets || float64(visits) < visitsPerSecond*elapsed.Seconds() || misses > packets/100 || k.Building() {
+	many := visits >= manyVisits*packets
+	if !many && cold < manyColdVisits*packets || max(visits, cold) < visitsPerSecond*elapsed.Seconds() || misses > packets/100 || k.Building() {
 		w.windows, w.needed = 0, probeWindows
 		return
 	}
@@ -156,7 +160,8 @@ func (k *Keeper) judgeProbes(now time.Time) {
 		return
 	}
 	keys := make([]flow.Key, sampleKeys)
-	if w.windows = 0; k.promote(k.blame(keys[:k.cache.Samples(keys, now)], byMasks, now), Masks) {
+	guilty := k.blame(keys[:k.cache.Samples(keys, now)], byMasks, now)
+	if w.windows = 0; (many || float64(len(guilty))*packets < cold) && k.promote(guilty, Masks) {
 		w.promoted = now
 	} else {
 		w.needed = min(2*w.needed, 64*probeWindows)

@@ -51,6 +51,7 @@ func (p *Pipeline) forward(classifier *dpcls.Classifier[cache], group []*flow.Pa
 	values := valueRoom[:len(group)]
 	if !p.DisableEMC {
 		p.exactCache(classifier).Lookup(&p.caches, group, values)
+		p.weigh(&classifier.State, len(group))
 	}
 	if leadingRun(values) == len(group) && p.isLive(values[0]) {
 		p.executeAll(values[0], group, state)
@@ -81,6 +82,7 @@ func (p *Pipeline) sift(classifier *dpcls.Classifier[cache], port datapath.PortI
 	if c.sifts = false; count == 0 {
 		return frames
 	}
+	p.weigh(c, count)
 	p.shared.Ports[port].Rx.Add(datapath.Counters{Packets: uint64(count), Bytes: bytes})
 	frames, rest = frames[:count], frames[count:]
 	values, programs := valueRoom[:count], programRoom[:count]
@@ -93,6 +95,14 @@ func (p *Pipeline) sift(classifier *dpcls.Classifier[cache], port datapath.PortI
 		p.interpret(p.admit(port, keep(frames, left)), keep(programs, left))
 	}
 	return rest
+}
+
+// weigh counts the lookups in a cache that has outgrown those of the processor.
+func (p *Pipeline) weigh(c *cache, lookups int) {
+	const visitsPerLookup = 2
+	if c.Huge() {
+		p.shared.Counters.ColdVisits += uint64(visitsPerLookup * lookups)
+	}
 }
 
 // suitsSifting reports whether a burst has several megaflows, and left few packets to the interpreter.
@@ -202,11 +212,13 @@ func (p *Pipeline) classify(group []*flow.Packet, programs []datapath.ProgramRef
 func (p *Pipeline) search(classifier *dpcls.Classifier[cache], group []*flow.Packet, programs []datapath.ProgramRef) {
 	var valueRoom [packet.MaxBurst]uint64
 	values := valueRoom[:len(group)]
-	p.shared.Counters.SubtableVisits += uint64(classifier.Lookup(group, values))
+	visits := uint64(classifier.Lookup(group, values))
+	p.shared.Counters.SubtableVisits += visits
 	p.releaseEarlier(values...)
 	if missed := credit(&p.shared.Records, buffersOf(group, new([packet.MaxBurst]*packet.Buffer)), values, programs); missed < len(group) {
 		p.shared.Counters.DpclsHits += uint64(len(group) - missed)
 		if !p.DisableEMC {
+			p.shared.Counters.ColdVisits += visits
 			classifier.State.Insert(&p.caches, group, values, p.now)
 		}
 	}

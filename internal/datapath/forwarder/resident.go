@@ -17,7 +17,8 @@ func (f *flows) Effort() (total datapath.Effort) {
 	workers := f.session.memory.UsedWorkers()
 	for i := range workers {
 		c := &workers[i].Counters
-		total = datapath.Effort{Packets: total.Packets + c.Packets, Misses: total.Misses + c.Misses, SubtableVisits: total.SubtableVisits + c.SubtableVisits}
+		total.Packets, total.Misses = total.Packets+c.Packets, total.Misses+c.Misses
+		total.SubtableVisits, total.ColdVisits = total.SubtableVisits+c.SubtableVisits, total.ColdVisits+c.ColdVisits
 	}
 	return total
 }
