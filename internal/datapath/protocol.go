@@ -3,4 +3,4 @@
 package datapath
 
 // Protocol differs between two versions whose processes might not understand each other.
-const Protocol uint64 = 0x6b1c9c15
+const Protocol uint64 = 0x9d483068

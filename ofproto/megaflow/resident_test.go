@@ -232,22 +232,43 @@ func TestTheForwarderPicksLinksWhileConnectionsNeverRepeat(t *testing.T) {
 	}
 }
 
-func TestATableWithManyMasksBecomesResident(t *testing.T) {
+func TestATableWithManyMasksBecomesResidentIfTheyCostMore(t *testing.T) {
 	var lines []string
 	for i := range 24 {
 		lines = append(lines, fmt.Sprintf("priority=%d,ip,nw_src=10.0.0.0/%d,actions=output:%d", i+1, 9+i, 2+i%2))
 	}
-	r, rng := newRig(t, lines...), rand.New(rand.NewPCG(1, 1))
-	for range 6 {
-		for range 500 {
-			r.send(randomKey(rng, 1<<rng.IntN(24), 1), 60)
+	for _, c := range []struct {
+		visits, cold uint64 // for each packet
+		resident     bool
+	}{{10, 0, true}, {2, 2, true}, {0, 2, true}, {2, 0, false}, {1, 1, false}} {
+		r, rng := newRig(t, lines...), rand.New(rand.NewPCG(1, 1))
+		for range 6 {
+			for range 500 {
+				r.send(randomKey(rng, 1<<rng.IntN(24), 1), 60)
+			}
+			const packets = 4_000_000
+			r.list.effort.Packets += packets
+			r.list.effort.SubtableVisits += c.visits * packets
+			r.list.effort.ColdVisits += c.cold * packets
+			r.pass(SweepInterval)
 		}
-		r.list.effort.Packets += 1_000_000
-		r.list.effort.SubtableVisits += 10_000_000
-		r.pass(SweepInterval)
+		if all := r.Residents(); !c.resident && all != nil {
+			t.Errorf("%+v: %+v are resident, want none", c, all)
+		} else if c.resident && (len(all) != 1 || all[0].Cause != residence.Masks || r.Stats().Masks != 2) {
+			t.Errorf("%+v: %+v are resident, with %d masks; want the table, for its masks, and two", c, all, r.Stats().Masks)
+		}
 	}
-	if all := r.Residents(); len(all) != 1 || all[0].Cause != residence.Masks || r.Stats().Masks != 2 {
-		t.Errorf("%+v are resident, with %d masks; want the table, for its masks, and two", all, r.Stats().Masks)
+}
+
+func TestASearchSharesNoMaskWithOtherMegaflows(t *testing.T) {
+	r := newRig(t, "ip,nw_dst=0.0.0.0/2,actions=output:2", "priority=1,ip,actions=goto_table:1", "table=1,ip,nw_dst=0.0.0.1/0.0.0.255,actions=output:3")
+	r.pin(residence.Resident, 1)
+	r.expect("in_port=1,ip,nw_dst=1.0.0.1", 2)
+	for _, destination := range []string{"128.0.0.1", "192.0.0.1"} {
+		r.send(*r.key("in_port=1,ip,nw_dst=" + destination), 60)
+	}
+	if misses := r.Stats().Misses; misses != 3 {
+		t.Errorf("%d misses, want one for the first rule, one for the search and one behind it", misses)
 	}
 }
 

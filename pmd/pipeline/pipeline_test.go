@@ -129,8 +129,8 @@ func TestTheCacheForgetsAReplacedOrRemovedMegaflow(t *testing.T) {
 	r.receive(frame)
 	r.expect(outPort, frame, frame)
 	r.expect(otherPort, frame, frame)
-	if c := r.shared.Counters; c.EMCHits != 2 || c.DpclsHits != 2 || c.Misses != 1 {
-		t.Errorf("counters %+v, want 2 hits in each table and 1 miss", c)
+	if c := r.shared.Counters; c.EMCHits != 2 || c.DpclsHits != 2 || c.ColdVisits != 2 || c.Misses != 1 {
+		t.Errorf("counters %+v, want 2 hits in each table, 2 cold visits and 1 miss", c)
 	}
 }
 
