@@ -30,7 +30,7 @@ func startNeighbours(t testing.TB) *neighbours {
 	n.AddBridge("br0", "fail_mode=secure")
 	n.AddBridge("br1", "fail_mode=secure")
 	n.in, n.out = n.AddWire("br1", "q1", 1), n.AddWire("br1", "q2", 2)
-	n.AddFlows("br1", "ip,in_port=1,actions=move:ip_src[]->reg0[],output:2")
+	n.AddFlows("br1", "ip,in_port=1,actions=push:ip_src[],pop:reg0[],output:2")
 	return n
 }
 

@@ -175,8 +175,8 @@ func stampingPipeline(t *testing.T, n int) [][]byte {
 	stamp := func(byteAt int) string { return fmt.Sprintf("load:%d->eth_src[%d..%d]", n, 8*byteAt, 8*byteAt+7) }
 	return flowMods(t, "-",
 		"table=0,udp,in_port=1,actions="+stamp(0)+",ct(table=1)",
-		"table=1,udp,actions="+stamp(1)+",move:udp_src[]->reg0[0..15],load:0->reg0[],ct(table=2)",
-		"table=2,udp,actions="+stamp(2)+",move:udp_src[]->reg0[0..15],goto_table:3",
+		"table=1,udp,actions="+stamp(1)+",push:udp_src[],pop:reg0[0..15],load:0->reg0[],ct(table=2)",
+		"table=2,udp,actions="+stamp(2)+",push:udp_src[],pop:reg0[0..15],goto_table:3",
 		"table=3,actions=2")
 }
 

@@ -82,7 +82,7 @@ func stampingFlow(host, stage int, stamp byte) string {
 	next := fmt.Sprintf("ct(zone=%d,table=%d)", host%2, stage+1)
 	switch {
 	case stage == 2:
-		next = "move:udp_src[]->reg1[0..15],output:2"
+		next = "push:udp_src[],pop:reg1[0..15],output:2"
 	case stamp%3 == 0: // another state, which other hosts may lead to already
 		next = "load:1->reg0[0]," + next
 	}
