@@ -105,11 +105,14 @@ func (w *Worker) Track(r *Request, packets []*flow.Packet) (verdicts Verdicts) {
 func (w *Worker) TrackEach(requests []*Request, packets []*flow.Packet) (verdicts Verdicts) {
 	requests = requests[:len(packets)]
 	var zones [packet.MaxBurst]uint16
+	highest := NoNAT
 	for i, r := range requests {
 		zones[i%packet.MaxBurst] = r.Zone
+		highest = max(highest, r.NAT.Mode)
 	}
-	w.begin(packets, zones[:len(requests)])
-	w.foreseeReplies(requests, packets)
+	if w.begin(packets, zones[:len(requests)]); highest >= NATSource {
+		w.foreseeReplies(requests, packets)
+	}
 	for first, end := 0, 0; first < len(requests); first = end {
 		for end++; end < len(requests) && requests[end] == requests[first]; {
 			end++
