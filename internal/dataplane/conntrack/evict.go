@@ -70,7 +70,7 @@ func (w *Worker) evictFrom(first slot, now tick) {
 		if c := &t.connections[first+slot(i)]; t.givesWay(c, now) {
 			classes[i] = c.class()
 			both := t.entries(first+slot(i), classes[i])
-			buckets = append(buckets, level.offsetOf(both[original].hash()), level.offsetOf(both[reply].hash()))
+			buckets = append(buckets, level.offsetOf(both.original.hash()), level.offsetOf(both.reply.hash()))
 		}
 	}
 	prefetch.ToWrite(unsafe.Pointer(&level[0]), buckets)

@@ -7,25 +7,28 @@ import "sync/atomic"
 // then looks for rivals: of two that race, at least one sees the other. It gives
 // way to a rival that is published, and cancels one that is pending.
 
-// entries returns the index entries of a connection, which are equal unless it is translated.
-func (t *Table) entries(s slot, of class) (both [2]entry) {
+// entryPair is a connection's entries in the index, which are equal unless it is translated.
+// Go passes a struct in registers, and would pass an array through memory.
+type entryPair struct{ original, reply entry }
+
+func (t *Table) entries(s slot, of class) (both entryPair) {
 	c := &t.connections[s]
-	both[original] = entryOf(t.secret.hash(c.addrs[original], c.ports[original], of), s)
-	if both[reply] = both[original]; c.status&translated != 0 && !of.expected() {
-		both[reply] = entryOf(t.secret.hash(c.addrs[reply], c.ports[reply], of), s)
+	both.original = entryOf(t.secret.hash(c.addrs[original], c.ports[original], of), s)
+	if both.reply = both.original; c.status&translated != 0 && !of.expected() {
+		both.reply = entryOf(t.secret.hash(c.addrs[reply], c.ports[reply], of), s)
 	}
 	return both
 }
 
 // propose enters a filled slot as pending. The caller must go on to publish or withdraw it.
-func (w *Worker) propose(both [2]entry, of class, now tick) commitment {
-	t, twice := w.table, both[reply] != both[original]
-	t.connections[both[original].slot()].live = uint32(of | classPending)
+func (w *Worker) propose(both entryPair, of class, now tick) commitment {
+	t, twice := w.table, both.reply != both.original
+	t.connections[both.original.slot()].live = uint32(of | classPending)
 	switch {
-	case !t.index.insert(both[original]) || twice && !t.index.insert(both[reply]):
+	case !t.index.insert(both.original) || twice && !t.index.insert(both.reply):
 		w.counters.TableFull++
 		return refused
-	case w.hasRival(both[original], of, now) || twice && w.hasRival(both[reply], of, now):
+	case w.hasRival(both.original, of, now) || twice && w.hasRival(both.reply, of, now):
 		return overtaken
 	}
 	return committed
@@ -57,14 +60,14 @@ func (t *Table) publish(s slot, of class) bool {
 }
 
 // withdraw takes a slot out of the index and the store.
-func (w *Worker) withdraw(both [2]entry) {
-	t, s := w.table, both[original].slot()
+func (w *Worker) withdraw(both entryPair) {
+	t, s := w.table, both.original.slot()
 	if c := &t.connections[s]; c.class() != 0 {
 		atomic.StoreUint32(&c.live, 0)
 	}
 	t.store.erase(s)
-	if t.index.remove(both[original]); both[reply] != both[original] {
-		t.index.remove(both[reply])
+	if t.index.remove(both.original); both.reply != both.original {
+		t.index.remove(both.reply)
 	}
 	w.retire(s)
 }

@@ -130,7 +130,7 @@ type loader struct {
 	first    slot
 	provided parts // of the segment
 	batch    [batchSlots]struct {
-		entries [2]entry
+		entries entryPair
 		class   class
 	}
 	windows storedWindows
@@ -281,8 +281,8 @@ func (t *Table) forgetWindows(s slot) {
 func (l *loader) publishBatch(count int, now tick) (rejected uint64) {
 	t := l.table
 	level := t.index.level(t.index.newest.Load())
-	for i := range 2 * count {
-		l.offsets[i] = level.offsetOf(l.batch[i/2].entries[i%2].hash())
+	for i, next := range l.batch[:count] {
+		l.offsets[2*i], l.offsets[2*i+1] = level.offsetOf(next.entries.original.hash()), level.offsetOf(next.entries.reply.hash())
 	}
 	prefetch.Lines(unsafe.Pointer(&level[0]), l.offsets[:2*count])
 	var zone uint16
@@ -295,7 +295,7 @@ func (l *loader) publishBatch(count int, now tick) (rejected uint64) {
 	defer settle()
 	for _, next := range l.batch[:count] {
 		switch {
-		case l.propose(next.entries, next.class, now) != committed || !t.publish(next.entries[original].slot(), next.class):
+		case l.propose(next.entries, next.class, now) != committed || !t.publish(next.entries.original.slot(), next.class):
 			l.withdraw(next.entries)
 			rejected++
 		case next.class.expected():
