@@ -13,10 +13,13 @@ import (
 
 // The workloads here take their frames from the generator, over memif.
 
+// readSource reads the whole source address. A hash or a move would not do, since the forwarder can take those over.
+const readSource = "push:NXM_OF_IP_SRC[],pop:NXM_NX_REG0[]"
+
 // ownMegaflow are rules under which each source address needs a megaflow of its own.
 var ownMegaflow = []string{
 	fmt.Sprintf("group_id=1,type=select,selection_method=hash,fields(ip_src),bucket=%s,bucket=dec_ttl,%[1]s", toSink),
-	"ip,actions=group:1",
+	"ip,actions=" + readSource + ",group:1",
 }
 
 func loadWorkloads() []Workload {
@@ -113,7 +116,7 @@ func revalidation(s *subject) []float64 {
 		return s.megaflows() == flows
 	})
 	each := (s.memory() - empty) * (1 << 20) / flows
-	change := timed(func() { s.program(bridge, "ip,actions=set_field:02:00:00:00:01:00->eth_src,group:1") })
+	change := timed(func() { s.program(bridge, "ip,actions="+readSource+",set_field:02:00:00:00:01:00->eth_src,group:1") })
 	// Each was replaced, and not just removed.
 	if count := s.megaflows(); count != flows {
 		s.check(fmt.Errorf("there are %d megaflows, not %d", count, flows))
