@@ -43,14 +43,13 @@ func (x *translation) settle(s spread.Step) spread.Step {
 	return s.Settled(&x.key)
 }
 
-// hashHere follows the recipe.
+// hashHere follows a recipe that leavesPick has turned down.
 func (x *translation) hashHere() uint64 {
-	narrows := x.hashNarrows()
 	for i, s := range x.recipe {
 		x.recipe[i] = x.settle(s)
 	}
 	hash := x.hasher.Hash(x.recipe, make([]*flow.Packet, 1))[0]
-	if narrows && !x.diverged() {
+	if x.narrows && !x.diverged() {
 		x.result.Hashings = append(x.result.Hashings, Hashing{&x.bridge.Set.Tables[x.table], hash})
 	}
 	return hash
@@ -58,7 +57,7 @@ func (x *translation) hashHere() uint64 {
 
 // leavesPick reports whether the recipe is to be left to the forwarder.
 func (x *translation) leavesPick() bool {
-	if !x.hashNarrows() {
+	if x.narrows = x.hashNarrows(); !x.narrows {
 		return false
 	}
 	if x.depend(x.bridge.tag(tagResident, uint32(x.table))); x.bridge.residents[x.table] == 0 || !x.mayCut() {

@@ -63,6 +63,7 @@ type translation struct {
 	sets      recentSets
 	identity  []byte
 	recipe    spread.Recipe
+	narrows   bool // what hashNarrows said of it
 	hasher    spread.Hasher
 	looseRoom looseBits
 	otherWay  Result
