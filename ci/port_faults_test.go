@@ -171,3 +171,28 @@ func TestAMemifPortListensOnAFile(t *testing.T) {
 		t.Error("the socket outlived its ports")
 	}
 }
+
+// The driver maps and unmaps a peer's rings on a thread of its own, whatever the PMD is doing with them.
+// The two meet only now and then, on a loaded machine.
+func TestAMemifPeerMayComeAndGoDuringPolls(t *testing.T) {
+	t.Parallel()
+	s := harness.Start(t)
+	s.AddBridge("br0", "fail_mode=secure")
+	s.AddDPDK("br0", "server", 1, "net_memif0,role=server")
+	// With traffic, a PMD that shares its core is stopped at any point. With many queues, that is often in the driver.
+	s.AddDPDK("br0", "source", 3, "net_null0")
+	s.AddFlows("br0", "in_port=3,actions=1")
+	s.Vsctl("set", "Interface", "server", "options:n_rxq=16")
+	before := s.Pids()
+	peer := harness.Start(t)
+	peer.AddBridge("br0", "fail_mode=secure")
+	for range 20 {
+		peer.AddDPDK("br0", "client", 1, "net_memif0,role=client,socket="+s.Path("memif.sock"), "options:n_rxq=16")
+		s.WaitFor("Interface", "server", "link_state", "up")
+		peer.Vsctl("del-port", "client")
+		s.WaitFor("Interface", "server", "link_state", "down")
+	}
+	if now := s.Pids(); !slices.Equal(now, before) {
+		t.Errorf("the processes %v have become %v", before, now)
+	}
+}

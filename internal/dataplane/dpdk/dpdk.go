@@ -119,6 +119,9 @@ func Start(args []string, logger Logger) error {
 		if used = C.rte_eal_init(C.int(len(argv)), &argv[0]); used < 0 {
 			return lastErrno()
 		}
+		if result := C.shim_guard_unmapping(); result < 0 {
+			return result
+		}
 		return C.shim_reserve_offload(C.size_t(packet.OffloadOffset), C.size_t(unsafe.Sizeof(packet.Offload{})), packet.OffloadFlagBit, packet.EncapsulatedFlagBit)
 	})
 	if err == nil && int(used) < len(args) {

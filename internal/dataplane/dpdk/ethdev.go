@@ -153,7 +153,7 @@ func (p Port) Start(s PortSetup, pool *Pool) error {
 		if result := C.rte_eth_dev_set_mtu(id, C.uint16_t(s.MTU)); result < 0 && result != -C.ENOTSUP {
 			return result
 		}
-		return C.rte_eth_dev_start(id)
+		return C.shim_start(id)
 	})
 }
 
