@@ -135,31 +135,13 @@ BURST_FUNC(burst_chain) {
 	return 0;
 }
 
-static inline void count_edge(unsigned *edges) {
-	__atomic_store_n(edges, *edges + 1, __ATOMIC_RELEASE);
-	rte_compiler_barrier();
-}
-
-static inline bool may_call_driver(uint16_t port) {
-	struct rte_eth_link link;
-	return likely(!shim_needs_link[port]) || (rte_eth_link_get_nowait(port, &link) == 0 && link.link_status == RTE_ETH_LINK_UP);
-}
-
 // In these three, a is the port and b the queue.
 BURST_FUNC(burst_receive) {
-	unsigned *edges = &shim_driver_calls[rte_lcore_id()].edges;
-	count_edge(edges);
-	uint16_t received = may_call_driver(a) ? rte_eth_rx_burst(a, b, mbufs, count) : 0;
-	count_edge(edges);
-	return received;
+	return shim_is_memif[a] ? shim_memif_burst(rte_eth_rx_burst, a, b, mbufs, count) : rte_eth_rx_burst(a, b, mbufs, count);
 }
 
 BURST_FUNC(burst_prepare) { return rte_eth_tx_prepare(a, b, mbufs, count); }
 
 BURST_FUNC(burst_send) {
-	unsigned *edges = &shim_driver_calls[rte_lcore_id()].edges;
-	count_edge(edges);
-	uint16_t sent = may_call_driver(a) ? rte_eth_tx_burst(a, b, mbufs, count) : 0;
-	count_edge(edges);
-	return sent;
+	return shim_is_memif[a] ? shim_memif_burst(rte_eth_tx_burst, a, b, mbufs, count) : rte_eth_tx_burst(a, b, mbufs, count);
 }

@@ -9,25 +9,41 @@
 
 // net_memif maps and unmaps a peer's rings with no regard for the threads that poll them.
 
-// A poll works out where its ring is before it asks whether the port is connected. If a peer
-// arrives in between, it uses a wild address. So no poll begins until the link is up.
-
-bool shim_needs_link[RTE_MAX_ETHPORTS];
+bool shim_is_memif[RTE_MAX_ETHPORTS];
 
 int shim_start(uint16_t port) {
 	struct rte_eth_dev_info info;
 	int result = rte_eth_dev_info_get(port, &info);
 	if (result < 0)
 		return result;
-	shim_needs_link[port] = strcmp(info.driver_name, "net_memif") == 0;
+	shim_is_memif[port] = strcmp(info.driver_name, "net_memif") == 0;
 	return rte_eth_dev_start(port);
+}
+
+// Each thread counts its entries into the driver and its returns, so the count is odd while it is inside.
+static struct {
+	unsigned edges;
+} __rte_cache_aligned driver_calls[RTE_MAX_LCORE];
+
+static void count_edge(unsigned *edges) {
+	__atomic_store_n(edges, *edges + 1, __ATOMIC_RELEASE);
+	rte_compiler_barrier();
+}
+
+// A poll works out where its ring is before it asks whether the port is connected. If a peer
+// arrives in between, it uses a wild address. So no poll begins until the link is up.
+uint16_t shim_memif_burst(ethdev_burst *burst, uint16_t port, uint16_t queue, struct rte_mbuf **mbufs, uint16_t count) {
+	unsigned *edges = &driver_calls[rte_lcore_id()].edges;
+	struct rte_eth_link link;
+	count_edge(edges);
+	count = rte_eth_link_get_nowait(port, &link) == 0 && link.link_status == RTE_ETH_LINK_UP ? burst(port, queue, mbufs, count) : 0;
+	count_edge(edges);
+	return count;
 }
 
 // When a peer leaves, the driver marks the port as disconnected and unmaps its rings at once, on DPDK's
 // interrupt thread. A poll that has already passed the mark then crashes. The driver calls no hook in
 // between, so this munmap takes the place of the C library's, and lets such polls end first.
-
-struct driver_calls shim_driver_calls[RTE_MAX_LCORE];
 
 static __thread bool on_interrupt_thread;
 
@@ -43,7 +59,7 @@ static void await_driver_calls(void) {
 	enum { NAP_MICROSECONDS = 100, MOST_NAPS = 20000 };
 	unsigned naps = 0;
 	for (unsigned lcore = 0; lcore < RTE_MAX_LCORE; lcore++) {
-		const unsigned *edges = &shim_driver_calls[lcore].edges, seen = __atomic_load_n(edges, __ATOMIC_ACQUIRE);
+		const unsigned *edges = &driver_calls[lcore].edges, seen = __atomic_load_n(edges, __ATOMIC_ACQUIRE);
 		while (seen % 2 && __atomic_load_n(edges, __ATOMIC_ACQUIRE) == seen && naps++ < MOST_NAPS)
 			usleep(NAP_MICROSECONDS);
 	}

@@ -51,14 +51,12 @@ int shim_follow_events(int eventfd);
 void shim_begin_events(uint16_t port, const char *device);
 unsigned shim_take_events(uint16_t port);
 
-// Each thread counts its entries into a driver and its returns, so the count is odd while it is inside. See memif.c.
-struct driver_calls {
-	unsigned edges;
-} __attribute__((aligned(RTE_CACHE_LINE_SIZE)));
-extern struct driver_calls shim_driver_calls[RTE_MAX_LCORE];
-int shim_guard_unmapping(void);
-extern bool shim_needs_link[RTE_MAX_ETHPORTS]; // or else its driver must not be called
+// See memif.c.
+extern bool shim_is_memif[RTE_MAX_ETHPORTS];
+typedef uint16_t ethdev_burst(uint16_t port, uint16_t queue, struct rte_mbuf **mbufs, uint16_t count);
+uint16_t shim_memif_burst(ethdev_burst *burst, uint16_t port, uint16_t queue, struct rte_mbuf **mbufs, uint16_t count);
 int shim_start(uint16_t port);
+int shim_guard_unmapping(void);
 
 struct shim_link {
 	uint32_t mbps;
